@@ -1,0 +1,34 @@
+"""Share a cluster of GPU and CPU machines among teams.
+
+The names listed here are the Python API. Modules below this one are internal, and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rota.client.client import Client
+    from rota.model.errors import InputError, NotFoundError, RotaError, UnavailableError
+    from rota.model.records import State
+    from rota.model.views import Job, JobStatus, LogChunk
+
+__all__ = [
+    "Client",
+    "InputError",
+    "Job",
+    "JobStatus",
+    "LogChunk",
+    "NotFoundError",
+    "RotaError",
+    "State",
+    "UnavailableError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that supervisors and the core do not load an HTTP client."""
+    if name in __all__:
+        for module in ("model.errors", "model.records", "model.views", "client.client"):
+            if found := getattr(import_module(f"rota.{module}"), name, None):
+                return found
+    raise AttributeError(f"module 'rota' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""A node: what it has, and the tasks that run on it."""

@@ -1,0 +1,132 @@
+"""Control groups, v1 or v2, and only ever below the agent's own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from rota.model.resources import MILLI
+
+_PERIOD_US = 100_000
+
+
+class Group(Struct, frozen=True):
+    """A folder in the hierarchy of one controller. Under v2 all controllers have the same one."""
+
+    folder: str
+    v2: bool
+
+    def child(self, name: str) -> "Group":
+        return Group(f"{self.folder}/{name}", self.v2)
+
+    def read(self, name: str) -> list[str]:
+        try:
+            return Path(self.folder, name).read_text().split()
+        except OSError:
+            return []
+
+    def write(self, name: str, value: object) -> None:
+        Path(self.folder, name).write_text(str(value))
+
+    def lineage(self) -> Iterator["Group"]:
+        for folder in (Path(self.folder), *Path(self.folder).parents):
+            if (folder / "cgroup.procs").exists():
+                yield Group(str(folder), self.v2)
+
+    def create(self) -> None:
+        Path(self.folder).mkdir(exist_ok=True)
+
+    def join(self) -> None:
+        self.write("cgroup.procs", os.getpid())
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            Path(self.folder).rmdir()
+
+    def mem_limit_bytes(self) -> int | None:
+        limit = self.read("memory.max" if self.v2 else "memory.limit_in_bytes")
+        return int(limit[0]) if limit and limit[0].isdigit() else None
+
+    def limit_memory(self, limit_bytes: int) -> None:
+        self.write("memory.max" if self.v2 else "memory.limit_in_bytes", limit_bytes)
+        with suppress(OSError):  # absent where swap is not accounted
+            if self.v2:
+                self.write("memory.swap.max", 0)
+            else:
+                self.write("memory.swappiness", 0)
+                self.write("memory.memsw.limit_in_bytes", limit_bytes)
+
+    def oom_killed(self) -> bool:
+        words = self.read("memory.events" if self.v2 else "memory.oom_control")
+        return dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", "0") != "0"
+
+    def cpu_quota_millicores(self) -> int | None:
+        v1 = self.read("cpu.cfs_quota_us") + self.read("cpu.cfs_period_us")
+        words = self.read("cpu.max") if self.v2 else v1
+        return int(words[0]) * MILLI // int(words[1]) if words and words[0].isdigit() else None
+
+    def weigh_cpu(self, millicores: int) -> None:
+        """One core weighs as much as a process outside any group."""
+        if self.v2:
+            self.write("cpu.weight", max(1, min(millicores // 10, 10_000)))
+        else:
+            self.write("cpu.shares", max(2, min(millicores * 1024 // MILLI, 262_144)))
+
+    def cap_cpu(self, millicores: int) -> None:
+        quota_us = max(1000, millicores * _PERIOD_US // MILLI)
+        if self.v2:
+            self.write("cpu.max", f"{quota_us} {_PERIOD_US}")
+        else:
+            self.write("cpu.cfs_period_us", _PERIOD_US)
+            self.write("cpu.cfs_quota_us", quota_us)
+
+
+def own_groups(proc: Path = Path("/proc/self")) -> dict[str, Group]:
+    """The groups that this process is in, for the `memory` and `cpu` controllers."""
+    try:
+        memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
+        mounts = os.fsdecode((proc / "mountinfo").read_bytes()).splitlines()
+    except OSError:
+        return {}
+    paths = {name: path for _, names, path in memberships for name in names.split(",")}
+    groups = {}
+    for controller in ("memory", "cpu"):
+        v2 = controller not in paths
+        own = Path(paths.get("" if v2 else controller, "nowhere"))
+        for mount in mounts:
+            fields = mount.split()
+            root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+            serves = kind == "cgroup2" if v2 else kind == "cgroup" and controller in options
+            if serves and own.is_relative_to(root):
+                groups[controller] = Group(str(point / own.relative_to(root)), v2)
+    return groups
+
+
+def delegated(groups: dict[str, Group]) -> dict[str, Group]:
+    """Those below which tasks can be given groups of their own."""
+    usable = {}
+    for controller, group in groups.items():
+        with suppress(OSError):
+            if os.access(group.folder, os.W_OK) and (not group.v2 or _enable(group, controller)):
+                usable[controller] = group
+    return usable
+
+
+def _enable(group: Group, controller: str) -> bool:
+    """A v2 group passes a controller on only while it holds no process, so the agent steps down.
+
+    It does that only if it is alone there, as under systemd's `Delegate=yes`.
+    """
+    if controller in group.read("cgroup.subtree_control"):
+        return True
+    if controller not in group.read("cgroup.controllers"):
+        return False
+    if not set(group.read("cgroup.procs")) <= {str(os.getpid())}:
+        return False
+    own = group.child("rota-agent")
+    own.create()
+    own.join()
+    group.write("cgroup.subtree_control", f"+{controller}")
+    return True

@@ -1,0 +1,57 @@
+"""Holding one task to its memory limit and its share of the CPUs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from zlib import crc32
+
+from rota.agent import processes
+from rota.agent.cgroups import Group
+from rota.model.effects import Launch
+from rota.model.resources import MILLI
+
+
+class Limits:
+    """A plain one-core task gets no group: joining one takes longer than a short task runs."""
+
+    def __init__(self, launch: Launch, parents: Mapping[str, Group], journal: str) -> None:
+        self._launch = launch
+        needed = {
+            "memory": launch.mem_limit_bytes is not None,
+            "cpu": launch.cpu_cap or launch.cpu_weight_millicores != MILLI,
+        }
+        # The checksum keeps apart the attempts of clusters whose agents share a group.
+        name = f"rota-{launch.attempt}-{crc32(journal.encode(errors='replace')):08x}"
+        self._groups = {
+            each: parent.child(name) for each, parent in parents.items() if needed[each]
+        }
+        self.groups = list(set(self._groups.values()))
+
+    def create(self) -> None:
+        """Where a group cannot be set up, memory is polled instead."""
+        launch, ready = self._launch, {}
+        for controller, group in self._groups.items():
+            with suppress(OSError):
+                group.create()
+                if controller == "memory" and launch.mem_limit_bytes:
+                    group.limit_memory(launch.mem_limit_bytes)
+                else:
+                    group.weigh_cpu(launch.cpu_weight_millicores)
+                    if launch.cpu_cap:
+                        group.cap_cpu(launch.size.millicores)
+                ready[controller] = group
+        self._groups = ready
+
+    def join(self) -> None:
+        """Runs in the new process, before the task's program does."""
+        for group in set(self._groups.values()):
+            group.join()
+
+    def out_of_memory(self) -> bool:
+        if "memory" in self._groups:
+            return self._groups["memory"].oom_killed()
+        limit = self._launch.mem_limit_bytes
+        return limit is not None and processes.uses_more_than(processes.descendants(), limit)
+
+    def remove(self) -> None:
+        for group in self.groups:
+            group.remove()

@@ -1,0 +1,87 @@
+"""Knowing a process for certain, and ending whole trees of them."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+from msgspec import Struct
+
+# In every task's environment, so that its processes can be found even if its supervisor is killed.
+MARKER = "ROTA_TASK_JOURNAL"
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Identity(Struct, frozen=True):
+    """A process id alone may have passed to a stranger."""
+
+    boot: str
+    pid: int
+    started_ticks: int
+
+    @classmethod
+    def of(cls, pid: int) -> "Identity":
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return cls(_boot_id(), pid, int(fields[19]))
+
+    def open(self) -> int | None:
+        """A pidfd, which is readable once the process has ended; None if it is already gone."""
+        try:
+            pidfd = os.pidfd_open(self.pid)
+        except OSError:
+            return None
+        with suppress(OSError):
+            if Identity.of(self.pid) == self:
+                return pidfd
+        os.close(pidfd)
+        return None
+
+
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def become_subreaper() -> None:
+    """From now on, orphans below this process become its children, so that none can escape."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def signal_all(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def marked(journal: str) -> list[psutil.Process]:
+    """The processes of an attempt that has lost its supervisor."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(MARKER) == journal:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def uses_more_than(processes: list[psutil.Process], limit_bytes: int) -> bool:
+    """Resident size counts shared pages once for each process, so an excess is checked properly."""
+
+    def total(proportional: bool) -> int:
+        used = 0
+        for process in processes:
+            with suppress(psutil.Error):
+                used += (
+                    process.memory_full_info().pss if proportional else process.memory_info().rss
+                )
+        return used
+
+    return total(proportional=False) > limit_bytes and total(proportional=True) > limit_bytes

@@ -1,0 +1,229 @@
+"""A small process that runs one attempt at a time, and outlives the agent if it has to.
+
+It is a subreaper, so every process of the task stays below it whatever that process does. It
+records the exit only once it has no children left. Then it takes the agent's next assignment.
+"""
+
+import os
+import select
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
+from math import inf
+
+from msgspec import Struct, msgpack
+
+from rota.agent import gpu_locks, processes
+from rota.agent.cgroups import Group
+from rota.agent.journal import Claim, Entry, JournalWriter
+from rota.agent.limits import Limits
+from rota.agent.spawn import spawn
+from rota.model import phrases
+from rota.model.effects import Launch, Stop
+from rota.model.frames import read_frames
+from rota.model.protocol import Exited, Output, Started, Stream
+from rota.model.records import Cause, Exit
+
+MAX_OUTPUT_BYTES = 1024**3
+_LEFTOVER_GRACE_S = 2.0
+_MEMORY_POLL_S = 0.2
+_KILL_AGAIN_S = 0.1
+_READ_BYTES = 65536
+
+
+class Assignment(Struct, frozen=True, tag="assignment"):
+    launch: Launch
+    journal: str
+    gpu_uuids: list[str]
+    parent_groups: dict[str, Group]
+
+
+_decode = msgpack.Decoder(Assignment | Stop).decode
+
+
+class Supervisor:
+    def __init__(self, agent: socket.socket) -> None:
+        processes.become_subreaper()
+        self.identity = processes.Identity.of(os.getpid())
+        self.agent = agent
+        self.signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        # Handlers also undo any "ignore" inherited from a shell, which the task would keep.
+        for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, lambda *_: None)
+
+    def serve(self) -> None:
+        while order := self.receive():
+            if isinstance(order, Assignment):
+                # A restarted agent has no socket to us, and asks for a stop with SIGTERM.
+                signal.signal(signal.SIGTERM, lambda *_: None)
+                _Run(self, order).supervise()
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def receive(self) -> Assignment | Stop | None:
+        """None once the agent is gone."""
+        with suppress(OSError):
+            for body in read_frames(lambda size: self.agent.recv(size, socket.MSG_WAITALL)):
+                order: Assignment | Stop = _decode(body)
+                return order
+        return None
+
+    def nudge_agent(self) -> None:
+        with suppress(OSError):  # it is gone, or has earlier nudges still to read
+            self.agent.send(b".", socket.MSG_DONTWAIT)
+
+
+class _Run:
+    def __init__(self, supervisor: Supervisor, assignment: Assignment) -> None:
+        self._supervisor = supervisor
+        self._assignment = assignment
+        self._launch = assignment.launch
+        self._journal = JournalWriter(assignment.journal)
+        self._limits = Limits(self._launch, assignment.parent_groups, assignment.journal)
+        self._pipes: dict[int, Stream] = {}
+        self._poll = select.poll()
+        self._output_bytes = 0
+        self._status: int | None = None
+        self._cause = Cause.EXITED
+        self._kill_at = inf
+
+    def supervise(self) -> None:
+        assignment = self._assignment
+        self._journal.write(
+            Claim(self._supervisor.identity, assignment.gpu_uuids, self._limits.groups)
+        )
+        with ExitStack() as held:
+            held.callback(self._limits.remove)
+            exit = self._run(held)
+        while not self._record(Exited(self._launch.attempt, time.time(), exit)):
+            time.sleep(1)  # the disk is full, and the exit must not be lost
+        self._journal.close()
+
+    def _run(self, held: ExitStack) -> Exit:
+        for uuid in self._assignment.gpu_uuids:
+            if (lock := gpu_locks.lock(uuid)) is None:
+                return Exit(Cause.GPU_TAKEN, None, f"could not start: its GPU is {gpu_locks.TAKEN}")
+            held.enter_context(lock)
+        self._limits.create()
+        with ExitStack() as write_ends:
+            stdout, stderr = (
+                self._pipe(stream, held, write_ends) for stream in ("stdout", "stderr")
+            )
+            process = spawn(
+                self._launch, stdout, stderr, self._limits.join if self._limits.groups else None
+            )
+        if isinstance(process, Exit):
+            return process
+        self._record(Started(self._launch.attempt, time.time()))
+        self._watch(process.pid)
+        process.returncode = self._status  # it was reaped here, so Popen must not wait for it
+        for pipe in list(self._pipes):
+            while self._copy_output(pipe):
+                pass
+        if self._cause is Cause.EXITED and self._limits.out_of_memory():
+            self._cause = Cause.OUT_OF_MEMORY
+        return self._exit()
+
+    def _pipe(self, stream: Stream, held: ExitStack, write_ends: ExitStack) -> int:
+        read_end, write_end = os.pipe()
+        held.callback(os.close, read_end)
+        write_ends.callback(os.close, write_end)
+        os.set_blocking(read_end, False)
+        self._pipes[read_end] = stream
+        self._poll.register(read_end, select.POLLIN)
+        return write_end
+
+    def _watch(self, pid: int) -> None:
+        """Until the last process of the tree is gone."""
+        launch, now = self._launch, time.monotonic()
+        deadline = now + (launch.time_s or inf)
+        check_memory_at = now + (_MEMORY_POLL_S if launch.mem_limit_bytes else inf)
+        self._poll.register(self._supervisor.signals, select.POLLIN)
+        self._poll.register(self._supervisor.agent, select.POLLIN)
+        while self._reap(pid):
+            now = time.monotonic()
+            if self._status is not None:
+                self._stop(Cause.EXITED, min(launch.grace_s, _LEFTOVER_GRACE_S))
+            if now >= deadline:
+                deadline = inf
+                self._stop(Cause.TIME_LIMIT, launch.grace_s)
+            if now >= check_memory_at:
+                check_memory_at = now + _MEMORY_POLL_S
+                if self._limits.out_of_memory():
+                    if self._cause is Cause.EXITED:
+                        self._cause = Cause.OUT_OF_MEMORY
+                    self._kill_at = now
+            if now >= self._kill_at:
+                # Again and again, since a process may fork between being listed and being killed.
+                processes.signal_all(processes.descendants(), signal.SIGKILL)
+                self._kill_at = now + _KILL_AGAIN_S
+            self._wait(min(deadline, check_memory_at, self._kill_at, now + 3600) - now)
+
+    def _wait(self, timeout_s: float) -> None:
+        for ready, _ in self._poll.poll(max(0, timeout_s) * 1000):
+            if ready in self._pipes:
+                self._copy_output(ready)
+            elif ready == self._supervisor.signals:
+                if signal.SIGTERM in os.read(ready, _READ_BYTES):
+                    self._stop(Cause.STOPPED, self._launch.grace_s)
+            elif (order := self._supervisor.receive()) is None:
+                self._poll.unregister(ready)
+            elif order == Stop(self._launch.attempt):
+                self._stop(Cause.STOPPED, self._launch.grace_s)
+
+    def _reap(self, main_pid: int) -> bool:
+        """Says whether any child is left."""
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == main_pid and self._status is None:
+                    self._status = os.waitstatus_to_exitcode(child[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def _stop(self, cause: Cause, grace_s: float) -> None:
+        """Only the first reason counts, so a repeated stop does not extend the grace period."""
+        if self._kill_at == inf:
+            self._cause, self._kill_at = cause, time.monotonic() + grace_s
+            tree = processes.descendants()
+            processes.signal_all(tree, signal.SIGTERM)
+            processes.signal_all(tree, signal.SIGCONT)
+
+    def _copy_output(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._poll.unregister(pipe)
+            del self._pipes[pipe]
+        elif self._output_bytes < MAX_OUTPUT_BYTES:
+            self._output(self._pipes[pipe], data)
+            if self._output_bytes >= MAX_OUTPUT_BYTES:
+                notice = f"\nrota: output beyond {phrases.size(MAX_OUTPUT_BYTES)} is dropped\n"
+                self._output("stderr", notice.encode())
+        return bool(data)
+
+    def _output(self, stream: Stream, data: bytes) -> None:
+        self._output_bytes += len(data)
+        self._record(Output(self._launch.attempt, stream, self._output_bytes, data))
+
+    def _record(self, entry: Entry) -> bool:
+        written = self._journal.write(entry)
+        self._supervisor.nudge_agent()
+        return written
+
+    def _exit(self) -> Exit:
+        status, launch = self._status, self._launch
+        assert status is not None
+        if self._cause is Cause.OUT_OF_MEMORY:
+            limit = phrases.size(launch.mem_limit_bytes or 0)
+            message = f"ran out of memory and was killed (its limit is {limit}); raise --mem"
+        elif self._cause is Cause.TIME_LIMIT:
+            message = f"was stopped at its time limit of {phrases.duration(launch.time_s or 0)}"
+        elif status < 0:
+            message = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        else:
+            message = f"exited with code {status}"
+        return Exit(self._cause, status if status >= 0 else 128 - status, message)

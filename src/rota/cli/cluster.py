@@ -1,0 +1,188 @@
+"""rota up, down, server, agent, nodes"""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rota.cli.terminal import amounts, json_option, print_json, print_table, say, warn
+from rota.client.address import find_server
+from rota.client.client import Client
+from rota.host.home import Home, default_node_name
+from rota.model import phrases, views
+from rota.model.errors import RotaError
+from rota.model.node import DEFAULT_RACK, NodeOptions
+
+if TYPE_CHECKING:
+    from rota.model.config import Config
+
+_NODE_OPTIONS = [
+    click.option("--name", metavar="NAME", help="The node's name. [default: the host name]"),
+    click.option("--cpus", metavar="N", help="Offer this many CPUs, whatever there are."),
+    click.option("--mem", metavar="SIZE", help="Offer this much memory."),
+    click.option("--gpus", metavar="N", help="Offer this many GPUs; stand-ins make up a lack."),
+    click.option("--rack", metavar="NAME", help="The rack that the node is in."),
+    click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
+]
+_config_option = click.option(
+    "--config", type=click.Path(path_type=Path), help="A queue file, to replace the stored one."
+)
+
+
+def _node_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_NODE_OPTIONS):
+        function = option(function)
+    return function
+
+
+def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
+    from rota.formats import fields, job_file, units
+    from rota.model.resources import to_milli
+    from rota.model.spec import MAX_GPUS
+
+    given = {
+        key: fields.Field(text, f"--{key}") for key, text in stated.items() if text is not None
+    }
+    options = fields.Section(given, "")
+    return NodeOptions(
+        name=options.get("name", fields.name, default_node_name()),
+        millicores=options.get("cpus", lambda text: to_milli(job_file.cpus(text)), None),
+        mem_bytes=options.get("mem", units.size_bytes, None),
+        gpus=options.get("gpus", fields.whole(0, MAX_GPUS), None),
+        rack=options.get("rack", job_file.rack, DEFAULT_RACK),
+        label=options.get("label", fields.name, None),
+    )
+
+
+def _read_queue_file(path: Path) -> "Config":
+    from rota.formats.files import read_text
+    from rota.formats.queue_file import read_config
+
+    config, warnings = read_config(read_text(path), str(path))
+    warn(warnings)
+    return config
+
+
+@click.command()
+@_node_options
+@_config_option
+def up(config: Path | None, **node_options: str | None) -> None:
+    """Start your own cluster on this machine, in the background.
+
+    `run` and `submit` do this when they need to, with the node options of the last `up`.
+
+    \b
+    Examples:
+      rota up
+      rota up --cpus 16 --gpus 4 --config queues.yaml
+    """
+    from rota.client.embedded import Embedded
+
+    home = Home.find()
+    socket, origin = find_server(home)
+    if origin:
+        raise RotaError(
+            f"you already have a server, at {socket} (chosen by {origin}), so none was started"
+        )
+    _read_node_options(node_options)
+    if config:
+        _read_queue_file(config)
+    stated = {key: text.strip() for key, text in node_options.items() if text is not None}
+    started = Embedded(home).up(stated, config)
+    online = [
+        f"{node.name} has {amounts(node.total)}"
+        for node in Client().nodes()
+        if node.state == "online"
+    ]
+    say("; ".join([f"the cluster is {'up' if started else 'already up'}", *online[:3]]))
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Cancel the jobs that are running.")
+def down(force: bool) -> None:
+    """Stop your own cluster. Waiting jobs, history and logs are kept.
+
+    \b
+    Example:
+      rota down --force
+    """
+    from rota.client.embedded import Embedded
+
+    was_up = Embedded(Home.find()).down(force)
+    say("the cluster is down" if was_up else "no cluster of your own is running")
+
+
+@click.command()
+@_config_option
+def server(config: Path | None) -> None:
+    """Run the server in the foreground, with no node of its own.
+
+    \b
+    Example:
+      rota server --config queues.yaml
+    """
+    queues = _read_queue_file(config) if config else None
+    from rota.server.main import run_server
+
+    run_server(Home.find(), queues)
+
+
+@click.command()
+@_node_options
+def agent(**node_options: str | None) -> None:
+    """Offer this machine as a node, in the foreground.
+
+    Stopping the agent leaves its tasks running; the next one of that name takes them over.
+
+    \b
+    Example:
+      rota agent --name rig2 --cpus 8 --gpus 4
+    """
+    options, home = _read_node_options(node_options), Home.find()
+    from rota.agent.main import run_agent
+
+    run_agent(home, find_server(home).socket, options)
+
+
+@click.command()
+@json_option
+def nodes(as_json: bool) -> None:
+    """List the nodes, with what is in use on each.
+
+    \b
+    Example:
+      rota nodes --json | jq '.[].devices'
+    """
+    found = Client().nodes()
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(
+            ["NAME", "STATE", "CPUS", "MEMORY", "GPUS", "TASKS", "NOTES"], map(_node_row, found)
+        )
+    else:
+        say("no node has joined; start one with `rota agent`")
+
+
+def _node_row(node: views.Node) -> list[str]:
+    used, total = node.used, node.total
+    notes = [
+        f"{count} x {model}" for model, count in Counter(gpu.model for gpu in node.devices).items()
+    ]
+    notes += [f"GPU {gpu.index} is {gpu.unavailable}" for gpu in node.devices if gpu.unavailable]
+    notes += [f"rack {node.rack}"] * (node.rack != DEFAULT_RACK)
+    notes += [f"label {node.label}"] * bool(node.label)
+    return [
+        node.name,
+        node.state,
+        f"{used.cpus:g}/{total.cpus:g}",
+        f"{phrases.size(used.mem_bytes)}/{phrases.size(total.mem_bytes)}",
+        f"{used.gpus:g}/{total.gpus:g}",
+        str(node.tasks),
+        "; ".join(notes),
+    ]
+
+
+COMMANDS = [nodes, up, down, server, agent]

@@ -1,0 +1,39 @@
+"""Copying a job's output to ours, stdout and stderr apart."""
+
+import sys
+from collections.abc import Iterable
+
+from rota.model import views
+from rota.model.protocol import Stream
+
+_MAX_LINE_BYTES = 65536
+
+
+def copy_output(chunks: Iterable[views.LogChunk], prefixed: bool) -> None:
+    """Byte for byte; or, for several tasks, in whole lines that each name their task."""
+    unfinished: dict[tuple[Stream, str, int], bytes] = {}
+    for chunk in chunks:
+        if not prefixed:
+            _write(chunk.stream, chunk.data)
+            continue
+        key = (chunk.stream, f"[{chunk.role}.{chunk.index}] ", chunk.attempt)
+        lines = (unfinished.pop(key, b"") + chunk.data).splitlines(keepends=True)
+        if not lines[-1].endswith((b"\n", b"\r")) and len(lines[-1]) < _MAX_LINE_BYTES:
+            unfinished[key] = lines.pop()
+        _write(chunk.stream, b"".join(_prefixed(key[1], line) for line in lines))
+    for (stream, prefix, _), line in unfinished.items():
+        _write(stream, _prefixed(prefix, line))
+
+
+def has_several_tasks(job: views.JobStatus) -> bool:
+    return [role.tasks for role in job.roles] != [1]
+
+
+def _prefixed(prefix: str, line: bytes) -> bytes:
+    return prefix.encode() + line + (b"" if line.endswith((b"\n", b"\r")) else b"\n")
+
+
+def _write(stream: Stream, data: bytes) -> None:
+    file = sys.stdout.buffer if stream == "stdout" else sys.stderr.buffer
+    file.write(data)
+    file.flush()

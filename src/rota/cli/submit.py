@@ -1,0 +1,177 @@
+"""rota run, rota submit"""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from rota.cli.jobs import print_roles
+from rota.cli.output import copy_output, has_several_tasks
+from rota.cli.terminal import json_option, print_json, say
+from rota.client.client import Client
+from rota.model import phrases, views
+from rota.model.errors import InputError, UnavailableError
+from rota.model.records import State
+
+T = TypeVar("T")
+
+_FIRST_REASON_AFTER_S = 0.3
+_NEXT_REASON_AFTER_S = 5
+
+_OPTIONS = [
+    click.option("-f", "--file", type=click.Path(), help="A job file. Options override it."),
+    click.option("-n", "--tasks", metavar="N", help="Run N copies of the command."),
+    click.option("-c", "--cpus", metavar="N", help="CPUs for each task. [default: 1]"),
+    click.option("-m", "--mem", metavar="SIZE", help="Memory limit of each task: 512M, 24G."),
+    click.option("-g", "--gpus", metavar="N", help="GPUs for each task."),
+    click.option("-t", "--time", metavar="DURATION", help="Time limit: 90m, 1:30:00, 2-00:00:00."),
+    click.option("-q", "--queue", metavar="NAME", help="The queue; see `rota queues`."),
+    click.option("--name", metavar="TEXT", help="What `rota ps` calls the job."),
+    click.option("--priority", metavar="N", help="Higher goes first in its queue. [default: 0]"),
+    click.option("--retries", metavar="N", help="Try a task that fails up to N more times."),
+    click.option("--array", metavar="0-999[%50]", help="One task for each index, [50 at a time]."),
+    click.option("--after", metavar="ID", multiple=True, help="Start once that job has succeeded."),
+    click.option("--placement", metavar="NAME", help="best-fit, spread, pack or round-robin."),
+    click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
+    click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),
+    click.option("--dry-run", is_flag=True, help="Check the job and show it, without queueing it."),
+    click.argument("command", nargs=-1, type=click.UNPROCESSED),
+]
+
+
+def _job_command(function: Callable[..., None]) -> click.Command:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    # Whatever follows the program's name is the program's own, even without `--`.
+    return click.command(context_settings={"allow_interspersed_args": False})(function)
+
+
+@_job_command
+def run(command: tuple[str, ...], dry_run: bool, **options: Any) -> None:
+    """Run a command, show its output, and exit with its code.
+
+    It runs in this folder and environment, through no shell. Ctrl-C cancels it.
+
+    \b
+    Examples:
+      rota run -g 2 --mem 32G -t 4h -- python train.py --lr 3e-4
+      rota run -f job.yaml
+    """
+    client = Client()
+    if dry_run:
+        _show_dry_run(_with_options(client.dry_run, command, options))
+        return
+    interrupt = _Interrupt(client)
+    job = _with_options(client.submit, command, options)
+    interrupt.aim_at(job.id)
+    try:
+        job = _follow(client, job)
+    except BrokenPipeError:  # as in `rota run ... | head`
+        client.cancel(job.id)
+        os._exit(128 + signal.SIGPIPE)
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error}; job {job.id} is kept, and `rota logs -f {job.id}` follows it"
+        ) from None
+    if job.state is not State.SUCCEEDED:
+        say(f"job {job.id} {job.state}: {job.reason}")
+    if job.state is State.CANCELLED:
+        sys.exit(128 + (interrupt.signal or signal.SIGTERM))
+    sys.exit(job.exit_code)
+
+
+@_job_command
+@json_option
+def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Queue a command, and print the job's id.
+
+    \b
+    Examples:
+      id=$(rota submit -g 1 -- python train.py)
+      rota submit --after $id -- python evaluate.py
+      rota submit --array 0-99%8 -- sh -c 'python fit.py --seed $ROTA_TASK_INDEX'
+    """
+    client = Client()
+    if dry_run:
+        (print_json if as_json else _show_dry_run)(_with_options(client.dry_run, command, options))
+    elif as_json:
+        print_json(_with_options(client.submit, command, options))
+    else:
+        click.echo(_with_options(client.submit, command, options).id)
+
+
+def _with_options(method: Callable[..., T], command: tuple[str, ...], options: dict[str, Any]) -> T:
+    from rota.formats.fields import LocatedError
+
+    env = {}
+    for setting in options["env"]:
+        name, equals, env[name] = setting.partition("=")
+        if not equals:
+            raise InputError(f"--env: {setting!r} has no value; write KEY=VALUE")
+    try:
+        return method(command, **{**options, "env": env or None, "after": options["after"] or None})
+    except LocatedError as error:
+        if error.where in options:
+            raise InputError(f"--{error}") from None
+        raise
+
+
+def _follow(client: Client, job: views.Job) -> views.Job:
+    said, patience_s = None, _FIRST_REASON_AFTER_S
+    while job.state is State.WAITING:
+        try:
+            job = client.wait(job.id, until="started", timeout=patience_s)
+        except TimeoutError as still_waiting:
+            if str(still_waiting) != said:
+                said, patience_s = str(still_waiting), _NEXT_REASON_AFTER_S
+                say(said)
+    if said and job.started_at:
+        say(f"job {job.id} started")
+    copy_output(client.logs(job.id, follow=True), has_several_tasks(client.status(job.id)))
+    return client.wait(job.id)
+
+
+class _Interrupt:
+    """The first signal cancels the job, whose last output is still shown. A second leaves at once.
+
+    One that comes during the submission is held until the job's id is known.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self.signal: int | None = None
+        self._client = client
+        self._job: str | None = None
+        signal.signal(signal.SIGINT, self._handle)
+        signal.signal(signal.SIGTERM, self._handle)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            signal.signal(signal.SIGHUP, self._handle)
+
+    def aim_at(self, job: str) -> None:
+        self._job = job
+        if self.signal:
+            self._cancel()
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.signal:
+            os._exit(128 + number)
+        self.signal = number
+        self._cancel()
+
+    def _cancel(self) -> None:
+        if self._job:
+            say(f"cancelling job {self._job}")
+            self._client.cancel(self._job)
+
+
+def _show_dry_run(job: views.DryRun) -> None:
+    limit = f", for up to {phrases.duration(job.time_s)}" if job.time_s else ""
+    click.echo(
+        f"{job.name} would be accepted in queue {job.queue} at priority {job.priority}{limit}"
+    )
+    print_roles(job.roles)
+
+
+COMMANDS = [run, submit]

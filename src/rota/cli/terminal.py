@@ -1,0 +1,76 @@
+"""Writing to the terminal. Users' text is never markup, and its control characters are escaped."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import click
+from msgspec import json
+
+from rota.model import phrases, views
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_COLOURS = {
+    **dict.fromkeys(["waiting", "draining", "stopped"], "yellow"),
+    **dict.fromkeys(["succeeded", "online"], "green"),
+    **dict.fromkeys(["failed", "offline"], "red"),
+    "running": "cyan",
+    "cancelled": "dim",
+}
+# The last column holds sentences, and only it may wrap.
+_LEAST_WRAPPED_WIDTH = 24
+
+
+def safe(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def say(message: str) -> None:
+    """rota's own words go to stderr, unbuffered, so a signal handler may speak too."""
+    with suppress(OSError):
+        os.write(sys.stderr.fileno(), f"rota: {safe(message)}\n".encode())
+
+
+def print_json(value: object) -> None:
+    click.echo(json.format(json.encode(value), indent=2))
+
+
+def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[str]]) -> None:
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(highlight=False)
+    lines = [[safe(cell) for cell in row] for row in [*filter(None, [headers]), *rows]]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)][:-1]
+    indent = sum(widths)
+    if console.width - indent < _LEAST_WRAPPED_WIDTH:
+        indent = 4  # too narrow: what does not fit goes below its row
+    state_column = headers.index("STATE") if headers and "STATE" in headers else None
+    table = Text()
+    for number, cells in enumerate(lines):
+        line = Text(style="bold" if headers and not number else "")
+        for column, (cell, width) in enumerate(zip(cells, widths, strict=False)):
+            line.append(cell, _COLOURS.get(cell) if column == state_column else None)
+            line.append(" " * (width - cell_len(cell)))
+        last = [Text(cells[-1])]
+        if console.is_terminal and line.cell_len + cell_len(cells[-1]) > console.width:
+            last = [
+                *[Text()] * (indent < line.cell_len),
+                *last[0].wrap(console, console.width - indent),
+            ]
+        line.append(Text(f"\n{' ' * indent}").join(last))
+        line.rstrip()
+        table.append(line).append("\n")
+    console.print(table, end="", soft_wrap=True)
+
+
+def amounts(amount: views.Amounts) -> str:
+    return phrases.resources(views.to_resources(amount))
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")

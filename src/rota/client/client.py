@@ -1,0 +1,132 @@
+"""`rota.Client`."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import time
+from collections.abc import Iterator, Sequence
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Unpack
+
+from rota.client.address import find_server
+from rota.client.transport import Transport
+from rota.host.home import Home
+from rota.model import views
+from rota.model.spec import JobSpec, job_id
+
+if TYPE_CHECKING:
+    from rota.client.submission import JobOptions
+
+_PAGE = 1000
+_LONG_POLL_S = 30
+
+
+class Client:
+    """Talks to the server that the `rota` command would, or to the socket given as `server`.
+
+    It may be shared between threads. Every method raises `RotaError` when it cannot be done.
+    """
+
+    def __init__(self, server: str | None = None) -> None:
+        self._home = Home.find()
+        self._transport = Transport(find_server(self._home, server))
+
+    def submit(self, command: Sequence[str] = (), **options: Unpack[JobOptions]) -> views.Job:
+        """Queues a job to run in this folder and environment, and returns once it is on disk.
+
+        Where the user has no server, this starts their own cluster.
+        """
+        return self._transport.call("POST", "/jobs", views.Job, self._prepare(command, options))
+
+    def dry_run(self, command: Sequence[str] = (), **options: Unpack[JobOptions]) -> views.DryRun:
+        """Checks a job as `submit` would, and shows how it was understood."""
+        spec = self._prepare(command, options)
+        return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
+
+    def status(self, id: str) -> views.JobStatus:
+        return self._transport.call("GET", _job_path(id), views.JobStatus)
+
+    def list(
+        self, *, ended: bool | None = None, limit: int | None = None
+    ) -> builtins.list[views.Job]:
+        """Jobs, newest first: all of them, or only those that have or have not ended."""
+        jobs: builtins.list[views.Job] = []
+        while limit is None or len(jobs) < limit:
+            size = _PAGE if limit is None else min(_PAGE, limit - len(jobs))
+            before = jobs[-1].id if jobs else None
+            page = self._transport.call(
+                "GET", "/jobs", builtins.list[views.Job], ended=ended, before=before, limit=size
+            )
+            jobs += page
+            if len(page) < size:
+                break
+        return jobs
+
+    def wait(
+        self, id: str, *, timeout: float | None = None, until: Literal["started", "ended"] = "ended"
+    ) -> views.Job:
+        """Returns the job once it has ended, well or not. `timeout` raises `TimeoutError`."""
+        deadline = time.monotonic() + (inf if timeout is None else timeout)
+        while True:
+            poll_s = round(max(0, min(_LONG_POLL_S, deadline - time.monotonic())), 3)
+            job = self._transport.poll(
+                f"{_job_path(id)}/wait", views.Job, until=until, timeout_s=poll_s
+            )
+            if job.state.ended or (until == "started" and job.state == "running"):
+                return job
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {job.id} is {job.state}: {job.reason}".removesuffix(": "))
+
+    def logs(self, id: str, *, follow: bool = False) -> Iterator[views.LogChunk]:
+        """The output of all of the job's tasks: so far, or with `follow`, until the job ends."""
+        path, cursor = f"{_job_path(id)}/logs", 0
+        while True:
+            timeout_s = _LONG_POLL_S if follow else 0
+            page = self._transport.poll(path, views.LogPage, cursor=cursor, timeout_s=timeout_s)
+            yield from page.chunks
+            cursor = page.cursor
+            if not page.more and (page.ended or not follow):
+                return
+
+    def cancel(self, id: str) -> views.Job:
+        """Returns at once; `wait` tells when its processes are gone."""
+        return self._transport.call("POST", f"{_job_path(id)}/cancel", views.Job)
+
+    def nodes(self) -> builtins.list[views.Node]:
+        return self._transport.call("GET", "/nodes", builtins.list[views.Node])
+
+    def queues(self) -> builtins.list[views.Queue]:
+        return self._transport.call("GET", "/queues", builtins.list[views.Queue])
+
+    def usage(
+        self, *, since: float | None = None, until: float | None = None
+    ) -> builtins.list[views.Usage]:
+        """What was allocated between two Unix times, by user and queue."""
+        return self._transport.call(
+            "GET", "/usage", builtins.list[views.Usage], since=since, until=until
+        )
+
+    def apply_config(
+        self, file: str | os.PathLike[str], *, dry_run: bool = False
+    ) -> views.ConfigReport:
+        """Replaces the queue file, or with `dry_run` only shows what it would give."""
+        from rota.formats.files import read_text
+
+        body = views.ConfigFile(read_text(Path(file)), ascii(str(file))[1:-1])
+        method, path = ("POST", "/config/check") if dry_run else ("PUT", "/config")
+        return self._transport.call(method, path, views.ConfigReport, body)
+
+    def _prepare(self, command: Sequence[str], options: JobOptions) -> JobSpec:
+        from rota.client.embedded import Embedded
+        from rota.client.submission import build_spec
+
+        spec = build_spec(command, options)
+        if self._transport.address.origin is None:
+            Embedded(self._home).ensure()
+        return spec
+
+
+def _job_path(id: str) -> str:
+    return f"/jobs/{job_id(str(id))}"

@@ -1,0 +1,166 @@
+"""The user's own cluster: a server and one agent, in the background."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import DecodeError, Struct, json
+
+from rota.client.address import Address
+from rota.client.transport import Transport
+from rota.host import locks, sockets
+from rota.host.home import Home, default_node_name
+from rota.model import views
+from rota.model.errors import RotaError, UnavailableError
+
+_PATIENCE_S = 60
+_LOOK_EVERY_S = 0.02
+
+
+class _LastStart(Struct, frozen=True):
+    """Kept so that a start by `run` or `submit` brings back the node that `up` described."""
+
+    node_options: dict[str, str] = {}
+    agent_pid: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.node_options.get("name") or default_node_name()
+
+
+class Embedded:
+    """Whoever starts or stops it holds a lock, so several first commands start one cluster."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._server = Transport(Address(home.socket, None))
+        self._turn = home.path / "start.lock"
+        self._record = home.path / "embedded.json"
+
+    def ensure(self) -> bool:
+        """Says whether it had to be started."""
+        self._home.create()
+        with locks.in_turn(self._turn):
+            if self._server_is_up():
+                return False
+            self._start(self._last_start().node_options, None)
+            return True
+
+    def up(self, node_options: dict[str, str], config: Path | None) -> bool:
+        self._home.create()
+        with locks.in_turn(self._turn):
+            last = self._last_start()
+            if not self._server_is_up():
+                self._stop_agent()  # left over from a server that died; its tasks go on
+                self._start(node_options, config)
+                return True
+            if config:
+                raise RotaError(f"the cluster is already up; use `rota config apply {config}`")
+            if node_options and (node_options != last.node_options or not last.agent_pid):
+                raise RotaError(
+                    "the cluster is already up; `rota down` first to change its node, "
+                    "or add one with `rota agent`"
+                )
+            if last.agent_pid:
+                self._await_node(self._start_agent(last.node_options))
+            return False
+
+    def down(self, force: bool) -> bool:
+        """Says whether it was running."""
+        if not self._home.path.is_dir():
+            return False
+        with locks.in_turn(self._turn):
+            if was_up := self._server_is_up():
+                self._server.call("POST", "/shutdown", type(None), force=force)
+            self._stop_agent()
+            _await(lambda: not locks.holder(self._home.server_lock), "the server to stop")
+            return was_up
+
+    def _server_is_up(self) -> bool:
+        """One that is starting or stopping is waited for."""
+        home = self._home
+        _await(
+            lambda: sockets.answers(home.socket) or not locks.holder(home.server_lock), "the server"
+        )
+        return sockets.answers(home.socket)
+
+    def _start(self, node_options: dict[str, str], config: Path | None) -> None:
+        server = self._spawn("server", [f"--config={config.absolute()}"] if config else [])
+        agent = self._start_agent(node_options)
+        try:
+            _await(
+                lambda: self._check(server, "server") and sockets.answers(self._home.socket),
+                "the server",
+            )
+            self._await_node(agent)
+        except RotaError:
+            for process in filter(None, (server, agent)):
+                process.terminate()
+                process.wait()
+            raise
+
+    def _start_agent(self, node_options: dict[str, str]) -> "subprocess.Popen[bytes] | None":
+        if locks.holder(self._home.agent_lock(_LastStart(node_options).name)):
+            return None
+        agent = self._spawn("agent", [f"--{key}={value}" for key, value in node_options.items()])
+        self._record.write_bytes(json.encode(_LastStart(node_options, agent.pid)))
+        return agent
+
+    def _await_node(self, agent: "subprocess.Popen[bytes] | None") -> None:
+        """Or the first job could be accepted before admission knows what the machine has."""
+        name = self._last_start().name
+
+        def joined() -> bool:
+            nodes = self._server.call("GET", "/nodes", list[views.Node])
+            return any(node.name == name and node.state == "online" for node in nodes)
+
+        if agent:
+            _await(lambda: self._check(agent, "agent") and joined(), "the agent")
+
+    def _stop_agent(self) -> None:
+        last = self._last_start()
+        lock = self._home.agent_lock(last.name)
+        if last.agent_pid and locks.holder(lock) == last.agent_pid:
+            with suppress(ProcessLookupError):
+                os.kill(last.agent_pid, signal.SIGTERM)
+            _await(lambda: locks.holder(lock) != last.agent_pid, "the agent to stop")
+        self._record.write_bytes(json.encode(_LastStart(last.node_options)))
+
+    def _spawn(self, command: str, arguments: list[str]) -> "subprocess.Popen[bytes]":
+        with (self._home.path / f"{command}.log").open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", "rota", command, *arguments],
+                cwd="/",
+                env={**os.environ, "ROTA_HOME": str(self._home.path)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def _check(self, process: "subprocess.Popen[bytes]", command: str) -> bool:
+        if process.poll() is None:
+            return True
+        log = self._home.path / f"{command}.log"
+        last_line = (
+            log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("rota: ")
+        )
+        raise UnavailableError(f"the {command} could not start: {last_line} (see {log})")
+
+    def _last_start(self) -> _LastStart:
+        with suppress(OSError, DecodeError):
+            return json.decode(self._record.read_bytes(), type=_LastStart)
+        return _LastStart()
+
+
+def _await(condition: Callable[[], bool], what: str) -> None:
+    give_up_at = time.monotonic() + _PATIENCE_S
+    while not condition():
+        if time.monotonic() > give_up_at:
+            raise UnavailableError(f"gave up waiting for {what}; its log is in ROTA_HOME")
+        time.sleep(_LOOK_EVERY_S)

@@ -1,0 +1,1 @@
+"""Files and text as people write them, read into the model."""

@@ -1,0 +1,144 @@
+"""A document as a tree of text, in which each value remembers where it was written.
+
+YAML files, Hadoop's XML and command-line options all become this, so one reader checks them all.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rota.formats import units
+from rota.model.errors import InputError, choices
+from rota.model.spec import NAME_PATTERN
+
+T = TypeVar("T")
+D = TypeVar("D")
+Plain = str | list["Plain"] | dict[str, "Plain"] | None
+
+
+class LocatedError(InputError):
+    def __init__(self, where: str, problem: str) -> None:
+        super().__init__(f"{where}: {problem}" if where else problem)
+        self.where = where
+        self.problem = problem
+
+
+@dataclass(frozen=True)
+class Field:
+    """`where` reads like `job.yaml, line 3: mem`, or `--mem`."""
+
+    value: "str | list[Field] | dict[str, Field] | None"
+    where: str
+
+    def error(self, message: str) -> InputError:
+        return LocatedError(self.where, message)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except LocatedError:
+            raise
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+    def text(self) -> str:
+        if not isinstance(self.value, str):
+            found = "nothing" if self.value is None else "a list or a mapping"
+            raise self.error(f"expected one value, but found {found}")
+        return self.value
+
+    def parse(self, parser: Callable[[str], T]) -> T:
+        with self.blamed():
+            return parser(self.text())
+
+    def items(self) -> list["Field"]:
+        """One value stands for a list of one."""
+        if isinstance(self.value, dict):
+            raise self.error("expected a list, like [a, b]")
+        return [self] if isinstance(self.value, str) else self.value or []
+
+    def entries(self) -> dict[str, "Field"]:
+        if isinstance(self.value, str | list):
+            raise self.error("expected `key: value` lines here; is a colon or a space missing?")
+        return self.value or {}
+
+    def section(self, valid: Collection[str], aliases: Mapping[str, str] = {}) -> "Section":
+        """Keys are read in any case, with - or _. A key with no value counts as absent."""
+        fields: dict[str, Field] = {}
+        for written, field in self.entries().items():
+            key = written.strip().lower().replace("-", "_")
+            if key not in valid:
+                hint = choices(aliases.get(key, key), valid)
+                raise field.error(f"unknown key {units.shown(written)}; {hint}")
+            if key in fields:
+                raise field.error("this key is given twice; keep one")
+            fields[key] = field
+        return Section(
+            {key: each for key, each in fields.items() if each.value is not None}, self.where
+        )
+
+    def plain(self) -> Plain:
+        if isinstance(self.value, dict):
+            return {key: field.plain() for key, field in self.value.items()}
+        if isinstance(self.value, list):
+            return [field.plain() for field in self.value]
+        return self.value
+
+
+@dataclass(frozen=True)
+class Section:
+    fields: dict[str, Field]
+    where: str
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.fields
+
+    def __getitem__(self, key: str) -> Field:
+        """An absent key reads as an empty list or mapping."""
+        return self.fields.get(key) or Field(None, self.where)
+
+    def get(self, key: str, parser: Callable[[str], T], default: D) -> T | D:
+        return self[key].parse(parser) if key in self else default
+
+    def each(self, key: str, parser: Callable[[str], T]) -> tuple[T, ...]:
+        return tuple(item.parse(parser) for item in self[key].items())
+
+
+def word(*valid: T) -> Callable[[str], T]:
+    by_text = {str(each): each for each in valid}
+
+    def parse(text: str) -> T:
+        key = text.strip().lower().replace("_", "-")
+        if key not in by_text:
+            raise InputError(f"unknown value {units.shown(text)}; {choices(key, by_text)}")
+        return by_text[key]
+
+    return parse
+
+
+def flag(text: str) -> bool:
+    spellings = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+    return word("true", "false")(spellings.get(text.strip().lower(), text)) == "true"
+
+
+def whole(least: int, most: int = 10**9) -> Callable[[str], int]:
+    return lambda text: units.integer(text, least, most)
+
+
+def or_unlimited(parser: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: None if text.strip().lower() == "unlimited" else parser(text)
+
+
+def wait_s(text: str) -> float:
+    return units.seconds(text, zero=True)
+
+
+def name(text: str) -> str:
+    if not re.match(NAME_PATTERN, text.strip()):
+        raise InputError(
+            f"{units.shown(text)} cannot be a name; use up to 128 letters, digits, _, . and -"
+        )
+    return text.strip()

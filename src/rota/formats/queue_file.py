@@ -1,0 +1,150 @@
+"""The queue file, in rota's YAML or as Hadoop's capacity-scheduler.xml."""
+
+from dataclasses import replace
+
+import yaml
+
+from rota.formats import queue_tree, units, yarn
+from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
+from rota.formats.files import check_size
+from rota.formats.quotas import read_resources
+from rota.formats.yaml_tree import read_yaml
+from rota.model.config import (
+    Config,
+    Heartbeats,
+    LocalityWaits,
+    Masters,
+    QueueMapping,
+    Reservations,
+    Settings,
+)
+from rota.model.errors import choices
+from rota.scheduler.placement import registry
+
+
+def read_config(text: str, source: str) -> tuple[Config, list[str]]:
+    """The configuration, and warnings about it. `source` names the file in messages."""
+    document, warnings = _document(text, source)
+    top = document.section(
+        [*queue_tree.ROOT_KEYS, "scheduler", "mappings", "mappings_override"], queue_tree.ALIASES
+    )
+    config = Config(
+        root=queue_tree.read_root(top),
+        settings=_settings(top["scheduler"]),
+        mappings_override=top.get("mappings_override", flag, False),
+        source=text,
+    )
+    mappings = tuple(_mapping(item, config, warnings) for item in top["mappings"].items())
+    return replace(config, mappings=mappings), warnings
+
+
+def to_yaml(text: str, source: str) -> str:
+    """XML is read by turning it into this same document, so the two cannot differ in meaning."""
+    document, _ = _document(text, source)
+    return yaml.dump(
+        document.plain() or {}, Dumper=_TextDumper, sort_keys=False, allow_unicode=True
+    )
+
+
+class _TextDumper(yaml.SafeDumper):
+    """Leaves `40` and `true` unquoted: every value is read back as text anyway."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeDumper.yaml_implicit_resolvers.items()
+    }
+
+
+def _document(text: str, source: str) -> tuple[Field, list[str]]:
+    check_size(len(text), source)
+    text = text.removeprefix("\ufeff")
+    if text.lstrip().startswith("<") and not text.lstrip().startswith("<<"):
+        return yarn.translate(text, source)
+    return read_yaml(text, source), []
+
+
+def _mapping(field: Field, config: Config, warnings: list[str]) -> QueueMapping:
+    keys = field.section(["user", "group", "queue"])
+    if ("user" in keys) == ("group" in keys) or "queue" not in keys:
+        raise field.error("write a mapping like {user: NAME, queue: Q} or {group: NAME, queue: Q}")
+    who = keys.get("user", str.strip, None) or f"@{keys['group'].text().strip()}"
+    queue = keys["queue"].text().strip()
+    leaves = [each for each in config.root.walk() if not each.children]
+    if "%" not in queue and not any(leaf.is_called(queue) for leaf in leaves):
+        hint = choices(queue, [leaf.name for leaf in leaves])
+        warnings.append(
+            f"{field.where}: {units.shown(queue)} is no leaf queue, so jobs mapped to it will be "
+            f"refused; {hint}"
+        )
+    return QueueMapping(who, queue)
+
+
+def _placement(text: str) -> str:
+    registry.find(text.strip().lower())
+    return text.strip().lower()
+
+
+def _settings(field: Field) -> Settings:
+    default = Settings()
+    keys = field.section(
+        [
+            *("trigger", "shares", "placement", "strict_order", "round_to", "shared_labels"),
+            *("max_jobs_by_guarantee", "usage_half_life"),
+            *("heartbeats", "locality", "reservations", "masters"),
+        ]
+    )
+    return Settings(
+        trigger=keys.get("trigger", word("change", "heartbeat"), default.trigger),
+        shares=keys.get("shares", word("dominant", "memory"), default.shares),
+        placement=keys.get("placement", _placement, default.placement),
+        strict_order=keys.get("strict_order", flag, default.strict_order),
+        round_to=read_resources(keys["round_to"], default.round_to),
+        shared_labels=frozenset(keys.each("shared_labels", name)),
+        max_jobs_by_guarantee=keys.get("max_jobs_by_guarantee", or_unlimited(whole(0)), None),
+        usage_half_life_s=keys.get("usage_half_life", units.seconds, default.usage_half_life_s),
+        heartbeats=_heartbeats(keys),
+        locality=_locality(keys),
+        reservations=_reservations(keys),
+        masters=_masters(keys),
+    )
+
+
+def _heartbeats(settings: Section) -> Heartbeats:
+    keys = settings["heartbeats"].section(["max_allocations", "max_off_rack"])
+    cap = or_unlimited(whole(1))
+    return Heartbeats(keys.get("max_allocations", cap, None), keys.get("max_off_rack", cap, None))
+
+
+def _locality(settings: Section) -> LocalityWaits:
+    default = LocalityWaits()
+    keys = settings["locality"].section(
+        ["host_wait", "rack_wait", "host_offers", "rack_offers", "reset_after_rack"]
+    )
+    return LocalityWaits(
+        host_wait_s=keys.get("host_wait", wait_s, default.host_wait_s),
+        rack_wait_s=keys.get("rack_wait", wait_s, default.rack_wait_s),
+        host_offers=keys.get("host_offers", whole(0), default.host_offers),
+        rack_offers=keys.get("rack_offers", whole(0), default.rack_offers),
+        reset_after_rack=keys.get("reset_after_rack", flag, default.reset_after_rack),
+    )
+
+
+def _reservations(settings: Section) -> Reservations:
+    default = Reservations()
+    keys = settings["reservations"].section(["max_nodes", "firm", "keep_looking"])
+    return Reservations(
+        max_nodes_share=keys.get("max_nodes", units.percent, default.max_nodes_share),
+        firm=keys.get("firm", flag, default.firm),
+        keep_looking=keys.get("keep_looking", flag, default.keep_looking),
+    )
+
+
+def _masters(settings: Section) -> Masters:
+    default = Masters()
+    keys = settings["masters"].section(["placement", "max_running", "first", "avoid_failed"])
+    return Masters(
+        placement=keys.get("placement", _placement, default.placement),
+        max_running=keys.get("max_running", or_unlimited(whole(0)), default.max_running),
+        first=keys.get("first", flag, default.first),
+        avoid_failed_share=keys.get("avoid_failed", units.percent, default.avoid_failed_share),
+    )

@@ -1,0 +1,214 @@
+"""The queues of a queue file. The top of the file is the root, and children inherit from above."""
+
+import re
+from dataclasses import replace
+from fractions import Fraction
+
+from rota.formats import units
+from rota.formats.fields import Field, Section, flag, name, or_unlimited, whole, word
+from rota.formats.job_file import cpus
+from rota.formats.quotas import read_quota, read_resources
+from rota.model import phrases
+from rota.model.config import (
+    EVERYONE,
+    NO_GUARANTEE,
+    Acl,
+    Capacity,
+    Order,
+    QueueConfig,
+    Settings,
+    TaskDefaults,
+    UserShares,
+)
+from rota.model.errors import InputError
+from rota.model.resources import NOTHING, UNLIMITED
+from rota.model.spec import MAX_PRIORITY
+from rota.scheduler.describe import shares
+from rota.scheduler.measure import Measure
+
+MAX_QUEUES = 10_000
+# Shares such as three of 33.35% are accepted, as in YARN.
+TOLERANCE = Fraction(5, 10_000)
+
+ROOT_KEYS = (
+    *("queues", "stopped", "order", "labels", "submit", "admins", "defaults", "user_limit"),
+    *("max_per_user", "max_task", "max_time", "max_priority", "max_masters"),
+    *("max_jobs", "max_running_jobs", "max_running_jobs_per_user"),
+)
+_KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
+ALIASES = {"capacity": "guarantee", "weight": "guarantee", "maximum": "max", "children": "queues"}
+
+_priority = whole(-MAX_PRIORITY, MAX_PRIORITY)
+
+
+def read_root(top: Section) -> QueueConfig:
+    places: dict[str, Field] = {}
+    root = _queue("root", top, QueueConfig(""), places)
+    if not root.children:
+        root = replace(
+            root, children=(_queue("root.default", Section({}, top.where), root, places),)
+        )
+    for label in {"", *(label for queue in root.walk() for label in queue.label_capacities)}:
+        _check_shares(root, label, places)
+    return root
+
+
+def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Field]) -> QueueConfig:
+    places[path] = Field(None, keys.where)
+    if len(places) > MAX_QUEUES:
+        raise places[path].error(f"a file has at most {MAX_QUEUES:,} queues")
+    labels = frozenset(keys.each("labels", _label)) if "labels" in keys else parent.labels
+    capacity = _capacity(keys, Capacity())
+    queue = QueueConfig(
+        path=path,
+        capacity=capacity,
+        label_capacities={
+            Field(label, field.where).parse(name): _capacity(
+                field.section(["guarantee", "max"], ALIASES),
+                Capacity(NO_GUARANTEE, capacity.maximum),
+            )
+            for label, field in keys["on_label"].entries().items()
+        },
+        priority=keys.get("priority", _priority, 0),
+        max_per_user=read_resources(keys["max_per_user"], UNLIMITED),
+        max_running_jobs=keys.get("max_running_jobs", or_unlimited(whole(0)), None),
+        max_running_jobs_per_user=_per_user(keys["max_running_jobs_per_user"]),
+        stopped=keys.get("stopped", flag, parent.stopped),
+        order=keys.get("order", word(*Order), parent.order),
+        labels=labels,
+        submit=Acl(frozenset(keys.each("submit", _who))) if "submit" in keys else parent.submit,
+        admins=Acl(parent.admins.entries.union(keys.each("admins", _who))),
+        user_shares=_user_shares(keys["user_limit"], parent.user_shares),
+        defaults=_defaults(keys["defaults"], parent.defaults),
+        max_task=read_resources(keys["max_task"], parent.max_task),
+        max_time_s=keys.get("max_time", or_unlimited(units.seconds), parent.max_time_s),
+        max_priority=keys.get("max_priority", or_unlimited(_priority), parent.max_priority),
+        max_jobs=keys.get("max_jobs", or_unlimited(whole(0)), parent.max_jobs),
+        max_masters_share=keys.get("max_masters", units.percent, parent.max_masters_share),
+    )
+    queue = _reconcile(queue, parent, keys)
+    children = []
+    for child, field in keys["queues"].entries().items():
+        child_path = f"{path}.{Field(child, field.where).parse(queue_name)}"
+        if child_path in places:
+            raise field.error("this queue is named twice; keep one")
+        children.append(_queue(child_path, field.section(_KEYS, ALIASES), queue, places))
+    return replace(queue, children=tuple(children))
+
+
+def _reconcile(queue: QueueConfig, parent: QueueConfig, keys: Section) -> QueueConfig:
+    """A default that breaks the queue's rules is an error if stated, and dropped if inherited."""
+    if parent.stopped and not queue.stopped:
+        raise keys["stopped"].error(f"{queue.path} cannot run while {parent.path} is stopped")
+    defaults, stated = queue.defaults, keys["defaults"]
+    if defaults.label and not queue.may_use(defaults.label):
+        if defaults.label != parent.defaults.label:
+            raise stated.error(f"{queue.path} may not use its default label; add it to 'labels'")
+        defaults = replace(defaults, label=None)
+    if defaults.time_s and queue.max_time_s and defaults.time_s > queue.max_time_s:
+        if defaults.time_s != parent.defaults.time_s:
+            longest = phrases.duration(queue.max_time_s)
+            raise stated.error(f"the default time of {queue.path} is above its maximum, {longest}")
+        defaults = replace(defaults, time_s=None)
+    return replace(queue, defaults=defaults)
+
+
+def queue_name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}", text.strip()):
+        raise InputError(
+            f"{units.shown(text)} cannot name a queue; use up to 64 letters, digits, _ and -"
+        )
+    return text.strip()
+
+
+def _label(text: str) -> str:
+    return EVERYONE if text.strip() == EVERYONE else name(text)
+
+
+def _who(text: str) -> str:
+    if not re.fullmatch(r"[^\s,]{1,256}", text.strip()):
+        raise InputError(
+            f"{units.shown(text)} is not one name; write a list, like [user, '@group']"
+        )
+    return text.strip()
+
+
+def _capacity(keys: Section, default: Capacity) -> Capacity:
+    return Capacity(
+        read_quota(keys["guarantee"], weights=True) if "guarantee" in keys else default.guarantee,
+        read_quota(keys["max"], weights=False) if "max" in keys else default.maximum,
+    )
+
+
+def _per_user(field: Field) -> dict[str, int]:
+    entries = {EVERYONE: field} if isinstance(field.value, str) else field.entries()
+    return {user.strip(): count.parse(whole(0)) for user, count in entries.items()}
+
+
+def _user_shares(field: Field, parent: UserShares) -> UserShares:
+    def factor(text: str) -> Fraction:
+        return units.number(text, 0, 10**6)
+
+    keys = field.section(["min_share", "factor", "weights"])
+    min_share = keys.get("min_share", units.percent, parent.min_share)
+    weights = {user.strip(): each.parse(factor) for user, each in keys["weights"].entries().items()}
+    for user, weight in weights.items():
+        if weight * min_share > 1:
+            raise keys["weights"].error(
+                f"the weight of {units.shown(user)} times the minimum share "
+                f"({float(min_share):.0%}) is above the whole queue; lower one of them"
+            )
+    return UserShares(
+        min_share,
+        keys.get("factor", or_unlimited(factor), parent.factor),
+        {**parent.weights, **weights},
+    )
+
+
+def _defaults(field: Field, parent: TaskDefaults) -> TaskDefaults:
+    keys = field.section(
+        ["cpus", "mem", "total_cpus", "time", "priority", "label"], {"memory": "mem"}
+    )
+    return TaskDefaults(
+        cpus=keys.get("cpus", cpus, parent.cpus),
+        mem_bytes=keys.get("mem", or_unlimited(units.size_bytes), parent.mem_bytes),
+        total_cpus=keys.get("total_cpus", or_unlimited(cpus), parent.total_cpus),
+        time_s=keys.get("time", or_unlimited(units.seconds), parent.time_s),
+        priority=keys.get("priority", _priority, parent.priority),
+        label=keys.get("label", lambda text: name(text) if text.strip() else None, parent.label),
+    )
+
+
+def _check_shares(root: QueueConfig, label: str, places: dict[str, Field]) -> None:
+    """What can be known without the cluster's size."""
+    on = f" on label {label}" if label else ""
+    known = shares(root, Measure(Settings(), NOTHING), label)
+    for queue in root.walk():
+        for resource in range(3):
+            if problem := _overpromise(queue, label, resource):
+                raise places[queue.path].error(f"{problem}{on}")
+        promised, most = known[queue.path].guaranteed_percent, known[queue.path].max_percent
+        if promised is not None and most is not None and promised > most:
+            raise places[queue.path].error(
+                f"{queue.path} is guaranteed {promised:g}% of the cluster{on}, which is above its "
+                f"maximum of {most:g}%; give it a smaller guarantee or a larger maximum"
+            )
+
+
+def _overpromise(queue: QueueConfig, label: str, resource: int) -> str | None:
+    capacity = queue.capacity_in(label)
+    own, most = capacity.guarantee.amounts[resource], capacity.maximum.amounts[resource]
+    amounts = [child.capacity_in(label).guarantee.amounts[resource] for child in queue.children]
+
+    def total(kind: str) -> Fraction:
+        return sum((each.value for each in amounts if each and each.kind == kind), Fraction())
+
+    if total("percent") > 1 + TOLERANCE:
+        percent = float(total("percent") * 100)
+        return f"the guarantees below {queue.path} add up to {percent:g}%, above 100%"
+    if own and own.kind == "absolute":
+        if total("absolute") > own.value:
+            return f"the guarantees below {queue.path} add up to more than its own"
+        if most and most.kind == "absolute" and own.value > most.value:
+            return f"the guarantee of {queue.path} is above its maximum"
+    return None

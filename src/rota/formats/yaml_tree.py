@@ -1,0 +1,96 @@
+"""YAML, read as text. YAML's own guesses would turn `1:30:00` into 5400 and `no` into false."""
+
+import re
+
+import yaml
+
+from rota.formats.fields import Field
+from rota.model.errors import InputError
+
+MAX_DEPTH = 40
+MAX_VALUES = 100_000
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read_yaml(text: str, source: str) -> Field:
+    try:
+        _check_depth(text, source)
+        root = yaml.compose(text, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(_explain(error, text, source)) from None
+    return Field(None, source) if root is None else _Tree(source).build(root, source, 0)
+
+
+def _check_depth(text: str, source: str) -> None:
+    """Before composing, which recurses."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise InputError(f"{source}: values are nested more than {MAX_DEPTH} deep")
+
+
+def _explain(error: yaml.YAMLError, text: str, source: str) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return f"{source}: it holds a character that YAML does not allow; remove control characters"
+    at = error.problem_mark.line
+    line = [*text.split("\n"), ""][at]
+    if re.match(r" *\t", line):
+        return f"{source}, line {at + 1}: YAML cannot be indented with tabs; use spaces"
+    context = (
+        f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    )
+    return f"{source}, line {at + 1}: this is not valid YAML ({error.problem}{context})"
+
+
+class _Tree:
+    """Counts values as it copies them, since aliases let a small file describe a huge tree."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._values = 0
+
+    def build(self, node: yaml.Node, where: str, depth: int) -> Field:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(
+                f"{self._source}: with its aliases written out, it has more than "
+                f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+            )
+        if isinstance(node, yaml.MappingNode):
+            return Field(self._mapping(node, depth), where)
+        if isinstance(node, yaml.SequenceNode):
+            key = where.rpartition(": ")[2]
+            items = [self.build(item, self._at(item, key), depth + 1) for item in node.value]
+            # In a list, `~` and `null` are words like any other: arguments, perhaps.
+            pairs = zip(items, node.value, strict=True)
+            return Field(
+                [
+                    Field(raw.value, item.where) if item.value is None else item
+                    for item, raw in pairs
+                ],
+                where,
+            )
+        return Field(None if node.tag.endswith(":null") else node.value, where)
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Field]:
+        merged: dict[str, Field] = {}
+        own: dict[str, Field] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(
+                    f"{self._at(key, 'key')}: expected a word; quote text that has {{ }}"
+                )
+            label = key.value if key.value.isprintable() else repr(key.value)
+            field = self.build(value, self._at(key, label[:60]), depth + 1)
+            if key.tag.endswith(":merge"):
+                for base in reversed(field.value if isinstance(field.value, list) else [field]):
+                    merged |= base.entries()
+            elif own.setdefault(key.value, field) is not field:
+                raise field.error("this key is given twice; keep one")
+        return merged | own
+
+    def _at(self, node: yaml.Node, key: str) -> str:
+        return f"{self._source}, line {node.start_mark.line + 1}: {key}"

@@ -1,0 +1,1 @@
+"""This machine: where state lives, Unix sockets, and locks between processes."""

@@ -1,0 +1,22 @@
+"""What the server and the agent both do first."""
+
+import logging
+import os
+import resource
+import sys
+
+from rota.host.home import Home
+from rota.model.errors import RotaError
+
+_ENOUGH_FILES = 65536
+
+
+def prepare(home: Home) -> None:
+    if sys.platform != "linux":
+        raise RotaError("rota's server and agents run on Linux only")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("rota").setLevel(logging.INFO)
+    os.umask(0o077)  # stored environments and logs hold secrets
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
+    home.create()

@@ -1,0 +1,77 @@
+"""ROTA_HOME: the folder that holds the socket, database, logs and client settings."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from rota.model.errors import RotaError
+
+_NETWORK_FILE_SYSTEMS = {
+    *("9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "glusterfs", "gpfs", "lustre", "nfs", "nfs4"),
+    *("ocfs2", "panfs", "smb3", "smbfs", "wekafs", "fuse.ceph-fuse", "fuse.glusterfs"),
+    *("fuse.juicefs", "fuse.sshfs"),
+}
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.socket = path / "rota.sock"
+        self.database = path / "rota.db"
+        self.logs = path / "logs"
+        self.client_settings = path / "client.yaml"
+        self.server_lock = path / "server.lock"
+
+    @classmethod
+    def find(cls) -> "Home":
+        if stated := os.environ.get("ROTA_HOME"):
+            return cls(Path(stated).expanduser().absolute())
+        state = Path(os.environ.get("XDG_STATE_HOME", ""))
+        path = (state if state.is_absolute() else Path.home() / ".local/state") / "rota"
+        # SQLite's locks and Unix sockets do not work across hosts, and each host needs its own.
+        if _file_system(path.resolve()) in _NETWORK_FILE_SYSTEMS:
+            return cls(_private(Path(f"/var/tmp/rota-{os.getuid()}")))
+        return cls(path)
+
+    def agent(self, name: str) -> Path:
+        return self.path / "agents" / name
+
+    def agent_lock(self, name: str) -> Path:
+        return self.agent(name) / "agent.lock"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise RotaError(
+                f"cannot create {self.path}: {error.strerror}; set ROTA_HOME to a folder of yours"
+            ) from None
+
+
+def _file_system(path: Path) -> str:
+    try:
+        mounts = [
+            line.split() for line in os.fsdecode(Path("/proc/mounts").read_bytes()).splitlines()
+        ]
+    except OSError:
+        return ""
+    types = {point.replace("\\040", " "): kind for _, point, kind, *_ in mounts}
+    return next((types[str(each)] for each in (path, *path.parents) if str(each) in types), "")
+
+
+def _private(path: Path) -> Path:
+    """Anyone can create a name in /var/tmp, so it is taken at once, and checked."""
+    with suppress(FileExistsError):
+        path.mkdir(mode=0o700)
+    found = path.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+        raise RotaError(
+            f"{path} is not yours alone; set ROTA_HOME to a private folder on a local disk"
+        )
+    return path
+
+
+def default_node_name() -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", os.uname().nodename).lstrip(".-") or "localhost"

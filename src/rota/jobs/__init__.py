@@ -1,0 +1,1 @@
+"""Pure: the lives of jobs and tasks. `Cluster` is the way in."""

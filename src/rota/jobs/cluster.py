@@ -1,0 +1,205 @@
+"""The pure core: events in; changes and orders out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from random import Random
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from rota.jobs.admission import admit
+from rota.jobs.context import Context
+from rota.jobs.job import Job
+from rota.jobs.presence import Presence
+from rota.model import events, phrases
+from rota.model.config import Config
+from rota.model.effects import Forget, Outcome
+from rota.model.errors import InputError, RotaError, UnavailableError
+from rota.model.node import NodeInfo
+from rota.model.records import Admitted, Attempt, JobRecord, PastUse, State, Verdict
+from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.state import Allocation
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a cluster starts from: its unfinished jobs, each with its attempts in order.
+
+    `ended` gives the states of the finished jobs that these were submitted to run after.
+    """
+
+    config: Config = field(default_factory=Config)
+    nodes: Iterable[NodeInfo] = ()
+    jobs: Iterable[tuple[JobRecord, Iterable[Attempt]]] = ()
+    ended: Mapping[int, State] = field(default_factory=dict)
+    past_use: Iterable[PastUse] = ()
+    last_job_id: int = 0
+
+
+class Cluster:
+    def __init__(self, saved: Saved, now: float, random: Random) -> None:
+        self.scheduler = Scheduler(saved.config, random)
+        self.jobs: dict[int, Job] = {}
+        self.closing = False
+        self._context = Context(self.scheduler)
+        self._presence = Presence(self._context, self.jobs)
+        self._last_job_id = saved.last_job_id
+        self._changed: dict[int, Job] = {}
+        self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
+        # Jobs that ended in this batch of events, which the store cannot know of yet.
+        self._just_ended: dict[int, State] = {}
+        self._context.advance(now)
+        for use in saved.past_use:
+            self.scheduler.history.recall(use)
+        for info in saved.nodes:
+            self._presence.restore(info)
+        for record, attempts in saved.jobs:
+            self._take_on(record, attempts, saved.ended)
+
+    @property
+    def now(self) -> float:
+        return self._context.now
+
+    @property
+    def wake_at(self) -> float:
+        """When the next `Tick` is needed, even if nothing else happens; infinite if never."""
+        return self._context.wake_at
+
+    def apply(self, *batch: events.Event) -> Outcome:
+        """Applies the events in order, then schedules once. A refused event changes nothing."""
+        for event in batch:
+            reply: int | RotaError | None
+            try:
+                reply = self._handle(event)
+            except RotaError as refusal:
+                reply = refusal
+            self._context.outcome.replies.append(reply)
+        self._settle()
+        if not self.closing:
+            self._hand_out(self.scheduler.schedule())
+        self._just_ended.clear()
+        return self._context.take_outcome()
+
+    def check(self, event: events.Submit) -> Admitted:
+        """The job as it would be accepted. Changes nothing."""
+        if self.closing:
+            raise UnavailableError("the cluster is shutting down; submit again in a moment")
+        for id in map(int, event.spec.after):
+            if id not in self.jobs and id not in event.ended and id not in self._just_ended:
+                raise InputError(f"there is no job {id} to run after; `rota ps` lists the jobs")
+        return admit(self.scheduler, event.spec, event.user)
+
+    def _handle(self, event: events.Event) -> int | None:  # noqa: C901
+        match event:
+            case events.Tick():
+                self._context.advance(event.now)
+            case events.AttemptStarted() | events.AttemptExited():
+                self._report(event)
+            case events.Submit():
+                return self._submit(event)
+            case events.Cancel():
+                if job := self.jobs.get(event.job):
+                    job.decide(Verdict(State.CANCELLED, message=event.message))
+            case events.NodeHeartbeat():
+                if not self.closing and self.scheduler.settings.trigger == "heartbeat":
+                    self._settle()
+                    self.scheduler.schedule()
+                    self._hand_out(self.scheduler.heartbeat(event.node))
+            case events.NodeJoined():
+                self._presence.joined(event.info, event.attempts)
+                self._ask_again_for(event.info.name)
+            case events.NodeChanged():
+                self._presence.changed(event.info)
+            case events.NodeLeft():
+                self._presence.left(event.node)
+            case events.Configure():
+                self.scheduler.configure(event.config)
+                self._context.outcome.changes.config_source = event.config.source
+            case events.Close():
+                self._close(event.force)
+            case _:
+                assert_never(event)
+        return None
+
+    def _submit(self, event: events.Submit) -> int:
+        admitted = self.check(event)
+        self._last_job_id += 1
+        record = JobRecord(self._last_job_id, event.user.name, admitted, self.now)
+        self._context.outcome.changes.jobs[record.id] = record
+        self._take_on(record, (), {**event.ended, **self._just_ended})
+        return record.id
+
+    def _take_on(
+        self, record: JobRecord, attempts: Iterable[Attempt], ended: Mapping[int, State]
+    ) -> None:
+        job = self.jobs[record.id] = Job(self._context, record, attempts, self._note_change)
+        job.awaited = set(map(int, job.spec.after))
+        for id in sorted(job.awaited):
+            if id in self.jobs:
+                self._dependents[id].append(job)
+            else:
+                self._dependency_ended(job, id, ended[id])
+
+    def _dependency_ended(self, job: Job, id: int, state: State) -> None:
+        job.awaited.remove(id)
+        if state is not State.SUCCEEDED:
+            how = "failed" if state is State.FAILED else "was cancelled"
+            job.decide(
+                Verdict(State.CANCELLED, message=f"it was to run after job {id}, which {how}")
+            )
+        elif not job.awaited:
+            self.scheduler.let_go(job.application)
+
+    def _report(self, event: events.AttemptStarted | events.AttemptExited) -> None:
+        """A report about any attempt but a task's present one changes nothing."""
+        job = self.jobs.get(event.attempt.job)
+        attempt = job.live_attempt(event.attempt) if job else None
+        if job and attempt and attempt.node == event.node:
+            if isinstance(event, events.AttemptStarted):
+                job.started(attempt, event.at)
+            else:
+                job.exited(attempt, event.at, event.exit)
+        if isinstance(event, events.AttemptExited):
+            self._presence.stray_exited(event.node, event.attempt)
+            self._context.send(event.node, Forget(event.attempt))
+
+    def _ask_again_for(self, host: str) -> None:
+        """A request for a host goes through its rack, which is known only once it has joined."""
+        for job in self.jobs.values():
+            if host in job.named_hosts:
+                self._note_change(job)
+
+    def _close(self, force: bool) -> None:
+        running = [job for job in self.jobs.values() if job.is_running]
+        if running and not force:
+            ids = phrases.listing([str(job.id) for job in running])
+            which = f"job {ids} is" if len(running) == 1 else f"jobs {ids} are"
+            raise RotaError(f"{which} still running; wait, or use --force to cancel what runs")
+        self.closing = True
+        for job in running:
+            job.decide(Verdict(State.CANCELLED, message="the cluster was shut down"))
+
+    def _note_change(self, job: Job) -> None:
+        self._changed[job.id] = job
+
+    def _settle(self) -> None:
+        while self._changed:
+            _, job = self._changed.popitem()
+            if job.record.verdict and not job.is_running:
+                self._end(job, job.record.verdict.state)
+            else:
+                job.file_requests()
+
+    def _end(self, job: Job, state: State) -> None:
+        job.save(replace(job.record, ended_at=self.now, final_counts=job.counts))
+        self.scheduler.remove(job.application)
+        del self.jobs[job.id]
+        self._just_ended[job.id] = state
+        for dependent in self._dependents.pop(job.id, ()):
+            if dependent.id in self.jobs:
+                self._dependency_ended(dependent, job.id, state)
+
+    def _hand_out(self, allocations: list[Allocation]) -> None:
+        for allocation in allocations:
+            self.jobs[allocation.application.id].granted(allocation)

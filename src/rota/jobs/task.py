@@ -1,0 +1,60 @@
+"""A task's life, in OpenPAI's steps. Each try is a new attempt; an ended one is never revived."""
+
+from enum import Enum, auto
+
+from rota.model.records import Attempt, Cause, Retry, State
+from rota.scheduler.state import Allocation
+
+
+class Step(Enum):
+    WAITING = auto()
+    REQUESTED = auto()
+    ALLOCATED = auto()
+    LAUNCHED = auto()
+    RUNNING = auto()
+    ATTEMPT_COMPLETED = auto()
+    COMPLETED = auto()
+
+
+NEXT = {
+    (Step.WAITING, "request"): Step.REQUESTED,
+    (Step.WAITING, "abandon"): Step.COMPLETED,
+    (Step.REQUESTED, "withdraw"): Step.WAITING,
+    (Step.REQUESTED, "grant"): Step.ALLOCATED,
+    (Step.ALLOCATED, "launch"): Step.LAUNCHED,
+    (Step.ALLOCATED, "exit"): Step.ATTEMPT_COMPLETED,
+    (Step.LAUNCHED, "start"): Step.RUNNING,
+    (Step.LAUNCHED, "exit"): Step.ATTEMPT_COMPLETED,
+    (Step.RUNNING, "exit"): Step.ATTEMPT_COMPLETED,
+    (Step.ATTEMPT_COMPLETED, "retry"): Step.WAITING,
+    (Step.ATTEMPT_COMPLETED, "finish"): Step.COMPLETED,
+}
+
+_FIRST_TRY = Retry()
+
+
+class Task:
+    __slots__ = ("allocation", "attempt", "index", "retry", "step")
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.step = Step.WAITING
+        self.attempt: Attempt | None = None
+        self.allocation: Allocation | None = None
+        self.retry = _FIRST_TRY
+
+    def move(self, *causes: str) -> None:
+        for cause in causes:
+            self.step = NEXT[self.step, cause]
+
+
+def task_state(latest: Attempt | None, job_decided: bool) -> State:
+    """What users see, from a task's latest attempt."""
+    if latest is None or latest.retry:
+        return State.CANCELLED if job_decided else State.WAITING
+    if latest.exit is None:
+        return State.RUNNING
+    if latest.exit.cause is Cause.STOPPED:
+        return State.CANCELLED
+    succeeded = latest.exit.cause is Cause.EXITED and latest.exit.code == 0
+    return State.SUCCEEDED if succeeded else State.FAILED

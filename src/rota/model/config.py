@@ -1,0 +1,198 @@
+"""The queue file, with defaults and inherited values filled in. docs/queues.md explains each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fractions import Fraction
+from typing import Literal
+
+from rota.model.records import User
+from rota.model.resources import NOTHING, UNLIMITED, Resources
+
+EVERYONE = "*"
+
+
+@dataclass(frozen=True)
+class Amount:
+    """`value` is a part of one for a percentage, and in base units when absolute."""
+
+    kind: Literal["percent", "weight", "absolute"]
+    value: Fraction
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A guarantee or a maximum: amounts of CPU, memory and GPU, each of which may be unstated."""
+
+    amounts: tuple[Amount | None, ...] = (None, None, None)
+    milligpus_by_model: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, amount: Amount) -> "Quota":
+        return cls((amount, amount, amount))
+
+
+NO_GUARANTEE = Quota.of(Amount("percent", Fraction(0)))
+EQUAL_SHARE = Quota.of(Amount("weight", Fraction(1)))
+
+
+@dataclass(frozen=True)
+class Capacity:
+    guarantee: Quota = EQUAL_SHARE
+    maximum: Quota = field(default_factory=Quota)
+
+
+class Order(StrEnum):
+    """Of the jobs in a leaf."""
+
+    PRIORITY = "priority"
+    FIFO = "fifo"
+    FAIR = "fair"
+    FAIR_MEMORY = "fair-memory"
+    FAIR_MEMORY_BY_SIZE = "fair-memory-by-size"
+    USAGE = "usage"
+
+
+@dataclass(frozen=True)
+class Acl:
+    """Entries are user names, `@group`, or `*`."""
+
+    entries: frozenset[str] = frozenset()
+
+    def allows(self, user: User) -> bool:
+        return not self.entries.isdisjoint([EVERYONE, user.name, *(f"@{g}" for g in user.groups)])
+
+
+@dataclass(frozen=True)
+class UserShares:
+    """YARN's user limit, which divides a leaf among the users who are asking."""
+
+    min_share: Fraction = Fraction(1)
+    factor: Fraction | None = None
+    weights: Mapping[str, Fraction] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TaskDefaults:
+    cpus: float | None = None
+    mem_bytes: int | None = None
+    total_cpus: float | None = None
+    time_s: float | None = None
+    priority: int = 0
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class QueueConfig:
+    path: str
+    children: tuple["QueueConfig", ...] = ()
+    capacity: Capacity = field(default_factory=Capacity)
+    label_capacities: Mapping[str, Capacity] = field(default_factory=dict)
+    priority: int = 0
+    # These count everything below the queue that states them.
+    max_per_user: Resources = UNLIMITED
+    max_running_jobs: int | None = None
+    max_running_jobs_per_user: Mapping[str, int] = field(default_factory=dict)
+    # These are inherited, and take effect in leaves.
+    stopped: bool = False
+    order: Order = Order.PRIORITY
+    labels: frozenset[str] = frozenset([EVERYONE])
+    submit: Acl = Acl(frozenset([EVERYONE]))
+    admins: Acl = Acl()
+    user_shares: UserShares = field(default_factory=UserShares)
+    defaults: TaskDefaults = TaskDefaults()
+    max_task: Resources = UNLIMITED
+    max_time_s: float | None = None
+    max_priority: int | None = None
+    max_jobs: int | None = None
+    max_masters_share: Fraction = Fraction(1, 2)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def is_called(self, name: str) -> bool:
+        """By its whole path, or by the last parts of it."""
+        return f".{self.path}".endswith(f".{name}")
+
+    def may_use(self, label: str) -> bool:
+        return not label or label in self.labels or EVERYONE in self.labels
+
+    def capacity_in(self, label: str) -> Capacity:
+        if not label:
+            return self.capacity
+        return self.label_capacities.get(label) or Capacity(NO_GUARANTEE, self.capacity.maximum)
+
+    def walk(self) -> Iterator["QueueConfig"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True)
+class QueueMapping:
+    """`who` is written as in an `Acl`."""
+
+    who: str
+    queue: str
+
+
+@dataclass(frozen=True)
+class Heartbeats:
+    max_allocations: int | None = None
+    max_off_rack: int | None = None
+
+
+@dataclass(frozen=True)
+class LocalityWaits:
+    """Counted in seconds when scheduling on change, and in missed offers on heartbeats."""
+
+    host_wait_s: float = 3
+    rack_wait_s: float = 3
+    host_offers: int = 40
+    rack_offers: int | None = None
+    reset_after_rack: bool = True
+
+
+@dataclass(frozen=True)
+class Reservations:
+    max_nodes_share: Fraction = Fraction(1, 10)
+    firm: bool = False
+    keep_looking: bool = True
+
+
+@dataclass(frozen=True)
+class Masters:
+    placement: str | None = None
+    max_running: int | None = None
+    first: bool = False
+    avoid_failed_share: Fraction = Fraction(0)
+
+
+@dataclass(frozen=True)
+class Settings:
+    trigger: Literal["change", "heartbeat"] = "change"
+    shares: Literal["dominant", "memory"] = "dominant"
+    placement: str = "best-fit"
+    strict_order: bool = False
+    round_to: Resources = NOTHING
+    shared_labels: frozenset[str] = frozenset()
+    max_jobs_by_guarantee: int | None = None
+    usage_half_life_s: float = 7 * 86400
+    heartbeats: Heartbeats = Heartbeats()
+    locality: LocalityWaits = LocalityWaits()
+    reservations: Reservations = Reservations()
+    masters: Masters = Masters()
+
+
+@dataclass(frozen=True)
+class Config:
+    """`source` is the text that it was read from, which is what gets stored."""
+
+    root: QueueConfig = field(
+        default_factory=lambda: QueueConfig("root", (QueueConfig("root.default"),))
+    )
+    settings: Settings = Settings()
+    mappings: tuple[QueueMapping, ...] = ()
+    mappings_override: bool = False
+    source: str = ""

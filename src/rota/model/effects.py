@@ -1,0 +1,58 @@
+"""What `Cluster.apply` gives back: changes to commit, and orders to send once they are."""
+
+from msgspec import Struct
+
+from rota.model.errors import RotaError
+from rota.model.node import NodeInfo
+from rota.model.records import Attempt, AttemptId, JobRecord
+from rota.model.resources import Resources
+
+
+class Launch(Struct, frozen=True, tag="launch"):
+    """`size` is what is charged; the limits are what is enforced."""
+
+    attempt: AttemptId
+    command: tuple[str, ...]
+    cwd: str
+    env: dict[str, str]
+    umask: int
+    size: Resources
+    gpus: tuple[int, ...]
+    cpu_weight_millicores: int
+    cpu_cap: bool
+    mem_limit_bytes: int | None
+    time_s: float | None
+    grace_s: float
+
+
+class Stop(Struct, frozen=True, tag="stop"):
+    attempt: AttemptId
+
+
+class Forget(Struct, frozen=True, tag="forget"):
+    """The exit is on disk, so the agent may drop its own record."""
+
+    attempt: AttemptId
+
+
+Order = Launch | Stop | Forget
+
+
+class Changes(Struct):
+    """The newest form of each record that changed."""
+
+    jobs: dict[int, JobRecord] = {}
+    attempts: dict[AttemptId, Attempt] = {}
+    nodes: dict[str, NodeInfo] = {}
+    config_source: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.attempts or self.nodes or self.config_source is not None)
+
+
+class Outcome(Struct):
+    """`replies` has one entry for each event: a new job's id, a refusal, or nothing."""
+
+    changes: Changes
+    orders: list[tuple[str, Order]] = []
+    replies: list[int | RotaError | None] = []

@@ -1,0 +1,42 @@
+"""Errors whose message is written for the person who will read it."""
+
+from collections.abc import Iterable
+
+
+class RotaError(Exception):
+    """Something that rota could not do. The message names the cause and the fix."""
+
+
+class InputError(RotaError, ValueError):
+    """A command, file or request that is wrong as it stands."""
+
+
+class NotFoundError(InputError):
+    """A job that does not exist."""
+
+
+class UnavailableError(RotaError):
+    """The server cannot be reached, or cannot take the request now."""
+
+
+_BY_STATUS = {400: InputError, 404: NotFoundError, 409: RotaError, 503: UnavailableError}
+
+
+def status_of(error: RotaError) -> int:
+    """The HTTP status that carries it."""
+    kinds = type(error).__mro__
+    return next(status for kind in kinds for status, each in _BY_STATUS.items() if each is kind)
+
+
+def from_status(status: int, message: str) -> RotaError:
+    return _BY_STATUS.get(status, InputError if status < 500 else RotaError)(message)
+
+
+def choices(word: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest valid one, or else all of them."""
+    from difflib import get_close_matches
+
+    by_lower_case = {each.lower(): each for each in valid}
+    if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[nearest[0]]!r}?"
+    return "choose from " + ", ".join(sorted(by_lower_case.values())[:30])

@@ -1,0 +1,86 @@
+"""Everything that can happen to a cluster. `Cluster.apply` takes these."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from rota.model.config import Config
+from rota.model.node import NodeInfo
+from rota.model.records import AttemptId, Exit, State, User
+from rota.model.spec import JobSpec
+
+
+class Tick(Struct, frozen=True):
+    """The only way that time enters the core. Later events happen at this time."""
+
+    now: float
+
+
+class Submit(Struct, frozen=True):
+    """`ended` gives the states of those jobs in `spec.after` that have left the core."""
+
+    spec: JobSpec
+    user: User
+    ended: Mapping[int, State] = {}
+
+
+class Cancel(Struct, frozen=True):
+    job: int
+    message: str
+
+
+class Configure(Struct, frozen=True):
+    config: Config
+
+
+class Close(Struct, frozen=True):
+    """Start nothing more. Refused while jobs run, unless `force` cancels them."""
+
+    force: bool
+
+
+class NodeJoined(Struct, frozen=True):
+    """`attempts` are all that the agent has taken on and has not been told to forget."""
+
+    info: NodeInfo
+    attempts: frozenset[AttemptId] = frozenset()
+
+
+class NodeChanged(Struct, frozen=True):
+    info: NodeInfo
+
+
+class NodeHeartbeat(Struct, frozen=True):
+    node: str
+
+
+class NodeLeft(Struct, frozen=True):
+    node: str
+
+
+class AttemptStarted(Struct, frozen=True):
+    node: str
+    attempt: AttemptId
+    at: float
+
+
+class AttemptExited(Struct, frozen=True):
+    node: str
+    attempt: AttemptId
+    at: float
+    exit: Exit
+
+
+Event = (
+    Tick
+    | Submit
+    | Cancel
+    | Configure
+    | Close
+    | NodeJoined
+    | NodeChanged
+    | NodeHeartbeat
+    | NodeLeft
+    | AttemptStarted
+    | AttemptExited
+)

@@ -1,0 +1,22 @@
+"""Messages in a file or on a socket: each is its length in four bytes, then its body."""
+
+from collections.abc import Callable, Iterator
+
+from rota.model.protocol import MAX_MESSAGE_BYTES
+
+_HEADER_BYTES = 4
+
+
+def frame(body: bytes) -> bytes:
+    return len(body).to_bytes(_HEADER_BYTES) + body
+
+
+def read_frames(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Stops at the first frame that is not all there. Raises ValueError at one that is damaged."""
+    while len(header := read(_HEADER_BYTES)) == _HEADER_BYTES:
+        length = int.from_bytes(header)
+        if not 0 < length <= MAX_MESSAGE_BYTES:
+            raise ValueError("damaged frame")
+        if len(body := read(length)) < length:
+            return
+        yield body

@@ -1,0 +1,66 @@
+"""What an agent and the server say to each other over one WebSocket, in MessagePack.
+
+The agent opens with `Hello` and gets `Welcome` or `Rejected`. After that each message is a list:
+of reports from the agent, of orders from the server.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rota.model.node import NodeInfo
+from rota.model.records import AttemptId, Exit
+
+PATH = "/v1/agent"
+VERSION = 1
+HEARTBEAT_S = 1.0
+MAX_MESSAGE_BYTES = 32 * 1024**2
+
+Stream = Literal["stdout", "stderr"]
+
+
+class Hello(Struct, frozen=True):
+    version: int
+    node: NodeInfo
+    attempts: frozenset[AttemptId]
+
+
+class Welcome(Struct, frozen=True, tag="welcome"):
+    """`output_held` says how many bytes of each attempt's output the server already has."""
+
+    output_held: list[tuple[AttemptId, int]]
+
+
+class Rejected(Struct, frozen=True, tag="rejected"):
+    message: str
+
+
+class Started(Struct, frozen=True, tag="started"):
+    attempt: AttemptId
+    at: float
+
+
+class Output(Struct, frozen=True, tag="output"):
+    """`end` counts the attempt's bytes so far, on both streams, so that a repeat can be dropped."""
+
+    attempt: AttemptId
+    stream: Stream
+    end: int
+    data: bytes
+
+
+class Exited(Struct, frozen=True, tag="exited"):
+    attempt: AttemptId
+    at: float
+    exit: Exit
+
+
+class Changed(Struct, frozen=True, tag="changed"):
+    node: NodeInfo
+
+
+class Heartbeat(Struct, frozen=True, tag="heartbeat"):
+    pass
+
+
+Report = Started | Output | Exited | Changed | Heartbeat

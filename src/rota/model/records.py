@@ -1,0 +1,125 @@
+"""What is stored about a job. The core is rebuilt from these records alone."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rota.model.resources import Resources
+from rota.model.spec import JobSpec
+
+
+class State(StrEnum):
+    """Of a job or a task."""
+
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (State.WAITING, State.RUNNING)
+
+
+class Cause(StrEnum):
+    """Why an attempt ended."""
+
+    EXITED = "exited"
+    CANNOT_START = "cannot_start"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIME_LIMIT = "time_limit"
+    STOPPED = "stopped"
+    RESTARTED = "restarted"
+    LOST = "lost"
+    GPU_TAKEN = "gpu_taken"
+
+
+class Exit(Struct, frozen=True):
+    """`code` is as a shell reports it: 128 + n after signal n."""
+
+    cause: Cause
+    code: int | None = None
+    message: str = ""
+
+
+class Retry(Struct, frozen=True):
+    """The decision to try again at `at`, with the counts that the next decision needs."""
+
+    at: float = 0
+    charged: int = 0
+    free: int = 0
+    in_a_row: int = 0
+
+
+class AttemptId(Struct, frozen=True, order=True, array_like=True, gc=False):
+    job: int
+    role: str
+    index: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.job}+{self.role}+{self.index}+{self.number}"
+
+    @classmethod
+    def parse(cls, text: str) -> "AttemptId":
+        job, role, index, number = text.split("+")
+        return cls(int(job), role, int(index), int(number))
+
+
+class Attempt(Struct, frozen=True):
+    """`stopping` is set once the server wants it stopped. An exit with no retry is final."""
+
+    id: AttemptId
+    node: str
+    size: Resources
+    gpus: tuple[int, ...]
+    allocated_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    stopping: Cause | None = None
+    exit: Exit | None = None
+    retry: Retry | None = None
+
+
+class Verdict(Struct, frozen=True):
+    """How a job ends. It is decided first; the job ends once its processes are gone."""
+
+    state: State
+    exit_code: int | None = None
+    message: str = ""
+
+
+class User(Struct, frozen=True):
+    """The primary group comes first."""
+
+    name: str
+    groups: tuple[str, ...] = ()
+
+
+class Admitted(Struct, frozen=True):
+    """A spec with its queue's defaults filled in, and the size charged for a task of each role."""
+
+    spec: JobSpec
+    name: str
+    queue: str
+    sizes: dict[str, Resources]
+
+
+class JobRecord(Struct, frozen=True):
+    id: int
+    user: str
+    admitted: Admitted
+    submitted_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    verdict: Verdict | None = None
+    final_counts: dict[State, int] | None = None
+
+
+class PastUse(Struct, frozen=True):
+    queue: str
+    user: str
+    size: Resources
+    since: float
+    until: float

@@ -1,0 +1,143 @@
+"""A job as it is submitted: the body of `POST /v1/jobs`."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from rota.model.errors import InputError
+from rota.model.text import PORTABLE_PATTERN
+
+MAX_TASKS = 100_000
+MAX_ROLES = 100
+MAX_INDEX = 10**9
+MAX_CPUS = 1_000_000
+MAX_GPUS = 1024
+MAX_BYTES = 2**56
+MAX_SECONDS = 10 * 365 * 86400
+MAX_PRIORITY = 1_000_000
+MAX_RETRIES = 1_000_000
+MAX_REQUEST_BYTES = 4 * 1024**2
+DEFAULT_GRACE_S = 10.0
+
+# Safe in a file name, a URL and a terminal.
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$(?!\n)"
+TITLE_PATTERN = r"^[^\x00-\x1f\x7f-\x9f]{1,200}$(?!\n)"
+JOB_ID_PATTERN = r"^[0-9]{1,15}$(?!\n)"
+
+Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
+Title = Annotated[str, Meta(pattern=TITLE_PATTERN)]
+JobId = Annotated[str, Meta(pattern=JOB_ID_PATTERN)]
+Text = Annotated[str, Meta(pattern=PORTABLE_PATTERN)]
+Cpus = Annotated[float, Meta(ge=0.001, le=MAX_CPUS)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
+RetryOn = Literal["error", "any-failure", "any-exit"]
+RetryCount = Annotated[int, Meta(ge=0, le=MAX_RETRIES)]
+
+
+class Spec(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class RetryPolicy(Spec, frozen=True):
+    """Every kind of restart is a setting of this; `rota.jobs.retry` applies it."""
+
+    max: RetryCount | None = 0
+    on: RetryOn = "error"
+    platform_faults: RetryCount = 10
+    backoff_s: Seconds = 0
+    max_backoff_s: Seconds = 600
+    reset_after_s: Seconds = 600
+
+
+class Array(Spec, frozen=True):
+    indices: Annotated[
+        tuple[Annotated[int, Meta(ge=0, le=MAX_INDEX)], ...],
+        Meta(min_length=1, max_length=MAX_TASKS),
+    ]
+    max_running: TaskCount | None = None
+
+
+class Places(Spec, frozen=True):
+    hosts: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
+    racks: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.hosts or self.racks)
+
+    def names(self, host: str, rack: str) -> bool:
+        return host in self.hosts or rack in self.racks
+
+
+class RoleSpec(Spec, frozen=True):
+    """Sizes are per task. One left out takes the queue's default."""
+
+    name: Name
+    command: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    tasks: TaskCount | None = None
+    cpus: Cpus | None = None
+    mem_bytes: Annotated[int, Meta(ge=1, le=MAX_BYTES)] | None = None
+    gpus: Annotated[int, Meta(ge=0, le=MAX_GPUS)] = 0
+    cpu_cap: bool = False
+    env: dict[Text, Text] = {}
+    retry: RetryPolicy = RetryPolicy()
+    master: bool = False
+    total_cpus: Cpus | Literal["all"] | None = None
+    placement: Title | None = None
+    label: Name | None = None
+    prefer: Places = Places()
+    require: Places = Places()
+
+    def __post_init__(self) -> None:
+        _check_variable_names(self.env)
+        if not self.command or not self.command[0]:
+            raise InputError("the command is empty; name a program to run")
+        if self.master and (self.tasks not in (None, 1) or self.total_cpus):
+            raise InputError("a master is one task; remove 'tasks' and 'total_cpus' from it")
+        if self.prefer and self.require:
+            raise InputError("a role takes 'prefer' or 'require', not both")
+
+
+class JobSpec(Spec, frozen=True):
+    roles: Annotated[tuple[RoleSpec, ...], Meta(min_length=1, max_length=MAX_ROLES)]
+    cwd: Text = "/"
+    env: dict[Text, Text] = {}
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    name: Title | None = None
+    queue: Title | None = None
+    priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
+    time_s: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    grace_s: Seconds = DEFAULT_GRACE_S
+    array: Array | None = None
+    after: Annotated[tuple[JobId, ...], Meta(max_length=10_000)] = ()
+    avoid: Places = Places()
+
+    def __post_init__(self) -> None:
+        _check_variable_names(self.env)
+        if not self.cwd.startswith("/"):
+            raise InputError(f"cwd must be an absolute path, not {self.cwd!r}")
+        if len({role.name for role in self.roles}) < len(self.roles):
+            raise InputError("two roles have the same name; rename one")
+        if sum(role.master for role in self.roles) > 1:
+            raise InputError("only one role can be the master")
+        if sum(role.tasks or 1 for role in self.roles) > MAX_TASKS:
+            raise InputError(f"a job has at most {MAX_TASKS:,} tasks; split it")
+        if self.array:
+            first, *others = self.roles
+            if others or first.tasks not in (None, 1) or first.master or first.total_cpus:
+                raise InputError("an array repeats one plain task; remove the tasks or the array")
+            if len(set(self.array.indices)) < len(self.array.indices):
+                raise InputError("the array names an index twice; name each once")
+
+
+def _check_variable_names(env: dict[str, str]) -> None:
+    for name in env:
+        if not name or "=" in name:
+            raise InputError(f"{name!r} cannot name an environment variable")
+
+
+def job_id(text: str) -> str:
+    if not re.match(JOB_ID_PATTERN, text.strip()):
+        raise InputError(f"{text[:60]!r} is not a job id; `rota ps` lists them")
+    return str(int(text))

@@ -1,0 +1,23 @@
+"""Arguments, paths and variables are bytes to Linux, but JSON carries only Unicode.
+
+None of them can hold a NUL, so a NUL followed by two hex digits stands for a byte that is not
+UTF-8. All other text travels unchanged.
+"""
+
+import re
+
+from rota.model.errors import InputError
+
+PORTABLE_PATTERN = r"^[^\x00]*(\x00[89a-f][0-9a-f][^\x00]*)*$"
+
+
+def to_portable(text: str) -> str:
+    """Takes text as Python reads it from the system, with stray bytes as surrogates."""
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise InputError(f"{text[:60]!r} holds a character that no program can be given; remove it")
+    return re.sub("[\udc80-\udcff]", lambda stray: f"\0{ord(stray[0]) & 0xFF:02x}", text)
+
+
+def to_bytes(portable: str) -> bytes:
+    first, *escaped = portable.encode().split(b"\0")
+    return first + b"".join(bytes([int(part[:2], 16)]) + part[2:] for part in escaped)

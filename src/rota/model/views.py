@@ -1,0 +1,189 @@
+"""What the API returns, and `--json` prints. Fields may be added; none is removed or changed.
+
+Times are seconds since the Unix epoch.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rota.model.node import Gpu
+from rota.model.protocol import Stream
+from rota.model.records import Cause, State
+from rota.model.resources import MILLI, Resources, to_milli
+
+
+class Amounts(Struct, frozen=True):
+    cpus: float
+    mem_bytes: int
+    gpus: float
+
+
+def to_amounts(amount: Resources) -> Amounts:
+    return Amounts(_units(amount.millicores), amount.mem_bytes, _units(amount.milligpus))
+
+
+def to_resources(amount: Amounts) -> Resources:
+    return Resources(to_milli(amount.cpus), amount.mem_bytes, to_milli(amount.gpus))
+
+
+def _units(thousandths: int) -> float:
+    return thousandths / MILLI if thousandths % MILLI else thousandths // MILLI
+
+
+class Job(Struct, frozen=True):
+    """`reason` says why the job waits, or how it ended. `counts` are tasks by state."""
+
+    id: str
+    name: str
+    user: str
+    queue: str
+    state: State
+    reason: str
+    exit_code: int | None
+    priority: int
+    counts: dict[State, int]
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+
+
+class Role(Struct, frozen=True):
+    """`size` is per task. A role sized by total CPUs has no fixed number of `tasks`."""
+
+    name: str
+    command: list[str]
+    tasks: int | None
+    size: Amounts
+
+
+class Attempt(Struct, frozen=True):
+    number: int
+    node: str
+    size: Amounts
+    gpus: list[int]
+    started_at: float | None
+    ended_at: float | None
+    cause: Cause | None
+    exit_code: int | None
+    message: str
+
+
+class Task(Struct, frozen=True):
+    """`attempt` is the number of the latest attempt, and 0 before the first."""
+
+    role: str
+    index: int
+    state: State
+    attempt: int
+    node: str | None
+    planned_node: str | None
+    gpus: list[int]
+    exit_code: int | None
+    attempts: list[Attempt]
+
+
+class JobStatus(Job, frozen=True):
+    cwd: str
+    time_s: float | None
+    roles: list[Role]
+    tasks: list[Task]
+
+
+class DryRun(Struct, frozen=True):
+    """A job as it would be accepted."""
+
+    name: str
+    queue: str
+    priority: int
+    time_s: float | None
+    roles: list[Role]
+
+
+class LogChunk(Struct, frozen=True):
+    role: str
+    index: int
+    attempt: int
+    stream: Stream
+    data: bytes
+
+
+class LogPage(Struct, frozen=True):
+    """Ask again from `cursor`. `more` is true if there is more to read at once."""
+
+    chunks: list[LogChunk]
+    cursor: int
+    more: bool
+    ended: bool
+
+
+class Node(Struct, frozen=True):
+    name: str
+    state: Literal["online", "offline"]
+    rack: str
+    label: str | None
+    total: Amounts
+    used: Amounts
+    devices: list[Gpu]
+    tasks: int
+
+
+class QueueShare(Struct, frozen=True):
+    """Percentages are of the nodes with `label`, or of those with none.
+
+    They are null where they depend on the size of a cluster that is not known.
+    """
+
+    label: str | None
+    guaranteed_percent: float | None
+    max_percent: float | None
+
+
+class QueueLoad(QueueShare, frozen=True):
+    """`used` includes `reserved`."""
+
+    guarantee: Amounts
+    max: Amounts
+    used: Amounts
+    reserved: Amounts
+    demand: Amounts
+
+
+class Queue(QueueLoad, frozen=True):
+    path: str
+    leaf: bool
+    state: Literal["running", "stopped", "draining"]
+    jobs: int
+    labels: list[QueueLoad]
+
+
+class CheckedQueue(QueueShare, frozen=True):
+    path: str
+    leaf: bool
+    labels: list[QueueShare]
+
+
+class ConfigReport(Struct, frozen=True):
+    queues: list[CheckedQueue]
+    warnings: list[str]
+
+
+class ConfigFile(Struct, frozen=True, forbid_unknown_fields=True):
+    """`name` is only used in messages."""
+
+    text: str
+    name: str = "the queue file"
+
+
+class Usage(Struct, frozen=True):
+    user: str
+    queue: str
+    gpu_hours: float
+    cpu_hours: float
+    mem_gib_hours: float
+
+
+class Problem(Struct, frozen=True):
+    """The body of every error."""
+
+    error: str

@@ -1,0 +1,1 @@
+"""Pure: who gets which resources, on which node. `Scheduler` is the way in."""

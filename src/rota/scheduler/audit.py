@@ -1,0 +1,96 @@
+"""Recomputes every total from the live allocations and reservations."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from rota.model.resources import NOTHING
+from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation, Tally
+
+_Check = tuple[str, object, object]
+
+
+def audit(scheduler: Scheduler) -> list[str]:
+    """The totals that differ from what they should be. Empty, unless there is a bug."""
+    checks = [
+        *(check for node in scheduler.nodes.values() for check in _node(scheduler, node)),
+        *(check for each in scheduler.applications.values() for check in _application(each)),
+        *(check for queue in scheduler.queues.values() for check in _queue(scheduler, queue)),
+    ]
+    held = [each for node in scheduler.nodes.values() for each in node.allocations.values()]
+    masters = sum(each.application.is_master(each.priority) for each in held)
+    checks.append(("running masters", scheduler.ledger.running_masters, masters))
+    return [
+        f"{what}: booked {booked}, found {found}"
+        for what, booked, found in checks
+        if booked != found
+    ]
+
+
+def _by_label(holdings: list[Allocation | Reservation]) -> Tally:
+    tally = Tally()
+    for holding in holdings:
+        tally.add(holding.node.label, holding.size)
+    return tally
+
+
+def _holdings(applications: list[Application]) -> list[Allocation | Reservation]:
+    allocations = [held for each in applications for held in each.allocations.values()]
+    return [*allocations, *(held for each in applications for held in each.reservations)]
+
+
+def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
+    here = [each for each in _holdings(list(scheduler.applications.values())) if each.node is node]
+    allocations = [each for each in here if isinstance(each, Allocation)]
+    yield f"{node.name} allocations", set(node.allocations.values()), set(allocations)
+    yield (
+        f"{node.name} allocated",
+        node.allocated,
+        sum((each.size for each in allocations), NOTHING),
+    )
+    gpus = sorted(gpu for each in allocations for gpu in each.gpus)
+    yield f"{node.name} GPUs", sorted(node.gpus_held), gpus
+    reservations = [each for each in here if isinstance(each, Reservation)]
+    yield f"{node.name} reservation", [node.reservation] if node.reservation else [], reservations
+    yield f"{node.name} reserved", node.name in scheduler.ledger.reserved_nodes, bool(reservations)
+
+
+def _application(application: Application) -> Iterator[_Check]:
+    name = f"application {application.id}"
+    yield f"{name} used", application.used, _by_label(_holdings([application]))
+    yield f"{name} reserved", application.reserved, _by_label(list(application.reservations))
+
+
+def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:
+    below = [each for each in scheduler.applications.values() if queue in each.queue.lineage]
+    holdings = _holdings(below)
+    yield f"{queue.path} used", queue.used, _by_label(holdings)
+    reserved = _by_label([each for each in holdings if isinstance(each, Reservation)])
+    yield f"{queue.path} reserved", queue.reserved, reserved
+    for user in {*queue.used_by_user, *(each.user for each in below)}:
+        own = _by_label([each for each in holdings if each.application.user == user])
+        yield f"{queue.path} used by {user}", queue.used_by_user.get(user, {}), own
+    models = Counter(
+        gpu.model
+        for each in holdings
+        if isinstance(each, Allocation)
+        for gpu in each.node.info.gpus
+        if gpu.index in each.gpus
+    )
+    yield f"{queue.path} GPU models", queue.gpus_by_model, models
+    active = [each for each in below if each.active]
+    yield f"{queue.path} active", queue.active_by_user, Counter(each.user for each in active)
+    if queue.children:
+        return
+    yield f"{queue.path} applications", set(queue.applications.values()), set(below)
+    yield f"{queue.path} users", queue.applications_by_user, Counter(each.user for each in below)
+    yield f"{queue.path} inactive", set(queue.inactive.values()), set(below) - set(active)
+    masters = Tally()
+    for each in active:
+        masters.add(each.master_label, each.master_size)
+    yield f"{queue.path} masters", queue.masters, masters
+    asking: defaultdict[str, dict[int, Application]] = defaultdict(dict)
+    for each in below:
+        if each.demand:
+            asking[each.user][each.id] = each
+    yield f"{queue.path} asking", queue.asking, asking

@@ -1,0 +1,60 @@
+"""Plain caps, which hold on every label: per user, per GPU model, on running jobs and masters."""
+
+from collections import Counter
+
+from rota.model.config import EVERYONE, Settings
+from rota.model.node import Gpu, is_model
+from rota.model.resources import MILLI, UNLIMITED, Resources
+from rota.scheduler.ledger import Ledger
+from rota.scheduler.request import Request
+from rota.scheduler.state import Application, Queue
+
+
+def user_cap_reached(application: Application, size: Resources) -> Queue | None:
+    """The queue whose cap the user would pass by taking `size`."""
+    for queue in application.queue.lineage:
+        cap = queue.config.max_per_user
+        if cap != UNLIMITED and not size.fits_in(
+            cap - queue.used_by_user[application.user].total()
+        ):
+            return queue
+    return None
+
+
+def milligpus_of_model(by_model: Counter[str], wanted: str) -> int:
+    return MILLI * sum(held for model, held in by_model.items() if is_model(model, wanted))
+
+
+def within_model_caps(leaf: Queue, gpus: list[Gpu], *, when_idle: bool = False) -> list[Gpu]:
+    """As many of `gpus` as the queue may take together: now, or when it holds none."""
+    for queue in leaf.lineage:
+        for wanted, cap in queue.config.capacity.maximum.milligpus_by_model.items():
+            held = 0 if when_idle else milligpus_of_model(queue.gpus_by_model, wanted)
+            excess = [gpu for gpu in gpus if is_model(gpu.model, wanted)][
+                max(0, cap - held) // MILLI :
+            ]
+            gpus = [gpu for gpu in gpus if gpu not in excess]
+    return gpus
+
+
+def running_jobs_cap_reached(application: Application) -> str | None:
+    for queue in application.queue.lineage:
+        cap = queue.config.max_running_jobs
+        if cap is not None and queue.active_by_user.total() >= cap:
+            return f"queue {queue.path} is at its limit of running jobs ({cap})"
+        per_user = queue.config.max_running_jobs_per_user
+        cap = per_user.get(application.user, per_user.get(EVERYONE))
+        if cap is not None and queue.active_by_user[application.user] >= cap:
+            return f"{application.user} is at the limit of running jobs in {queue.path} ({cap})"
+    return None
+
+
+def masters_cap_reached(
+    application: Application, request: Request, ledger: Ledger, settings: Settings
+) -> bool:
+    cap = settings.masters.max_running
+    return (
+        cap is not None
+        and ledger.running_masters >= cap
+        and application.is_master(request.priority)
+    )

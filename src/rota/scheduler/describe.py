@@ -1,0 +1,139 @@
+"""Nodes and queues, as the API shows them."""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+
+from msgspec.structs import asdict
+
+from rota.model import phrases, views
+from rota.model.config import Config, QueueConfig, Quota
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.allotment import allot, allot_nominally
+from rota.scheduler.measure import Measure
+from rota.scheduler.partition import Partition
+from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.state import Queue
+
+
+def nodes(scheduler: Scheduler) -> list[views.Node]:
+    return [
+        views.Node(
+            name=name,
+            state="online" if node.online else "offline",
+            rack=node.info.rack,
+            label=node.info.label,
+            total=views.to_amounts(node.capacity),
+            used=views.to_amounts(node.allocated),
+            devices=list(node.info.gpus),
+            tasks=len(node.allocations),
+        )
+        for name, node in sorted(scheduler.nodes.items())
+    ]
+
+
+def queues(scheduler: Scheduler) -> list[views.Queue]:
+    """Parents come before their children."""
+    root = scheduler.root.config
+    by_label = {
+        label: shares(root, scheduler.partition(label).measure, label) for label in scheduler.labels
+    }
+
+    def load(queue: Queue, label: str) -> views.QueueLoad:
+        return _load(queue, scheduler.partition(label), by_label[label][queue.path])
+
+    return [
+        views.Queue(
+            **asdict(load(queue, "")),
+            path=queue.path,
+            leaf=not queue.children,
+            state="draining"
+            if queue.draining
+            else "stopped"
+            if queue.config.stopped
+            else "running",
+            jobs=sum(len(each.applications) for each in queue.walk()),
+            labels=[
+                load(queue, label)
+                for label in scheduler.labels
+                if label and (queue.config.may_use(label) or queue.used[label])
+            ],
+        )
+        for queue in scheduler.root.walk()
+    ]
+
+
+def _load(queue: Queue, partition: Partition, share: views.QueueShare) -> views.QueueLoad:
+    label = partition.label
+    waiting = [
+        each for leaf in queue.walk() for each in leaf.applications.values() if not each.held
+    ]
+    return views.QueueLoad(
+        **asdict(share),
+        guarantee=views.to_amounts(partition.guarantee(queue)),
+        max=views.to_amounts(partition.maximum(queue).at_most(partition.total)),
+        used=views.to_amounts(queue.used[label]),
+        reserved=views.to_amounts(queue.reserved[label]),
+        demand=views.to_amounts(sum((each.demand[label] for each in waiting), NOTHING)),
+    )
+
+
+def config_report(
+    config: Config, warnings: list[str], totals: Mapping[str, Resources]
+) -> views.ConfigReport:
+    """What a queue file would give. `totals` has the cluster's size by label, where it is known."""
+    queues = list(config.root.walk())
+    labels = sorted({label for queue in queues for label in queue.label_capacities})
+    measures = {
+        label: Measure(config.settings, totals.get(label, NOTHING)) for label in ["", *labels]
+    }
+    by_label = {label: shares(config.root, measure, label) for label, measure in measures.items()}
+    checked = [
+        views.CheckedQueue(
+            **asdict(by_label[""][queue.path]),
+            path=queue.path,
+            leaf=not queue.children,
+            labels=[by_label[label][queue.path] for label in labels if queue.may_use(label)],
+        )
+        for queue in queues
+    ]
+    for label, measure in measures.items():
+        warnings = [*warnings, *broken_promises(config.root, measure, label)]
+    return views.ConfigReport(checked, warnings)
+
+
+def broken_promises(root: QueueConfig, measure: Measure, label: str) -> Iterator[str]:
+    allotments = allot(root, label, measure)
+    for queue in root.walk() if measure.total else ():
+        if queue.children and allotments[queue.children[0].path].scaled_down:
+            has = phrases.resources(allotments[queue.path].guarantee, measure.total)
+            yield (
+                f"the guarantees below {queue.path} come to more than the {has} that it has"
+                f"{f' on label {label}' if label else ''}, so they are scaled down in proportion"
+            )
+
+
+def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, views.QueueShare]:
+    allotments = allot(root, label, measure) if measure.total else allot_nominally(root, label)
+    by_path = {}
+
+    def percent(share: Fraction, known: bool) -> float | None:
+        return round(float(share * 100), 6) if known or measure.total else None
+
+    def visit(queue: QueueConfig, guarantee_known: bool, max_known: bool) -> None:
+        allotment = allotments[queue.path]
+        by_path[queue.path] = views.QueueShare(
+            label or None,
+            percent(allotment.guaranteed_share, guarantee_known),
+            percent(allotment.max_share, max_known),
+        )
+        capacities = [child.capacity_in(label) for child in queue.children]
+        guarantee_known &= not any(_is_absolute(each.guarantee) for each in capacities)
+        for child, capacity in zip(queue.children, capacities, strict=True):
+            visit(child, guarantee_known, max_known and not _is_absolute(capacity.maximum))
+
+    visit(root, True, True)
+    return by_path
+
+
+def _is_absolute(quota: Quota) -> bool:
+    return any(amount and amount.kind == "absolute" for amount in quota.amounts)

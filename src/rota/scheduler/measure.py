@@ -1,0 +1,73 @@
+"""How amounts with several resources are compared and rounded."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from math import floor, gcd
+
+from rota.model.config import Settings
+from rota.model.resources import MIB, MILLI, UNLIMITED, Resources
+
+_YARN_UNITS = Resources(MILLI, MIB, MILLI)
+
+
+class Measure:
+    """Compares amounts as shares of `total`: largest share first, or by memory alone."""
+
+    def __init__(self, settings: Settings, total: Resources) -> None:
+        self.total = total
+        self.step = settings.round_to
+        self.counted = UNLIMITED if settings.shares == "dominant" else Resources(mem_bytes=1)
+        self._counted_total = total.only(self.counted)
+        # Where sizes are rounded, limits are worked out in whole cores and MiB, as in YARN.
+        self._units = [
+            gcd(step, unit) if step else 1
+            for step, unit in zip(self.step, _YARN_UNITS, strict=True)
+        ]
+
+    def rank(self, amount: Resources) -> list[float]:
+        """A sort key. Equal fractions give equal floats, so ties are exact."""
+        pairs = zip(amount, self._counted_total, strict=True)
+        return sorted((part / whole for part, whole in pairs if whole), reverse=True)
+
+    def exceeds(self, amount: Resources, limit: Resources) -> bool:
+        return self.rank(amount) > self.rank(limit)
+
+    def larger(self, one: Resources, other: Resources) -> Resources:
+        return max(one, other, key=self.rank)
+
+    def smaller(self, one: Resources, other: Resources) -> Resources:
+        return min(one, other, key=self.rank)
+
+    def ratio(self, amount: Resources, whole: Resources) -> float:
+        """The largest ratio among the counted resources that `whole` has."""
+        triples = zip(amount, whole, self.counted, strict=True)
+        return max((part / of for part, of, counted in triples if counted and of), default=0.0)
+
+    def exact_ratio(self, amount: Resources, whole: Resources) -> Fraction:
+        pairs = zip(amount, whole.only(self.counted), strict=True)
+        return max((Fraction(part, of) for part, of in pairs if of), default=Fraction(0))
+
+    def whole(
+        self, amounts: list[Fraction], rounding: Callable[[Fraction], int] = floor
+    ) -> Resources:
+        pairs = zip(amounts, self._units, strict=True)
+        return Resources(*(rounding(amount / unit) * unit for amount, unit in pairs))
+
+    def times(
+        self, amount: Resources, factor: Fraction, rounding: Callable[[Fraction], int] = floor
+    ) -> Resources:
+        return self.whole([part * factor for part in amount], rounding)
+
+    def up(self, amount: Resources) -> Resources:
+        return round_up(amount, self.step)
+
+    def down(self, amount: Resources) -> Resources:
+        if not self.step:
+            return amount
+        pairs = zip(amount, self.step, strict=True)
+        return Resources(*(part - part % step if step else part for part, step in pairs))
+
+
+def round_up(amount: Resources, step: Resources) -> Resources:
+    pairs = zip(amount, step, strict=True)
+    return Resources(*(part + -part % each if each else part for part, each in pairs))

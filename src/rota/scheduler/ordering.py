@@ -1,0 +1,54 @@
+"""Who is served first: sort keys for sibling queues, and for the applications of a leaf."""
+
+from math import log2
+
+from rota.model.config import Order
+from rota.model.resources import MIB
+from rota.scheduler.caps import milligpus_of_model
+from rota.scheduler.history import History
+from rota.scheduler.partition import Partition
+from rota.scheduler.state import Application, Queue
+
+Key = tuple[float, ...]
+
+
+def queue_key(queue: Queue, partition: Partition, was_reserving: bool) -> Key:
+    """Least served first. Priority decides between queues on the same side of their guarantees."""
+    label, measure = partition.label, partition.measure
+    allotment = partition.allotments[queue.path]
+    guaranteed = bool(allotment.guaranteed_share)
+    served = measure.ratio(queue.used[label], allotment.guarantee if guaranteed else measure.total)
+    for model, amount in queue.config.capacity_in(label).guarantee.milligpus_by_model.items():
+        if amount:
+            served = max(served, milligpus_of_model(queue.gpus_by_model, model) / amount)
+    return (
+        not queue.config.may_use(label),
+        not guaranteed,
+        served >= 1,
+        -queue.config.priority,
+        served,
+        not was_reserving,  # or an idle queue with a stream of small jobs would win every tie
+        -measure.ratio(allotment.guarantee, measure.total),
+    )
+
+
+def application_key(application: Application, partition: Partition, history: History) -> Key:
+    """Ties go to the earlier submission."""
+    measure, used = partition.measure, application.used.total()
+    match application.queue.config.order:
+        case Order.PRIORITY:
+            return (-application.priority,)
+        case Order.FIFO:
+            return ()
+        case Order.FAIR:
+            return (measure.ratio(used, measure.total),)
+        case Order.FAIR_MEMORY:
+            return (used.mem_bytes,)
+        case Order.FAIR_MEMORY_BY_SIZE:
+            demand_mib = (used + application.demand.total()).mem_bytes / MIB
+            return (used.mem_bytes / log2(1 + demand_mib) if used.mem_bytes else 0,)
+        case Order.USAGE:
+            average = history.average(application.queue.path, application.user)
+            pairs = zip(average, measure.total.only(measure.counted), strict=True)
+            past = max((held / whole for held, whole in pairs if whole), default=0)
+            return (past, -application.priority)

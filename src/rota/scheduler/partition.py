@@ -1,0 +1,101 @@
+"""The nodes that share a label, and the limits of queues and users on them."""
+
+from fractions import Fraction
+from math import ceil, floor
+
+from rota.model.config import Settings
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.allotment import Allotment, allot, allot_nominally
+from rota.scheduler.measure import Measure
+from rota.scheduler.state import Node, Queue
+
+
+class Partition:
+    """Good until the nodes or the queues change."""
+
+    def __init__(self, label: str, nodes: list[Node], root: Queue, settings: Settings) -> None:
+        self.label = label
+        self.nodes = nodes
+        self.total = sum((node.capacity for node in nodes), NOTHING)
+        self.measure = Measure(settings, self.total)
+        self.allotments: dict[str, Allotment] = allot(root.config, label, self.measure)
+
+    def guarantee(self, queue: Queue) -> Resources:
+        return self.allotments[queue.path].guarantee
+
+    def maximum(self, queue: Queue) -> Resources:
+        return self.allotments[queue.path].maximum
+
+    def guaranteed_share(self, queue: Queue) -> Fraction:
+        """Known before any node has joined, unless the guarantee is an absolute amount."""
+        if self.total:
+            return self.allotments[queue.path].guaranteed_share
+        return allot_nominally(queue.lineage[-1].config, self.label)[queue.path].guaranteed_share
+
+    def room(self, queue: Queue) -> Resources:
+        """What the queue may still take: its own maximum and every one above it hold."""
+        used, maximum = queue.used[self.label], self.maximum(queue)
+        if queue.parent is None:
+            return maximum - used
+        return self.measure.down(maximum.at_most(self.room(queue.parent) + used)) - used
+
+    def user_limit(self, leaf: Queue, user: str, borrowing: bool = False) -> Resources | None:
+        """YARN's user limit, or None where the settings leave a user the whole queue.
+
+        A user is refused only when already above it, and so may end one allocation past it.
+        """
+        shares, measure, label = leaf.config.user_shares, self.measure, self.label
+        weight = shares.weights.get(user, Fraction(1))
+        if shares.min_share == 1 and shares.factor is None and weight >= 1:
+            return None
+        capacity = measure.larger(self.guarantee(leaf), measure.step)
+        held = {name: tally[label] for name, tally in leaf.used_by_user.items() if label in tally}
+        held_share = sum(
+            (measure.exact_ratio(use, self.total) for use in held.values()), Fraction()
+        )
+        consumed = measure.up(measure.times(self.total, held_share))
+        current = capacity if measure.exceeds(capacity, consumed) else consumed + measure.step
+        least = measure.times(current, shares.min_share, ceil)
+
+        even = NOTHING
+        if weights := sum(shares.weights.get(name, Fraction(1)) for name in leaf.active_users):
+            in_use = sum((held.get(name, NOTHING) for name in leaf.active_users), measure.step)
+            even = measure.times(in_use, 1 / Fraction(weights), ceil)
+
+        if borrowing:
+            ceiling = self.total
+        elif shares.factor is None or not self.allotments[leaf.path].guaranteed_share:
+            ceiling = measure.down(self.maximum(leaf))
+        else:
+            ceiling = measure.times(capacity, shares.factor)
+        limit = measure.up(measure.smaller(measure.larger(even, least), ceiling))
+        return measure.down(measure.times(limit, weight))
+
+    def headroom(self, leaf: Queue, user: str) -> Resources:
+        room = self.room(leaf)
+        if (limit := self.user_limit(leaf, user)) is not None:
+            left = limit - leaf.used_by_user[user][self.label]
+            triples = zip(room, left, self.measure.counted, strict=True)
+            room = Resources(*(min(all_, own) if on else all_ for all_, own, on in triples))
+        free = self.total - leaf.lineage[-1].used[self.label]
+        return self.measure.down(room).at_most(free).at_least(NOTHING)
+
+    def masters_limit(self, leaf: Queue) -> Resources:
+        base = self.guarantee(leaf)
+        if not self.label:
+            reachable = (self.room(leaf) + leaf.used[self.label]).at_most(self.total)
+            base = self.measure.larger(base, reachable)
+        return self._scale(base, leaf.config.max_masters_share)
+
+    def user_masters_limit(self, leaf: Queue, user: str) -> Resources:
+        shares, of_queue = leaf.config.user_shares, self.masters_limit(leaf)
+        even = Fraction(1, max(len(leaf.active_users), 1))
+        part = min(Fraction(1), shares.weights.get(user, 1) * max(shares.min_share, even))
+        if shares.factor is None:
+            return self._scale(of_queue, part)
+        factor = leaf.config.max_masters_share * part * shares.factor
+        return self.measure.smaller(of_queue, self._scale(self.guarantee(leaf), factor))
+
+    def _scale(self, amount: Resources, factor: Fraction) -> Resources:
+        nearest = self.measure.times(amount, factor, lambda part: floor(part + Fraction(1, 2)))
+        return self.measure.up(nearest)

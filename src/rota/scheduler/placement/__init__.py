@@ -1,0 +1,1 @@
+"""Where an allocation goes: filters rule nodes out, and a strategy chooses among the rest."""

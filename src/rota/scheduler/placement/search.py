@@ -1,0 +1,29 @@
+"""What a strategy is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from rota.model.resources import Resources
+from rota.scheduler.state import Node
+
+
+@dataclass(frozen=True)
+class Search:
+    """One request's search for nodes during one pass.
+
+    `accepts` tells whether a node can take the next allocation, as things stand at that moment.
+    `order` sorts nodes as the name's suffix asks. `memo` is shared by the whole pass.
+    """
+
+    size: Resources
+    nodes: Sequence[Node]
+    accepts: Callable[[Node], bool]
+    order: Callable[[Sequence[Node]], list[Node]]
+    random: Random
+    memo: dict[str, Any]
+
+
+# Yields an accepted node for each allocation, which is made before it is asked for the next.
+Strategy = Callable[[Search], Iterator[Node]]

@@ -1,0 +1,114 @@
+"""The request table: what an application still wants, by priority and by host, rack or anywhere."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from rota.model.resources import NOTHING, ONE_CORE, Resources
+
+ANYWHERE = "*"
+MASTER_PRIORITY = 0
+
+
+def rack_location(rack: str) -> str:
+    return f"/{rack}"
+
+
+class Locality(IntEnum):
+    HOST = 0
+    RACK = 1
+    ANYWHERE = 2
+
+
+class Ask(Struct, frozen=True):
+    """One row of the table. It replaces the row with the same priority and location.
+
+    The row for ANYWHERE is the demand, and carries the size and the fields after `relax`. Rows for
+    hosts and racks only say where. `relax` means "may be served at this level".
+
+    `total_millicores` bounds the row's allocations together. With `stretches`, the size is a range:
+    an allocation starts at `size` and gains cores until the pass that made it ends.
+    """
+
+    priority: int
+    size: Resources
+    count: int
+    location: str = ANYWHERE
+    relax: bool = True
+    label: str | None = None
+    placement: str | None = None
+    total_millicores: int | None = None
+    stretches: bool = False
+
+
+class Row(Struct):
+    count: int
+    relax: bool
+
+
+class Request:
+    """The rows of one priority, and the counters that YARN keeps beside them."""
+
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+        self.size = NOTHING
+        self.count = 0
+        self.relax = True
+        self.label = ""
+        self.placement: str | None = None
+        self.millicores_left: int | None = None
+        self.stretches = False
+        self.rows: dict[str, Row] = {}
+        self.waiting_since = 0.0
+        self.offers = 0
+        self.offers_unlabelled = 0
+        self.re_reservations = 0
+        # The allocations of this pass that may still gain cores: their ids, by node.
+        self.stretching: dict[str, int] = {}
+
+    def update(self, ask: Ask, default_label: str | None, now: float) -> None:
+        if ask.location != ANYWHERE:
+            self.rows[ask.location] = Row(ask.count, ask.relax)
+            return
+        if not self.count:
+            self.waiting_since = now
+        self.size, self.count, self.relax = ask.size, ask.count, ask.relax
+        self.label = (default_label or "") if ask.label is None else ask.label
+        self.placement = ask.placement
+        self.millicores_left, self.stretches = ask.total_millicores, ask.stretches
+
+    @property
+    def outstanding(self) -> int:
+        """How many more allocations it can take."""
+        if self.millicores_left is None:
+            return self.count
+        return max(0, min(self.count, self.millicores_left // self.size.millicores))
+
+    @property
+    def next_step(self) -> Resources | None:
+        """The least that would serve it now, or None if it is satisfied."""
+        if self.stretching and (
+            self.millicores_left is None or self.millicores_left >= ONE_CORE.millicores
+        ):
+            return ONE_CORE
+        return self.size if self.outstanding else None
+
+    def step_on(self, node: str) -> Resources | None:
+        if node in self.stretching:
+            return self.next_step
+        return self.size if self.outstanding else None
+
+    def wanted_at(self, location: str) -> Row | None:
+        row = self.rows.get(location)
+        return row if row and row.count > 0 else None
+
+    def spend(self, amount: Resources) -> None:
+        if self.millicores_left is not None:
+            self.millicores_left -= amount.millicores
+
+    def count_down(self, locality: Locality, host: str, rack: str) -> None:
+        self.count -= 1
+        for location in (host, rack)[locality:]:
+            self.rows[location].count -= 1
+            if not self.rows[location].count:
+                del self.rows[location]

@@ -1,0 +1,42 @@
+"""When a request that does not fit may hold space, and how much."""
+
+from math import floor
+
+from rota.model.config import Reservations
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.partition import Partition
+from rota.scheduler.request import Request
+from rota.scheduler.state import Application, Node
+
+
+def wants_another(application: Application, request: Request, partition: Partition) -> bool:
+    """Whether it needs more nodes than it has reserved. Each vain wait on one adds to the need."""
+    held = len(application.reservations_for(request))
+    starvation = 0
+    if held and request.re_reservations:
+        measure, largest = partition.measure, NOTHING
+        for node in partition.nodes:
+            largest = largest.at_least(node.capacity)
+        largest = largest.at_most(application.queue.config.max_task)
+        bulk = min(
+            measure.exact_ratio(request.size, largest),
+            measure.exact_ratio(largest - measure.step, largest),
+        )
+        starvation = floor(request.re_reservations * (1 - bulk) / held)
+    return starvation + request.outstanding > held
+
+
+def within_bound(application: Application, settings: Reservations, nodes: int) -> bool:
+    share = settings.max_nodes_share
+    return bool(share) and len(application.reservations) < max(1, floor(share * nodes))
+
+
+def holdable(size: Resources, node: Node, room: Resources, firm: bool) -> Resources:
+    """What a reservation on the node would hold; nothing if it would be of no use."""
+    if node.reservation or not size.fits_in(node.capacity):
+        return NOTHING
+    if firm:
+        return size
+    gathered = size.at_most(node.free).at_most(room).at_least(NOTHING)
+    # Until some of what it lacks is free, holding the rest would only idle it.
+    return gathered if gathered.only(size - gathered) else NOTHING

@@ -1,0 +1,1 @@
+"""The single writer, and the HTTP API around it."""

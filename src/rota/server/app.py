@@ -1,0 +1,58 @@
+"""The HTTP application: its routes, its OpenAPI document, and one shape for every error."""
+
+import logging
+from importlib.metadata import version
+from typing import Any
+
+from litestar import Litestar, Request, Response, Router
+from litestar.di import Provide
+from litestar.exceptions import HTTPException
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+
+from rota.model import phrases
+from rota.model.errors import RotaError, status_of
+from rota.model.spec import MAX_REQUEST_BYTES
+from rota.model.views import Problem
+from rota.server import cluster_routes, job_routes
+from rota.server.agents import agent_connection
+from rota.server.hub import Hub
+
+log = logging.getLogger(__name__)
+
+
+def create_app(hub: Hub) -> Litestar:
+    return Litestar(
+        route_handlers=[
+            Router("/v1", route_handlers=[job_routes.router, cluster_routes.router]),
+            agent_connection,
+        ],
+        dependencies={"hub": Provide(lambda: hub, sync_to_thread=False)},
+        exception_handlers={Exception: _problem},
+        request_max_body_size=MAX_REQUEST_BYTES,
+        logging_config=None,
+        openapi_config=OpenAPIConfig(
+            title="rota",
+            version=version("rota"),
+            description='Every error has the body `{"error": "the cause, and the fix"}`.',
+            path="/v1",
+            render_plugins=[JsonRenderPlugin(path="/openapi.json")],
+            use_handler_docstrings=True,
+        ),
+    )
+
+
+def _problem(request: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
+    if isinstance(error, RotaError):
+        return Response(Problem(str(error)), status_code=status_of(error))
+    if not isinstance(error, HTTPException):
+        log.error("%s %s failed", request.method, request.url.path, exc_info=error)
+        return Response(Problem("the server met an internal error; see its log"), status_code=500)
+    message = error.detail
+    if error.status_code == 413:
+        message = f"the request is larger than {phrases.size(MAX_REQUEST_BYTES)}"
+    elif isinstance(error.extra, list):
+        message = "; ".join(
+            f"{each.get('key', 'request')}: {each['message']}" for each in error.extra
+        )
+    return Response(Problem(message), status_code=error.status_code)

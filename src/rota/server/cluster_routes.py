@@ -1,0 +1,88 @@
+"""The routes about the cluster as a whole."""
+
+import asyncio
+import time
+from typing import Annotated
+
+from litestar import Router, get, post, put
+from litestar.params import Parameter
+from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
+
+from rota.formats.queue_file import read_config
+from rota.model import events, views
+from rota.model.config import Config
+from rota.scheduler import describe
+from rota.server.hub import Hub
+
+# How long past a job's grace period a shutdown waits for it, as its node may be offline.
+_SHUTDOWN_MARGIN_S = 5
+# Time for those who follow a cancelled job to ask how it ended.
+_LAST_WORDS_S = 0.5
+
+Instant = Annotated[float | None, Parameter(ge=0, le=1e11)]
+
+
+@get("/nodes")
+async def nodes(hub: Hub) -> list[views.Node]:
+    """List the nodes, offline ones too."""
+    return describe.nodes(hub.cluster.scheduler)
+
+
+@get("/queues")
+async def queues(hub: Hub) -> list[views.Queue]:
+    """List the queues, each parent before its children."""
+    return describe.queues(hub.cluster.scheduler)
+
+
+@get("/usage")
+async def usage(hub: Hub, since: Instant = None, until: Instant = None) -> list[views.Usage]:
+    """Total what was allocated between two Unix times, by user and queue."""
+    now = time.time()
+    return hub.store.usage(since or 0, now if until is None else min(until, now))
+
+
+def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport:
+    scheduler = hub.cluster.scheduler
+    totals = {label: scheduler.partition(label).total for label in scheduler.labels}
+    return describe.config_report(config, warnings, totals)
+
+
+@post("/config/check", status_code=HTTP_200_OK)
+async def check_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
+    """Show what a queue file would give on this cluster."""
+    return _report(hub, *read_config(data.text, data.name))
+
+
+@put("/config")
+async def apply_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
+    """Replace the queue file. One that is refused changes nothing."""
+    config, warnings = read_config(data.text, data.name)
+    await hub.writer.request(events.Configure(config))
+    for queue in hub.cluster.scheduler.queues.values():
+        if queue.draining:
+            warnings.append(f"queue {queue.path} is not in the file, and stays until its jobs end")
+    return _report(hub, config, warnings)
+
+
+@post("/shutdown", status_code=HTTP_204_NO_CONTENT)
+async def shutdown(hub: Hub, force: bool = False) -> None:
+    """Stop the server. Refused while jobs run, unless `force` cancels them."""
+    await hub.writer.request(events.Close(force))
+    stopping = [job for job in hub.cluster.jobs.values() if job.is_running]
+    deadline = (
+        time.monotonic()
+        + max((job.spec.grace_s for job in stopping), default=0)
+        + _SHUTDOWN_MARGIN_S
+    )
+    for job in stopping:
+        await hub.until_ended(job.id, max(0, deadline - time.monotonic()))
+    if stopping:
+        await asyncio.sleep(_LAST_WORDS_S)
+    hub.stopping.set()
+
+
+router = Router(
+    "/",
+    route_handlers=[nodes, queues, usage, check_config, apply_config, shutdown],
+    tags=["cluster"],
+)

@@ -1,0 +1,118 @@
+"""The only thing that changes the cluster: apply a batch, commit it, and only then tell anyone.
+
+All of that happens in one turn of the event loop, so no reader ever sees what is not on disk.
+Events that arrive during a commit make up the next batch.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from math import inf
+from random import Random
+
+from rota.formats.queue_file import read_config
+from rota.jobs.cluster import Cluster, Saved
+from rota.model.effects import Outcome
+from rota.model.errors import RotaError, UnavailableError
+from rota.model.events import Event, Tick
+from rota.model.records import State
+from rota.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_HALF_LIVES_RECALLED = 8
+
+
+class Writer:
+    """`on_commit` gets each outcome. `on_reset` is called when a batch is lost."""
+
+    def __init__(
+        self, store: Store, on_commit: Callable[[Outcome], None], on_reset: Callable[[], None]
+    ) -> None:
+        self.cluster = _load(store)
+        self._store = store
+        self._on_commit = on_commit
+        self._on_reset = on_reset
+        self._batch: list[tuple[Event, asyncio.Future[int | None] | None]] = []
+        self._next_flush: asyncio.Handle | None = None
+        self._flush_at = inf
+        self._flush_in(0)
+
+    def post(self, event: Event) -> None:
+        self._batch.append((event, None))
+        self._flush_in(0)
+
+    async def request(self, event: Event) -> int | None:
+        """Returns once the event is committed, or raises its refusal."""
+        reply: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._batch.append((event, reply))
+        self._flush_in(0)
+        return await reply
+
+    def close(self) -> None:
+        """Events not yet applied are dropped: none was acknowledged, and agents restate theirs."""
+        if self._next_flush:
+            self._next_flush.cancel()
+        self._flush_at = -inf
+
+    def _flush_in(self, delay_s: float) -> None:
+        loop = asyncio.get_running_loop()
+        if loop.time() + delay_s < self._flush_at:
+            if self._next_flush:
+                self._next_flush.cancel()
+            self._flush_at = loop.time() + delay_s
+            self._next_flush = loop.call_later(delay_s, self._flush)
+
+    def _flush(self) -> None:
+        batch, self._batch, self._flush_at = self._batch, [], inf
+        try:
+            outcome = self.cluster.apply(Tick(time.time()), *(event for event, _ in batch))
+            if outcome.changes:
+                self._store.commit(outcome.changes)
+        except Exception as error:
+            replies = [self._recover(error)] * len(batch)
+        else:
+            replies = outcome.replies[1:]
+            self._on_commit(outcome)
+        for (_, waiter), reply in zip(batch, replies, strict=True):
+            if waiter and not waiter.done():
+                if isinstance(reply, RotaError):
+                    waiter.set_exception(reply)
+                else:
+                    waiter.set_result(reply)
+        if self.cluster.wake_at < inf:
+            self._flush_in(max(0.001, self.cluster.wake_at - time.time()))
+
+    def _recover(self, error: Exception) -> int | RotaError | None:
+        """The core is ahead of the disk, so it is rebuilt, and agents restate what they have."""
+        log.error(
+            "a batch of events was not committed: %s",
+            error,
+            exc_info=not isinstance(error, RotaError),
+        )
+        self.cluster = _load(self._store)
+        self._on_reset()
+        if isinstance(error, RotaError):
+            return error
+        return UnavailableError("the server met an internal error and changed nothing; see its log")
+
+
+def _load(store: Store) -> Cluster:
+    now = time.time()
+    config, _ = read_config(store.queue_file(), "the stored queue file")
+    unfinished = store.jobs(ended=False)[::-1]
+    ended: dict[int, State] = {}
+    for job in unfinished:
+        ended |= store.final_states(map(int, job.admitted.spec.after))
+    saved = Saved(
+        config=config,
+        nodes=store.nodes(),
+        jobs=[(job, store.attempts(job.id)) for job in unfinished],
+        ended=ended,
+        past_use=store.past_use(
+            now - _HALF_LIVES_RECALLED * config.settings.usage_half_life_s, now
+        ),
+        last_job_id=store.last_job_id(),
+    )
+    return Cluster(saved, now, Random())

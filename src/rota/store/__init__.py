@@ -1,0 +1,1 @@
+"""The database, and the migrations that keep it readable by every later release."""

@@ -1,0 +1,64 @@
+"""The tables as they are today. Changing one takes a new file in migrations/versions."""
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+# What is only ever read whole is JSON, in a binary column.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column(
+        "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    Column("owner", Text, nullable=False),
+    Column("queue", Text, nullable=False),
+    Column("submitted_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("verdict", LargeBinary),
+    Column("final_counts", LargeBinary),
+    Column("admitted", LargeBinary, nullable=False),
+    Index("jobs_by_end", "ended_at"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("job", BigInteger, primary_key=True),
+    Column("role", Text, primary_key=True),
+    Column("task", Integer, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("node", Text, nullable=False),
+    Column("millicores", BigInteger, nullable=False),
+    Column("mem_bytes", BigInteger, nullable=False),
+    Column("milligpus", BigInteger, nullable=False),
+    Column("allocated_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Column("record", LargeBinary, nullable=False),
+    Index("attempts_by_end", "ended_at"),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("info", LargeBinary, nullable=False),
+)
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
