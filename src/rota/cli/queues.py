@@ -32,6 +32,7 @@ def queues(as_json: bool) -> None:
         rows.append([name, queue.state, str(queue.jobs), *_load_cells(queue)])
         rows += [[_below(name, load.label), "", "", *_load_cells(load)] for load in queue.labels]
     print_table(["QUEUE", "STATE", "JOBS", "GUARANTEE", "MAX", "USED", "DEMAND"], rows)
+    warn([warning for queue in found for warning in queue.warnings])
 
 
 def _load_cells(load: views.QueueLoad) -> list[str]:

@@ -84,7 +84,9 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
         max_time_s=keys.get("max_time", or_unlimited(units.seconds), parent.max_time_s),
         max_priority=keys.get("max_priority", or_unlimited(_priority), parent.max_priority),
         max_jobs=keys.get("max_jobs", or_unlimited(whole(0)), parent.max_jobs),
-        max_masters_share=keys.get("max_masters", units.percent, parent.max_masters_share),
+        max_masters_share=keys.get(
+            "max_masters", or_unlimited(units.percent), parent.max_masters_share
+        ),
     )
     queue = _reconcile(queue, parent, keys)
     children = []

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from rota.model.errors import RotaError
 
+_MOUNTS = Path("/proc/mounts")
+_HOST_STATE = Path("/var/tmp")
 _NETWORK_FILE_SYSTEMS = {
     *("9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "glusterfs", "gpfs", "lustre", "nfs", "nfs4"),
     *("ocfs2", "panfs", "smb3", "smbfs", "wekafs", "fuse.ceph-fuse", "fuse.glusterfs"),
@@ -32,7 +34,7 @@ class Home:
         path = (state if state.is_absolute() else Path.home() / ".local/state") / "rota"
         # SQLite's locks and Unix sockets do not work across hosts, and each host needs its own.
         if _file_system(path.resolve()) in _NETWORK_FILE_SYSTEMS:
-            return cls(_private(Path(f"/var/tmp/rota-{os.getuid()}")))
+            return cls(_private(_HOST_STATE / f"rota-{os.getuid()}"))
         return cls(path)
 
     def agent(self, name: str) -> Path:
@@ -52,9 +54,7 @@ class Home:
 
 def _file_system(path: Path) -> str:
     try:
-        mounts = [
-            line.split() for line in os.fsdecode(Path("/proc/mounts").read_bytes()).splitlines()
-        ]
+        mounts = [line.split() for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines()]
     except OSError:
         return ""
     types = {point.replace("\\040", " "): kind for _, point, kind, *_ in mounts}

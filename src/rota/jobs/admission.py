@@ -10,7 +10,7 @@ from rota.model.records import Admitted, User
 from rota.model.resources import MILLI, UNLIMITED, Resources, to_milli
 from rota.model.spec import JobSpec, RoleSpec
 from rota.scheduler.caps import within_model_caps
-from rota.scheduler.measure import round_up
+from rota.scheduler.measure import charged_size
 from rota.scheduler.placement import registry
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Node, Queue
@@ -22,12 +22,11 @@ def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
     sizes = {}
     for role in spec.roles:
         asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
-        size = round_up(asked.at_least(scheduler.settings.round_to), scheduler.settings.round_to)
-        # Rounding alone never takes a task past the largest that the queue allows.
-        sizes[role.name] = size = size.at_most(leaf.config.max_task).at_least(asked)
+        sizes[role.name] = size = charged_size(asked, scheduler.settings, leaf.config)
         try:
             _check_role(role, size, leaf)
             if scheduler.nodes:
+                _check_total(role, size)
                 _check_fit(scheduler, role, size, leaf, _usable_nodes(scheduler, spec, role))
         except InputError as refusal:
             where = f"role {role.name}: " if len(spec.roles) > 1 else ""
@@ -43,9 +42,6 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
             f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "
             f"and the job asks for {phrases.duration(time_s)}"
         )
-    priority = defaults.priority if spec.priority is None else spec.priority
-    if queue.max_priority is not None:
-        priority = min(priority, queue.max_priority)
     roles = tuple(
         replace(
             role,
@@ -56,7 +52,7 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
         )
         for role in spec.roles
     )
-    return replace(spec, roles=roles, time_s=time_s, priority=priority)
+    return replace(spec, roles=roles, time_s=time_s, priority=queue.job_priority(spec.priority))
 
 
 def _default_name(spec: JobSpec) -> str:
@@ -70,13 +66,16 @@ def _default_name(spec: JobSpec) -> str:
 def _check_role(role: RoleSpec, size: Resources, leaf: Queue) -> None:
     if role.placement:
         registry.find(role.placement)
-    if role.total_cpus and role.total_cpus != "all" and to_milli(role.total_cpus) < size.millicores:
-        raise InputError("'total_cpus' is less than one task needs; raise it, or lower 'cpus'")
     if role.label and not leaf.config.may_use(role.label):
         raise InputError(f"queue {leaf.path} may not use nodes labelled {role.label!r}")
     _check_limit(size, leaf.config.max_task, f"queue {leaf.path} allows one task")
     for queue in leaf.lineage:
         _check_limit(size, queue.config.max_per_user, f"queue {queue.path} allows one user")
+
+
+def _check_total(role: RoleSpec, size: Resources) -> None:
+    if role.total_cpus and role.total_cpus != "all" and to_milli(role.total_cpus) < size.millicores:
+        raise InputError("'total_cpus' is less than one task needs; raise it, or lower 'cpus'")
 
 
 def _check_limit(size: Resources, limit: Resources, allows: str) -> None:

@@ -108,7 +108,7 @@ class Cluster:
                     self._hand_out(self.scheduler.heartbeat(event.node))
             case events.NodeJoined():
                 self._presence.joined(event.info, event.attempts)
-                self._ask_again_for(event.info.name)
+                self._ask_again_for_hosts()
             case events.NodeChanged():
                 self._presence.changed(event.info)
             case events.NodeLeft():
@@ -164,10 +164,10 @@ class Cluster:
             self._presence.stray_exited(event.node, event.attempt)
             self._context.send(event.node, Forget(event.attempt))
 
-    def _ask_again_for(self, host: str) -> None:
+    def _ask_again_for_hosts(self) -> None:
         """A request for a host goes through its rack, which is known only once it has joined."""
         for job in self.jobs.values():
-            if host in job.named_hosts:
+            if job.names_hosts:
                 self._note_change(job)
 
     def _close(self, force: bool) -> None:

@@ -37,9 +37,7 @@ class Job:
             for position, role in enumerate(spec.roles)
         }
         self.master = next((role for role in self.roles.values() if role.spec.master), None)
-        self.named_hosts = {
-            host for role in spec.roles for host in (*role.prefer.hosts, *role.require.hosts)
-        }
+        self.names_hosts = any(role.prefer.hosts or role.require.hosts for role in spec.roles)
         self.awaited: set[int] = set()
         self.first_failure: Attempt | None = None
         self._context = context

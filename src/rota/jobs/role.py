@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from rota.jobs.task import Step, Task
 from rota.model.records import Admitted, State
 from rota.model.resources import NO_LIMIT, to_milli
-from rota.model.spec import MAX_TASKS, JobSpec, RoleSpec
+from rota.model.spec import MAX_TASKS, JobSpec, Places, RoleSpec
 from rota.scheduler.request import MASTER_PRIORITY, Ask, rack_location
 from rota.scheduler.state import Node
 
@@ -81,6 +81,10 @@ class Role:
         """Its rows of the request table."""
         spec, strict = self.spec, bool(self.spec.require)
         places = spec.require or spec.prefer
+        if strict and places.hosts and places.racks:
+            # On heartbeats, a strict request would wait for its hosts and never take its racks.
+            hosts = [name for name, node in nodes.items() if places.names(name, node.info.rack)]
+            places = Places(tuple(hosts))
         # A host's row works only through its rack's, which a strict request must not be served at.
         relax = {nodes[host].rack: not strict for host in places.hosts if host in nodes}
         relax |= dict.fromkeys([*map(rack_location, places.racks), *places.hosts], True)

@@ -105,7 +105,7 @@ class QueueConfig:
     max_time_s: float | None = None
     max_priority: int | None = None
     max_jobs: int | None = None
-    max_masters_share: Fraction = Fraction(1, 2)
+    max_masters_share: Fraction | None = Fraction(1, 2)
 
     @property
     def name(self) -> str:
@@ -114,6 +114,10 @@ class QueueConfig:
     def is_called(self, name: str) -> bool:
         """By its whole path, or by the last parts of it."""
         return f".{self.path}".endswith(f".{name}")
+
+    def job_priority(self, stated: int | None) -> int:
+        priority = self.defaults.priority if stated is None else stated
+        return priority if self.max_priority is None else min(priority, self.max_priority)
 
     def may_use(self, label: str) -> bool:
         return not label or label in self.labels or EVERYONE in self.labels

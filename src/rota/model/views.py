@@ -155,6 +155,7 @@ class Queue(QueueLoad, frozen=True):
     state: Literal["running", "stopped", "draining"]
     jobs: int
     labels: list[QueueLoad]
+    warnings: list[str]
 
 
 class CheckedQueue(QueueShare, frozen=True):

@@ -12,7 +12,8 @@ def obstacle(application: Application, partition: Partition) -> str | None:
         return reason
     leaf, user, size = application.queue, application.user, application.master_size
     in_use = leaf.masters[partition.label]
-    if not size or not in_use:  # the first master is always let in, however small the queue
+    # The first master is always let in, however small the queue.
+    if not size or not in_use or leaf.config.max_masters_share is None:
         return None
     own = leaf.masters_by_user[user][partition.label]
     for whose, used, limit in (

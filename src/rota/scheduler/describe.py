@@ -1,6 +1,6 @@
 """Nodes and queues, as the API shows them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 
 from msgspec.structs import asdict
@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from rota.model import phrases, views
 from rota.model.config import Config, QueueConfig, Quota
 from rota.model.resources import NOTHING, Resources
-from rota.scheduler.allotment import allot, allot_nominally
+from rota.scheduler.allotment import Allotment, allot, allot_nominally
 from rota.scheduler.measure import Measure
 from rota.scheduler.partition import Partition
 from rota.scheduler.scheduler import Scheduler
@@ -57,6 +57,15 @@ def queues(scheduler: Scheduler) -> list[views.Queue]:
                 for label in scheduler.labels
                 if label and (queue.config.may_use(label) or queue.used[label])
             ],
+            warnings=[
+                warning
+                for each in map(scheduler.partition, scheduler.labels)
+                if (
+                    warning := _broken_promise(
+                        queue.config, each.allotments, each.measure, each.label
+                    )
+                )
+            ],
         )
         for queue in scheduler.root.walk()
     ]
@@ -97,19 +106,22 @@ def config_report(
         for queue in queues
     ]
     for label, measure in measures.items():
-        warnings = [*warnings, *broken_promises(config.root, measure, label)]
+        allotments = allot(config.root, label, measure)
+        broken = (_broken_promise(queue, allotments, measure, label) for queue in queues)
+        warnings = [*warnings, *filter(None, broken)]
     return views.ConfigReport(checked, warnings)
 
 
-def broken_promises(root: QueueConfig, measure: Measure, label: str) -> Iterator[str]:
-    allotments = allot(root, label, measure)
-    for queue in root.walk() if measure.total else ():
-        if queue.children and allotments[queue.children[0].path].scaled_down:
-            has = phrases.resources(allotments[queue.path].guarantee, measure.total)
-            yield (
-                f"the guarantees below {queue.path} come to more than the {has} that it has"
-                f"{f' on label {label}' if label else ''}, so they are scaled down in proportion"
-            )
+def _broken_promise(
+    queue: QueueConfig, allotments: Mapping[str, Allotment], measure: Measure, label: str
+) -> str | None:
+    if not (measure.total and queue.children and allotments[queue.children[0].path].scaled_down):
+        return None
+    has = phrases.resources(allotments[queue.path].guarantee, like=Resources(1, 1, 1))
+    return (
+        f"the guarantees below {queue.path} come to more than the {has} that it has"
+        f"{f' on label {label}' if label else ''}, so they are scaled down in proportion"
+    )
 
 
 def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, views.QueueShare]:

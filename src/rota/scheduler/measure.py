@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from math import floor, gcd
 
-from rota.model.config import Settings
+from rota.model.config import QueueConfig, Settings
 from rota.model.resources import MIB, MILLI, UNLIMITED, Resources
 
 _YARN_UNITS = Resources(MILLI, MIB, MILLI)
@@ -59,7 +59,7 @@ class Measure:
         return self.whole([part * factor for part in amount], rounding)
 
     def up(self, amount: Resources) -> Resources:
-        return round_up(amount, self.step)
+        return _round_up(amount, self.step)
 
     def down(self, amount: Resources) -> Resources:
         if not self.step:
@@ -68,6 +68,12 @@ class Measure:
         return Resources(*(part - part % step if step else part for part, step in pairs))
 
 
-def round_up(amount: Resources, step: Resources) -> Resources:
+def charged_size(asked: Resources, settings: Settings, queue: QueueConfig) -> Resources:
+    """Rounding alone never takes a task past the largest that the queue allows."""
+    rounded = _round_up(asked.at_least(settings.round_to), settings.round_to)
+    return rounded.at_most(queue.max_task).at_least(asked)
+
+
+def _round_up(amount: Resources, step: Resources) -> Resources:
     pairs = zip(amount, step, strict=True)
     return Resources(*(part + -part % each if each else part for part, each in pairs))

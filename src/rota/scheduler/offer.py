@@ -63,7 +63,7 @@ class Offer:
         self.borrowing = borrowing
         self._settings = this_pass.settings
         self._on_heartbeat = self._settings.trigger == "heartbeat"
-        self._nodes = nodes
+        self.nodes = nodes
         self._cluster_size = cluster_size
         self._searches: dict[Request, Iterator[tuple[Node, Locality]]] = {}
         self._hopeless: set[Resources] = set()
@@ -71,7 +71,7 @@ class Offer:
     def has_space(self) -> bool:
         least = self._settings.round_to
         return any(
-            node.offered.millicores > 0 and least.fits_in(node.offered) for node in self._nodes
+            node.offered.millicores > 0 and least.fits_in(node.offered) for node in self.nodes
         )
 
     def serve(self, application: Application, request: Request) -> Step | Skip:
@@ -99,7 +99,7 @@ class Offer:
         return not user_cap_reached(application, size - spare.only(size))
 
     def _serve_from_one_node(self, application: Application, request: Request) -> Step | Skip:
-        [node] = self._nodes
+        [node] = self.nodes
         if not request.label:
             # Borrow only once the unlabelled nodes have had their chance.
             request.offers_unlabelled += 1
@@ -131,10 +131,10 @@ class Offer:
         if found := next(self._searches[request], None):
             return self._allocate(application, request, *found) or Skip.APPLICATION
         levels = self._open_levels(request)
-        near = [node for node in self._nodes if locality.closeness(request, node) in levels]
+        near = [node for node in self.nodes if locality.closeness(request, node) in levels]
         if step := self._reserve(application, request, near):
             return step
-        if not any(self._is_of_use(size, node) for node in self._nodes):
+        if not any(self._is_of_use(size, node) for node in self.nodes):
             self._hopeless.add(size)
         return Skip.APPLICATION
 
@@ -172,7 +172,7 @@ class Offer:
                 accepted = partial(accepts, level)
                 random = self.this_pass.random
                 for node in strategy(
-                    Search(request.size, self._nodes, accepted, order, random, memo)
+                    Search(request.size, self.nodes, accepted, order, random, memo)
                 ):
                     if not accepted(node):
                         break  # a strategy from elsewhere cannot overcommit a node

@@ -3,24 +3,29 @@
 from math import log2
 
 from rota.model.config import Order
+from rota.model.node import is_model
 from rota.model.resources import MIB
 from rota.scheduler.caps import milligpus_of_model
 from rota.scheduler.history import History
 from rota.scheduler.partition import Partition
-from rota.scheduler.state import Application, Queue
+from rota.scheduler.state import Application, Node, Queue
 
 Key = tuple[float, ...]
 
 
-def queue_key(queue: Queue, partition: Partition, was_reserving: bool) -> Key:
+def queue_key(queue: Queue, partition: Partition, nodes: list[Node], was_reserving: bool) -> Key:
     """Least served first. Priority decides between queues on the same side of their guarantees."""
     label, measure = partition.label, partition.measure
     allotment = partition.allotments[queue.path]
     guaranteed = bool(allotment.guaranteed_share)
     served = measure.ratio(queue.used[label], allotment.guarantee if guaranteed else measure.total)
-    for model, amount in queue.config.capacity_in(label).guarantee.milligpus_by_model.items():
-        if amount:
-            served = max(served, milligpus_of_model(queue.gpus_by_model, model) / amount)
+    by_model = queue.config.capacity_in(label).guarantee.milligpus_by_model
+    if by_model and (free := {gpu.model for node in nodes for gpu in node.free_gpus}):
+        # The contest is for the models that are free, so only its claim to those counts.
+        claims = [model for model in by_model if any(is_model(each, model) for each in free)]
+        promised = sum(by_model[model] for model in claims)
+        held = sum(milligpus_of_model(queue.gpus_by_model, model) for model in claims)
+        served = held / promised if promised else 1 + served
     return (
         not queue.config.may_use(label),
         not guaranteed,

@@ -1,22 +1,30 @@
 """The nodes that share a label, and the limits of queues and users on them."""
 
 from fractions import Fraction
+from functools import reduce
 from math import ceil, floor
 
 from rota.model.config import Settings
-from rota.model.resources import NOTHING, Resources
+from rota.model.resources import NOTHING, UNLIMITED, Resources
 from rota.scheduler.allotment import Allotment, allot, allot_nominally
 from rota.scheduler.measure import Measure
 from rota.scheduler.state import Node, Queue
 
 
 class Partition:
-    """Good until the nodes or the queues change."""
+    """Good until the nodes or the queues change.
 
-    def __init__(self, label: str, nodes: list[Node], root: Queue, settings: Settings) -> None:
+    What still runs on an offline node is charged to its queue, so it also counts in the total.
+    """
+
+    def __init__(
+        self, label: str, nodes: list[Node], root: Queue, settings: Settings, offline_too: bool
+    ) -> None:
         self.label = label
-        self.nodes = nodes
-        self.total = sum((node.capacity for node in nodes), NOTHING)
+        self.nodes = [node for node in nodes if node.online or offline_too]
+        self.largest_node = reduce(Resources.at_least, (node.capacity for node in nodes), NOTHING)
+        sizes = (node.capacity if offline_too else node.counted for node in nodes)
+        self.total = sum(sizes, NOTHING)
         self.measure = Measure(settings, self.total)
         self.allotments: dict[str, Allotment] = allot(root.config, label, self.measure)
 
@@ -81,6 +89,8 @@ class Partition:
         return self.measure.down(room).at_most(free).at_least(NOTHING)
 
     def masters_limit(self, leaf: Queue) -> Resources:
+        if leaf.config.max_masters_share is None:
+            return UNLIMITED
         base = self.guarantee(leaf)
         if not self.label:
             reachable = (self.room(leaf) + leaf.used[self.label]).at_most(self.total)
@@ -89,6 +99,8 @@ class Partition:
 
     def user_masters_limit(self, leaf: Queue, user: str) -> Resources:
         shares, of_queue = leaf.config.user_shares, self.masters_limit(leaf)
+        if leaf.config.max_masters_share is None:
+            return of_queue
         even = Fraction(1, max(len(leaf.active_users), 1))
         part = min(Fraction(1), shares.weights.get(user, 1) * max(shares.min_share, even))
         if shares.factor is None:

@@ -3,7 +3,7 @@
 from math import floor
 
 from rota.model.config import Reservations
-from rota.model.resources import NOTHING, Resources
+from rota.model.resources import NO_LIMIT, NOTHING, Resources
 from rota.scheduler.partition import Partition
 from rota.scheduler.request import Request
 from rota.scheduler.state import Application, Node
@@ -14,10 +14,9 @@ def wants_another(application: Application, request: Request, partition: Partiti
     held = len(application.reservations_for(request))
     starvation = 0
     if held and request.re_reservations:
-        measure, largest = partition.measure, NOTHING
-        for node in partition.nodes:
-            largest = largest.at_least(node.capacity)
-        largest = largest.at_most(application.queue.config.max_task)
+        measure = partition.measure
+        pairs = zip(application.queue.config.max_task, partition.largest_node, strict=True)
+        largest = Resources(*(node if limit == NO_LIMIT else limit for limit, node in pairs))
         bulk = min(
             measure.exact_ratio(request.size, largest),
             measure.exact_ratio(largest - measure.step, largest),

@@ -52,12 +52,8 @@ class Scheduler:
     def partition(self, label: str, *, offline_too: bool = False) -> Partition:
         key = (label, offline_too)
         if key not in self._partitions:
-            nodes = [
-                node
-                for node in self.nodes.values()
-                if node.label == label and (node.online or offline_too)
-            ]
-            self._partitions[key] = Partition(label, nodes, self.root, self.settings)
+            nodes = [node for node in self.nodes.values() if node.label == label]
+            self._partitions[key] = Partition(label, nodes, self.root, self.settings, offline_too)
         return self._partitions[key]
 
     @property
@@ -106,7 +102,7 @@ class Scheduler:
 
     def remove(self, application: Application) -> None:
         for allocation in list(application.allocations.values()):
-            self.ledger.discharge(allocation)
+            self.release(allocation)
         for reservation in list(application.reservations):
             self.ledger.unreserve(reservation)
         self.ledger.leave(application)
@@ -136,9 +132,12 @@ class Scheduler:
             next(self._ids), application, priority, self.nodes[node], size, gpus
         )
         self.ledger.charge(allocation)
+        self._cluster_changed()
         return allocation
 
     def release(self, allocation: Allocation) -> None:
+        if allocation.node.counted != allocation.node.capacity or not allocation.node.online:
+            self._cluster_changed()
         self.ledger.discharge(allocation)
         self._pass_due = True
 

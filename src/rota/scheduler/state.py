@@ -43,6 +43,11 @@ class Node:
         self.label = info.label or NO_LABEL
         self.refresh()
 
+    @property
+    def counted(self) -> Resources:
+        """What it adds to the size of the cluster."""
+        return self.allocated.at_least(self.capacity) if self.online else self.allocated
+
     def refresh(self) -> None:
         self.free_gpus = [
             gpu for gpu in self.info.gpus if gpu.index not in self.gpus_held and not gpu.unavailable

@@ -46,7 +46,9 @@ class Walk:
         return None
 
     def _queue_key(self, queue: Queue) -> Key:
-        return queue_key(queue, self._partition, queue in self._pass.was_reserving)
+        return queue_key(
+            queue, self._partition, self._offer.nodes, queue in self._pass.was_reserving
+        )
 
     def _serve_leaf(self, leaf: Queue) -> Step | None:
         line = self._line(leaf)

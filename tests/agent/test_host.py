@@ -1,0 +1,119 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from rota.agent import cgroups, discovery, processes
+from rota.agent.journal import read_entries
+from rota.agent.supervisor import Assignment
+from rota.host import home
+from rota.model.errors import RotaError
+from rota.model.frames import frame
+from rota.model.protocol import Exited
+from rota.model.records import Cause
+from rota.model.resources import GIB
+from tests.support.lab import Lab
+
+SUPERVISE_ONE = """
+import socket, sys
+from rota.agent.supervisor import Supervisor
+Supervisor(socket.socket(fileno=0)).serve()
+"""
+
+
+def supervise(tmp_path, script, **options):
+    """Runs one task under a real supervisor that has no cgroup and whose agent has gone."""
+    lab = Lab()
+    lab.submit(**options)
+    launch = replace(lab.launches[0], command=(sys.executable, "-c", script))
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(frame(msgpack.encode(Assignment(launch, str(tmp_path / "journal"), [], {}))))
+        ours.shutdown(socket.SHUT_WR)
+        subprocess.run([sys.executable, "-c", SUPERVISE_ONE], stdin=theirs, check=False)
+    last = read_entries(tmp_path / "journal", 0, GIB)[0][-1]
+    assert isinstance(last, Exited)
+    return last.exit
+
+
+def test_without_cgroups_memory_is_polled(tmp_path):
+    exit = supervise(tmp_path, "import time; x = b'x' * 200_000_000; time.sleep(600)", mem="100M")
+    assert (exit.cause, exit.code) == (Cause.OUT_OF_MEMORY, 137)
+
+
+def test_polling_counts_shared_pages_once(tmp_path):
+    script = "import os, time; x = b'x' * 100_000_000; os.fork(); os.fork(); time.sleep(1)"
+    assert supervise(tmp_path, script, mem="250M").cause is Cause.EXITED
+
+
+def test_an_attempt_launches_at_most_once(tmp_path):
+    for _ in range(2):
+        supervise(tmp_path, f"open('{tmp_path}/runs', 'a').write('x')")
+    assert (tmp_path / "runs").read_text() == "x"
+
+
+def test_a_process_that_only_shares_the_id_is_not_taken_for_the_old_one():
+    own = processes.Identity.of(os.getpid())
+    os.close(own.open())
+    assert replace(own, started_ticks=own.started_ticks - 1).open() is None
+    assert replace(own, boot="an earlier one").open() is None
+
+
+def cgroup_v2(tmp_path, procs):
+    """Plain files laid out as the kernel does: this checks names and values, not enforcement."""
+    own = tmp_path / "fs/slice/rota.service"
+    own.mkdir(parents=True)
+    files = {
+        "cgroup": "0::/slice/rota.service\n",
+        "mountinfo": f"30 1 0:26 / {tmp_path}/fs rw shared:4 - cgroup2 cgroup2 rw\n",
+        "fs/slice/cgroup.procs": "",
+        "fs/slice/memory.max": str(GIB),
+        "fs/slice/rota.service/memory.max": "max",
+        "fs/slice/rota.service/cpu.max": "50000 100000",
+        "fs/slice/rota.service/cgroup.controllers": "cpu memory",
+        "fs/slice/rota.service/cgroup.procs": procs,
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    return cgroups.own_groups(tmp_path), own
+
+
+def test_v2_limits_above_the_agent_bound_what_it_offers(tmp_path):
+    groups, _ = cgroup_v2(tmp_path, "")
+    assert (discovery.millicores(groups), discovery.mem_bytes(groups)) == (500, GIB)
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_v2_group_is_used_only_if_the_agent_has_it_to_itself(tmp_path, alone):
+    groups, own = cgroup_v2(tmp_path, f"{os.getpid()}\n{'' if alone else 1}")
+    assert bool(cgroups.delegated(groups)) == (own / "rota-agent/cgroup.procs").exists() == alone
+
+
+@pytest.fixture
+def home_on(tmp_path, monkeypatch):
+    def mount(kind):
+        (tmp_path / "mounts").write_text(
+            f"/dev/a / ext4 rw 0 0\nfiler:/h {tmp_path}/my\\040home {kind} rw 0 0\n"
+        )
+        monkeypatch.setattr(home, "_MOUNTS", tmp_path / "mounts")
+        monkeypatch.setattr(home, "_HOST_STATE", tmp_path)
+        monkeypatch.delenv("ROTA_HOME", raising=False)
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "my home/state"))
+        return home.Home.find().path
+
+    return mount
+
+
+def test_on_a_network_home_state_is_kept_on_the_host(tmp_path, home_on):
+    assert home_on("xfs") == tmp_path / "my home/state/rota"
+    assert home_on("nfs4") == tmp_path / f"rota-{os.getuid()}"
+
+
+def test_a_host_folder_that_someone_else_prepared_is_refused(tmp_path, home_on):
+    (tmp_path / f"rota-{os.getuid()}").symlink_to(tmp_path)
+    with pytest.raises(RotaError, match="not yours alone"):
+        home_on("nfs")

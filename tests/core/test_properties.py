@@ -1,0 +1,248 @@
+"""Random trees, nodes and events. What is held is worked out afresh from the stored attempts."""
+
+import json
+from contextlib import suppress
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from rota.model.errors import InputError
+from rota.model.records import Cause
+from rota.model.resources import NOTHING, UNLIMITED
+from tests.support.lab import Lab
+
+NODES = ["a1", "a2", "b1", "b2"]
+USERS = ["ada", "grace", "alan"]
+
+
+def optional(**keys):
+    return st.fixed_dictionaries(
+        {}, optional={key: _strategy(value) for key, value in keys.items()}
+    )
+
+
+def _strategy(value):
+    return st.sampled_from(value) if isinstance(value, list) else value
+
+
+def queues(depth):
+    below = {"queues": queues(depth - 1)} if depth else {}
+    queue = optional(
+        guarantee=["0%", "10%", "1w", "3w", {"gpus": 2}, {"cpus": 5}],
+        max=["50%", "80%", {"gpus": 3}, {"cpus": 6, "mem": "12G"}],
+        order=["fifo", "fair", "usage"],
+        priority=[1, 2],
+        max_per_user=[{"gpus": 2}, {"cpus": 4}],
+        **below,
+    )
+    return st.dictionaries(st.sampled_from("xyz"), queue, min_size=1)
+
+
+DEFAULT_SETTINGS = st.fixed_dictionaries({"queues": queues(1)})
+ANY_SETTINGS = st.fixed_dictionaries(
+    {
+        "queues": queues(1),
+        "user_limit": optional(min_share=["25%"], factor=[1, 2]),
+        "scheduler": optional(
+            trigger=["heartbeat"],
+            shares=["memory"],
+            placement=["spread", "pack", "round-robin"],
+            strict_order=[True],
+            round_to=[{"cpus": 1, "mem": "1G"}],
+            reservations=optional(firm=[True], keep_looking=[False], max_nodes=["0%", "100%"]),
+            masters=optional(max_running=[1], first=[True]),
+        ),
+    }
+)
+PLACES = st.sampled_from([{"hosts": ["a1"]}, {"racks": ["b"]}, {"hosts": ["a2", "b1"]}])
+SIZES = {"cpus": [0.5, 2, 5], "gpus": [1, 2, 4], "mem": ["1G", "6G"]}
+JOBS = st.one_of(
+    optional(**SIZES, array=["0-5", "0-9%2"], priority=[1], retries=[1], avoid=PLACES),
+    optional(**SIZES, tasks=[2, 3], prefer=PLACES, retries=[1]),
+    optional(**SIZES, array=["0-3"], require=PLACES),
+    st.fixed_dictionaries(
+        {
+            "roles": st.fixed_dictionaries(
+                {
+                    "driver": st.just({"master": True, "retries": {"max": 2, "backoff": "2s"}}),
+                    "executor": optional(**SIZES, total_cpus=[6, "all"], tasks=[2]),
+                }
+            )
+        }
+    ),
+)
+
+
+class AnyCluster(RuleBasedStateMachine):
+    configs = ANY_SETTINGS
+
+    @initialize(data=st.data())
+    def start(self, data):
+        self.lab = Lab(nodes=0)
+        self.checked_launches = 0
+        self.reconfigure(data)
+        for name in data.draw(st.lists(st.sampled_from(NODES), min_size=1, unique=True)):
+            self.node_comes_or_goes(name, data)
+
+    @rule(data=st.data())
+    def reconfigure(self, data):
+        with suppress(InputError):
+            self.lab.configure(json.dumps(data.draw(self.configs)))
+
+    @rule(name=st.sampled_from(NODES), data=st.data())
+    def node_comes_or_goes(self, name, data):
+        if name not in self.lab.infos:
+            cpus, gpus = data.draw(st.tuples(st.integers(1, 8), st.sampled_from([0, 2, 4])))
+            self.lab.add_node(name, cpus=cpus, mem="16G", gpus=gpus, rack=name[0])
+        elif self.lab.scheduler.nodes[name].online:
+            self.lab.leave(name)
+        else:
+            self.lab.join(name)
+
+    @rule(
+        jobs=st.lists(st.tuples(JOBS, st.sampled_from(USERS)), min_size=1, max_size=3),
+        data=st.data(),
+    )
+    def submit(self, jobs, data):
+        leaves = [path for path, queue in self.lab.scheduler.queues.items() if not queue.children]
+        for job, user in jobs:
+            keys = {**job, "queue": data.draw(st.sampled_from(leaves))}
+            with suppress(InputError):
+                self.lab.submit("\n".join(f"{key}: {json.dumps(keys[key])}" for key in keys), user)
+
+    def reachable(self):
+        nodes = self.lab.scheduler.nodes
+        return sorted(attempt for attempt, node in self.lab.running.items() if nodes[node].online)
+
+    @precondition(reachable)
+    @rule(data=st.data(), code=st.sampled_from([0, 0, 1]))
+    def task_ends(self, data, code):
+        attempt = data.draw(st.sampled_from(self.reachable()))
+        self.lab.end(attempt, code, Cause.STOPPED if attempt in self.lab.stopping else Cause.EXITED)
+
+    @precondition(lambda self: self.lab.cluster.jobs)
+    @rule(data=st.data())
+    def cancel(self, data):
+        self.lab.cancel(data.draw(st.sampled_from(sorted(self.lab.cluster.jobs))))
+
+    @rule(seconds=st.sampled_from([1, 4, 400]))
+    def time_passes(self, seconds):
+        self.lab.pass_time(seconds)
+        self.lab.heartbeat()
+
+    @rule()
+    def restart(self):
+        self.lab.restart()
+
+    def held(self, condition):
+        live = [each for each in self.lab.attempts.values() if each.exit is None]
+        return sum((each.size for each in live if condition(each)), NOTHING)
+
+    def held_below(self, queue, user=None):
+        def counts(attempt):
+            job = self.lab.records[attempt.id.job]
+            return queue in self.lab.scheduler.queues[job.admitted.queue].lineage and user in (
+                None,
+                job.user,
+            )
+
+        return self.held(counts)
+
+    @invariant()
+    def no_node_is_overcommitted(self):
+        for name, info in self.lab.infos.items():
+            assert self.held(lambda attempt, name=name: attempt.node == name).fits_in(info.capacity)
+        gpus = [
+            (each.node, gpu)
+            for each in self.lab.attempts.values()
+            if not each.exit
+            for gpu in each.gpus
+        ]
+        assert len(gpus) == len(set(gpus))
+
+    @invariant()
+    def nothing_was_launched_past_a_maximum_or_twice(self):
+        """A maximum may fall below what already runs, so only new launches are held to it."""
+        lab = self.lab
+        new, self.checked_launches = lab.launches[self.checked_launches :], len(lab.launches)
+        assert len({order.attempt for order in lab.launches}) == len(lab.launches)
+        if lab.config.settings.reservations.firm:
+            return  # a firm reservation is filled under the limits that held when it was made
+        for order in new:
+            job = lab.records[order.attempt.job]
+            if lab.attempts[order.attempt].exit:
+                continue
+            for queue in lab.scheduler.queues[job.admitted.queue].lineage:
+                maximum = lab.scheduler.partition("").maximum(queue)
+                assert self.held_below(queue).only(order.size).fits_in(maximum)
+                assert (
+                    self.held_below(queue, job.user)
+                    .only(order.size)
+                    .fits_in(queue.config.max_per_user)
+                )
+
+    @invariant()
+    def every_waiting_job_says_why(self):
+        for id in self.lab.cluster.jobs:
+            status = self.lab.status(id)
+            assert status.state == "running" or status.reason
+
+
+class DefaultCluster(AnyCluster):
+    configs = DEFAULT_SETTINGS
+
+    @invariant()
+    def nothing_waits_that_could_start(self):
+        for job in self.lab.cluster.jobs.values():
+            for role in job.roles.values():
+                request = job.application.requests.get(role.priority)
+                if job.application.active and request and request.outstanding:
+                    assert not (
+                        self.within_limits(job, role) and self.open_nodes(job, role, request)
+                    )
+
+    def reserved(self, condition):
+        held = [node.reservation for node in self.lab.scheduler.ledger.reserved_nodes.values()]
+        return sum((each.size for each in held if condition(each)), NOTHING)
+
+    def within_limits(self, job, role):
+        user = job.record.user
+        for queue in job.application.queue.lineage:
+            for limit, whose in (
+                (self.lab.scheduler.partition("").maximum(queue), None),
+                (queue.config.max_per_user, user),
+            ):
+                reserved = self.reserved(
+                    lambda each, queue=queue, whose=whose: (
+                        queue in each.application.queue.lineage
+                        and whose in (None, each.application.user)
+                    ),
+                )
+                if limit != UNLIMITED and not role.size.fits_in(
+                    limit - self.held_below(queue, whose) - reserved
+                ):
+                    return False
+        return True
+
+    def open_nodes(self, job, role, request):
+        waits = self.lab.config.settings.locality
+        patient = self.lab.now < request.waiting_since + waits.host_wait_s + waits.rack_wait_s
+        wanted = role.spec.require or (patient and role.spec.prefer)
+        found = []
+        for name, info in self.lab.infos.items():
+            taken = self.held(lambda each, name=name: each.node == name)
+            taken += self.reserved(lambda each, name=name: each.node.name == name)
+            if (
+                self.lab.scheduler.nodes[name].online
+                and role.size.fits_in(info.capacity - taken)
+                and not job.spec.avoid.names(name, info.rack)
+                and (not wanted or wanted.names(name, info.rack))
+            ):
+                found.append(name)
+        return found
+
+
+TestAnySettings = AnyCluster.TestCase
+TestDefaultSettings = DefaultCluster.TestCase
+TestAnySettings.settings = TestDefaultSettings.settings = settings(stateful_step_count=40)

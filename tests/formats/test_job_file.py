@@ -1,0 +1,124 @@
+import codecs
+import re
+
+import pytest
+
+from rota.client.submission import build_spec
+from rota.model.errors import InputError
+from rota.model.resources import GIB
+from tests.support.needs import PROJECT
+
+JOB = """\
+name: no
+time: 1:30:00
+mem: 1G
+env: {SHARED: 007, MODE: plain}
+roles:
+  server:
+    command: [serve, --port, 08, null, ""]
+  worker:
+    tasks: 4
+    gpus: 2
+    mem: 24 GB
+    env: {MODE: on}
+    command: python train.py --name 'a b'
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *command, **options):
+        path = tmp_path / "job.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return build_spec(command, {"file": path, **options})
+
+    return read
+
+
+def test_values_stay_text_and_roles_inherit_from_the_top(read):
+    job = read(JOB)
+    server, worker = job.roles
+    assert (job.name, job.time_s) == ("no", 5400)
+    assert server.command == ("serve", "--port", "08", "null", "")
+    assert worker.command == ("python", "train.py", "--name", "a b")
+    assert (server.mem_bytes, worker.mem_bytes) == (GIB, 24 * GIB)
+    assert worker.env == {"SHARED": "007", "MODE": "on"}
+
+
+def test_options_win_over_the_file(read):
+    job = read(JOB, gpus=1, name="mine", env={"MODE": "fast"})
+    assert job.name == "mine"
+    assert [(role.gpus, role.env["MODE"]) for role in job.roles] == [(1, "fast")] * 2
+
+
+def test_anchors_and_merges_work(read):
+    job = read("roles:\n  a: &base {command: x, gpus: 2}\n  b: {<<: *base, gpus: 3}")
+    assert [(role.command, role.gpus) for role in job.roles] == [(("x",), 2), (("x",), 3)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + JOB.encode(),
+        JOB.replace("\n", "\r\n").encode(),
+        JOB.replace("\n", "  \n").encode(),
+        JOB.encode("utf-16"),
+        JOB.replace("mem:", "Mem :").replace("roles", "ROLES").encode(),
+        f"---\n{JOB}".encode(),
+    ],
+    ids=["bom", "crlf", "spaces", "utf-16", "case", "marker"],
+)
+def test_files_as_people_save_them(read, saved):
+    assert read(saved) == read(JOB)
+
+
+BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n"
+    for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("command: x\ngpu: 1", "job.yaml, line 2: gpu: unknown key 'gpu'; did you mean 'gpus'?"),
+        (
+            "roles:\n  w:\n    command: x\n    memory: 1G",
+            "line 4: memory: unknown key 'memory'; did you mean 'mem'?",
+        ),
+        ("command: x\n\nmem: 8", "line 3: mem: 8 has no unit"),
+        ("command: x\ngpus: -1", "line 2: gpus: '-1' is negative"),
+        ("command: x\ntasks: 1.5", "line 2: tasks: 1.5 is not a whole number"),
+        ("command: x\nmem: 1G\nmem: 2G", "line 3: mem: this key is given twice"),
+        ("command: x\nmem: [1G]", "line 2: mem: expected one value"),
+        ("roles:\n  w: {gpus: 1}", "line 2: w: there is no command"),
+        ("roles:\n  a/b: {command: x}", "line 2: a/b: 'a/b' cannot be a name"),
+        ("command: a | b", "line 1: command: a command runs without a shell"),
+        ("command: echo $HOME", "without a shell"),
+        ("command: |\n  one\n  two", "without a shell"),
+        ("command: echo 'open", "cannot split it into words"),
+        ("command: x\ntasks: 2\narray: 0-3", "an array repeats one plain task"),
+        ("roles:\n\tw: {}", "line 2: YAML cannot be indented with tabs"),
+        ("command: [x", "not valid YAML"),
+        ("- x", "expected `key: value` lines"),
+        ("", "there is no command"),
+        ("command: caf\xe9".encode("latin-1"), "line 1: this is not UTF-8"),
+        ("a: &a [*a]", "with its aliases written out"),
+        pytest.param(BOMB, "with its aliases written out", id="bomb"),
+        pytest.param("[" * 100 + "]" * 100, "nested more than", id="deep"),
+        pytest.param("#" * 2_000_000, "larger than 1 MiB", id="huge"),
+    ],
+)
+def test_mistakes_are_named_with_their_line(read, content, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read(content)
+
+
+def test_a_quoted_script_is_one_argument(read):
+    assert read("command: sh -c 'echo $HOME | wc'").roles[0].command[2] == "echo $HOME | wc"
+
+
+def test_every_example_job_loads():
+    files = [path for path in (PROJECT / "examples").glob("*.yaml") if "queues" not in path.name]
+    assert files
+    assert all(build_spec((), {"file": path}).roles for path in files)

@@ -1,0 +1,11 @@
+from xml.sax.saxutils import escape
+
+
+def hadoop_xml(properties):
+    """One property a line, starting on line 2. Names may leave out the usual prefix."""
+    lines = [
+        f"<property><name>{name if name.startswith('yarn.') else f'yarn.scheduler.capacity.{name}'}"
+        f"</name><value>{escape(str(value))}</value></property>"
+        for name, value in properties.items()
+    ]
+    return "\n".join(["<configuration>", *lines, "</configuration>"])

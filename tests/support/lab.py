@@ -1,0 +1,159 @@
+"""The real core with pretend agents. The ledger is audited after every event."""
+
+from random import Random
+
+from rota.client.submission import build_spec
+from rota.formats.job_file import read_job
+from rota.formats.queue_file import read_config
+from rota.formats.units import size_bytes
+from rota.formats.yaml_tree import read_yaml
+from rota.jobs import describe
+from rota.jobs.cluster import Cluster, Saved
+from rota.model import events
+from rota.model.effects import Launch, Stop
+from rota.model.errors import RotaError
+from rota.model.node import Gpu, NodeInfo
+from rota.model.records import Cause, Exit, PastUse, User
+from rota.model.resources import MILLI
+from rota.scheduler.audit import audit
+
+
+class Lab:
+    """Jobs are known by their ids. Stopped tasks go on running until `finish_stopping`."""
+
+    def __init__(self, config="", nodes=1, **node):
+        self.now = 1000.0
+        self.config = read_config(config, "queues.yaml")[0]
+        self.cluster = Cluster(Saved(self.config), self.now, Random(0))
+        # What a store would hold.
+        self.records, self.attempts, self.infos = {}, {}, {}
+        # What the agents have been told.
+        self.launches, self.running, self.stopping = [], {}, set()
+        for number in range(nodes):
+            self.add_node(f"n{number}", **node)
+
+    @property
+    def scheduler(self):
+        return self.cluster.scheduler
+
+    def apply(self, *batch):
+        outcome = self.cluster.apply(events.Tick(self.now), *batch)
+        self.records |= outcome.changes.jobs
+        self.attempts |= outcome.changes.attempts
+        self.infos |= outcome.changes.nodes
+        assert audit(self.scheduler) == []
+        started = []
+        for node, order in outcome.orders:
+            if not self.scheduler.nodes[node].online and not isinstance(order, Stop):
+                continue
+            if isinstance(order, Launch):
+                self.launches.append(order)
+                self.running[order.attempt] = node
+                started.append(events.AttemptStarted(node, order.attempt, self.now))
+            elif isinstance(order, Stop):
+                self.stopping.add(order.attempt)
+        if started:
+            self.apply(*started)
+        if isinstance(outcome.replies[-1], RotaError):
+            raise outcome.replies[-1]
+        return outcome.replies[-1]
+
+    def add_node(self, name, cpus=8, mem="64G", gpus=0, models=(), **where):
+        devices = [Gpu(index, model=model) for index, model in enumerate(models or ["X"] * gpus)]
+        self.join(NodeInfo(name, cpus * MILLI, size_bytes(mem), tuple(devices), **where))
+
+    def join(self, node):
+        info = self.infos[node] if isinstance(node, str) else node
+        here = frozenset(attempt for attempt, on in self.running.items() if on == info.name)
+        self.apply(events.NodeJoined(info, here))
+
+    def leave(self, name):
+        self.apply(events.NodeLeft(name))
+
+    def heartbeat(self, *names):
+        for name in names or sorted(self.infos):
+            self.apply(events.NodeHeartbeat(name))
+
+    def configure(self, text):
+        config = read_config(text, "queues.yaml")[0]
+        self.apply(events.Configure(config))
+        self.config = config
+
+    def pass_time(self, seconds):
+        """Ticks only when the core asked to be woken, so a missing timer shows."""
+        end = self.now + seconds
+        while self.cluster.wake_at <= end:
+            self.now = max(self.now, self.cluster.wake_at)
+            self.apply()
+        self.now = end
+
+    def submit(self, file=None, user="ada", groups=(), **options):
+        if file:
+            spec = read_job(read_yaml(f"command: work\n{file}", "job.yaml"), {}, "/", {}, 0o022)
+        else:
+            spec = build_spec(["work"], options)
+        return self.apply(events.Submit(spec, User(user, groups), self._ended()))
+
+    def cancel(self, job):
+        self.apply(events.Cancel(job, "cancelled"))
+
+    def end(self, attempt, code=0, cause=Cause.EXITED):
+        self.stopping.discard(attempt)
+        exit = Exit(cause, code, f"exited with code {code}")
+        self.apply(events.AttemptExited(self.running.pop(attempt), attempt, self.now, exit))
+
+    def finish(self, job, code=0, cause=Cause.EXITED, role=None, count=None):
+        for attempt in self.live(job, role)[:count]:
+            self.end(attempt, code, cause)
+
+    def finish_stopping(self):
+        while stopping := sorted(self.stopping & self.running.keys()):
+            self.end(stopping[0], 143, Cause.STOPPED)
+
+    def restart(self):
+        """Rebuilds the core from what was stored, and lets the nodes that were there return."""
+        online = [name for name, node in self.scheduler.nodes.items() if node.online]
+        jobs = [
+            (job, self._attempts_of(id)) for id, job in self.records.items() if not job.ended_at
+        ]
+        past = [
+            PastUse(
+                job.admitted.queue,
+                job.user,
+                each.size,
+                each.allocated_at,
+                each.ended_at or self.now,
+            )
+            for id, job in self.records.items()
+            for each in self._attempts_of(id)
+        ]
+        saved = Saved(
+            self.config, list(self.infos.values()), jobs, self._ended(), past, len(self.records)
+        )
+        self.cluster = Cluster(saved, self.now, Random(0))
+        self.apply()
+        for name in online:
+            self.join(name)
+
+    def live(self, job, role=None):
+        return sorted(
+            each for each in self.running if each.job == job and role in (None, each.role)
+        )
+
+    def nodes_of(self, job, role=None):
+        return [self.running[attempt] for attempt in self.live(job, role)]
+
+    def status(self, job):
+        return describe.job_status(self.cluster, self.records[job], self._attempts_of(job))
+
+    def states(self, *jobs):
+        return [self.status(job).state for job in jobs]
+
+    def counts(self, *jobs):
+        return [len(self.live(job)) for job in jobs]
+
+    def _attempts_of(self, job):
+        return [self.attempts[id] for id in sorted(self.attempts) if id.job == job]
+
+    def _ended(self):
+        return {id: job.verdict.state for id, job in self.records.items() if job.ended_at}

@@ -1,0 +1,156 @@
+"""Real servers, agents and tasks, each cluster in a folder of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+import rota
+from tests.support.needs import require
+
+BIN = Path(sys.executable).parent
+
+
+def until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def words_in(path, count=1):
+    """Waits until a task has written that many."""
+    return until(
+        lambda: path.exists() and len(found := path.read_text().split()) >= count and found
+    )
+
+
+def gate(path):
+    """A shell command that runs until the file exists."""
+    return f"until [ -e '{path}' ]; do sleep 0.02; done"
+
+
+def fake_nvml(folder, *gpus):
+    """Variables under which the real NVML binding sees these GPUs, each as `UUID:PCI_BUS`."""
+    require(shutil.which("cc"), "a C compiler, to build a stand-in for NVIDIA's library")
+    source = Path(__file__).with_name("fake_nvml.c")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True
+    )
+    return {"LD_LIBRARY_PATH": str(folder), "FAKE_GPUS": " ".join(gpus)}
+
+
+class Site:
+    """A user's ROTA_HOME and working folder. `close` ends all that was started through it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.processes = {}
+        # An empty file in the library's place hides this machine's real GPUs.
+        (hidden := folder / "no-gpus").mkdir(parents=True)
+        (hidden / "libnvidia-ml.so.1").touch()
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("ROTA_")},
+            "ROTA_HOME": str(self.home),
+            "ROTA_MACHINE_SOCKET": str(folder / "machine.sock"),
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": os.pathsep.join(
+                filter(None, [str(hidden), os.environ.get("LD_LIBRARY_PATH")])
+            ),
+        }
+
+    @property
+    def client(self):
+        return rota.Client(str(self.home / "rota.sock"))
+
+    def start(self, *words, env=(), prefix=(), **options):
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+            "cwd": self.folder,
+            **options,
+        }
+        command = [*prefix, BIN / "rota", *words]
+        process = subprocess.Popen(
+            command, env={**self.env, **dict(env)}, stdin=subprocess.DEVNULL, **options
+        )
+        self.processes[process.pid] = process
+        return process
+
+    def rota(self, *words, code=0, **options):
+        process = self.start(*words, **options)
+        stdout, stderr = process.communicate(timeout=120)
+        assert process.returncode == code, stderr
+        assert "Traceback" not in str(stderr)
+        return subprocess.CompletedProcess(words, code, stdout, stderr)
+
+    def json(self, *words):
+        return json.loads(self.rota(*words, "--json").stdout)
+
+    def submit(self, *words, **options):
+        return self.rota("submit", *words, **options).stdout.strip()
+
+    def shell(self, script, **options):
+        return self.client.submit(["sh", "-c", script], cwd=self.folder, **options).id
+
+    def output(self, job):
+        return b"".join(chunk.data for chunk in self.client.logs(job, follow=True)).decode()
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+        return str(self.folder / name)
+
+    def server(self, *options):
+        process = self._daemon("server", "server", *options)
+        until(lambda: self._nodes(process) is not None)
+        return process
+
+    def agent(self, name, *options, **how):
+        process = self._daemon(name, "agent", "--name", name, *options, **how)
+        until(lambda: (self._nodes(process) or {}).get(name) == "online")
+        return process
+
+    def kill(self, process, node=None):
+        process.kill()
+        process.wait()
+        if node:
+            until(
+                lambda: {each.name: each.state for each in self.client.nodes()}[node] == "offline"
+            )
+
+    def clear(self):
+        for job in self.client.list(ended=False):
+            self.client.cancel(job.id)
+        until(lambda: not self.client.list(ended=False))
+
+    def close(self):
+        self.start("down", "--force").communicate(timeout=120)
+        for process in self.processes.values():
+            process.kill()
+            process.communicate()
+
+    def _daemon(self, log_name, *words, **how):
+        with (self.folder / f"{log_name}.log").open("a") as log:
+            return self.start(*words, stdout=log, stderr=log, **how)
+
+    def _nodes(self, process):
+        assert process.poll() is None, f"see the logs in {self.folder}"
+        try:
+            return {node.name: node.state for node in self.client.nodes()}
+        except rota.UnavailableError:
+            return None
