@@ -18,9 +18,10 @@ check: .venv/installed
 bench: .venv/installed
 	$(BIN)/python benchmarks/dispatch.py
 
-# The rest of what the full tests need: git, and a C compiler for a stand-in NVIDIA library.
+# The rest of what the full tests need. The C compiler builds a stand-in for NVIDIA's library.
 setup-all: .venv/installed
-	.ci/system-packages gcc libc6-dev git
+	.ci/system-packages gcc libc6-dev iproute2 util-linux
+	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

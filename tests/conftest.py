@@ -1,17 +1,22 @@
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(
     "seeded",
     derandomize=True,
+    phases=[Phase.generate],  # shrinking a cluster takes minutes
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(
-    "thorough", settings.get_profile("seeded"), derandomize=False, max_examples=2000
+    "thorough",
+    settings.get_profile("seeded"),
+    derandomize=False,
+    phases=list(Phase),
+    max_examples=2000,
 )
 settings.load_profile("seeded")
 

@@ -32,7 +32,7 @@ def supervise(tmp_path, script, **options):
     launch = replace(lab.launches[0], command=(sys.executable, "-c", script))
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        ours.sendall(frame(msgpack.encode(Assignment(launch, str(tmp_path / "journal"), [], {}))))
+        ours.sendall(frame(msgpack.encode(Assignment(launch, str(tmp_path / "journal")))))
         ours.shutdown(socket.SHUT_WR)
         subprocess.run([sys.executable, "-c", SUPERVISE_ONE], stdin=theirs, check=False)
     last = read_entries(tmp_path / "journal", 0, GIB)[0][-1]

@@ -42,7 +42,7 @@ def settings_of(conf):
         "defaults": {"total_cpus": conf["default_cores"]},
         "scheduler": {
             "placement": f"{strategy}:{ORDERS[conf['worker_policy']]}",
-            "reservations": {"max_nodes": "0%"},
+            "reservations": {"max_nodes": "0%"},  # in Spark, one that waits blocks nobody
             "masters": {
                 "first": True,
                 "placement": "round-robin" if conf["spread_out_drivers"] else "pack:name",

@@ -53,6 +53,18 @@ def test_admission_is_off_while_no_node_is_known():
         ("", {"label": "fast"}, "no node has the label 'fast'"),
         ("", {"placement": "sprad"}, "did you mean 'spread'"),
         ("", {"file": "require: {hosts: [elsewhere]}"}, "leave no node"),
+        (
+            "",
+            {"file": "roles: {d: {master: true}, e: {cpus: 8}}"},
+            "master with one e needs 9 CPUs",
+        ),
+        ("", {"tasks": 5, "gpus": 2}, "a gang of 5 tasks: .* would fit is 4; .*--array"),
+        ("", {"tasks": 2, "one_per_node": True}, "would fit is 1"),
+        ("", {"file": "roles: {a: {gpus: 5}, b: {gpus: 4}}"}, "it needs 9 GPUs, of 8 GPUs"),
+        ("max_per_user: {gpus: 3}", {"tasks": 4, "gpus": 1}, "a gang of 4 tasks needs 4 GPUs"),
+        ("queues: {default: {max: 50%}}", {"tasks": 5}, "may use 4 CPUs at most"),
+        ("", {"gpus": 1, "gpu_models": ["H100"]}, "accepted models; the nodes have X"),
+        ("", {"file": "image: ubuntu"}, "--no-image"),
         ("", {"file": "total_cpus: 2\ncpus: 4"}, "less than one task needs"),
     ],
 )

@@ -112,6 +112,7 @@ def test_the_retry_policy(retries, cause, code, attempts):
     job = lab.submit(f"retries: {retries}")
     while lab.live(job):
         lab.finish(job, code, cause)
+        lab.pass_time(60)
     status = lab.status(job)
     assert status.tasks[0].attempt == attempts
     assert (status.exit_code == 0) == (cause is Cause.EXITED and code == 0)

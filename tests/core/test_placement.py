@@ -36,10 +36,13 @@ def test_a_strategy_can_come_from_another_package_but_cannot_overcommit(tmp_path
     )
     (info := tmp_path / "last_node-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: last-node\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[rota.placement]\nlast = last_node:choose\n")
+    (info / "entry_points.txt").write_text(
+        "[rota.placement]\nlast = last_node:choose\nbroken = last_node:absent\n"
+    )
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     lab = Lab(nodes=3, cpus=2)
     assert lab.nodes_of(lab.submit(array="0-3", placement="last")) == ["n2", "n2"]
+    assert lab.nodes_of(lab.submit(placement="broken")) == ["n0"]
 
 
 def test_a_preference_gives_way_to_the_rack_and_then_to_anywhere_in_bounded_time():
@@ -140,6 +143,16 @@ def test_a_failed_executor_is_replaced_within_the_total():
     job = lab.submit(SPARK % ", cpus: 3")
     lab.finish(job, code=1, role="executor", count=1)
     assert [(each.index, each.number) for each in lab.live(job, "executor")] == [(0, 2), (1, 1)]
+
+
+def test_an_executor_in_back_off_is_not_replaced_by_a_new_one():
+    lab = Lab()
+    job = lab.submit("total_cpus: 2\ncpus: 2\nretries: {max: 2, backoff: 1m}")
+    for _ in range(3):
+        lab.finish(job, code=1)
+        assert lab.live(job) == []
+        lab.pass_time(120)
+    assert (lab.states(job), len(lab.launches)) == (["failed"], 3)
 
 
 def test_a_supervised_driver_restarts_after_a_delay_with_new_executors():

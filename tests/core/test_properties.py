@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from rota.model.errors import InputError
+from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause
 from rota.model.resources import NOTHING, UNLIMITED
 from tests.support.lab import Lab
@@ -56,10 +56,26 @@ ANY_SETTINGS = st.fixed_dictionaries(
     }
 )
 PLACES = st.sampled_from([{"hosts": ["a1"]}, {"racks": ["b"]}, {"hosts": ["a2", "b1"]}])
-SIZES = {"cpus": [0.5, 2, 5], "gpus": [1, 2, 4], "mem": ["1G", "6G"]}
+SIZES = {"cpus": [0.5, 2, 5], "gpus": [0.4, 1, 2, 4], "mem": ["1G", "6G"]}
 JOBS = st.one_of(
     optional(**SIZES, array=["0-5", "0-9%2"], priority=[1], retries=[1], avoid=PLACES),
-    optional(**SIZES, tasks=[2, 3], prefer=PLACES, retries=[1]),
+    optional(**SIZES, tasks=[2, 3], prefer=PLACES, retries=[1], gang=[False]),
+    optional(
+        **SIZES,
+        tasks=[2, "2-4"],
+        retries=[2],
+        one_per_node=[True],
+        same_rack=[True],
+        ports=[{"p": 80}],
+    ),
+    st.fixed_dictionaries(
+        {
+            "retries": st.just(1),
+            "roles": st.fixed_dictionaries(
+                {"a": optional(**SIZES, tasks=[2]), "b": optional(**SIZES)}
+            ),
+        }
+    ),
     optional(**SIZES, array=["0-3"], require=PLACES),
     st.fixed_dictionaries(
         {
@@ -80,7 +96,7 @@ class AnyCluster(RuleBasedStateMachine):
     @initialize(data=st.data())
     def start(self, data):
         self.lab = Lab(nodes=0)
-        self.checked_launches = 0
+        self.checked_launches, self.scaled = 0, set()
         self.reconfigure(data)
         for name in data.draw(st.lists(st.sampled_from(NODES), min_size=1, unique=True)):
             self.node_comes_or_goes(name, data)
@@ -131,9 +147,27 @@ class AnyCluster(RuleBasedStateMachine):
         self.lab.pass_time(seconds)
         self.lab.heartbeat()
 
+    @precondition(lambda self: self.lab.cluster.jobs)
+    @rule(data=st.data(), tasks=st.integers(0, 4))
+    def scale(self, data, tasks):
+        job = self.lab.cluster.jobs[data.draw(st.sampled_from(sorted(self.lab.cluster.jobs)))]
+        self.scaled.add(job.id)
+        with suppress(RotaError):
+            self.lab.scale(job.id, **{data.draw(st.sampled_from(sorted(job.roles))): tasks})
+
     @rule()
     def restart(self):
         self.lab.restart()
+
+    def teardown(self):
+        """Once every node is back and every job is cancelled, nothing is left on the books."""
+        if lab := getattr(self, "lab", None):
+            for job in list(lab.cluster.jobs):
+                lab.cancel(job)
+            for name in lab.infos:
+                lab.join(name)
+            lab.finish_stopping()
+            assert (lab.cluster.jobs, lab.scheduler.root.used) == ({}, {})
 
     def held(self, condition):
         live = [each for each in self.lab.attempts.values() if each.exit is None]
@@ -153,13 +187,20 @@ class AnyCluster(RuleBasedStateMachine):
     def no_node_is_overcommitted(self):
         for name, info in self.lab.infos.items():
             assert self.held(lambda attempt, name=name: attempt.node == name).fits_in(info.capacity)
-        gpus = [
-            (each.node, gpu)
-            for each in self.lab.attempts.values()
-            if not each.exit
-            for gpu in each.gpus
-        ]
-        assert len(gpus) == len(set(gpus))
+            assert all(self.held_of(name, gpu.index) <= 1000 for gpu in info.gpus)
+
+    def held_of(self, node, gpu):
+        live = [each for each in self.lab.attempts.values() if each.node == node and not each.exit]
+        return sum(each.size.milligpus // len(each.gpus) for each in live if gpu in each.gpus)
+
+    @invariant()
+    def a_gang_never_runs_in_part(self):
+        for job in self.lab.cluster.jobs.values():
+            if job.spec.is_gang and job.id not in self.scaled and not job.master:
+                tried = [each for each in self.lab.attempts.values() if each.id.job == job.id]
+                for round in {each.round for each in tried}:
+                    started = sum(each.round == round for each in tried)
+                    assert started >= sum(role.fixed_tasks for role in job.spec.roles)
 
     @invariant()
     def nothing_was_launched_past_a_maximum_or_twice(self):
@@ -195,6 +236,8 @@ class DefaultCluster(AnyCluster):
     @invariant()
     def nothing_waits_that_could_start(self):
         for job in self.lab.cluster.jobs.values():
+            if job.application.gang or job.spec.one_per_node or job.spec.same_rack:
+                continue  # `test_gangs.py` holds these to brute force
             for role in job.roles.values():
                 request = job.application.requests.get(role.priority)
                 if job.application.active and request and request.outstanding:
@@ -225,6 +268,17 @@ class DefaultCluster(AnyCluster):
                     return False
         return True
 
+    def has_devices(self, role, node):
+        info, size = self.lab.infos[node], role.size.milligpus
+        live = [each for each in self.lab.attempts.values() if each.node == node and not each.exit]
+        if role.spec.ports and any("p" in each.ports for each in live):
+            return False
+        free = [1000 - self.held_of(node, gpu.index) for gpu in info.gpus]
+        whole = (
+            free.count(1000) - self.reserved(lambda each: each.node.name == node).milligpus // 1000
+        )
+        return not size or whole * 1000 >= size or any(size <= each < 1000 for each in free)
+
     def open_nodes(self, job, role, request):
         waits = self.lab.config.settings.locality
         patient = self.lab.now < request.waiting_since + waits.host_wait_s + waits.rack_wait_s
@@ -236,6 +290,7 @@ class DefaultCluster(AnyCluster):
             if (
                 self.lab.scheduler.nodes[name].online
                 and role.size.fits_in(info.capacity - taken)
+                and self.has_devices(role, name)
                 and not job.spec.avoid.names(name, info.rack)
                 and (not wanted or wanted.names(name, info.rack))
             ):

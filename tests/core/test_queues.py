@@ -64,7 +64,7 @@ def test_a_maximum_for_one_gpu_model_leaves_the_others_open():
     lab = Lab("queues: {default: {max: {gpus: {A100: 1}}}}", nodes=0)
     lab.add_node("mixed", models=["NVIDIA A100-SXM4-80GB"] * 2 + ["NVIDIA A10"])
     job = lab.submit(array="0-2", gpus=1)
-    assert [task.gpus for task in lab.status(job).tasks] == [[0], [2], []]
+    assert sorted(task.gpus for task in lab.status(job).tasks) == [[], [0], [2]]
     assert "maximum for the GPU model" in lab.status(job).reason
 
 

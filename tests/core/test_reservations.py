@@ -102,3 +102,23 @@ def test_on_heartbeats_a_reservation_stays_put_and_is_traded_for_a_free_node():
     lab.finish(2)
     lab.heartbeat("n1")
     assert (lab.nodes_of(wide), reserved(lab)) == (["n1"], [])
+
+
+def test_on_heartbeats_too_a_reservation_holds_only_what_it_needs():
+    lab = Lab("scheduler: {trigger: heartbeat}", gpus=2)
+    jobs = [lab.submit(gpus=1), lab.submit(gpus=2), lab.submit(array="0-2")]
+    lab.heartbeat()
+    assert lab.counts(*jobs) == [1, 0, 3]
+
+
+@pytest.mark.parametrize("role", ["total_cpus: all", "tasks: 1-9"])
+def test_growth_reserves_nothing(role):
+    lab = Lab(cpus=10)
+    assert lab.counts(lab.submit(f"{role}\ncpus: 4"), lab.submit()) == [2, 1]
+
+
+def test_a_job_does_not_reserve_what_its_own_master_holds():
+    lab = Lab(nodes=2, cpus=8)
+    lab.leave("n1")
+    lab.submit("roles: {driver: {master: true}, executor: {cpus: 8}}")
+    assert lab.counts(lab.submit()) == [1]

@@ -74,3 +74,55 @@ def test_two_clusters_on_one_machine_never_run_on_the_same_gpu(site):
         (site.folder / "go").touch()
         assert site.client.wait(jobs[0]).state == other.client.wait(third).state == "succeeded"
         assert other.client.wait(other.shell("true", gpus=2)).state == "succeeded"
+
+
+@pytest.fixture
+def four_gpus(site):
+    cards = uuids(4)
+    site.server()
+    site.agent(
+        "n",
+        "--cpus",
+        "8",
+        env=fake_nvml(site.folder, *(f"{uuid}:{bus}" for bus, uuid in enumerate(cards, 1))),
+    )
+    return cards
+
+
+def test_links_come_from_the_driver(site, four_gpus):
+    assert site.output(site.shell(SHOW, gpus=2)) == "PCI_BUS_ID 0,2\n"
+
+
+def test_sick_gpus_and_those_in_outside_use_are_not_handed_out_and_nodes_says_why(site, four_gpus):
+    site.write(f"{four_gpus[0]}.errors", "3")
+    site.write(f"{four_gpus[2]}.pid", str(os.getpid()))
+    assert site.output(site.shell(SHOW, gpus=2)) == "PCI_BUS_ID 1,3\n"
+    shown = site.rota("nodes").stdout
+    assert "GPU 0 is unhealthy (uncorrected memory errors: 3)" in shown
+    assert f"GPU 2 is busy with a process from outside rota ({os.getpid()}, " in shown
+    wide = site.shell("true", gpus=3)
+    site.write(f"{four_gpus[2]}.pid", "0")
+    assert site.client.wait(wide).state == "succeeded"
+
+
+def test_fractions_share_a_real_gpu_and_are_not_taken_for_outsiders(site, four_gpus):
+    script = "echo $CUDA_VISIBLE_DEVICES >> held; echo $$ > %s.pid; sleep 600"
+    first = site.shell(script % four_gpus[1], gpus=0.5)
+    assert site.client.status(first).tasks[0].gpus == [1]
+    words_in(site.folder / f"{four_gpus[1]}.pid")
+    site.shell(script % four_gpus[1], gpus=0.5)
+    assert words_in(site.folder / "held", 2) == ["1", "1"]
+
+
+def test_a_task_is_bound_to_the_cpus_near_its_gpus(site):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    matrix = site.write(
+        "topo.txt", f"  GPU0 GPU1 CPU Affinity\nGPU0 X SYS {cpus[0]}\nGPU1 SYS X {cpus[1]}\n"
+    )
+    site.rota("up", "--cpus", "4", "--gpu-topology", matrix)
+    shown = site.rota(
+        "run", "-n", "2", "-g", "1", "grep", "Cpus_allowed_list", "/proc/self/status"
+    ).stdout
+    assert [line.split()[-1] for line in sorted(shown.splitlines())] == list(map(str, cpus))

@@ -14,6 +14,7 @@ def test_the_demo_runs(site):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("pi is about 3.1") == 8
+    assert "the token went round 4 tasks on 2 nodes" in done.stdout
 
 
 def test_a_built_wheel_holds_all_that_running_a_job_needs(site):

@@ -41,7 +41,7 @@ def test_a_bad_file_changes_nothing_and_a_removed_queue_drains(cluster):
     assert cluster.json("queues") == before
     applied = cluster.rota("config", "apply", cluster.write("one.yaml", "queues: {a: }"))
     assert "root.b is not in the file" in applied.stderr
-    assert re.search("└ b +draining", cluster.rota("queues").stdout)
+    assert re.search("└ b \\(draining", cluster.rota("queues").stdout)
     cluster.rota("cancel", job)
     until(lambda: [queue.path for queue in cluster.client.queues()] == ["root", "root.a"])
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, GPU_IS_LOST = 15, MOST = 16 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, HOST_BRIDGE = 30, MOST = 16 };
 
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char id[32]; } pci_info;
 
@@ -41,4 +41,43 @@ int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) {
 int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) {
     snprintf(out, size, "NVIDIA Test-1");
     return SUCCESS;
+}
+
+/* GPUs 0 and 2 have two NVLinks between them, and the rest share a host bridge. */
+int nvmlDeviceGetNvLinkState(struct gpu *gpu, unsigned link, int *out) {
+    *out = 1;
+    return count > 2 && link < 2 && (gpu == &gpus[0] || gpu == &gpus[2]) ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct gpu *gpu, unsigned link, pci_info *out) {
+    out->bus = gpus[gpu == &gpus[0] ? 2 : 0].bus;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(struct gpu *one, struct gpu *other, int *out) {
+    *out = HOST_BRIDGE;
+    return SUCCESS;
+}
+
+/* A number in the file FAKE_STATE/UUID.NAME, or 0. */
+static unsigned state(struct gpu *gpu, const char *name) {
+    char path[4096];
+    unsigned number = 0;
+    snprintf(path, sizeof path, "%s/%s.%s", getenv("FAKE_STATE"), gpu->uuid, name);
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%u", &number) != 1) number = 0;
+    if (file) fclose(file);
+    return number;
+}
+
+int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, int kind, int counter, unsigned long long *out) {
+    *out = state(gpu, "errors");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(struct gpu *gpu, unsigned *found, unsigned *first_pid) {
+    unsigned pid = state(gpu, "pid");
+    *found = pid != 0;
+    if (pid && first_pid) *first_pid = pid;
+    return pid && !first_pid ? INSUFFICIENT_SIZE : SUCCESS;
 }

@@ -97,6 +97,18 @@ class Lab:
     def cancel(self, job):
         self.apply(events.Cancel(job, "cancelled"))
 
+    def scale(self, job, **tasks):
+        self.apply(events.Scale(job, tasks))
+
+    def env(self, job):
+        """The variables of its live tasks."""
+        return [
+            order.env
+            for attempt in self.live(job)
+            for order in self.launches
+            if order.attempt == attempt
+        ]
+
     def end(self, attempt, code=0, cause=Cause.EXITED):
         self.stopping.discard(attempt)
         exit = Exit(cause, code, f"exited with code {code}")

@@ -16,7 +16,7 @@ from tests.support.needs import require
 BIN = Path(sys.executable).parent
 
 
-def until(condition, timeout_s=60):
+def until(condition, timeout_s=45):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -50,7 +50,7 @@ def fake_nvml(folder, *gpus):
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True
     )
-    return {"LD_LIBRARY_PATH": str(folder), "FAKE_GPUS": " ".join(gpus)}
+    return {"LD_LIBRARY_PATH": str(folder), "FAKE_GPUS": " ".join(gpus), "FAKE_STATE": str(folder)}
 
 
 class Site:

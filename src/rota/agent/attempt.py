@@ -28,13 +28,12 @@ class LocalAttempt:
         self, id: AttemptId, journal: Path, pool: Pool, on_news: Callable[[AttemptId], None]
     ) -> None:
         self.id = id
-        self.gpu_uuids: list[str] = []
         self._journal = journal
         self._pool = pool
         self._note_news = partial(on_news, id)
         self._channel: Channel | None = None
         self._pidfd: int | None = None
-        self._lost: Exited | None = None
+        self._own_exit: Exited | None = None
         self._is_over = False
         self._offset = 0
         self._output_held = 0
@@ -45,10 +44,18 @@ class LocalAttempt:
         return self._pidfd is not None
 
     def launch(self, assignment: Assignment) -> None:
-        self.gpu_uuids = assignment.gpu_uuids
-        self._channel = self._pool.take()
+        try:
+            self._channel = self._pool.take()
+        except OSError as error:
+            self.end(Exit(Cause.LOST, None, f"was lost: the agent could not start it ({error})"))
+            return
         self._channel.on_news = self._hear
         self._channel.send(assignment)
+
+    def end(self, exit: Exit) -> None:
+        """For an attempt that no supervisor will record an exit for."""
+        self._own_exit = Exited(self.id, time.time(), exit)
+        self._note_news()
 
     def adopt(self) -> None:
         """With no socket to the supervisor: watches it if it lives, and clears up if not."""
@@ -56,7 +63,6 @@ class LocalAttempt:
         claim = entries[0] if entries and isinstance(entries[0], Claim) else None
         self._pidfd = claim.supervisor.open() if claim else None
         if claim and self._pidfd is not None:
-            self.gpu_uuids = claim.gpu_uuids
             asyncio.get_running_loop().add_reader(self._pidfd, self._clear_up, claim)
         else:
             self._clear_up(claim)
@@ -79,11 +85,11 @@ class LocalAttempt:
         entries, end = read_entries(self._journal, self._offset, _BATCH_BYTES)
         if end - self._offset >= _BATCH_BYTES:
             self._note_news()
-        elif self._lost and not (entries and isinstance(entries[-1], Exited)):
-            entries.append(self._lost)
+        elif self._own_exit and not (entries and isinstance(entries[-1], Exited)):
+            entries.append(self._own_exit)
         self._offset = end
         if entries and isinstance(entries[-1], Exited):
-            self._is_over, self.gpu_uuids = True, []
+            self._is_over = True
             self._let_go()
         return [
             entry
@@ -121,5 +127,4 @@ class LocalAttempt:
         problem = "its supervisor was killed, or the machine restarted"
         if claim is None:
             problem = f"nothing could be written to {self._journal.parent}"
-        self._lost = Exited(self.id, time.time(), Exit(Cause.LOST, None, f"was lost: {problem}"))
-        self._note_news()
+        self.end(Exit(Cause.LOST, None, f"was lost: {problem}"))

@@ -20,7 +20,6 @@ class Claim(Struct, frozen=True, tag="claim"):
     """The first entry: all that a restarted agent needs to take the attempt back."""
 
     supervisor: Identity
-    gpu_uuids: list[str]
     groups: list[Group]
 
 
@@ -29,9 +28,17 @@ _decode = msgpack.Decoder(Entry).decode
 
 
 class JournalWriter:
-    def __init__(self, path: str) -> None:
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+    def __init__(self, path: Path, claim: Claim) -> None:
+        """It appears with its claim already in it, or raises if the attempt has been launched."""
+        draft = path.with_name(f"new-{os.getpid()}")
+        self._file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         self._size = 0
+        try:
+            if not self.write(claim):
+                raise OSError(f"cannot write to {draft}")
+            os.link(draft, path)
+        finally:
+            draft.unlink()
 
     def write(self, entry: Entry) -> bool:
         """All or nothing: false if the disk is full."""

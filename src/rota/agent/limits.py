@@ -1,5 +1,6 @@
-"""Holding one task to its memory limit and its share of the CPUs."""
+"""Holding one task to its memory limit, its share of the CPUs, and the CPUs near its GPUs."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from zlib import crc32
@@ -13,8 +14,11 @@ from rota.model.resources import MILLI
 class Limits:
     """A plain one-core task gets no group: joining one takes longer than a short task runs."""
 
-    def __init__(self, launch: Launch, parents: Mapping[str, Group], journal: str) -> None:
+    def __init__(
+        self, launch: Launch, parents: Mapping[str, Group], cpus: list[int], journal: str
+    ) -> None:
         self._launch = launch
+        self._cpus = cpus
         needed = {
             "memory": launch.mem_limit_bytes is not None,
             "cpu": launch.cpu_cap or launch.cpu_weight_millicores != MILLI,
@@ -41,10 +45,16 @@ class Limits:
                 ready[controller] = group
         self._groups = ready
 
-    def join(self) -> None:
+    @property
+    def are_needed(self) -> bool:
+        return bool(self._groups or self._cpus)
+
+    def enter(self) -> None:
         """Runs in the new process, before the task's program does."""
         for group in set(self._groups.values()):
             group.join()
+        if self._cpus:
+            os.sched_setaffinity(0, self._cpus)
 
     def out_of_memory(self) -> bool:
         if "memory" in self._groups:

@@ -1,50 +1,100 @@
 """The node that an agent offers: what was discovered, overridden by the node options."""
 
-from collections.abc import Set
+import os
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from rota.agent import cgroups, discovery, gpu_locks
-from rota.model.node import Gpu, NodeInfo, NodeOptions
+from rota.agent import cgroups, claims, discovery, processes
+from rota.agent.nvidia import Nvidia
+from rota.model.errors import InputError
+from rota.model.node import LOOPBACK, Gpu, NodeInfo, NodeOptions
+from rota.model.resources import MILLI
 
 
 class Machine:
-    def __init__(self, options: NodeOptions) -> None:
-        groups = cgroups.own_groups()
-        real, self._numbers_agree = discovery.gpus()
-        if options.gpus is not None:
-            first_spare = real[-1].index + 1 if real else 0
-            stand_ins = range(first_spare, first_spare + options.gpus - len(real))
-            real = [*real[: options.gpus], *map(Gpu, stand_ins)]
+    """`id` tells this agent's claims from those of other agents here, across its restarts."""
+
+    def __init__(self, options: NodeOptions, id: str) -> None:
+        self.id = id
+        self._nvidia = nvidia = Nvidia()
+        groups, topology = cgroups.own_groups(), options.topology
+        count = options.gpus
+        if count is None:
+            count = len(topology.links if topology else nvidia.gpus)
+        gpus = [*nvidia.gpus[:count], *map(Gpu, range(len(nvidia.gpus), count))]
+        links = nvidia.links() if count <= len(nvidia.gpus) else ()
+        if topology:
+            if len(topology.links) < count:
+                raise InputError(
+                    f"--gpu-topology has {len(topology.links)} GPUs, and --gpus asks for {count}"
+                )
+            links = topology.links
+            gpus = [replace(gpu, numa_node=topology.numa_nodes[gpu.index]) for gpu in gpus]
         self.info = NodeInfo(
             name=options.name,
             millicores=options.millicores or discovery.millicores(groups),
             mem_bytes=options.mem_bytes or discovery.mem_bytes(groups),
-            gpus=tuple(real),
+            gpus=tuple(gpus),
             rack=options.rack,
             label=options.label,
+            address=options.address or LOOPBACK,
+            links=tuple(row[:count] for row in links[:count]),
         )
+        self._near_cpus = [
+            _near_cpus(gpu, topology.cpu_lists[gpu.index] if topology else "") for gpu in gpus
+        ]
         self.groups = cgroups.delegated(groups)
 
-    def uuids(self, indices: tuple[int, ...]) -> list[str]:
-        return [gpu.uuid for gpu in self.info.gpus if gpu.uuid and gpu.index in indices]
+    def gpus(self, indices: tuple[int, ...]) -> list[Gpu]:
+        return [gpu for gpu in self.info.gpus if gpu.index in indices]
 
     def gpu_variables(self, indices: tuple[int, ...]) -> dict[str, str]:
         """Numbers where they are safe, since some programs cannot read UUIDs there."""
-        by_index = {
-            gpu.index: gpu for gpu in self.info.gpus if gpu.uuid and not self._numbers_agree
-        }
-        names = [by_index[index].uuid if index in by_index else index for index in indices]
+        names = [
+            gpu.index if self._nvidia.numbers_agree else gpu.uuid or gpu.index
+            for gpu in self.gpus(indices)
+        ]
         return {
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, names)),
         }
 
-    def refresh(self, own_uuids: Set[str]) -> None:
-        """Notes which GPUs other agents hold."""
+    def cpus_near(self, indices: tuple[int, ...], millicores: int) -> list[int]:
+        """Those on the GPUs' NUMA nodes; none if that is unknown, or they are too few."""
+        sets = [self._near_cpus[gpu.index] for gpu in self.gpus(indices)]
+        cpus = set[int]().union(*sets) & os.sched_getaffinity(0)
+        return sorted(cpus) if all(sets) and len(cpus) * MILLI >= millicores else []
 
-        def checked(gpu: Gpu) -> Gpu:
-            taken = gpu.uuid and gpu.uuid not in own_uuids and gpu_locks.is_locked(gpu.uuid)
-            return replace(gpu, unavailable=gpu_locks.TAKEN if taken else None)
+    def refresh(self) -> None:
+        """Notes which real GPUs cannot be handed out, and why."""
+        real = self.info.gpus[: len(self._nvidia.gpus)]
+        if real:
+            claimed = claims.gpu_claims()
+            checked = [
+                replace(gpu, unavailable=self._obstacle(gpu, claimed[gpu.uuid or ""]))
+                for gpu in real
+            ]
+            self.info = replace(self.info, gpus=(*checked, *self.info.gpus[len(real) :]))
 
-        self.info = replace(self.info, gpus=tuple(map(checked, self.info.gpus)))
+    def _obstacle(self, gpu: Gpu, claimants: set[str]) -> str | None:
+        if fault := self._nvidia.fault(gpu.index):
+            return fault
+        if claimants - {self.id}:
+            return claims.TAKEN
+        for pid in sorted(self._nvidia.computing(gpu.index)):
+            # From inside a container the driver's process ids cannot be looked up.
+            if (who := processes.outsider(pid)) or not claimants:
+                return f"busy with a process from outside rota ({who or pid})"
+        return None
+
+
+def _near_cpus(gpu: Gpu, stated: str) -> set[int]:
+    with suppress(OSError):
+        stated = Path(f"/sys/devices/system/node/node{gpu.numa_node}/cpulist").read_text()
+    cpus: set[int] = set()
+    for part in filter(None, stated.strip().split(",")):
+        first, _, last = part.partition("-")
+        cpus.update(range(int(first), int(last or first) + 1))
+    return cpus

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import uvloop
@@ -35,7 +36,7 @@ def run_agent(home: Home, server: Path, options: NodeOptions) -> None:
         f"an agent called {options.name}",
         "give this one another --name",
     ):
-        machine = Machine(options)
+        machine = Machine(options, sha256(bytes(folder.resolve())).hexdigest()[:16])
         memory = "cgroups" if "memory" in machine.groups else "polling"
         log.info(
             "node %s has %s; memory limits use %s",
@@ -53,7 +54,7 @@ async def _stay_connected(machine: Machine, folder: Path, server: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     runner = Runner(machine, folder)
-    delay_s, announced = _FIRST_RETRY_S, False
+    delay_s, announced, has_joined = _FIRST_RETRY_S, False, False
     while True:
         try:
             async with unix_connect(
@@ -62,9 +63,9 @@ async def _stay_connected(machine: Machine, folder: Path, server: Path) -> None:
                 max_size=protocol.MAX_MESSAGE_BYTES,
                 compression=None,
             ) as connection:
-                await _join(connection, runner)
+                await _join(connection, runner, has_joined)
                 log.info("joined the server at %s", server)
-                delay_s, announced = _FIRST_RETRY_S, False
+                delay_s, announced, has_joined = _FIRST_RETRY_S, False, True
                 await _converse(connection, runner)
         except* (OSError, WebSocketException) as errors:
             if not announced:
@@ -74,14 +75,14 @@ async def _stay_connected(machine: Machine, folder: Path, server: Path) -> None:
         delay_s = min(delay_s * 1.1, _LAST_RETRY_S)
 
 
-async def _join(connection: ClientConnection, runner: Runner) -> None:
-    hello = protocol.Hello(protocol.VERSION, runner.machine.info, frozenset(runner.attempts))
-    await connection.send(msgpack.encode(hello))
+async def _join(connection: ClientConnection, runner: Runner, has_joined: bool) -> None:
+    await connection.send(msgpack.encode(runner.greeting()))
     answer = msgpack.decode(
         await connection.recv(decode=False), type=protocol.Welcome | protocol.Rejected
     )
     if isinstance(answer, protocol.Rejected):
-        raise RotaError(answer.message)
+        # The server may not have noticed yet that our last connection is dead.
+        raise (ConnectionError if has_joined else RotaError)(answer.message)
     runner.resume(dict(answer.output_held))
 
 

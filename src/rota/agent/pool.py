@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import msgpack
 
+from rota.agent.processes import FORKER
 from rota.agent.supervisor import Assignment
 from rota.model.effects import Stop
 from rota.model.frames import frame
@@ -80,7 +81,7 @@ class Pool:
         self._requests, theirs = socket.socketpair()
         with theirs, self._log.open("ab") as log:
             self._forker = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rota.agent.forker"],
+                [sys.executable, "-P", "-m", FORKER],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

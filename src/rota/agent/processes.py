@@ -13,6 +13,7 @@ from msgspec import Struct
 
 # In every task's environment, so that its processes can be found even if its supervisor is killed.
 MARKER = "ROTA_TASK_JOURNAL"
+FORKER = "rota.agent.forker"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -70,6 +71,15 @@ def marked(journal: str) -> list[psutil.Process]:
             if process.environ().get(MARKER) == journal:
                 found += [process, *process.children(recursive=True)]
     return found
+
+
+def outsider(pid: int) -> str | None:
+    """Describes a process that no supervisor is above; None if one is, or if it cannot be seen."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if not any(FORKER in parent.cmdline() for parent in process.parents()):
+            return f"{pid}, {process.name()}, of {process.username()}"
+    return None
 
 
 def uses_more_than(processes: list[psutil.Process], limit_bytes: int) -> bool:

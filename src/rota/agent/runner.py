@@ -13,8 +13,8 @@ from rota.agent.pool import Pool
 from rota.agent.processes import MARKER
 from rota.agent.supervisor import Assignment
 from rota.model.effects import Forget, Launch, Order, Stop
-from rota.model.protocol import Changed, Exited, Heartbeat, Output, Report
-from rota.model.records import AttemptId, Cause
+from rota.model.protocol import VERSION, Changed, Exited, Heartbeat, Hello, Output, Report
+from rota.model.records import AttemptId, Cause, Exit
 
 _MESSAGE_BYTES = 2 * 1024**2
 
@@ -32,7 +32,12 @@ class Runner:
         for journal in self._journals.iterdir():
             with suppress(ValueError):  # not ours
                 self._add(AttemptId.parse(journal.name)).adopt()
-        self._gpus_changed()
+        machine.refresh()
+        self._reported = machine.info
+
+    def greeting(self) -> Hello:
+        self._reported = self.machine.info
+        return Hello(VERSION, self._reported, frozenset(self.attempts))
 
     def resume(self, output_held: Mapping[AttemptId, int]) -> None:
         for attempt in self.attempts.values():
@@ -41,11 +46,7 @@ class Runner:
     def obey(self, order: Order) -> None:
         attempt = self.attempts.get(order.attempt)
         if isinstance(order, Launch) and not attempt:
-            journal = str(self._journal(order.attempt))
-            env = {**order.env, **self.machine.gpu_variables(order.gpus), MARKER: journal}
-            uuids = self.machine.uuids(order.gpus)
-            assignment = Assignment(replace(order, env=env), journal, uuids, self.machine.groups)
-            self._add(order.attempt).launch(assignment)
+            self._launch(order)
         elif isinstance(order, Stop) and attempt:
             attempt.stop()
         elif isinstance(order, Forget) and attempt:
@@ -78,21 +79,39 @@ class Runner:
             news = self.attempts[id].reports() if id in self.attempts else []
             size += sum(len(each.data) + 100 for each in news if isinstance(each, Output))
             reports += news
-        clashed = any(
-            isinstance(each, Exited) and each.exit.cause is Cause.GPU_TAKEN for each in reports
-        )
-        # First, so that the retry after a clash is not given the same GPU.
-        if (clashed or self._heartbeat_due) and self._gpus_changed():
-            reports.insert(0, Changed(self.machine.info))
+        # Before the exits, so that a GPU is not offered again in a state that is out of date.
+        if self._heartbeat_due or any(isinstance(each, Exited) for each in reports):
+            self.machine.refresh()
+            if self.machine.info != self._reported:
+                self._reported = self.machine.info
+                reports.insert(0, Changed(self._reported))
         if self._heartbeat_due:
             self._heartbeat_due = False
             reports.append(Heartbeat())
         return reports
 
-    def _gpus_changed(self) -> bool:
-        before = self.machine.info
-        self.machine.refresh({uuid for each in self.attempts.values() for uuid in each.gpu_uuids})
-        return self.machine.info != before
+    def _launch(self, order: Launch) -> None:
+        machine, attempt = self.machine, self._add(order.attempt)
+        if order.gpus:
+            machine.refresh()
+        gpus = machine.gpus(order.gpus)
+        problems = [f"GPU {gpu.index} is {gpu.unavailable}" for gpu in gpus if gpu.unavailable]
+        if problems or len(gpus) < len(order.gpus):
+            attempt.end(
+                Exit(Cause.GPU_TAKEN, None, f"could not start: {[*problems, 'its GPU is gone'][0]}")
+            )
+            return
+        journal = str(self._journal(order.attempt))
+        env = {**order.env, **machine.gpu_variables(order.gpus), MARKER: journal}
+        assignment = Assignment(
+            launch=replace(order, env=env),
+            journal=journal,
+            agent=machine.id,
+            gpu_uuids=[gpu.uuid for gpu in gpus if gpu.uuid],
+            cpus=machine.cpus_near(order.gpus, order.size.millicores),
+            parent_groups=machine.groups,
+        )
+        attempt.launch(assignment)
 
     def _add(self, id: AttemptId) -> LocalAttempt:
         attempt = self.attempts[id] = LocalAttempt(

@@ -11,10 +11,12 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 from math import inf
+from pathlib import Path
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
-from rota.agent import gpu_locks, processes
+from rota.agent import claims, processes
 from rota.agent.cgroups import Group
 from rota.agent.journal import Claim, Entry, JournalWriter
 from rota.agent.limits import Limits
@@ -29,14 +31,17 @@ MAX_OUTPUT_BYTES = 1024**3
 _LEFTOVER_GRACE_S = 2.0
 _MEMORY_POLL_S = 0.2
 _KILL_AGAIN_S = 0.1
+_TAIL_BYTES, _TAIL_LINES = 2000, 12
 _READ_BYTES = 65536
 
 
 class Assignment(Struct, frozen=True, tag="assignment"):
     launch: Launch
     journal: str
-    gpu_uuids: list[str]
-    parent_groups: dict[str, Group]
+    agent: str = ""
+    gpu_uuids: list[str] = []
+    cpus: list[int] = []
+    parent_groups: dict[str, Group] = {}
 
 
 _decode = msgpack.Decoder(Assignment | Stop).decode
@@ -79,20 +84,20 @@ class _Run:
         self._supervisor = supervisor
         self._assignment = assignment
         self._launch = assignment.launch
-        self._journal = JournalWriter(assignment.journal)
-        self._limits = Limits(self._launch, assignment.parent_groups, assignment.journal)
+        self._limits = Limits(
+            self._launch, assignment.parent_groups, assignment.cpus, assignment.journal
+        )
+        claim = Claim(supervisor.identity, self._limits.groups)
+        self._journal = JournalWriter(Path(assignment.journal), claim)
         self._pipes: dict[int, Stream] = {}
         self._poll = select.poll()
         self._output_bytes = 0
+        self._tail = b""
         self._status: int | None = None
         self._cause = Cause.EXITED
         self._kill_at = inf
 
     def supervise(self) -> None:
-        assignment = self._assignment
-        self._journal.write(
-            Claim(self._supervisor.identity, assignment.gpu_uuids, self._limits.groups)
-        )
         with ExitStack() as held:
             held.callback(self._limits.remove)
             exit = self._run(held)
@@ -102,16 +107,23 @@ class _Run:
 
     def _run(self, held: ExitStack) -> Exit:
         for uuid in self._assignment.gpu_uuids:
-            if (lock := gpu_locks.lock(uuid)) is None:
-                return Exit(Cause.GPU_TAKEN, None, f"could not start: its GPU is {gpu_locks.TAKEN}")
-            held.enter_context(lock)
+            if (claim := claims.claim_gpu(uuid, self._assignment.agent)) is None:
+                return Exit(Cause.GPU_TAKEN, None, f"could not start: its GPU is {claims.TAKEN}")
+            held.enter_context(claim)
+        for port in self._launch.ports:
+            if (claim := claims.claim_port(port)) is None:
+                return Exit(Cause.PORT_TAKEN, None, f"could not start: port {port} is not free")
+            held.enter_context(claim)
         self._limits.create()
         with ExitStack() as write_ends:
             stdout, stderr = (
                 self._pipe(stream, held, write_ends) for stream in ("stdout", "stderr")
             )
             process = spawn(
-                self._launch, stdout, stderr, self._limits.join if self._limits.groups else None
+                self._launch,
+                stdout,
+                stderr,
+                self._limits.enter if self._limits.are_needed else None,
             )
         if isinstance(process, Exit):
             return process
@@ -207,6 +219,7 @@ class _Run:
 
     def _output(self, stream: Stream, data: bytes) -> None:
         self._output_bytes += len(data)
+        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         self._record(Output(self._launch.attempt, stream, self._output_bytes, data))
 
     def _record(self, entry: Entry) -> bool:
@@ -226,4 +239,6 @@ class _Run:
             message = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:
             message = f"exited with code {status}"
-        return Exit(self._cause, status if status >= 0 else 128 - status, message)
+        exit = Exit(self._cause, status if status >= 0 else 128 - status, message)
+        tail = self._tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]
+        return exit if exit.is_success else replace(exit, tail="\n".join(tail))

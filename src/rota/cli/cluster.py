@@ -23,6 +23,8 @@ _NODE_OPTIONS = [
     click.option("--cpus", metavar="N", help="Offer this many CPUs, whatever there are."),
     click.option("--mem", metavar="SIZE", help="Offer this much memory."),
     click.option("--gpus", metavar="N", help="Offer this many GPUs; stand-ins make up a lack."),
+    click.option("--gpu-topology", type=click.Path(), help="The output of `nvidia-smi topo -m`."),
+    click.option("--address", metavar="HOST", help="Where other tasks reach this node's."),
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
 ]
@@ -39,11 +41,15 @@ def _node_options(function: Callable[..., None]) -> Callable[..., None]:
 
 def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
     from rota.formats import fields, job_file, units
+    from rota.formats.files import read_text
+    from rota.formats.topology import read_topology
     from rota.model.resources import to_milli
     from rota.model.spec import MAX_GPUS
 
     given = {
-        key: fields.Field(text, f"--{key}") for key, text in stated.items() if text is not None
+        key: fields.Field(text, f"--{key.replace('_', '-')}")
+        for key, text in stated.items()
+        if text is not None
     }
     options = fields.Section(given, "")
     return NodeOptions(
@@ -53,6 +59,10 @@ def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         gpus=options.get("gpus", fields.whole(0, MAX_GPUS), None),
         rack=options.get("rack", job_file.rack, DEFAULT_RACK),
         label=options.get("label", fields.name, None),
+        address=options.get("address", fields.address, None),
+        topology=options.get(
+            "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None
+        ),
     )
 
 
@@ -67,11 +77,12 @@ def _read_queue_file(path: Path) -> "Config":
 
 @click.command()
 @_node_options
+@click.option("--reset", is_flag=True, help="Forget the node options of the last start.")
 @_config_option
-def up(config: Path | None, **node_options: str | None) -> None:
+def up(config: Path | None, reset: bool, **node_options: str | None) -> None:
     """Start your own cluster on this machine, in the background.
 
-    `run` and `submit` do this when they need to, with the node options of the last `up`.
+    `run` and `submit` do this when they need to. With no node options, the last ones hold.
 
     \b
     Examples:
@@ -89,8 +100,14 @@ def up(config: Path | None, **node_options: str | None) -> None:
     _read_node_options(node_options)
     if config:
         _read_queue_file(config)
-    stated = {key: text.strip() for key, text in node_options.items() if text is not None}
-    started = Embedded(home).up(stated, config)
+    stated = {
+        key.replace("_", "-"): text.strip()
+        for key, text in node_options.items()
+        if text is not None
+    }
+    if "gpu-topology" in stated:
+        stated["gpu-topology"] = str(Path(stated["gpu-topology"]).absolute())
+    started = Embedded(home).up(stated if stated or reset else None, config)
     online = [
         f"{node.name} has {amounts(node.total)}"
         for node in Client().nodes()
@@ -110,8 +127,11 @@ def down(force: bool) -> None:
     """
     from rota.client.embedded import Embedded
 
-    was_up = Embedded(Home.find()).down(force)
-    say("the cluster is down" if was_up else "no cluster of your own is running")
+    left = Embedded(Home.find()).down(force)
+    warn(
+        [f"job {job.id} may run on until its node joins again ({job.reason})" for job in left or []]
+    )
+    say("no cluster of your own is running" if left is None else "the cluster is down")
 
 
 @click.command()

@@ -14,6 +14,7 @@ from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.errors import InputError, RotaError
 from rota.model.records import State
+from rota.model.spec import MAX_TASKS
 
 _ENDED_IN_TABLE, _ENDED_IN_JSON = 10, 1000
 _TASKS_IN_TABLE = 50
@@ -108,20 +109,37 @@ def status(id: str, show_all: bool, as_json: bool) -> None:
         "submitted": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.submitted_at)),
         "time": _span(job.started_at, job.ended_at),
         "time limit": phrases.duration(job.time_s) if job.time_s else "",
+        "restarts": str(job.restarts or ""),
         "folder": job.cwd,
     }
     print_table(None, [fact for fact in facts.items() if fact[1]])
     print_roles(job.roles)
     _print_tasks(job.tasks, len(job.tasks) if show_all else _TASKS_IN_TABLE)
+    if failure := job.first_failure:
+        where = f"{failure.role}.{failure.index} (attempt {failure.attempt}, on {failure.node})"
+        click.echo(f"\nfirst failure: {where} {safe(failure.message)}")
+        for line in failure.output.splitlines():
+            click.echo(f"  | {safe(line.expandtabs())}")
+
+
+def say_how_it_ended(job: views.Job) -> None:
+    told = job.reason.startswith(job.state)
+    say(f"job {job.id} {job.reason}" if told else f"job {job.id} {job.state}: {job.reason}")
+
+
+def _task_range(role: views.Role) -> str:
+    return (
+        str(role.tasks) if role.tasks == role.min_tasks else f"{role.min_tasks}-{role.tasks or ''}"
+    )
 
 
 def print_roles(roles: list[views.Role]) -> None:
     click.echo()
     rows = (
-        [role.name, str(role.tasks or "grows"), amounts(role.size), shlex.join(role.command)]
+        [role.name, _task_range(role), amounts(role.size), shlex.join(role.command)]
         for role in roles
     )
-    print_table(["ROLE", "TASKS", "EACH", "COMMAND"], rows)
+    print_table(["ROLE", "TASKS", "CHARGED FOR EACH", "COMMAND"], rows)
 
 
 def _print_tasks(tasks: list[views.Task], most: int) -> None:
@@ -138,7 +156,17 @@ def _print_tasks(tasks: list[views.Task], most: int) -> None:
                 [name, state, str(attempt.number), attempt.node, gpus, ran, attempt.message]
             )
         if task.node is None:
-            rows.append([name, task.state, "", "", "", "", ""])
+            rows.append(
+                [
+                    name,
+                    task.state,
+                    "",
+                    "",
+                    "",
+                    "",
+                    f"planned for {task.planned_node}" if task.planned_node else "",
+                ]
+            )
     click.echo()
     print_table(["TASK", "STATE", "ATTEMPT", "NODE", "GPUS", "TIME", "RESULT"], rows)
     if len(tasks) > most:
@@ -188,7 +216,7 @@ def wait(ids: tuple[str, ...], as_json: bool) -> None:
         print_json(jobs)
     unsuccessful = [job for job in jobs if job.state is not State.SUCCEEDED]
     for job in unsuccessful:
-        say(f"job {job.id} {job.state}: {job.reason}")
+        say_how_it_ended(job)
     sys.exit(1 if unsuccessful else 0)
 
 
@@ -222,4 +250,29 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
     sys.exit(2 if refused else 0)
 
 
-COMMANDS = [ps, status, logs, wait, cancel]
+@click.command()
+@_one_id
+@click.argument("counts", metavar="ROLE=N...", nargs=-1, required=True)
+@json_option
+def scale(id: str, counts: tuple[str, ...], as_json: bool) -> None:
+    """Grow or shrink roles of a job while it runs. The highest indices go first.
+
+    \b
+    Examples:
+      rota scale 12 worker=8
+      rota scale 13 main=2      a job from the command line has one role, main
+    """
+    from rota.formats.fields import Field, whole
+
+    tasks = {}
+    for count in counts:
+        role, equals, number = count.partition("=")
+        if not equals:
+            raise InputError(f"{count!r} names no role; write ROLE=N, such as main=4")
+        tasks[role] = Field(number, role).parse(whole(0, MAX_TASKS))
+    job = Client().scale(id, tasks)
+    if as_json:
+        print_json(job)
+
+
+COMMANDS = [ps, status, logs, wait, cancel, scale]

@@ -1,5 +1,6 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
+import io
 import signal
 import sys
 
@@ -44,6 +45,8 @@ for module in (submit, jobs, queues, cluster):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may be ASCII
     try:
         sys.exit(rota.main(prog_name="rota", standalone_mode=False))
     except click.ClickException as error:

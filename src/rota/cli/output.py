@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 
+from rota.cli.terminal import say
 from rota.model import views
 from rota.model.protocol import Stream
 
@@ -12,7 +13,11 @@ _MAX_LINE_BYTES = 65536
 def copy_output(chunks: Iterable[views.LogChunk], prefixed: bool) -> None:
     """Byte for byte; or, for several tasks, in whole lines that each name their task."""
     unfinished: dict[tuple[Stream, str, int], bytes] = {}
+    attempts: dict[tuple[str, int], int] = {}
     for chunk in chunks:
+        if attempts.setdefault((chunk.role, chunk.index), chunk.attempt) < chunk.attempt:
+            attempts[chunk.role, chunk.index] = chunk.attempt
+            say(f"attempt {chunk.attempt}" + f" of {chunk.role}.{chunk.index}" * prefixed)
         if not prefixed:
             _write(chunk.stream, chunk.data)
             continue
@@ -26,7 +31,7 @@ def copy_output(chunks: Iterable[views.LogChunk], prefixed: bool) -> None:
 
 
 def has_several_tasks(job: views.JobStatus) -> bool:
-    return [role.tasks for role in job.roles] != [1]
+    return [role.tasks for role in job.roles] != [1] or len(job.tasks) > 1
 
 
 def _prefixed(prefix: str, line: bytes) -> bytes:

@@ -29,18 +29,22 @@ def queues(as_json: bool) -> None:
         return
     rows = []
     for queue, name in zip(found, _branches([queue.path for queue in found]), strict=True):
-        rows.append([name, queue.state, str(queue.jobs), *_load_cells(queue)])
-        rows += [[_below(name, load.label), "", "", *_load_cells(load)] for load in queue.labels]
-    print_table(["QUEUE", "STATE", "JOBS", "GUARANTEE", "MAX", "USED", "DEMAND"], rows)
+        state = "" if queue.state == "running" else f" ({queue.state})"
+        rows.append([f"{name}{state}", str(queue.jobs), *_load_cells(queue)])
+        rows += [[_below(name, load.label), "", *_load_cells(load)] for load in queue.labels]
+    print_table(["QUEUE", "JOBS", "GUARANTEE", "MAX", "USED", "DEMAND"], rows)
     warn([warning for queue in found for warning in queue.warnings])
 
 
 def _load_cells(load: views.QueueLoad) -> list[str]:
-    guarantee = f"{_percent(load.guaranteed_percent)} {_brief(load.guarantee)}".strip()
+    # The other resources follow from the percentage.
+    guarantee = (
+        f"{_percent(load.guaranteed_percent)} {_brief(load.guarantee).partition(' ')[0]}".strip()
+    )
     used = _brief(
         views.to_amounts(views.to_resources(load.used) - views.to_resources(load.reserved))
     )
-    reserved = f" +{_brief(load.reserved)} reserved" if _brief(load.reserved) else ""
+    reserved = f" +{_brief(load.reserved).partition(' ')[0]} held" if _brief(load.reserved) else ""
     return [guarantee, _percent(load.max_percent), f"{used}{reserved}".strip(), _brief(load.demand)]
 
 

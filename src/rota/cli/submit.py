@@ -3,14 +3,15 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from rota.cli.jobs import print_roles
+from rota.cli.jobs import print_roles, say_how_it_ended
 from rota.cli.output import copy_output, has_several_tasks
-from rota.cli.terminal import json_option, print_json, say
+from rota.cli.terminal import json_option, print_json, say, warn
 from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.errors import InputError, UnavailableError
@@ -23,10 +24,12 @@ _NEXT_REASON_AFTER_S = 5
 
 _OPTIONS = [
     click.option("-f", "--file", type=click.Path(), help="A job file. Options override it."),
-    click.option("-n", "--tasks", metavar="N", help="Run N copies of the command."),
+    click.option(
+        "-n", "--tasks", metavar="N", help="Start N tasks together; 2-8 is at least 2, and up to 8."
+    ),
     click.option("-c", "--cpus", metavar="N", help="CPUs for each task. [default: 1]"),
     click.option("-m", "--mem", metavar="SIZE", help="Memory limit of each task: 512M, 24G."),
-    click.option("-g", "--gpus", metavar="N", help="GPUs for each task."),
+    click.option("-g", "--gpus", metavar="N", help="GPUs for each task; 0.25 shares one."),
     click.option("-t", "--time", metavar="DURATION", help="Time limit: 90m, 1:30:00, 2-00:00:00."),
     click.option("-q", "--queue", metavar="NAME", help="The queue; see `rota queues`."),
     click.option("--name", metavar="TEXT", help="What `rota ps` calls the job."),
@@ -35,6 +38,13 @@ _OPTIONS = [
     click.option("--array", metavar="0-999[%50]", help="One task for each index, [50 at a time]."),
     click.option("--after", metavar="ID", multiple=True, help="Start once that job has succeeded."),
     click.option("--placement", metavar="NAME", help="best-fit, spread, pack or round-robin."),
+    click.option("--gang/--no-gang", default=None, help="Whether tasks must all start together."),
+    click.option("--one-per-node", is_flag=True, default=None, help="Give each task its own node."),
+    click.option("--same-rack", is_flag=True, default=None, help="Keep all tasks in one rack."),
+    click.option(
+        "--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Accept this model."
+    ),
+    click.option("--no-image", is_flag=True, help="Run a file that names an image on the host."),
     click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
     click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),
     click.option("--dry-run", is_flag=True, help="Check the job and show it, without queueing it."),
@@ -65,7 +75,7 @@ def run(command: tuple[str, ...], dry_run: bool, **options: Any) -> None:
         _show_dry_run(_with_options(client.dry_run, command, options))
         return
     interrupt = _Interrupt(client)
-    job = _with_options(client.submit, command, options)
+    job = _submit(client, command, options)
     interrupt.aim_at(job.id)
     try:
         job = _follow(client, job)
@@ -77,7 +87,7 @@ def run(command: tuple[str, ...], dry_run: bool, **options: Any) -> None:
             f"{error}; job {job.id} is kept, and `rota logs -f {job.id}` follows it"
         ) from None
     if job.state is not State.SUCCEEDED:
-        say(f"job {job.id} {job.state}: {job.reason}")
+        say_how_it_ended(job)
     if job.state is State.CANCELLED:
         sys.exit(128 + (interrupt.signal or signal.SIGTERM))
     sys.exit(job.exit_code)
@@ -97,10 +107,20 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     client = Client()
     if dry_run:
         (print_json if as_json else _show_dry_run)(_with_options(client.dry_run, command, options))
-    elif as_json:
-        print_json(_with_options(client.submit, command, options))
-    else:
-        click.echo(_with_options(client.submit, command, options).id)
+        return
+    job = _submit(client, command, options)
+    (print_json if as_json else click.echo)(job if as_json else job.id)
+    if job.state.ended:
+        say_how_it_ended(job)
+
+
+def _submit(client: Client, command: tuple[str, ...], options: dict[str, Any]) -> views.Job:
+    job = _with_options(client.submit, command, options)
+    if options["priority"] is not None and job.priority < float(options["priority"]):
+        warn(
+            [f"queue {job.queue} allows a priority of {job.priority} at most, so the job has that"]
+        )
+    return job
 
 
 def _with_options(method: Callable[..., T], command: tuple[str, ...], options: dict[str, Any]) -> T:
@@ -112,10 +132,18 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
         if not equals:
             raise InputError(f"--env: {setting!r} has no value; write KEY=VALUE")
     try:
-        return method(command, **{**options, "env": env or None, "after": options["after"] or None})
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = lambda message, *_: warn([str(message)])
+            stated = {
+                key: value
+                for key, value in {**options, "env": env}.items()
+                if value not in ((), {})
+            }
+            return method(command, **stated)
     except LocatedError as error:
         if error.where in options:
-            raise InputError(f"--{error}") from None
+            raise InputError(f"--{error.where.replace('_', '-')}: {error.problem}") from None
         raise
 
 
@@ -155,10 +183,11 @@ class _Interrupt:
             self._cancel()
 
     def _handle(self, number: int, _: object) -> None:
-        if self.signal:
+        if self.signal is None:
+            self.signal = number
+            self._cancel()
+        elif number != signal.SIGHUP:  # a closing terminal sends that twice
             os._exit(128 + number)
-        self.signal = number
-        self._cancel()
 
     def _cancel(self) -> None:
         if self._job:
@@ -170,6 +199,7 @@ def _show_dry_run(job: views.DryRun) -> None:
     limit = f", for up to {phrases.duration(job.time_s)}" if job.time_s else ""
     click.echo(
         f"{job.name} would be accepted in queue {job.queue} at priority {job.priority}{limit}"
+        + ", as a gang" * job.gang
     )
     print_roles(job.roles)
 

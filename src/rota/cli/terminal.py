@@ -13,7 +13,7 @@ from rota.model import phrases, views
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _COLOURS = {
-    **dict.fromkeys(["waiting", "draining", "stopped"], "yellow"),
+    **dict.fromkeys(["waiting", "retried"], "yellow"),
     **dict.fromkeys(["succeeded", "online"], "green"),
     **dict.fromkeys(["failed", "offline"], "red"),
     "running": "cyan",
@@ -57,10 +57,13 @@ def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[str]]) ->
             line.append(" " * (width - cell_len(cell)))
         last = [Text(cells[-1])]
         if console.is_terminal and line.cell_len + cell_len(cells[-1]) > console.width:
-            last = [
-                *[Text()] * (indent < line.cell_len),
-                *last[0].wrap(console, console.width - indent),
-            ]
+            if indent < line.cell_len:  # it goes below its row, so it takes its heading along
+                label = f"{headers[-1].lower()}: " if headers else ""
+                is_heading = headers and not number
+                last = [Text(), *Text(label + cells[-1]).wrap(console, console.width - indent)]
+                last = last[:1] if is_heading or not cells[-1] else last
+            else:
+                last = list(last[0].wrap(console, console.width - indent))
         line.append(Text(f"\n{' ' * indent}").join(last))
         line.rstrip()
         table.append(line).append("\n")

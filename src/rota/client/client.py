@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
@@ -14,7 +14,7 @@ from rota.client.address import find_server
 from rota.client.transport import Transport
 from rota.host.home import Home
 from rota.model import views
-from rota.model.spec import JobSpec, job_id
+from rota.model.spec import JobSpec, Scaling, job_id
 
 if TYPE_CHECKING:
     from rota.client.submission import JobOptions
@@ -33,14 +33,18 @@ class Client:
         self._home = Home.find()
         self._transport = Transport(find_server(self._home, server))
 
-    def submit(self, command: Sequence[str] = (), **options: Unpack[JobOptions]) -> views.Job:
+    def submit(
+        self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
+    ) -> views.Job:
         """Queues a job to run in this folder and environment, and returns once it is on disk.
 
         Where the user has no server, this starts their own cluster.
         """
         return self._transport.call("POST", "/jobs", views.Job, self._prepare(command, options))
 
-    def dry_run(self, command: Sequence[str] = (), **options: Unpack[JobOptions]) -> views.DryRun:
+    def dry_run(
+        self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
+    ) -> views.DryRun:
         """Checks a job as `submit` would, and shows how it was understood."""
         spec = self._prepare(command, options)
         return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
@@ -94,6 +98,12 @@ class Client:
         """Returns at once; `wait` tells when its processes are gone."""
         return self._transport.call("POST", f"{_job_path(id)}/cancel", views.Job)
 
+    def scale(self, id: str, tasks: Mapping[str, int]) -> views.Job:
+        """Sets the number of tasks in each role that is named. The highest indices go first."""
+        return self._transport.call(
+            "POST", f"{_job_path(id)}/scale", views.Job, Scaling(dict(tasks))
+        )
+
     def nodes(self) -> builtins.list[views.Node]:
         return self._transport.call("GET", "/nodes", builtins.list[views.Node])
 
@@ -118,11 +128,11 @@ class Client:
         method, path = ("POST", "/config/check") if dry_run else ("PUT", "/config")
         return self._transport.call(method, path, views.ConfigReport, body)
 
-    def _prepare(self, command: Sequence[str], options: JobOptions) -> JobSpec:
+    def _prepare(self, command: Sequence[str] | None, options: JobOptions) -> JobSpec:
         from rota.client.embedded import Embedded
         from rota.client.submission import build_spec
 
-        spec = build_spec(command, options)
+        spec = build_spec(command or (), options)
         if self._transport.address.origin is None:
             Embedded(self._home).ensure()
         return spec

@@ -23,7 +23,7 @@ _LOOK_EVERY_S = 0.02
 
 
 class _LastStart(Struct, frozen=True):
-    """Kept so that a start by `run` or `submit` brings back the node that `up` described."""
+    """Kept so that a later start brings back the node that `up` described."""
 
     node_options: dict[str, str] = {}
     agent_pid: int | None = None
@@ -51,17 +51,20 @@ class Embedded:
             self._start(self._last_start().node_options, None)
             return True
 
-    def up(self, node_options: dict[str, str], config: Path | None) -> bool:
+    def up(self, node_options: dict[str, str] | None, config: Path | None) -> bool:
+        """None stands for the node options of the last start."""
         self._home.create()
         with locks.in_turn(self._turn):
             last = self._last_start()
             if not self._server_is_up():
                 self._stop_agent()  # left over from a server that died; its tasks go on
-                self._start(node_options, config)
+                self._start(last.node_options if node_options is None else node_options, config)
                 return True
             if config:
                 raise RotaError(f"the cluster is already up; use `rota config apply {config}`")
-            if node_options and (node_options != last.node_options or not last.agent_pid):
+            if node_options is not None and (
+                node_options != last.node_options or not last.agent_pid
+            ):
                 raise RotaError(
                     "the cluster is already up; `rota down` first to change its node, "
                     "or add one with `rota agent`"
@@ -70,16 +73,17 @@ class Embedded:
                 self._await_node(self._start_agent(last.node_options))
             return False
 
-    def down(self, force: bool) -> bool:
-        """Says whether it was running."""
+    def down(self, force: bool) -> list[views.Job] | None:
+        """The jobs that could not be stopped; None if it was not running."""
         if not self._home.path.is_dir():
-            return False
+            return None
         with locks.in_turn(self._turn):
-            if was_up := self._server_is_up():
-                self._server.call("POST", "/shutdown", type(None), force=force)
+            left = None
+            if self._server_is_up():
+                left = self._server.call("POST", "/shutdown", list[views.Job], force=force)
             self._stop_agent()
             _await(lambda: not locks.holder(self._home.server_lock), "the server to stop")
-            return was_up
+            return left
 
     def _server_is_up(self) -> bool:
         """One that is starting or stopping is waited for."""

@@ -1,6 +1,7 @@
 """Turning a command, options and a job file into a job, here and now."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -28,6 +29,11 @@ class JobOptions(TypedDict, total=False):
     array: str | None
     after: Sequence[str] | str | None
     placement: str | None
+    gang: bool | None
+    one_per_node: bool | None
+    same_rack: bool | None
+    gpu_models: Sequence[str] | str | None
+    no_image: bool | None
     label: str | None
     env: Mapping[str, str] | None
     cwd: str | os.PathLike[str] | None
@@ -38,13 +44,20 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         raise InputError(f"give the command as a list of words, like {command.split()!r}")
     for key in options.keys() - JobOptions.__annotations__.keys():
         raise InputError(f"unknown option {key!r}; {choices(key, JobOptions.__annotations__)}")
-    stated = {**options, "command": list(command) or None, "file": None}
+    stated: dict[str, object] = {**options, "command": list(command) or None, "file": None}
+    if stated.pop("no_image", None):
+        stated["image"] = ""
+    if not isinstance(options.get("env") or {}, Mapping):
+        raise InputError("env: give a mapping, like {'KEY': 'VALUE'}")
     fields = {key: _field(value, key) for key, value in stated.items() if value is not None}
     document = Field(None, "")
     if file := options.get("file"):
+        from rota.formats import pai
         from rota.formats.yaml_tree import read_yaml
 
-        document = read_yaml(read_text(Path(file)), str(file))
+        document, notes = pai.translate(read_yaml(read_text(Path(file)), str(file)))
+        for note in notes:
+            warnings.warn(note, stacklevel=4)
     elif not command:
         raise InputError(
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from rota.formats import units
 from rota.model.errors import InputError, choices
+from rota.model.node import ADDRESS_PATTERN
 from rota.model.spec import NAME_PATTERN
 
 T = TypeVar("T")
@@ -107,6 +108,25 @@ class Section:
         return tuple(item.parse(parser) for item in self[key].items())
 
 
+# A document that is being translated from another format.
+Tree = Field | str | list["Tree"] | Mapping[str, "Tree"] | None
+
+
+def document(tree: Tree, where: str) -> Field:
+    """Leaves out keys that have no value."""
+    if isinstance(tree, Field):
+        return tree
+    if isinstance(tree, list):
+        return Field([document(item, where) for item in tree], where)
+    if isinstance(tree, Mapping):
+        fields = {key: document(value, where) for key, value in tree.items()}
+        kept = {key: field for key, field in fields.items() if field.value is not None}
+        # A mapping is blamed on the first line that it was made from.
+        lines = (field.where for field in kept.values() if field.where != where)
+        return Field(kept or None, next(lines, where))
+    return Field(tree, where)
+
+
 def word(*valid: T) -> Callable[[str], T]:
     by_text = {str(each): each for each in valid}
 
@@ -141,4 +161,10 @@ def name(text: str) -> str:
         raise InputError(
             f"{units.shown(text)} cannot be a name; use up to 128 letters, digits, _, . and -"
         )
+    return text.strip()
+
+
+def address(text: str) -> str:
+    if not re.match(ADDRESS_PATTERN, text.strip()):
+        raise InputError(f"{units.shown(text)} is neither a host name nor an IP address")
     return text.strip()

@@ -3,35 +3,31 @@
 import re
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from math import ceil
 from posixpath import join
 from typing import Literal
+
+from msgspec.structs import replace
 
 from rota.formats import units
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
 from rota.model import spec
 from rota.model.errors import InputError
 from rota.model.resources import MILLI
-from rota.model.spec import JobSpec, Places, RetryPolicy, RoleSpec
+from rota.model.spec import JobSpec, Places, Ports, RetryPolicy, RoleSpec
 from rota.model.text import to_portable
 
 DEFAULT_ROLE = "main"
 
 _JOB_KEYS = (
-    "name",
-    "queue",
-    "priority",
-    "time",
-    "grace",
-    "array",
-    "after",
-    "cwd",
-    "avoid",
-    "roles",
+    *("name", "queue", "priority", "time", "grace", "array", "after", "cwd", "avoid", "roles"),
+    *("gang", "job_retries", "host_reuse", "one_per_node", "same_rack", "pai_variables"),
 )
 # At the top of a file, these are the defaults of every role.
 _ROLE_KEYS = (
-    *("command", "tasks", "cpus", "mem", "gpus", "cpu_cap", "env", "retries"),
+    *("command", "tasks", "cpus", "mem", "gpus", "gpu_models", "cpu_cap", "ports", "env", "image"),
+    *("retries", "min_failed", "min_succeeded"),
     *("master", "total_cpus", "placement", "label", "prefer", "require"),
 )
 _ALIASES = {
@@ -62,9 +58,11 @@ def read_job(
         raise file.error("it has several roles, so it cannot be given a command as well")
     roles = tuple(_role(role, field, top, options) for role, field in written.items())
     with file.blamed():
-        return JobSpec(
+        read = JobSpec(
             roles=roles,
-            cwd=to_portable(join(cwd, job.get("cwd", str, ".")).removesuffix("/.") or "/"),
+            cwd=to_portable(
+                join(cwd, job.get("cwd", partial(_from_home, env), ".")).removesuffix("/.") or "/"
+            ),
             env={
                 to_portable(key): to_portable(value)
                 for key, value in env.items()
@@ -79,7 +77,26 @@ def read_job(
             array=job.get("array", units.array, None),
             after=tuple(id for ids in job.each("after", _job_ids) for id in ids),
             avoid=_places(job["avoid"]),
+            gang=job.get("gang", flag, None),
+            host_reuse=job.get("host_reuse", flag, True),
+            one_per_node=job.get("one_per_node", flag, False),
+            same_rack=job.get("same_rack", flag, False),
+            retry=_retry(job["job_retries"]),
+            pai_variables=job.get("pai_variables", flag, False),
         )
+    return _with_retries(read, _retry(job["retries"]), overrides="retries" in options)
+
+
+def _with_retries(job: JobSpec, policy: RetryPolicy | None, overrides: bool) -> JobSpec:
+    """Stated for the job as a whole, `retries` restart a gang whole, and other tasks one by one."""
+    if policy is None:
+        return job
+    if job.is_gang:
+        return replace(job, retry=policy if overrides else job.retry or policy)
+    roles = tuple(
+        replace(role, retry=policy if overrides else role.retry or policy) for role in job.roles
+    )
+    return replace(job, roles=roles)
 
 
 def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Field]) -> RoleSpec:
@@ -87,17 +104,24 @@ def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Fiel
     role = Section({**top.fields, **own.fields, **options}, field.where)
     if "command" not in role:
         raise field.error("there is no command; add one, like `command: [python, train.py]`")
+    least, most = role.get("tasks", _tasks, (None, None))
     with field.blamed():
         return RoleSpec(
             name=name(role_name),
             command=_command(role["command"]),
-            tasks=role.get("tasks", whole(1, spec.MAX_TASKS), None),
+            tasks=most,
+            min_tasks=least,
             cpus=role.get("cpus", cpus, None),
             mem_bytes=role.get("mem", units.size_bytes, None),
-            gpus=role.get("gpus", whole(0, spec.MAX_GPUS), 0),
+            gpus=role.get("gpus", _gpus, 0),
+            gpu_models=role.each("gpu_models", _title),
+            ports=_ports(role["ports"]),
+            image=role.get("image", str.strip, None) or None,
+            min_failed=role.get("min_failed", _min_failed, None),
+            min_succeeded=role.get("min_succeeded", whole(1, spec.MAX_TASKS), None),
             cpu_cap=role.get("cpu_cap", flag, False),
             env=_env(top["env"]) | _env(own["env"]) | _env(role["env"]),
-            retry=_retry(role["retries"]),
+            retry=_retry(own["retries"]),
             master=role.get("master", flag, False),
             total_cpus=role.get("total_cpus", _total_cpus, None),
             placement=role.get("placement", lambda text: _title(text).lower(), None),
@@ -111,12 +135,52 @@ def cpus(text: str) -> float:
     return ceil(units.number(text, 0.001, spec.MAX_CPUS) * MILLI) / MILLI
 
 
+def _tasks(text: str) -> tuple[int | None, int]:
+    """A number, or a range such as `2-8`."""
+    count = whole(1, spec.MAX_TASKS)
+    if ends := re.fullmatch(r"\s*([0-9]+)\s*-\s*([0-9]+)\s*", text):
+        return count(ends[1]), count(ends[2])
+    return None, count(text)
+
+
+def _gpus(text: str) -> float:
+    gpus = units.number(text, 0, spec.MAX_GPUS)
+    if gpus > 1 and gpus % 1:
+        raise InputError(f"{text.strip()} will not do; give whole GPUs, or a fraction of one")
+    return ceil(gpus * MILLI) / MILLI
+
+
+def _min_failed(text: str) -> int | Literal["never"]:
+    return "never" if text.strip().lower() == "never" else whole(1, spec.MAX_TASKS)(text)
+
+
+def _ports(field: Field) -> dict[str, Ports]:
+    """A list of names, or for each name `any`, a number, or `{start, count}`."""
+    if not isinstance(field.value, dict):
+        return {item.parse(name): Ports() for item in field.items()}
+    ports = {}
+    for label, each in field.value.items():
+        if isinstance(each.value, str):
+            each = Field(
+                None if each.value.strip().lower() == "any" else {"start": each}, each.where
+            )
+        keys = each.section(["start", "count"])
+        ports[Field(label, each.where).parse(name)] = Ports(
+            keys.get("start", whole(1, 65535), None), keys.get("count", whole(1, spec.MAX_PORTS), 1)
+        )
+    return ports
+
+
 def _total_cpus(text: str) -> float | Literal["all"]:
     return "all" if text.strip().lower() == "all" else cpus(text)
 
 
+def _from_home(env: Mapping[str, str], path: str) -> str:
+    return re.sub("^~(?=/|$)", lambda _: env.get("HOME", "~"), path)
+
+
 def _title(text: str) -> str:
-    if not (re.match(spec.TITLE_PATTERN, text.strip()) and text.strip().isprintable()):
+    if not re.match(spec.TITLE_PATTERN, text.strip()) or re.search("[\ud800-\udfff]", text):
         raise InputError(f"{units.shown(text)} will not do; use 1 to 200 printable characters")
     return text.strip()
 
@@ -151,11 +215,24 @@ def _env(field: Field) -> dict[str, str]:
         }
 
 
-def _retry(field: Field) -> RetryPolicy:
+def _retry(field: Field) -> RetryPolicy | None:
+    if field.value is None:
+        return None
     count, default = whole(0, spec.MAX_RETRIES), RetryPolicy()
     if isinstance(field.value, str):
         return RetryPolicy(max=field.parse(or_unlimited(count)))
-    keys = field.section(["max", "on", "platform_faults", "backoff", "max_backoff", "reset_after"])
+    keys = field.section(
+        [
+            "max",
+            "on",
+            "platform_faults",
+            "backoff",
+            "max_backoff",
+            "reset_after",
+            "transient_codes",
+            "permanent_codes",
+        ]
+    )
     on: spec.RetryOn = keys.get("on", word("error", "any-failure", "any-exit"), default.on)
     return RetryPolicy(
         max=keys.get("max", or_unlimited(count), default.max),
@@ -164,6 +241,8 @@ def _retry(field: Field) -> RetryPolicy:
         backoff_s=keys.get("backoff", wait_s, default.backoff_s),
         max_backoff_s=keys.get("max_backoff", wait_s, default.max_backoff_s),
         reset_after_s=keys.get("reset_after", wait_s, default.reset_after_s),
+        transient_codes=keys.each("transient_codes", whole(1, 255)),
+        permanent_codes=keys.each("permanent_codes", whole(1, 255)),
     )
 
 

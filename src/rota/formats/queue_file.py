@@ -10,6 +10,7 @@ from rota.formats.files import check_size
 from rota.formats.quotas import read_resources
 from rota.formats.yaml_tree import read_yaml
 from rota.model.config import (
+    EQUAL_SHARE,
     Config,
     Heartbeats,
     LocalityWaits,
@@ -19,6 +20,9 @@ from rota.model.config import (
     Settings,
 )
 from rota.model.errors import choices
+from rota.model.resources import NOTHING
+from rota.scheduler.describe import shares
+from rota.scheduler.measure import Measure
 from rota.scheduler.placement import registry
 
 
@@ -34,6 +38,14 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
         mappings_override=top.get("mappings_override", flag, False),
         source=text,
     )
+    if document.value is None:
+        warnings.append(f"{source}: it states nothing, so there is one queue and no limit")
+    nominal = shares(config.root, Measure(config.settings, NOTHING), "")
+    warnings += [
+        f"{source}: the other guarantees leave nothing for {queue.path}, so it only borrows"
+        for queue in config.root.walk()
+        if queue.capacity.guarantee is EQUAL_SHARE and nominal[queue.path].guaranteed_percent == 0
+    ]
     mappings = tuple(_mapping(item, config, warnings) for item in top["mappings"].items())
     return replace(config, mappings=mappings), warnings
 

@@ -21,7 +21,7 @@ from rota.model.config import (
     UserShares,
 )
 from rota.model.errors import InputError
-from rota.model.resources import NOTHING, UNLIMITED
+from rota.model.resources import NOTHING, UNLIMITED, Resources, to_milli
 from rota.model.spec import MAX_PRIORITY
 from rota.scheduler.describe import shares
 from rota.scheduler.measure import Measure
@@ -54,7 +54,7 @@ def read_root(top: Section) -> QueueConfig:
 
 
 def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Field]) -> QueueConfig:
-    places[path] = Field(None, keys.where)
+    places[path] = Field(None, keys["queues"].where if path == "root" else keys.where)
     if len(places) > MAX_QUEUES:
         raise places[path].error(f"a file has at most {MAX_QUEUES:,} queues")
     labels = frozenset(keys.each("labels", _label)) if "labels" in keys else parent.labels
@@ -112,6 +112,10 @@ def _reconcile(queue: QueueConfig, parent: QueueConfig, keys: Section) -> QueueC
             longest = phrases.duration(queue.max_time_s)
             raise stated.error(f"the default time of {queue.path} is above its maximum, {longest}")
         defaults = replace(defaults, time_s=None)
+    size = Resources(to_milli(defaults.cpus or 0), defaults.mem_bytes or 0)
+    if "queues" not in keys and (excess := size.beyond(queue.max_task)):
+        most = phrases.resources(queue.max_task, excess)
+        raise stated.error(f"the default task of {queue.path} is above its 'max_task' of {most}")
     return replace(queue, defaults=defaults)
 
 

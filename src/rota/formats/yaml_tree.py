@@ -14,6 +14,11 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_yaml(text: str, source: str) -> Field:
+    """JSON is YAML too, once its `//` comments and its tabs are taken out."""
+    if text.lstrip().startswith(("{", "//")):
+        text = re.sub(
+            r'("(?:[^"\\\n]|\\.)*"?)|(?<![^\s,{\[])//.*|\t', lambda found: found[1] or " ", text
+        )
     try:
         _check_depth(text, source)
         root = yaml.compose(text, _Loader)
@@ -37,6 +42,11 @@ def _explain(error: yaml.YAMLError, text: str, source: str) -> str:
         return f"{source}: it holds a character that YAML does not allow; remove control characters"
     at = error.problem_mark.line
     line = [*text.split("\n"), ""][at]
+    if "\xa0" in text:
+        at = text.count("\n", 0, text.index("\xa0"))
+        return f"{source}, line {at + 1}: this has a no-break space, as web pages do; retype it"
+    if line.startswith("```"):
+        return f"{source}, line {at + 1}: this is a Markdown fence; remove the ``` lines"
     if re.match(r" *\t", line):
         return f"{source}, line {at + 1}: YAML cannot be indented with tabs; use spaces"
     context = (

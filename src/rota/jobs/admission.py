@@ -1,19 +1,21 @@
 """Fills in a queue's defaults, and refuses at once a job that could never start."""
 
-from msgspec.structs import replace
+from collections.abc import Mapping
 
+from msgspec.structs import asdict, replace
+
+from rota.jobs.feasibility import check_gang, check_master, check_task
 from rota.jobs.routing import route
 from rota.model import phrases
 from rota.model.config import QueueConfig
 from rota.model.errors import InputError, choices
 from rota.model.records import Admitted, User
-from rota.model.resources import MILLI, UNLIMITED, Resources, to_milli
-from rota.model.spec import JobSpec, RoleSpec
-from rota.scheduler.caps import within_model_caps
+from rota.model.resources import Resources, to_milli
+from rota.model.spec import NO_RETRY, JobSpec, RetryPolicy, RoleSpec
 from rota.scheduler.measure import charged_size
 from rota.scheduler.placement import registry
 from rota.scheduler.scheduler import Scheduler
-from rota.scheduler.state import Node, Queue
+from rota.scheduler.state import Queue
 
 
 def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
@@ -24,14 +26,39 @@ def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
         asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
         sizes[role.name] = size = charged_size(asked, scheduler.settings, leaf.config)
         try:
-            _check_role(role, size, leaf)
+            _check_role(role, leaf)
             if scheduler.nodes:
                 _check_total(role, size)
-                _check_fit(scheduler, role, size, leaf, _usable_nodes(scheduler, spec, role))
+            check_task(scheduler, spec, role, size, leaf)
         except InputError as refusal:
             where = f"role {role.name}: " if len(spec.roles) > 1 else ""
             raise InputError(f"{where}{refusal}") from None
-    return Admitted(spec, spec.name or _default_name(spec), leaf.path, sizes)
+    admitted = Admitted(spec, spec.name or _default_name(spec), leaf.path, sizes)
+    check_master(scheduler, admitted)
+    if spec.is_gang:
+        check_gang(scheduler, admitted, leaf)
+    return admitted
+
+
+def rescale(scheduler: Scheduler, admitted: Admitted, tasks: Mapping[str, int]) -> Admitted:
+    """For a role that grows as room appears, the number is the most that it may have."""
+    spec = admitted.spec
+    roles = {role.name: role for role in spec.roles}
+    for name, count in tasks.items():
+        if name not in roles:
+            raise InputError(f"the job has no role {name!r}; {choices(name, roles)}")
+        if spec.array or roles[name].master:
+            raise InputError("an array and a master cannot be scaled")
+        least = roles[name].min_tasks
+        roles[name] = replace(
+            roles[name], tasks=count, min_tasks=(least and min(least, count)) or None
+        )
+    # Built anew, so that the checks on a spec are made again.
+    scaled = replace(admitted, spec=JobSpec(**{**asdict(spec), "roles": tuple(roles.values())}))
+    grows = any(roles[role.name].fixed_tasks > role.fixed_tasks for role in spec.roles)
+    if spec.is_gang and grows:
+        check_gang(scheduler, scaled, scheduler.queues[admitted.queue])
+    return scaled
 
 
 def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
@@ -48,11 +75,20 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
             cpus=role.cpus or (None if role.total_cpus else defaults.cpus),
             mem_bytes=role.mem_bytes or defaults.mem_bytes,
             label=role.label or defaults.label,
+            # A gang restarts whole. Other tasks come back one by one.
+            retry=role.retry or (NO_RETRY if spec.is_gang and role.joins_gang else RetryPolicy()),
             total_cpus=(role.total_cpus == "all" and defaults.total_cpus) or role.total_cpus,
         )
         for role in spec.roles
     )
-    return replace(spec, roles=roles, time_s=time_s, priority=queue.job_priority(spec.priority))
+    return replace(
+        spec,
+        roles=roles,
+        gang=spec.is_gang,
+        retry=spec.retry or (RetryPolicy() if spec.is_gang else NO_RETRY),
+        time_s=time_s,
+        priority=queue.job_priority(spec.priority),
+    )
 
 
 def _default_name(spec: JobSpec) -> str:
@@ -63,72 +99,18 @@ def _default_name(spec: JobSpec) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in program[:60]) or "job"
 
 
-def _check_role(role: RoleSpec, size: Resources, leaf: Queue) -> None:
+def _check_role(role: RoleSpec, leaf: Queue) -> None:
+    if role.image:
+        raise InputError(
+            f"the job names the image {role.image[:200]!r}, but agents run no containers; "
+            "add --no-image to run it on the host, with the programs that are there"
+        )
     if role.placement:
         registry.find(role.placement)
     if role.label and not leaf.config.may_use(role.label):
         raise InputError(f"queue {leaf.path} may not use nodes labelled {role.label!r}")
-    _check_limit(size, leaf.config.max_task, f"queue {leaf.path} allows one task")
-    for queue in leaf.lineage:
-        _check_limit(size, queue.config.max_per_user, f"queue {queue.path} allows one user")
 
 
 def _check_total(role: RoleSpec, size: Resources) -> None:
     if role.total_cpus and role.total_cpus != "all" and to_milli(role.total_cpus) < size.millicores:
         raise InputError("'total_cpus' is less than one task needs; raise it, or lower 'cpus'")
-
-
-def _check_limit(size: Resources, limit: Resources, allows: str) -> None:
-    if excess := size.beyond(limit):
-        raise InputError(
-            f"a task needs {phrases.resources(size, excess)}, "
-            f"but {allows} {phrases.resources(limit, excess)} at most"
-        )
-
-
-def _usable_nodes(scheduler: Scheduler, spec: JobSpec, role: RoleSpec) -> list[Node]:
-    """Offline ones too: they may come back."""
-    labels = {role.label} if role.label else {"", *scheduler.settings.shared_labels}
-    if role.master:  # a master never borrows
-        labels = {role.label or ""}
-    nodes = [node for node in scheduler.nodes.values() if node.label in labels]
-    if not nodes:
-        known = list(filter(None, scheduler.labels))
-        if not role.label:
-            raise InputError(f"every node has a label; with --label, {choices('', known)}")
-        fix = choices(role.label, known) if known else "leave the label out"
-        raise InputError(f"no node has the label {role.label!r}; {fix}")
-    nodes = [
-        node
-        for node in nodes
-        if not spec.avoid.names(node.name, node.info.rack)
-        and (not role.require or role.require.names(node.name, node.info.rack))
-    ]
-    if not nodes:
-        raise InputError("'require' and 'avoid' leave no node to run on; see `rota nodes`")
-    return nodes
-
-
-def _check_fit(
-    scheduler: Scheduler, role: RoleSpec, size: Resources, leaf: Queue, nodes: list[Node]
-) -> None:
-    def allowed(node: Node) -> Resources:
-        gpus = within_model_caps(leaf, list(node.info.gpus), when_idle=True)
-        limit = UNLIMITED
-        if node.label == (role.label or ""):  # no maximum holds on borrowed nodes
-            limit = scheduler.partition(node.label, offline_too=True).maximum(leaf)
-        return replace(node.capacity, milligpus=len(gpus) * MILLI).at_most(limit)
-
-    def met(limit: Resources) -> tuple[float, ...]:
-        parts = [min(1, has / needs) for needs, has in zip(size, limit, strict=True) if needs]
-        return sum(part == 1 for part in parts), sum(parts)
-
-    fitting = [node for node in nodes if size.fits_in(node.capacity)]
-    if not fitting:
-        best = max(nodes, key=lambda node: met(node.capacity))
-        raise InputError(
-            f"no node could ever hold a task of {phrases.resources(size)}; the largest that would "
-            f"fit is {phrases.resources(best.capacity, size)}, on {best.name}"
-        )
-    if not any(size.fits_in(allowed(node)) for node in fitting):
-        _check_limit(size, max(map(allowed, fitting), key=met), f"queue {leaf.path} may use")

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from rota.jobs.admission import admit
+from rota.jobs.admission import admit, rescale
 from rota.jobs.context import Context
 from rota.jobs.job import Job
 from rota.jobs.presence import Presence
@@ -101,6 +101,11 @@ class Cluster:
             case events.Cancel():
                 if job := self.jobs.get(event.job):
                     job.decide(Verdict(State.CANCELLED, message=event.message))
+            case events.Scale():
+                job = self.jobs.get(event.job)
+                if job is None or job.record.verdict:
+                    raise RotaError(f"job {event.job} has ended, so it cannot be scaled")
+                job.scale(rescale(self.scheduler, job.record.admitted, event.tasks))
             case events.NodeHeartbeat():
                 if not self.closing and self.scheduler.settings.trigger == "heartbeat":
                     self._settle()
@@ -115,6 +120,7 @@ class Cluster:
                 self._presence.left(event.node)
             case events.Configure():
                 self.scheduler.configure(event.config)
+                self._ask_again_for_hosts()
                 self._context.outcome.changes.config_source = event.config.source
             case events.Close():
                 self._close(event.force)
@@ -181,7 +187,8 @@ class Cluster:
             job.decide(Verdict(State.CANCELLED, message="the cluster was shut down"))
 
     def _note_change(self, job: Job) -> None:
-        self._changed[job.id] = job
+        if job.record.ended_at is None:  # a timer may outlast its job
+            self._changed[job.id] = job
 
     def _settle(self) -> None:
         while self._changed:
@@ -201,5 +208,8 @@ class Cluster:
                 self._dependency_ended(dependent, job.id, state)
 
     def _hand_out(self, allocations: list[Allocation]) -> None:
+        by_job: defaultdict[int, list[Allocation]] = defaultdict(list)
         for allocation in allocations:
-            self.jobs[allocation.application.id].granted(allocation)
+            by_job[allocation.application.id].append(allocation)
+        for id, granted in by_job.items():
+            self.jobs[id].granted(granted)

@@ -1,4 +1,4 @@
-"""When a job is over, and how it went."""
+"""When a round of a job is over, and how it went."""
 
 from collections.abc import Mapping
 
@@ -6,22 +6,38 @@ from rota.jobs.role import Role
 from rota.model.records import Attempt, State, Verdict
 from rota.model.spec import JobSpec
 
+SUCCESS = Verdict(State.SUCCEEDED, 0)
+
 
 def verdict_after(
-    final: Attempt, spec: JobSpec, roles: Mapping[str, Role], first_failure: Attempt | None
-) -> Verdict | None:
-    """Asked each time a task ends for good. An array runs to its end; other jobs fail at once."""
-    role = roles[final.id.role]
-    all_done = all(each.is_done for each in roles.values())
-    if first_failure and spec.array:
+    final: Attempt | None, spec: JobSpec, roles: Mapping[str, Role]
+) -> tuple[Verdict, Attempt | None] | None:
+    """Asked each time a task ends for good. With the verdict comes any failure behind it."""
+    if final and final.exit:
+        role = roles[final.id.role]
+        failed, fatal = (
+            role.completed[State.FAILED],
+            role.spec.min_failed or ("never" if spec.array else 1),
+        )
+        if not final.exit.is_success and fatal != "never" and failed >= fatal:
+            return _failed(final, roles, f"{failed:,} tasks failed; " * (failed > 1)), final
+        enough = 1 if role.spec.master else role.spec.min_succeeded
+        if enough and role.completed[State.SUCCEEDED] >= enough:
+            return SUCCESS, None
+    if not all(role.is_done for role in roles.values()):
+        return None
+    role = next(iter(roles.values()))
+    if spec.array and role.spec.min_failed is None and role.completed[State.FAILED]:
+        # By default an array runs to its end, and then fails if any task did.
+        attempts = (task.attempt for task in role.tasks.values() if task.attempt)
+        failures = (each for each in attempts if each.exit and not each.exit.is_success)
+        first = min(failures, key=lambda each: each.ended_at or 0)
         share = f"{role.completed[State.FAILED]:,} of {len(role.tasks):,} tasks failed; "
-        return _failed(first_failure, roles, share) if all_done else None
-    if first_failure:
-        return _failed(first_failure, roles)
-    return Verdict(State.SUCCEEDED, 0) if all_done or role.spec.master else None
+        return _failed(first, roles, share), first
+    return SUCCESS, None
 
 
-def _failed(attempt: Attempt, roles: Mapping[str, Role], lead: str = "") -> Verdict:
+def _failed(attempt: Attempt, roles: Mapping[str, Role], lead: str) -> Verdict:
     assert attempt.exit
     id, exit = attempt.id, attempt.exit
     alone = len(roles) == len(roles[id.role].tasks) == 1

@@ -1,14 +1,14 @@
 """Jobs, as the API shows them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
 from rota.jobs.cluster import Cluster
 from rota.jobs.job import Job
-from rota.jobs.role import fixed_indices
-from rota.jobs.task import Step, task_state
+from rota.jobs.role import fixed_indices, is_gained
+from rota.jobs.task import task_state
 from rota.model import phrases, views
 from rota.model.records import Admitted, Attempt, JobRecord, State
 from rota.model.text import to_bytes
@@ -42,8 +42,12 @@ def job(cluster: Cluster, record: JobRecord) -> views.Job:
 
 
 def _why_waiting(cluster: Cluster, job: Job) -> str:
+    offline = sorted(node.name for node in job.application.nodes if not node.online)
+    away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
     if verdict := job.record.verdict:
-        return f"stopping: {verdict.message}" if verdict.message else "stopping"
+        return "; ".join(filter(None, [f"stopping: {verdict.message}".removesuffix(": "), away]))
+    if away:
+        return away
     if job.awaited:
         ids = phrases.listing([str(id) for id in sorted(job.awaited)])
         return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"
@@ -51,25 +55,31 @@ def _why_waiting(cluster: Cluster, job: Job) -> str:
         return reason
     if job.spec.array and any(role.is_capped for role in job.roles.values()):
         return f"the array runs {job.spec.array.max_running} at a time"
-    if not job.is_running:
-        tasks = (task for role in job.roles.values() for task in role.tasks.values())
-        due = min((task.retry.at for task in tasks if task.step is Step.WAITING), default=0)
-        return f"it will try again within {phrases.duration(max(0, due - cluster.now))}"
+    if job.is_restarting:
+        return "it is restarting, once its tasks have stopped"
+    if due := job.next_due:
+        return f"it will try again within {phrases.duration(due - cluster.now)}"
     return ""
 
 
-def job_status(cluster: Cluster, record: JobRecord, attempts: Iterable[Attempt]) -> views.JobStatus:
-    spec = record.admitted.spec
+def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt]) -> views.JobStatus:
+    spec, plans = record.admitted.spec, _plans(cluster.jobs.get(record.id))
     tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
     for attempt in attempts:
         tried[attempt.id.role].setdefault(attempt.id.index, []).append(attempt)
-    tasks = [
-        _task(role.name, index, tried[role.name].get(index, []), record.verdict is not None)
-        for role in spec.roles
-        for index in sorted({*fixed_indices(spec, role), *tried[role.name]})
-    ]
+    tasks = []
+    for role in spec.roles:
+        own = tried[role.name]
+        gained = (index for index, each in own.items() if is_gained(role, each[-1], record.round))
+        for index in sorted({*fixed_indices(spec, role), *gained}):
+            tasks.append(
+                _task(record, role.name, index, own.get(index, []), plans.get((role.name, index)))
+            )
     return views.JobStatus(
         **asdict(job(cluster, record)),
+        gang=spec.is_gang,
+        restarts=record.round - 1,
+        first_failure=_first_failure(attempts),
         cwd=_readable(spec.cwd),
         time_s=spec.time_s,
         roles=_roles(record.admitted),
@@ -77,16 +87,45 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Iterable[Attempt])
     )
 
 
-def _task(role: str, index: int, attempts: list[Attempt], job_decided: bool) -> views.Task:
+def _plans(job: Job | None) -> dict[tuple[str, int], str]:
+    if job is None:
+        return {}
+    return {
+        (name, index): node
+        for name, role in job.roles.items()
+        if (request := job.application.requests.get(role.priority))
+        for index, node in zip(role.requested, request.plan, strict=False)
+    }
+
+
+def _first_failure(attempts: Sequence[Attempt]) -> views.Failure | None:
+    failures = [
+        each
+        for each in attempts
+        if each.exit and not (each.exit.is_success or each.exit.was_asked_for)
+    ]
+    first = min(failures, key=lambda each: (each.round, each.ended_at or 0), default=None)
+    if first is None or first.exit is None:
+        return None
+    id = first.id
+    return views.Failure(
+        id.role, id.index, id.number, first.node, first.exit.message, first.exit.tail
+    )
+
+
+def _task(
+    record: JobRecord, role: str, index: int, attempts: list[Attempt], planned: str | None
+) -> views.Task:
     latest = attempts[-1] if attempts else None
-    bound = latest if latest and not latest.retry else None
+    is_bound = task_state(latest, record.round, job_decided=False) is not State.WAITING
+    bound = latest if is_bound else None
     return views.Task(
         role=role,
         index=index,
-        state=task_state(latest, job_decided),
+        state=task_state(latest, record.round, record.verdict is not None),
         attempt=latest.id.number if latest else 0,
         node=bound.node if bound else None,
-        planned_node=None,
+        planned_node=planned,
         gpus=list(bound.gpus) if bound else [],
         exit_code=bound.exit.code if bound and bound.exit else None,
         attempts=[_attempt(each) for each in attempts],
@@ -100,6 +139,7 @@ def _attempt(attempt: Attempt) -> views.Attempt:
         node=attempt.node,
         size=views.to_amounts(attempt.size),
         gpus=list(attempt.gpus),
+        ports={name: list(ports) for name, ports in attempt.ports.items()},
         started_at=attempt.started_at,
         ended_at=attempt.ended_at,
         cause=exit.cause if exit else None,
@@ -111,16 +151,27 @@ def _attempt(attempt: Attempt) -> views.Attempt:
 def dry_run(admitted: Admitted) -> views.DryRun:
     spec = admitted.spec
     return views.DryRun(
-        admitted.name, admitted.queue, spec.priority or 0, spec.time_s, _roles(admitted)
+        admitted.name,
+        admitted.queue,
+        spec.is_gang,
+        spec.priority or 0,
+        spec.time_s,
+        _roles(admitted),
     )
 
 
 def _roles(admitted: Admitted) -> list[views.Role]:
+    array = admitted.spec.array
     return [
         views.Role(
             name=role.name,
             command=[_readable(word) for word in role.command],
-            tasks=len(list(fixed_indices(admitted.spec, role))) or None,
+            tasks=len(array.indices)
+            if array
+            else None
+            if role.total_cpus and role.tasks is None
+            else role.max_tasks,
+            min_tasks=len(array.indices) if array else role.fixed_tasks,
             size=views.to_amounts(admitted.sizes[role.name]),
         )
         for role in admitted.spec.roles

@@ -1,22 +1,32 @@
 """The job controller: writes a job's requests, launches what is granted, and judges each exit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
 from rota.jobs import retry
+from rota.jobs.asks import asks, name_ports, ports_of
 from rota.jobs.completion import verdict_after
 from rota.jobs.context import Context
-from rota.jobs.launch import launch_order
+from rota.jobs.launch import launch_orders
 from rota.jobs.role import Role
-from rota.jobs.task import Step, Task, task_state
+from rota.jobs.task import FIRST_TRY, Step, Task
 from rota.model.effects import Stop
-from rota.model.records import Attempt, AttemptId, Cause, Exit, JobRecord, State, Verdict
+from rota.model.records import Admitted, Attempt, AttemptId, Cause, Exit, JobRecord, State, Verdict
 from rota.model.resources import NOTHING
+from rota.model.spec import NO_RETRY, JobSpec
 from rota.scheduler.request import rack_location
 from rota.scheduler.state import Allocation
+
+# How long a job keeps off a node where something else holds its fixed port.
+_SHUN_S = 10
+_STOP_MESSAGES = {
+    Cause.STOPPED: "was stopped",
+    Cause.RESTARTED: "was stopped so that the job could restart",
+    Cause.SCALED_DOWN: "was stopped as its role was scaled down",
+}
 
 
 class Job:
@@ -31,19 +41,17 @@ class Job:
     ) -> None:
         self.id = record.id
         self.record = record
-        self.spec = spec = record.admitted.spec
-        self.roles = {
-            role.name: Role(record.admitted, role, position)
-            for position, role in enumerate(spec.roles)
-        }
+        spec = self.spec
+        self.roles = {role.name: Role(record, position) for position, role in enumerate(spec.roles)}
         self.master = next((role for role in self.roles.values() if role.spec.master), None)
-        self.names_hosts = any(role.prefer.hosts or role.require.hosts for role in spec.roles)
+        self.names_hosts = any(role.prefer.hosts or role.require for role in spec.roles)
         self.awaited: set[int] = set()
-        self.first_failure: Attempt | None = None
         self._context = context
         self._changed = partial(on_change, self)
         self._by_priority = {role.priority: role for role in self.roles.values()}
         self._master_failed_on: set[str] = set()
+        self._shunned_until: dict[str, float] = {}
+        self._wake_at = 0.0
         self.application = context.scheduler.add(
             record.id,
             record.user,
@@ -53,12 +61,26 @@ class Job:
             (self.master and self.master.spec.label) or "",
             held=bool(spec.after),
         )
-        self.application.blacklist = {*spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
         self._restore(attempts)
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.record.admitted.spec
 
     @property
     def is_running(self) -> bool:
         return any(role.live for role in self.roles.values())
+
+    @property
+    def is_restarting(self) -> bool:
+        """Tasks that were stopped for a restart have not all gone."""
+        return any(each.stopping is Cause.RESTARTED for each in self.live_attempts())
+
+    @property
+    def next_due(self) -> float | None:
+        """When a back-off ends."""
+        times = [self.record.retry.at, *(role.next_due or 0 for role in self.roles.values())]
+        return min((time for time in times if time > self._context.now), default=None)
 
     @property
     def counts(self) -> dict[State, int]:
@@ -68,56 +90,60 @@ class Job:
         counts[State.WAITING] = sum(len(role.tasks) for role in roles) - counts.total()
         return {state: counts[state] for state in State}
 
+    def live_attempts(self) -> Iterator[Attempt]:
+        return (
+            task.attempt
+            for role in self.roles.values()
+            for task in role.live.values()
+            if task.attempt
+        )
+
     def live_attempt(self, id: AttemptId) -> Attempt | None:
         task = self.roles[id.role].live.get(id.index) if id.role in self.roles else None
         return task.attempt if task and task.attempt and task.attempt.id == id else None
 
-    def attempt_in(self, allocation: Allocation) -> Attempt:
-        live = self._by_priority[allocation.priority].live.values()
-        return next(task.attempt for task in live if task.attempt and task.allocation is allocation)
-
-    def may_ask(self, role: Role) -> bool:
-        """A master's other roles wait until it runs."""
-        if self.record.verdict:
-            return False
-        if self.master is None or role is self.master:
-            return True
-        return any(task.step is Step.RUNNING for task in self.master.live.values())
-
     def file_requests(self) -> None:
-        scheduler = self._context.scheduler
+        spec, application = self.spec, self.application
+        scheduler, now = self._context.scheduler, self._context.now
+        restarts = self.record.round > 1 or self.master
+        paused = (
+            self.record.verdict or now < self.record.retry.at or (restarts and self.is_restarting)
+        )
         for role in self.roles.values():
-            if self.may_ask(role):
-                count = role.request()
-            else:
+            if paused or not self._master_lets(role):
                 count = 0
                 role.withdraw()
-            for ask in role.asks(count, scheduler.nodes):
-                scheduler.ask(self.application, ask)
+            else:
+                count = role.request(now)
+            for ask in asks(spec, role, count, scheduler):
+                scheduler.ask(application, ask)
+        if (due := self.next_due) and due != self._wake_at:
+            self._wake_at = due
+            self._context.at(due, self._changed)
+
+        several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
+        application.host_reuse = spec.host_reuse and several
+        application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
+        shunned = {node for node, until in self._shunned_until.items() if until > now}
+        application.blacklist = {*spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
+        application.blacklist |= shunned if len(shunned) < len(scheduler.nodes) else set()
         most = scheduler.settings.masters.avoid_failed_share * len(scheduler.nodes)
         failed_on = self._master_failed_on
-        self.application.master_blacklist = failed_on if len(failed_on) < most else set()
+        application.master_blacklist = failed_on if len(failed_on) < most else set()
 
-    def granted(self, allocation: Allocation) -> None:
-        role, now = self._by_priority[allocation.priority], self._context.now
-        task = role.next_task()
-        id = AttemptId(
-            self.id, role.spec.name, task.index, task.attempt.id.number + 1 if task.attempt else 1
-        )
-        task.move("grant")
-        task.allocation = allocation
-        role.live[task.index] = task
-        attempt = Attempt(id, allocation.node.name, allocation.size, allocation.gpus, now)
-        self._save_attempt(attempt)
+    def granted(self, allocations: list[Allocation]) -> None:
+        """All are bound before any is launched, so a gang's tasks can be told of each other."""
+        attempts = [self._bind(allocation) for allocation in allocations]
         if self.record.started_at is None:
-            self.save(replace(self.record, started_at=now))
-        self.send_launch(attempt)
-        task.move("launch")
+            self.save(replace(self.record, started_at=self._context.now))
+        self.send_launches(attempts)
+        for attempt in attempts:
+            self._task(attempt).move("launch")
 
-    def send_launch(self, attempt: Attempt) -> None:
-        node = self._context.scheduler.nodes[attempt.node]
-        order = launch_order(self.spec, self.roles[attempt.id.role].spec, attempt, node)
-        self._context.send(node.name, order)
+    def send_launches(self, attempts: list[Attempt]) -> None:
+        orders = launch_orders(self.record, attempts, self._peers(), self._context.scheduler.nodes)
+        for attempt, order in zip(attempts, orders, strict=True):
+            self._context.send(attempt.node, order)
 
     def started(self, attempt: Attempt, at: float) -> None:
         if attempt.started_at is None:
@@ -127,28 +153,43 @@ class Job:
                 self._changed()
 
     def exited(self, attempt: Attempt, at: float, exit: Exit) -> None:
-        role, task = self.roles[attempt.id.role], self._task(attempt)
+        role, task, now = self.roles[attempt.id.role], self._task(attempt), self._context.now
         assert task.allocation
         self._context.scheduler.release(task.allocation)
         task.allocation = None
         del role.live[task.index]
         task.move("exit")
 
-        exit = _as_intended(exit, attempt.stopping)
-        again = None
+        exit, again = self._as_understood(exit, attempt.stopping), None
+        ran_s = at - (at if attempt.started_at is None else attempt.started_at)
         if not self.record.verdict:
-            ran_s = at - (at if attempt.started_at is None else attempt.started_at)
-            again = retry.decide(role.spec.retry, task.retry, exit, ran_s, self._context.now)
+            again = retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, now)
         attempt = replace(attempt, ended_at=at, exit=exit, retry=again)
         self._save_attempt(attempt)
         self._conclude(attempt)
-        if again:
-            self._queue_up(role, task)
-            if role is self.master:
-                self._stop_all(Cause.RESTARTED)
-        elif verdict := verdict_after(attempt, self.spec, self.roles, self.first_failure):
-            self.decide(verdict)
+        role.file(task)
+        if exit.cause is Cause.PORT_TAKEN and any(each.start for each in role.spec.ports.values()):
+            self._shunned_until[attempt.node] = now + _SHUN_S
+            self._context.at(now + _SHUN_S, self._changed)
+        if not again:
+            self._judge(attempt, ran_s)
+        elif role is self.master:
+            self._stop(self.live_attempts(), Cause.RESTARTED)
+        elif exit.cause is Cause.SCALED_DOWN:
+            self._judge(None, 0)  # the rest may all have finished meanwhile
         self._changed()
+
+    def scale(self, admitted: Admitted) -> None:
+        """The highest indices go, and that is no failure."""
+        self.save(replace(self.record, admitted=admitted))
+        self._reshape()
+        surplus = [
+            each
+            for each in self.live_attempts()
+            if each.id.index >= self.roles[each.id.role].spec.max_tasks
+        ]
+        self._stop(surplus, Cause.SCALED_DOWN)
+        self._judge(None, 0)
 
     def decide(self, verdict: Verdict) -> None:
         """The first verdict stands. Whatever still runs is stopped, and nothing more starts."""
@@ -156,48 +197,110 @@ class Job:
             self.save(replace(self.record, verdict=verdict))
             for role in self.roles.values():
                 role.abandon()
-            self._stop_all(Cause.STOPPED)
+            self._stop(self.live_attempts(), Cause.STOPPED)
             self._changed()
 
     def save(self, record: JobRecord) -> None:
         self.record = self._context.outcome.changes.jobs[self.id] = record
 
-    def _stop_all(self, cause: Cause) -> None:
-        for role in self.roles.values():
-            for task in role.live.values():
-                if task.attempt and task.attempt.stopping is not cause:
-                    self._save_attempt(replace(task.attempt, stopping=cause))
-                    self._context.send(task.attempt.node, Stop(task.attempt.id))
+    def _master_lets(self, role: Role) -> bool:
+        """A master's other roles wait until it runs."""
+        if self.master is None or role is self.master:
+            return True
+        return any(task.step is Step.RUNNING for task in self.master.live.values())
+
+    def _bind(self, allocation: Allocation) -> Attempt:
+        role = self._by_priority[allocation.priority]
+        task = role.next_task(allocation.plan_position)
+        task.move("grant")
+        task.allocation = allocation
+        role.live[task.index] = task
+        number = task.attempt.id.number + 1 if task.attempt else 1
+        attempt = Attempt(
+            id=AttemptId(self.id, role.spec.name, task.index, number),
+            node=allocation.node.name,
+            size=allocation.size,
+            gpus=allocation.gpus,
+            ports=name_ports(ports_of(self.spec, role.spec), allocation.ports),
+            round=self.record.round,
+            allocated_at=self._context.now,
+        )
+        self._save_attempt(attempt)
+        return attempt
+
+    def _peers(self) -> list[Attempt]:
+        """A finished task keeps its rank, so one retried alone gets its own again."""
+        roles = [role for role in self.roles.values() if self.spec.is_gang and role.spec.joins_gang]
+        attempts = (role.tasks[index].attempt for role in roles for index in sorted(role.tasks))
+        return [
+            each
+            for each in attempts
+            if each and each.round == self.record.round and not each.stopping
+        ]
+
+    def _judge(self, final: Attempt | None, ran_s: float) -> None:
+        """If the round is over, restarts the whole job or ends it, by the job's retry policy."""
+        ending = None if self.record.verdict else verdict_after(final, self.spec, self.roles)
+        if ending is None:
+            return
+        verdict, failure = ending
+        exit = (failure and failure.exit) or Exit(Cause.EXITED, 0)
+        nodes = self._context.scheduler.nodes
+        if (
+            failure
+            and self.spec.is_gang
+            and any(not nodes[each.node].online for each in self.live_attempts())
+        ):
+            exit = Exit(Cause.LOST)  # its peers notice a dead node long before rota gives up on it
+        policy, record = self.spec.retry or NO_RETRY, self.record
+        if again := retry.decide(policy, record.retry, exit, ran_s, self._context.now):
+            self.save(replace(record, round=record.round + 1, retry=again))
+            self._stop(self.live_attempts(), Cause.RESTARTED)
+            self._reshape()
+        else:
+            self.decide(verdict)
+
+    def _as_understood(self, exit: Exit, stopping: Cause | None) -> Exit:
+        """An agent knows that it stopped a task, but only the server knows why."""
+        ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
+        if stopping and not (stopping is Cause.STOPPED and ended_by_itself):
+            return Exit(stopping, exit.code, _STOP_MESSAGES[stopping])
+        if exit.was_asked_for:
+            return Exit(
+                Cause.LOST, exit.code, "was stopped on its node, by something other than rota"
+            )
+        return exit
+
+    def _stop(self, attempts: Iterable[Attempt], cause: Cause) -> None:
+        for attempt in list(attempts):
+            if attempt.stopping is not cause:
+                self._save_attempt(replace(attempt, stopping=cause))
+                self._context.send(attempt.node, Stop(attempt.id))
 
     def _conclude(self, attempt: Attempt) -> None:
-        """Moves a task on from an ended attempt, whether it ended just now or before a restart."""
-        role, task = self.roles[attempt.id.role], self._task(attempt)
-        if attempt.retry:
+        """Moves a task on from an ended attempt, whether it ended just now or before a restore."""
+        task, exit = self._task(attempt), attempt.exit
+        if attempt.round < self.record.round:
+            task.retry = FIRST_TRY
+            task.move("retry" if attempt.retry or not self.record.verdict else "finish")
+        elif attempt.retry:
             task.retry = attempt.retry
             task.move("retry")
-            if role is self.master and attempt.exit and attempt.exit.cause in _NODE_MAY_BE_AT_FAULT:
-                self._master_failed_on.add(attempt.node)
-            return
-        task.move("finish")
-        state = task_state(attempt, job_decided=False)
-        role.completed[state] += 1
-        if state is State.FAILED and not self.first_failure:
-            self.first_failure = attempt
-
-    def _queue_up(self, role: Role, task: Task) -> None:
-        if task.step is not Step.WAITING:
-            return  # abandoned during its back-off
-        if task.retry.at > self._context.now:
-            self._context.at(task.retry.at, partial(self._queue_up, role, task))
         else:
-            role.make_ready(task)
-            self._changed()
+            task.move("finish")
+        at_fault = exit and exit.cause in (Cause.EXITED, Cause.CANNOT_START) and not exit.is_success
+        if at_fault and self.roles[attempt.id.role] is self.master:
+            self._master_failed_on.add(attempt.node)
 
     def _restore(self, attempts: Iterable[Attempt]) -> None:
         """Takes each task through the steps that its stored attempts went through."""
         for attempt in attempts:
             role, index = self.roles[attempt.id.role], attempt.id.index
-            task = role.tasks.setdefault(index, Task(index))
+            if attempt.id.number == 1:
+                role.known[index] = Task(index)
+            task = role.known[index]
+            if task.step is Step.COMPLETED:
+                task.move("restart")
             task.attempt = attempt
             task.move("request", "grant", "launch")
             if attempt.started_at is not None:
@@ -207,32 +310,19 @@ class Job:
                 self._conclude(attempt)
             else:
                 role.live[index] = task
+                ports = tuple(port for each in attempt.ports.values() for port in each)
                 task.allocation = self._context.scheduler.adopt(
-                    self.application, role.priority, attempt.node, attempt.size, attempt.gpus
+                    self.application, role.priority, attempt.node, attempt.size, attempt.gpus, ports
                 )
+        self._reshape()
+
+    def _reshape(self) -> None:
         for role in self.roles.values():
-            if self.record.verdict:
-                role.abandon()
-            for task in role.tasks.values():
-                self._queue_up(role, task)
+            role.reshape(self.record)
         self._changed()
 
     def _task(self, attempt: Attempt) -> Task:
-        return self.roles[attempt.id.role].tasks[attempt.id.index]
+        return self.roles[attempt.id.role].known[attempt.id.index]
 
     def _save_attempt(self, attempt: Attempt) -> None:
         self._task(attempt).attempt = self._context.outcome.changes.attempts[attempt.id] = attempt
-
-
-_NODE_MAY_BE_AT_FAULT = (Cause.EXITED, Cause.CANNOT_START)
-
-
-def _as_intended(exit: Exit, stopping: Cause | None) -> Exit:
-    """An agent knows that it stopped a task, but only the server knows why."""
-    if stopping is Cause.RESTARTED:
-        return Exit(stopping, exit.code, "was stopped so that the job could restart")
-    if stopping and exit.cause in (Cause.STOPPED, Cause.LOST, Cause.GPU_TAKEN):
-        return Exit(stopping, exit.code, "was stopped")
-    if exit.cause is Cause.STOPPED:
-        return Exit(Cause.LOST, exit.code, "was stopped on its node, by something other than rota")
-    return exit

@@ -1,39 +1,126 @@
-"""The order that starts an attempt, and the variables that its task sees."""
+"""The orders that start attempts, and the variables that their tasks see."""
 
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from rota.jobs import pai_variables
+from rota.jobs.asks import RENDEZVOUS
 from rota.model.effects import Launch
-from rota.model.records import Attempt
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.records import Attempt, JobRecord
+from rota.model.resources import MILLI
+from rota.model.spec import RoleSpec
 from rota.scheduler.state import Node
 
+_TORCH = (
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "NODE_RANK",
+    "NNODES",
+)
+_TORCHRUN = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "NNODES")
 
-def launch_order(job: JobSpec, role: RoleSpec, attempt: Attempt, node: Node) -> Launch:
-    """The agent adds the GPU variables, as only it knows how CUDA will number the devices."""
-    id, size = attempt.id, attempt.size
-    weight = size.millicores
-    if role.cpus is None and size.milligpus and node.capacity.milligpus:
-        weight = max(weight, node.capacity.millicores * size.milligpus // node.capacity.milligpus)
-    env = {
-        "PYTHONUNBUFFERED": "1",  # output goes to a pipe, where Python would hold it back
-        **job.env,
-        **role.env,
+
+def launch_orders(
+    record: JobRecord,
+    attempts: Sequence[Attempt],
+    peers: Sequence[Attempt],
+    nodes: Mapping[str, Node],
+) -> Iterator[Launch]:
+    """`peers` are the gang's tasks in order of rank. The agent adds the GPU variables."""
+    job = record.admitted.spec
+    roles = {role.name: role for role in job.roles}
+    addresses = {each.node: nodes[each.node].info.address for each in (*attempts, *peers)}
+    ranks = {peer.id: rank for rank, peer in enumerate(peers)} if len(peers) > 1 else {}
+    # Output goes to a pipe, where Python would hold it back.
+    inherited = {"PYTHONUNBUFFERED": "1", **_without_an_outer_task(job.env)}
+    about_peers = _peer_variables(peers, addresses) if ranks else {}
+    if job.pai_variables:
+        about_peers |= pai_variables.of_job(record, peers, addresses)
+    for attempt in attempts:
+        role = roles[attempt.id.role]
+        torch = _torch_variables(ranks[attempt.id], peers, addresses) if attempt.id in ranks else {}
+        env = inherited | about_peers | torch | role.env | _own_variables(attempt)
+        if job.pai_variables:
+            env |= pai_variables.of_task(role, attempt, addresses[attempt.node], env)
+        yield Launch(
+            attempt=attempt.id,
+            command=role.command,
+            cwd=job.cwd,
+            env=env,
+            umask=job.umask,
+            size=attempt.size,
+            gpus=attempt.gpus,
+            ports=tuple(port for ports in attempt.ports.values() for port in ports),
+            cpu_weight_millicores=_cpu_weight(role, attempt, nodes[attempt.node]),
+            cpu_cap=role.cpu_cap,
+            mem_limit_bytes=None if role.mem_bytes is None else attempt.size.mem_bytes,
+            time_s=job.time_s,
+            grace_s=job.grace_s,
+        )
+
+
+def _cpu_weight(role: RoleSpec, attempt: Attempt, node: Node) -> int:
+    size, capacity = attempt.size, node.capacity
+    if role.cpus is None and capacity.milligpus:
+        return max(size.millicores, capacity.millicores * size.milligpus // capacity.milligpus)
+    return size.millicores
+
+
+def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
+    """A job submitted from inside a task must not take that task's ports and rank for its own."""
+    if "ROTA_JOB_ID" not in env:
+        return env
+    ranked = {*_TORCH, *(f"PET_{name}" for name in _TORCHRUN)} if "ROTA_PEERS" in env else set()
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in ranked and not name.startswith(("ROTA_PEERS", "ROTA_PORT_"))
+    }
+
+
+def _own_variables(attempt: Attempt) -> dict[str, str]:
+    id = attempt.id
+    return {
         "ROTA_JOB_ID": str(id.job),
         "ROTA_ROLE": id.role,
         "ROTA_TASK_INDEX": str(id.index),
         "ROTA_ATTEMPT": str(id.number),
-        "ROTA_NODE": node.name,
-        "ROTA_CPUS": f"{size.millicores / 1000:.10g}",
+        "ROTA_NODE": attempt.node,
+        "ROTA_CPUS": f"{attempt.size.millicores / MILLI:.10g}",
+        **{
+            _variable("ROTA_PORT", name): ",".join(map(str, ports))
+            for name, ports in attempt.ports.items()
+        },
     }
-    return Launch(
-        attempt=id,
-        command=role.command,
-        cwd=job.cwd,
-        env=env,
-        umask=job.umask,
-        size=size,
-        gpus=attempt.gpus,
-        cpu_weight_millicores=weight,
-        cpu_cap=role.cpu_cap,
-        mem_limit_bytes=None if role.mem_bytes is None else size.mem_bytes,
-        time_s=job.time_s,
-        grace_s=job.grace_s,
-    )
+
+
+def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[str, str]) -> dict[str, str]:
+    lists: dict[str, list[str]] = {}
+    for peer in peers:
+        address = addresses[peer.node]
+        lists.setdefault("ROTA_PEERS", []).append(address)
+        lists.setdefault(_variable("ROTA_PEERS", peer.id.role), []).append(address)
+        host = f"[{address}]" if ":" in address else address
+        for name, ports in peer.ports.items():
+            lists.setdefault(_variable("ROTA_PEERS", peer.id.role, name), []).append(
+                f"{host}:{ports[0]}"
+            )
+    return {name: ",".join(values) for name, values in lists.items()}
+
+
+def _torch_variables(
+    rank: int, peers: Sequence[Attempt], addresses: Mapping[str, str]
+) -> dict[str, str]:
+    """A task sees only its own GPUs, so to PyTorch each task is a node, and its local rank is 0."""
+    first, size = peers[0], len(peers)
+    values = (addresses[first.node], first.ports[RENDEZVOUS][0], rank, size, 0, 1, rank, size)
+    variables = dict(zip(_TORCH, map(str, values), strict=True))
+    return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}
+
+
+def _variable(*parts: str) -> str:
+    return re.sub("[^A-Z0-9]", "_", "_".join(parts).upper())

@@ -37,7 +37,7 @@ class Presence:
                 if attempt.stopping:
                     self._context.send(info.name, Stop(attempt.id))
             elif attempt.started_at is None and not attempt.stopping:
-                self._jobs[attempt.id.job].send_launch(attempt)  # the order never arrived
+                self._jobs[attempt.id.job].send_launches([attempt])  # the order never arrived
             else:
                 self._lose(attempt, f"was lost: {info.name} came back without it")
 
@@ -67,7 +67,8 @@ class Presence:
 
     def _attempts_on(self, name: str) -> list[Attempt]:
         allocations = self._nodes[name].allocations.values() if name in self._nodes else ()
-        return [self._jobs[each.application.id].attempt_in(each) for each in allocations]
+        jobs = sorted({each.application.id for each in allocations})
+        return [each for id in jobs for each in self._jobs[id].live_attempts() if each.node == name]
 
     def _lose(self, attempt: Attempt, message: str) -> None:
         job = self._jobs[attempt.id.job]

@@ -1,4 +1,4 @@
-"""The one rule for trying again."""
+"""The one rule for trying again, for a task and for a whole job alike."""
 
 from enum import Enum, auto
 
@@ -15,13 +15,19 @@ class ExitClass(Enum):
     UNKNOWN = auto()
 
 
-def classify(exit: Exit) -> ExitClass:
-    """Only what rota itself observed is transient or permanent, never an exit code."""
-    if exit.cause is Cause.EXITED:
-        return ExitClass.SUCCESS if exit.code == 0 else ExitClass.UNKNOWN
-    if exit.cause in (Cause.LOST, Cause.GPU_TAKEN, Cause.RESTARTED):
+_PLATFORM_FAULTS = (Cause.LOST, Cause.GPU_TAKEN, Cause.PORT_TAKEN)
+_FIRST_FAULT_DELAY_S, _LAST_FAULT_DELAY_S = 0.5, 30
+
+
+def classify(exit: Exit, policy: RetryPolicy) -> ExitClass:
+    """An exit code says nothing of the platform, unless the policy lists it."""
+    if exit.is_success:
+        return ExitClass.SUCCESS
+    if exit.cause is not Cause.EXITED:
+        return ExitClass.TRANSIENT if exit.cause in _PLATFORM_FAULTS else ExitClass.PERMANENT
+    if exit.code in policy.transient_codes:
         return ExitClass.TRANSIENT
-    return ExitClass.PERMANENT
+    return ExitClass.PERMANENT if exit.code in policy.permanent_codes else ExitClass.UNKNOWN
 
 
 _RETRIED = {
@@ -33,15 +39,23 @@ _RETRIED = {
 
 def decide(policy: RetryPolicy, last: Retry, exit: Exit, ran_s: float, now: float) -> Retry | None:
     """The next try, or None if this exit is final."""
-    exit_class = classify(exit)
-    if exit.cause is Cause.RESTARTED:  # for another task's fault, which that task paid for
+    exit_class = classify(exit, policy)
+    if exit.cause in (Cause.RESTARTED, Cause.SCALED_DOWN):  # through no fault of its own
         return replace(last, at=now)
     if exit_class is ExitClass.TRANSIENT and last.free < policy.platform_faults:
-        return replace(last, at=now, free=last.free + 1)
+        # At once the first time. One that keeps failing to bind must leave room for others.
+        delay_s = (
+            _doubled(_FIRST_FAULT_DELAY_S, last.free - 1, _LAST_FAULT_DELAY_S) if last.free else 0
+        )
+        return replace(last, at=now + delay_s, free=last.free + 1)
     if exit_class not in _RETRIED[policy.on]:
         return None
     if policy.max is not None and last.charged >= policy.max:
         return None
     in_a_row = 0 if ran_s > policy.reset_after_s else last.in_a_row
-    delay_s = min(policy.backoff_s * 2 ** min(in_a_row, 60), policy.max_backoff_s)
+    delay_s = _doubled(policy.backoff_s, in_a_row, policy.max_backoff_s)
     return Retry(now + delay_s, last.charged + 1, last.free, in_a_row + 1)
+
+
+def _doubled(first_s: float, times: int, most_s: float) -> float:
+    return min(first_s * (1 << min(times, 60)), most_s)

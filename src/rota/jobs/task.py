@@ -28,9 +28,10 @@ NEXT = {
     (Step.RUNNING, "exit"): Step.ATTEMPT_COMPLETED,
     (Step.ATTEMPT_COMPLETED, "retry"): Step.WAITING,
     (Step.ATTEMPT_COMPLETED, "finish"): Step.COMPLETED,
+    (Step.COMPLETED, "restart"): Step.WAITING,
 }
 
-_FIRST_TRY = Retry()
+FIRST_TRY = Retry()
 
 
 class Task:
@@ -41,20 +42,19 @@ class Task:
         self.step = Step.WAITING
         self.attempt: Attempt | None = None
         self.allocation: Allocation | None = None
-        self.retry = _FIRST_TRY
+        self.retry = FIRST_TRY
 
     def move(self, *causes: str) -> None:
         for cause in causes:
             self.step = NEXT[self.step, cause]
 
 
-def task_state(latest: Attempt | None, job_decided: bool) -> State:
-    """What users see, from a task's latest attempt."""
-    if latest is None or latest.retry:
+def task_state(latest: Attempt | None, round: int, job_decided: bool) -> State:
+    """What users see, from a task's latest attempt and the round that its job is in."""
+    if latest is None or latest.retry or (latest.exit and latest.round < round):
         return State.CANCELLED if job_decided else State.WAITING
     if latest.exit is None:
         return State.RUNNING
     if latest.exit.cause is Cause.STOPPED:
         return State.CANCELLED
-    succeeded = latest.exit.cause is Cause.EXITED and latest.exit.code == 0
-    return State.SUCCEEDED if succeeded else State.FAILED
+    return State.SUCCEEDED if latest.exit.is_success else State.FAILED

@@ -18,6 +18,7 @@ class Launch(Struct, frozen=True, tag="launch"):
     umask: int
     size: Resources
     gpus: tuple[int, ...]
+    ports: tuple[int, ...]
     cpu_weight_millicores: int
     cpu_cap: bool
     mem_limit_bytes: int | None

@@ -29,6 +29,13 @@ class Cancel(Struct, frozen=True):
     message: str
 
 
+class Scale(Struct, frozen=True):
+    """`tasks` gives the new number for each role that it names."""
+
+    job: int
+    tasks: Mapping[str, int]
+
+
 class Configure(Struct, frozen=True):
     config: Config
 
@@ -75,6 +82,7 @@ Event = (
     Tick
     | Submit
     | Cancel
+    | Scale
     | Configure
     | Close
     | NodeJoined

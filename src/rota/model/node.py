@@ -9,6 +9,14 @@ from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, Name
 
 DEFAULT_RACK = "default-rack"
 NO_LABEL = ""
+LOOPBACK = "127.0.0.1"
+ADDRESS_PATTERN = r"^[A-Za-z0-9_.:-]{1,253}$(?!\n)"
+
+# How well each pair of a node's GPUs is connected, in the order of `NodeInfo.gpus`.
+Links = tuple[tuple[int, ...], ...]
+# The names are those of `nvidia-smi topo -m`. The weights only order links; they are no bandwidths.
+PCIE_WEIGHTS = {"SYS": 1, "SOC": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
+NVLINK_WEIGHT = 10
 
 
 class Gpu(Struct, frozen=True):
@@ -18,6 +26,7 @@ class Gpu(Struct, frozen=True):
     uuid: str | None = None
     model: str = "stand-in"
     unavailable: str | None = None
+    numa_node: int | None = None
 
 
 class NodeInfo(Struct, frozen=True):
@@ -27,6 +36,14 @@ class NodeInfo(Struct, frozen=True):
     gpus: Annotated[tuple[Gpu, ...], Meta(max_length=MAX_GPUS)] = ()
     rack: Name = DEFAULT_RACK
     label: Name | None = None
+    address: Annotated[str, Meta(pattern=ADDRESS_PATTERN)] = LOOPBACK
+    links: Links = ()
+
+    def __post_init__(self) -> None:
+        if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
+            raise ValueError("two GPUs have the same index")
+        if self.links and {len(self.links), *map(len, self.links)} != {len(self.gpus)}:
+            raise ValueError("the link matrix does not match the GPUs")
 
     @property
     def capacity(self) -> Resources:
@@ -42,6 +59,14 @@ def is_model(gpu_model: str, wanted: str) -> bool:
     return words(wanted) in words(gpu_model)
 
 
+class Topology(Struct, frozen=True):
+    """For each GPU: its links, its NUMA node, and the CPUs near it, as a list like `0-7,16-23`."""
+
+    links: Links
+    numa_nodes: tuple[int | None, ...]
+    cpu_lists: tuple[str, ...]
+
+
 class NodeOptions(Struct, frozen=True):
     """What is left out is discovered."""
 
@@ -51,3 +76,5 @@ class NodeOptions(Struct, frozen=True):
     gpus: int | None = None
     rack: str = DEFAULT_RACK
     label: str | None = None
+    address: str | None = None
+    topology: Topology | None = None

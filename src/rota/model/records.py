@@ -31,16 +31,27 @@ class Cause(StrEnum):
     TIME_LIMIT = "time_limit"
     STOPPED = "stopped"
     RESTARTED = "restarted"
+    SCALED_DOWN = "scaled_down"
     LOST = "lost"
+    PORT_TAKEN = "port_taken"
     GPU_TAKEN = "gpu_taken"
 
 
 class Exit(Struct, frozen=True):
-    """`code` is as a shell reports it: 128 + n after signal n."""
+    """`code` is as a shell reports it: 128 + n after signal n. `tail` ends a failure's output."""
 
     cause: Cause
     code: int | None = None
     message: str = ""
+    tail: str = ""
+
+    @property
+    def is_success(self) -> bool:
+        return self.cause is Cause.EXITED and self.code == 0
+
+    @property
+    def was_asked_for(self) -> bool:
+        return self.cause in (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN)
 
 
 class Retry(Struct, frozen=True):
@@ -80,6 +91,8 @@ class Attempt(Struct, frozen=True):
     stopping: Cause | None = None
     exit: Exit | None = None
     retry: Retry | None = None
+    ports: dict[str, tuple[int, ...]] = {}
+    round: int = 1
 
 
 class Verdict(Struct, frozen=True):
@@ -107,6 +120,8 @@ class Admitted(Struct, frozen=True):
 
 
 class JobRecord(Struct, frozen=True):
+    """`round` rises each time the whole job restarts, and `retry` is the decision that it did."""
+
     id: int
     user: str
     admitted: Admitted
@@ -115,6 +130,8 @@ class JobRecord(Struct, frozen=True):
     ended_at: float | None = None
     verdict: Verdict | None = None
     final_counts: dict[State, int] | None = None
+    round: int = 1
+    retry: Retry = Retry()
 
 
 class PastUse(Struct, frozen=True):

@@ -10,6 +10,8 @@ from rota.model.text import PORTABLE_PATTERN
 
 MAX_TASKS = 100_000
 MAX_ROLES = 100
+MAX_GANG = 4096
+MAX_PORTS = 100
 MAX_INDEX = 10**9
 MAX_CPUS = 1_000_000
 MAX_GPUS = 1024
@@ -33,6 +35,7 @@ Cpus = Annotated[float, Meta(ge=0.001, le=MAX_CPUS)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
 RetryOn = Literal["error", "any-failure", "any-exit"]
+ExitCodes = Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)]
 RetryCount = Annotated[int, Meta(ge=0, le=MAX_RETRIES)]
 
 
@@ -49,6 +52,22 @@ class RetryPolicy(Spec, frozen=True):
     backoff_s: Seconds = 0
     max_backoff_s: Seconds = 600
     reset_after_s: Seconds = 600
+    transient_codes: ExitCodes = ()
+    permanent_codes: ExitCodes = ()
+
+
+NO_RETRY = RetryPolicy(platform_faults=0)
+
+
+class Ports(Spec, frozen=True):
+    """`count` ports from `start`, or any that are free."""
+
+    start: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    count: Annotated[int, Meta(ge=1, le=MAX_PORTS)] = 1
+
+    @property
+    def fixed(self) -> range:
+        return range(self.start, self.start + self.count) if self.start else range(0)
 
 
 class Array(Spec, frozen=True):
@@ -75,13 +94,19 @@ class RoleSpec(Spec, frozen=True):
 
     name: Name
     command: Annotated[tuple[Text, ...], Meta(min_length=1)]
-    tasks: TaskCount | None = None
+    tasks: Annotated[int, Meta(ge=0, le=MAX_TASKS)] | None = None
+    min_tasks: TaskCount | None = None
     cpus: Cpus | None = None
     mem_bytes: Annotated[int, Meta(ge=1, le=MAX_BYTES)] | None = None
-    gpus: Annotated[int, Meta(ge=0, le=MAX_GPUS)] = 0
+    gpus: Annotated[float, Meta(ge=0, le=MAX_GPUS)] = 0
     cpu_cap: bool = False
     env: dict[Text, Text] = {}
-    retry: RetryPolicy = RetryPolicy()
+    gpu_models: Annotated[tuple[Title, ...], Meta(max_length=100)] = ()
+    ports: dict[Name, Ports] = {}
+    image: Annotated[str, Meta(max_length=1000)] | None = None
+    retry: RetryPolicy | None = None
+    min_failed: TaskCount | Literal["never"] | None = None
+    min_succeeded: TaskCount | None = None
     master: bool = False
     total_cpus: Cpus | Literal["all"] | None = None
     placement: Title | None = None
@@ -97,6 +122,30 @@ class RoleSpec(Spec, frozen=True):
             raise InputError("a master is one task; remove 'tasks' and 'total_cpus' from it")
         if self.prefer and self.require:
             raise InputError("a role takes 'prefer' or 'require', not both")
+        if self.min_tasks and (self.master or self.total_cpus or self.min_tasks > self.max_tasks):
+            raise InputError("a range of tasks goes from fewer to more, and only in a plain role")
+        if self.gpus % 1 and not 0.001 <= self.gpus < 1:
+            raise InputError(
+                f"a task takes whole GPUs, or a fraction of one, and not {self.gpus:g}"
+            )
+        fixed = [port for ports in self.ports.values() for port in ports.fixed]
+        if len(set(fixed)) < len(fixed) or max(fixed, default=0) > 65535:
+            raise InputError("its fixed ports overlap, or run past 65535")
+        if sum(ports.count for ports in self.ports.values()) > MAX_PORTS:
+            raise InputError(f"a task has at most {MAX_PORTS} ports")
+
+    @property
+    def max_tasks(self) -> int:
+        return (MAX_TASKS if self.total_cpus else 1) if self.tasks is None else self.tasks
+
+    @property
+    def fixed_tasks(self) -> int:
+        """Those that it must run. It gains the rest as room appears."""
+        return 0 if self.total_cpus else self.min_tasks or self.max_tasks
+
+    @property
+    def joins_gang(self) -> bool:
+        return not (self.master or self.total_cpus)
 
 
 class JobSpec(Spec, frozen=True):
@@ -112,6 +161,20 @@ class JobSpec(Spec, frozen=True):
     array: Array | None = None
     after: Annotated[tuple[JobId, ...], Meta(max_length=10_000)] = ()
     avoid: Places = Places()
+    gang: bool | None = None
+    host_reuse: bool = True
+    one_per_node: bool = False
+    same_rack: bool = False
+    retry: RetryPolicy | None = None
+    pai_variables: bool = False
+
+    @property
+    def gang_tasks(self) -> int:
+        return sum(role.max_tasks for role in self.roles if role.joins_gang)
+
+    @property
+    def is_gang(self) -> bool:
+        return self.gang_tasks > 1 if self.gang is None else self.gang
 
     def __post_init__(self) -> None:
         _check_variable_names(self.env)
@@ -123,12 +186,27 @@ class JobSpec(Spec, frozen=True):
             raise InputError("only one role can be the master")
         if sum(role.tasks or 1 for role in self.roles) > MAX_TASKS:
             raise InputError(f"a job has at most {MAX_TASKS:,} tasks; split it")
+        if not any(role.max_tasks for role in self.roles):
+            raise InputError("a job needs at least one task")
         if self.array:
-            first, *others = self.roles
-            if others or first.tasks not in (None, 1) or first.master or first.total_cpus:
-                raise InputError("an array repeats one plain task; remove the tasks or the array")
-            if len(set(self.array.indices)) < len(self.array.indices):
-                raise InputError("the array names an index twice; name each once")
+            self._check_array(self.array)
+        if self.is_gang and self.gang_tasks > MAX_GANG:
+            raise InputError(f"a gang has at most {MAX_GANG:,} tasks; use an array, or --no-gang")
+        if not self.is_gang and any(role.min_tasks and role.max_tasks > 1 for role in self.roles):
+            raise InputError("the least of a range of tasks start as a gang; remove 'gang: false'")
+
+    def _check_array(self, array: Array) -> None:
+        first, *others = self.roles
+        if others or first.max_tasks != 1 or not first.joins_gang or self.gang:
+            raise InputError("an array repeats one plain task; remove the tasks or the array")
+        if len(set(array.indices)) < len(array.indices):
+            raise InputError("the array names an index twice; name each once")
+
+
+class Scaling(Spec, frozen=True):
+    """The new number of tasks, by role."""
+
+    tasks: dict[Name, Annotated[int, Meta(ge=0, le=MAX_TASKS)]]
 
 
 def _check_variable_names(env: dict[str, str]) -> None:

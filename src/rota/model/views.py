@@ -49,11 +49,12 @@ class Job(Struct, frozen=True):
 
 
 class Role(Struct, frozen=True):
-    """`size` is per task. A role sized by total CPUs has no fixed number of `tasks`."""
+    """`size` is per task. It grows from `min_tasks` to `tasks`, which is null if unbounded."""
 
     name: str
     command: list[str]
     tasks: int | None
+    min_tasks: int
     size: Amounts
 
 
@@ -62,6 +63,7 @@ class Attempt(Struct, frozen=True):
     node: str
     size: Amounts
     gpus: list[int]
+    ports: dict[str, list[int]]
     started_at: float | None
     ended_at: float | None
     cause: Cause | None
@@ -83,7 +85,23 @@ class Task(Struct, frozen=True):
     attempts: list[Attempt]
 
 
+class Failure(Struct, frozen=True):
+    """`output` is the last lines that the attempt wrote."""
+
+    role: str
+    index: int
+    attempt: int
+    node: str
+    message: str
+    output: str
+
+
 class JobStatus(Job, frozen=True):
+    """`restarts` counts those of the whole job."""
+
+    gang: bool
+    restarts: int
+    first_failure: Failure | None
     cwd: str
     time_s: float | None
     roles: list[Role]
@@ -95,6 +113,7 @@ class DryRun(Struct, frozen=True):
 
     name: str
     queue: str
+    gang: bool
     priority: int
     time_s: float | None
     roles: list[Role]
@@ -120,6 +139,7 @@ class LogPage(Struct, frozen=True):
 class Node(Struct, frozen=True):
     name: str
     state: Literal["online", "offline"]
+    address: str
     rack: str
     label: str | None
     total: Amounts

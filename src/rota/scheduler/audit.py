@@ -48,8 +48,12 @@ def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
         node.allocated,
         sum((each.size for each in allocations), NOTHING),
     )
-    gpus = sorted(gpu for each in allocations for gpu in each.gpus)
-    yield f"{node.name} GPUs", sorted(node.gpus_held), gpus
+    gpus: Counter[int] = Counter()
+    for each in allocations:
+        gpus.update(dict.fromkeys(each.gpus, each.milligpus_each))
+    yield f"{node.name} GPUs", node.gpus_held, dict(gpus)
+    ports = sorted(port for each in allocations for port in each.ports)
+    yield f"{node.name} ports", sorted(node.ports_held), ports
     reservations = [each for each in here if isinstance(each, Reservation)]
     yield f"{node.name} reservation", [node.reservation] if node.reservation else [], reservations
     yield f"{node.name} reserved", node.name in scheduler.ledger.reserved_nodes, bool(reservations)
@@ -58,6 +62,9 @@ def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
 def _application(application: Application) -> Iterator[_Check]:
     name = f"application {application.id}"
     yield f"{name} used", application.used, _by_label(_holdings([application]))
+    nodes = Counter(each.node for each in application.allocations.values())
+    yield f"{name} nodes", application.nodes, dict(nodes)
+    yield f"{name} drafts", sum(each.drafted for each in application.requests.values()), 0
     yield f"{name} reserved", application.reserved, _by_label(list(application.reservations))
 
 
@@ -70,14 +77,11 @@ def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:
     for user in {*queue.used_by_user, *(each.user for each in below)}:
         own = _by_label([each for each in holdings if each.application.user == user])
         yield f"{queue.path} used by {user}", queue.used_by_user.get(user, {}), own
-    models = Counter(
-        gpu.model
-        for each in holdings
-        if isinstance(each, Allocation)
-        for gpu in each.node.info.gpus
-        if gpu.index in each.gpus
-    )
-    yield f"{queue.path} GPU models", queue.gpus_by_model, models
+    models: Counter[str] = Counter()
+    for held in (allocation for each in below for allocation in each.allocations.values()):
+        for gpu in held.node.info.gpus:
+            models[gpu.model] += held.milligpus_each * (gpu.index in held.gpus)
+    yield f"{queue.path} GPU models", queue.milligpus_by_model, models
     active = [each for each in below if each.active]
     yield f"{queue.path} active", queue.active_by_user, Counter(each.user for each in active)
     if queue.children:

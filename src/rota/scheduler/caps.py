@@ -1,10 +1,10 @@
 """Plain caps, which hold on every label: per user, per GPU model, on running jobs and masters."""
 
-from collections import Counter
+from collections.abc import Sequence
 
 from rota.model.config import EVERYONE, Settings
 from rota.model.node import Gpu, is_model
-from rota.model.resources import MILLI, UNLIMITED, Resources
+from rota.model.resources import UNLIMITED, Resources
 from rota.scheduler.ledger import Ledger
 from rota.scheduler.request import Request
 from rota.scheduler.state import Application, Queue
@@ -21,19 +21,20 @@ def user_cap_reached(application: Application, size: Resources) -> Queue | None:
     return None
 
 
-def milligpus_of_model(by_model: Counter[str], wanted: str) -> int:
-    return MILLI * sum(held for model, held in by_model.items() if is_model(model, wanted))
+def milligpus_of_model(queue: Queue, wanted: str) -> int:
+    return sum(held for model, held in queue.milligpus_by_model.items() if is_model(model, wanted))
 
 
-def within_model_caps(leaf: Queue, gpus: list[Gpu], *, when_idle: bool = False) -> list[Gpu]:
-    """As many of `gpus` as the queue may take together: now, or when it holds none."""
+def within_model_caps(
+    leaf: Queue, gpus: Sequence[Gpu], count: int, each: int, *, when_idle: bool = False
+) -> Sequence[Gpu]:
+    """Those of `gpus` from which the queue may take `each` thousandths of any `count`."""
     for queue in leaf.lineage:
         for wanted, cap in queue.config.capacity.maximum.milligpus_by_model.items():
-            held = 0 if when_idle else milligpus_of_model(queue.gpus_by_model, wanted)
-            excess = [gpu for gpu in gpus if is_model(gpu.model, wanted)][
-                max(0, cap - held) // MILLI :
-            ]
-            gpus = [gpu for gpu in gpus if gpu not in excess]
+            allowed = max(0, cap - (0 if when_idle else milligpus_of_model(queue, wanted))) // each
+            if allowed < count:
+                excess = [gpu for gpu in gpus if is_model(gpu.model, wanted)][allowed:]
+                gpus = [gpu for gpu in gpus if gpu not in excess]
     return gpus
 
 

@@ -1,12 +1,13 @@
 """Nodes and queues, as the API shows them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from msgspec.structs import asdict
 
 from rota.model import phrases, views
 from rota.model.config import Config, QueueConfig, Quota
+from rota.model.node import is_model
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.allotment import Allotment, allot, allot_nominally
 from rota.scheduler.measure import Measure
@@ -20,6 +21,7 @@ def nodes(scheduler: Scheduler) -> list[views.Node]:
         views.Node(
             name=name,
             state="online" if node.online else "offline",
+            address=node.info.address,
             rack=node.info.rack,
             label=node.info.label,
             total=views.to_amounts(node.capacity),
@@ -110,6 +112,18 @@ def config_report(
         broken = (_broken_promise(queue, allotments, measure, label) for queue in queues)
         warnings = [*warnings, *filter(None, broken)]
     return views.ConfigReport(checked, warnings)
+
+
+def absent_models(scheduler: Scheduler, config: Config) -> Iterator[str]:
+    present = {gpu.model for node in scheduler.nodes.values() for gpu in node.info.gpus}
+    for queue in config.root.walk() if scheduler.nodes else ():
+        capacity = queue.capacity
+        for model in {
+            **capacity.guarantee.milligpus_by_model,
+            **capacity.maximum.milligpus_by_model,
+        }:
+            if not any(is_model(each, model) for each in present):
+                yield f"queue {queue.path} names the GPU model {model!r}, which no node has"
 
 
 def _broken_promise(

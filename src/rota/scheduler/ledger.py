@@ -1,8 +1,21 @@
 """The one place where totals change."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeVar
+
 from rota.model.resources import Resources
 from rota.scheduler.history import History
 from rota.scheduler.state import Allocation, Application, Node, Reservation
+
+K = TypeVar("K")
+
+
+def _count(counts: dict[K, int], key: K, change: int) -> None:
+    counts[key] = counts.get(key, 0) + change
+    if not counts[key]:
+        del counts[key]
 
 
 class Ledger:
@@ -10,17 +23,18 @@ class Ledger:
         self.history = history
         self.reserved_nodes: dict[str, Node] = {}
         self.running_masters = 0
+        self.ids = count(1)
 
     def charge(self, allocation: Allocation) -> None:
         allocation.application.allocations[allocation.id] = allocation
         allocation.node.allocations[allocation.id] = allocation
-        allocation.node.gpus_held.update(allocation.gpus)
+        allocation.node.ports_held.update(allocation.ports)
         self._book_allocation(allocation, +1)
 
     def discharge(self, allocation: Allocation) -> None:
         del allocation.application.allocations[allocation.id]
         del allocation.node.allocations[allocation.id]
-        allocation.node.gpus_held.difference_update(allocation.gpus)
+        allocation.node.ports_held.difference_update(allocation.ports)
         self._book_allocation(allocation, -1)
 
     def resize(self, allocation: Allocation, size: Resources) -> None:
@@ -39,6 +53,17 @@ class Ledger:
         reservation.node.reservation = None
         del self.reserved_nodes[reservation.node.name]
         self._book_reservation(reservation, -1)
+
+    @contextmanager
+    def set_aside(self, reservations: Iterable[Reservation]) -> Iterator[None]:
+        lifted = list(reservations)
+        for reservation in lifted:
+            self.unreserve(reservation)
+        try:
+            yield
+        finally:
+            for reservation in lifted:
+                self.reserve(reservation)
 
     def enter(self, application: Application) -> None:
         """Puts an application that holds nothing into its queue."""
@@ -80,14 +105,17 @@ class Ledger:
     def _book_allocation(self, allocation: Allocation, sign: int) -> None:
         application, node, amount = allocation.application, allocation.node, allocation.size * sign
         node.allocated += amount
+        _count(application.nodes, node, sign)
+        for index in allocation.gpus:
+            _count(node.gpus_held, index, sign * allocation.milligpus_each)
         self._book(application, node, amount)
         self.history.change(application.queue.path, application.user, amount)
         self.running_masters += sign * application.is_master(allocation.priority)
-        if allocation.gpus:
-            for gpu in node.info.gpus:
-                if gpu.index in allocation.gpus:
-                    for queue in application.queue.lineage:
-                        queue.gpus_by_model[gpu.model] += sign
+        for index in allocation.gpus:
+            if index in node.gpu_positions:  # unless the node came back without it
+                model = node.info.gpus[node.gpu_positions[index]].model
+                for queue in application.queue.lineage:
+                    queue.milligpus_by_model[model] += sign * allocation.milligpus_each
 
     def _book_reservation(self, reservation: Reservation, sign: int) -> None:
         application, node = reservation.application, reservation.node

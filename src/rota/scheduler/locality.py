@@ -35,10 +35,7 @@ def take_offer(request: Request, node: Node, waits: LocalityWaits, nodes: int) -
     """
     level, offers = closeness(request, node), request.offers + 1
     if level is Locality.RACK and offers <= min(nodes, waits.host_offers):
-        if request.relax:
-            level = Locality.ANYWHERE
-        elif _names_hosts(request):  # with racks alone, there is nothing closer to wait for
-            level = None
+        level = Locality.ANYWHERE if request.relax else None
     if level is None:
         return False
     request.offers = offers
@@ -49,6 +46,13 @@ def take_offer(request: Request, node: Node, waits: LocalityWaits, nodes: int) -
     else:
         patience = waits.host_offers + waits.rack_offers
     return level if offers > min(nodes, patience) else True
+
+
+def level_when_reserved(request: Request, node: Node, waits: LocalityWaits, nodes: int) -> Locality:
+    """A reserved node is taken without waiting, but counts as rack-local only after the wait."""
+    level = closeness(request, node)
+    is_early = request.relax and request.offers <= min(nodes, waits.host_offers)
+    return Locality.ANYWHERE if level is None or (level is Locality.RACK and is_early) else level
 
 
 def note_served(request: Request, level: Locality, waits: LocalityWaits) -> None:

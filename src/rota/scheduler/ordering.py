@@ -20,11 +20,13 @@ def queue_key(queue: Queue, partition: Partition, nodes: list[Node], was_reservi
     guaranteed = bool(allotment.guaranteed_share)
     served = measure.ratio(queue.used[label], allotment.guarantee if guaranteed else measure.total)
     by_model = queue.config.capacity_in(label).guarantee.milligpus_by_model
-    if by_model and (free := {gpu.model for node in nodes for gpu in node.free_gpus}):
+    if by_model and (
+        free := {gpu.model for node in nodes for gpu in node.free_gpus + node.shared_gpus}
+    ):
         # The contest is for the models that are free, so only its claim to those counts.
         claims = [model for model in by_model if any(is_model(each, model) for each in free)]
         promised = sum(by_model[model] for model in claims)
-        held = sum(milligpus_of_model(queue.gpus_by_model, model) for model in claims)
+        held = sum(milligpus_of_model(queue, model) for model in claims)
         served = held / promised if promised else 1 + served
     return (
         not queue.config.may_use(label),

@@ -1,17 +1,19 @@
 """One scheduling pass over a set of nodes: all of them on a change, or one on its heartbeat."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from enum import Enum, auto
 from math import inf
 from random import Random
 from typing import Any
 
 from rota.model.config import Settings
-from rota.model.resources import Resources
+from rota.model.resources import ONE_CORE, Resources
 from rota.scheduler.caps import masters_cap_reached
 from rota.scheduler.ledger import Ledger
-from rota.scheduler.locality import closeness
-from rota.scheduler.placement.filters import choose_gpus, unsuitable
+from rota.scheduler.locality import level_when_reserved
+from rota.scheduler.partition import Partition
+from rota.scheduler.placement.devices import choose_gpus, choose_ports
+from rota.scheduler.placement.filters import occupied, unsuitable
 from rota.scheduler.request import Locality, Request
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 
@@ -27,43 +29,65 @@ class Step(Enum):
 class Pass:
     """The moves that a walk can make, and what the walks of one pass share."""
 
-    def __init__(self, ledger: Ledger, settings: Settings, random: Random, ids: Iterator[int]):
+    def __init__(
+        self,
+        ledger: Ledger,
+        settings: Settings,
+        partition: Callable[[str], Partition],
+        cluster_size: int,
+        random: Random,
+    ) -> None:
         self.ledger = ledger
         self.settings = settings
+        self.partition = partition
+        self.cluster_size = cluster_size
         self.random = random
         self.now = ledger.history.now
         self.granted: list[Allocation] = []
         self.was_reserving: set[Queue] = set()
         self.wake_at = inf
-        self._ids = ids
-        self._memos: dict[tuple[str, bool], dict[str, Any]] = {}
+        self._memos: dict[int, tuple[list[Node], dict[str, Any]]] = {}
 
-    def memo(self, label: str, borrowing: bool) -> dict[str, Any]:
-        return self._memos.setdefault((label, borrowing), {})
+    def memo(self, nodes: list[Node]) -> dict[str, Any]:
+        # The list is kept, so that its id is not given to another.
+        return self._memos.setdefault(id(nodes), (nodes, {}))[1]
 
     def allocate(
         self, application: Application, request: Request, node: Node, at: Locality
     ) -> Step:
-        size = request.step_on(node.name)
-        assert size is not None
-        request.spend(size)
-        if node.name in request.stretching:
-            allocation = application.allocations[request.stretching[node.name]]
-            self.ledger.resize(allocation, allocation.size + size)
-            step = Step.STRETCHED
-        else:
-            gpus = choose_gpus(application, size, node) or ()
-            allocation = Allocation(
-                next(self._ids), application, request.priority, node, size, gpus, at
-            )
-            self.ledger.charge(allocation)
-            self.granted.append(allocation)
-            request.count_down(at, node.name, node.rack)
-            if request.stretches:
-                request.stretching[node.name] = allocation.id
-            step = Step.ALLOCATED
+        if node.name not in request.stretching:
+            self.grant(self.charge(application, request, node), request, at)
+            return Step.ALLOCATED
+        allocation = application.allocations[request.stretching[node.name]]
+        self.ledger.resize(allocation, allocation.size + ONE_CORE)
+        request.spend(ONE_CORE)
         self.ledger.note_demand(application)
-        return step
+        return Step.STRETCHED
+
+    def charge(self, application: Application, request: Request, node: Node) -> Allocation:
+        gpus, ports = (
+            choose_gpus(application, request, node),
+            choose_ports(request, node, self.random),
+        )
+        allocation = Allocation(
+            next(self.ledger.ids), application, request.priority, node, request.size, gpus, ports
+        )
+        self.ledger.charge(allocation)
+        return allocation
+
+    def grant(self, allocation: Allocation, request: Request, at: Locality) -> None:
+        node, allocation.locality = allocation.node, at
+        self.granted.append(allocation)
+        request.spend(allocation.size)
+        if request.gang or request.millicores_left is not None:
+            request.may_reserve = False  # what is left of it is growth
+        request.count_down(at, node.name, node.rack)
+        if request.stretches:
+            request.stretching[node.name] = allocation.id
+        if node.name in request.plan:
+            allocation.plan_position = request.plan.index(node.name)
+            del request.plan[allocation.plan_position]
+        self.ledger.note_demand(allocation.application)
 
     def reserve(
         self, application: Application, request: Request, node: Node, size: Resources
@@ -85,21 +109,24 @@ class Pass:
             self.unreserve(reservation)
         elif (
             not request.outstanding
+            or application.gang
             or (request.size, request.label) != (reservation.size, node.label)
             or unsuitable(application, request, node)
         ):
             self.unreserve(reservation)
-        elif (
-            request.size.fits_in(node.free)
-            and choose_gpus(application, request.size, node) is not None
-            and not masters_cap_reached(application, request, self.ledger, self.settings)
-        ):
-            self.unreserve(reservation)
-            level = closeness(request, node)
-            assert level is not None
-            self.allocate(application, request, node, level)
         else:
-            request.re_reservations += 1
+            self.ledger.unreserve(reservation)
+            if occupied(application, request, node) or masters_cap_reached(
+                application, request, self.ledger, self.settings
+            ):
+                self.ledger.reserve(reservation)
+                request.re_reservations += 1
+            else:
+                request.re_reservations = 0
+                level = level_when_reserved(
+                    request, node, self.settings.locality, self.cluster_size
+                )
+                self.allocate(application, request, node, level)
 
     def is_at_heartbeat_cap(self) -> bool:
         caps = self.settings.heartbeats

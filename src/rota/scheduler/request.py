@@ -28,6 +28,8 @@ class Ask(Struct, frozen=True):
 
     `total_millicores` bounds the row's allocations together. With `stretches`, the size is a range:
     an allocation starts at `size` and gains cores until the pass that made it ends.
+
+    `gang` of the `count` must be granted at once, with those of the application's other rows.
     """
 
     priority: int
@@ -39,6 +41,11 @@ class Ask(Struct, frozen=True):
     placement: str | None = None
     total_millicores: int | None = None
     stretches: bool = False
+    gang: int = 0
+    may_reserve: bool = True
+    gpu_models: tuple[str, ...] = ()
+    fixed_ports: tuple[int, ...] = ()
+    dynamic_ports: int = 0
 
 
 class Row(Struct):
@@ -58,6 +65,14 @@ class Request:
         self.placement: str | None = None
         self.millicores_left: int | None = None
         self.stretches = False
+        self.gang = 0
+        self.may_reserve = True
+        self.gpu_models: tuple[str, ...] = ()
+        self.fixed_ports: tuple[int, ...] = ()
+        self.dynamic_ports = 0
+        # How many of `count` a draft is trying, and the nodes that they are heading for.
+        self.drafted = 0
+        self.plan: list[str] = []
         self.rows: dict[str, Row] = {}
         self.waiting_since = 0.0
         self.offers = 0
@@ -76,12 +91,16 @@ class Request:
         self.label = (default_label or "") if ask.label is None else ask.label
         self.placement = ask.placement
         self.millicores_left, self.stretches = ask.total_millicores, ask.stretches
+        self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
+        self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
+        self.may_reserve = ask.may_reserve
+        del self.plan[self.count :]
 
     @property
     def outstanding(self) -> int:
         """How many more allocations it can take."""
         if self.millicores_left is None:
-            return self.count
+            return self.count - self.drafted
         return max(0, min(self.count, self.millicores_left // self.size.millicores))
 
     @property
@@ -108,6 +127,7 @@ class Request:
 
     def count_down(self, locality: Locality, host: str, rack: str) -> None:
         self.count -= 1
+        self.gang = max(0, self.gang - 1)
         for location in (host, rack)[locality:]:
             self.rows[location].count -= 1
             if not self.rows[location].count:

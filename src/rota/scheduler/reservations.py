@@ -2,8 +2,10 @@
 
 from math import floor
 
+from msgspec.structs import replace
+
 from rota.model.config import Reservations
-from rota.model.resources import NO_LIMIT, NOTHING, Resources
+from rota.model.resources import MILLI, NO_LIMIT, NOTHING, Resources
 from rota.scheduler.partition import Partition
 from rota.scheduler.request import Request
 from rota.scheduler.state import Application, Node
@@ -36,6 +38,16 @@ def holdable(size: Resources, node: Node, room: Resources, firm: bool) -> Resour
         return NOTHING
     if firm:
         return size
-    gathered = size.at_most(node.free).at_most(room).at_least(NOTHING)
+    gathered = gathered_on(node, size, room)
     # Until some of what it lacks is free, holding the rest would only idle it.
     return gathered if gathered.only(size - gathered) else NOTHING
+
+
+def gathered_on(node: Node, size: Resources, room: Resources) -> Resources:
+    """The part of `size` that is free. Fractions left on several GPUs do not make a whole one."""
+    free = node.free
+    if node.shared_gpus:
+        whole = len(node.free_gpus) * MILLI
+        part = max(MILLI - node.gpus_held[gpu.index] for gpu in node.shared_gpus)
+        free = replace(free, milligpus=whole or (part if size.milligpus < MILLI else 0))
+    return size.at_most(free).at_most(room).at_least(NOTHING)

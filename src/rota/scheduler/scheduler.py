@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from math import inf
 from random import Random
 
@@ -15,6 +14,7 @@ from rota.scheduler.ledger import Ledger
 from rota.scheduler.offer import Offer
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass, Step
+from rota.scheduler.plans import make_plans
 from rota.scheduler.request import Ask, Request
 from rota.scheduler.state import Allocation, Application, Node
 from rota.scheduler.tree import build_tree
@@ -29,7 +29,6 @@ class Scheduler:
         self.ledger = Ledger(self.history)
         self.wake_at = inf
         self._random = random
-        self._ids = count(1)
         self._partitions: dict[tuple[str, bool], Partition] = {}
         self._labels: list[str] | None = None
         self.configure(config)
@@ -46,6 +45,8 @@ class Scheduler:
         with self._rebooking(list(self.nodes.values())):
             for application in applications:
                 application.queue = self.queues[application.queue.path]
+                for request in application.requests.values():
+                    request.plan.clear()
                 self.ledger.enter(application)
         self._cluster_changed()
 
@@ -123,13 +124,14 @@ class Scheduler:
         priority: int,
         node: str,
         size: Resources,
-        gpus: tuple[int, ...],
+        gpus: tuple[int, ...] = (),
+        ports: tuple[int, ...] = (),
     ) -> Allocation:
         """Charges something that already runs, whatever limit it passes."""
         if not application.active:
             self.ledger.activate(application)
         allocation = Allocation(
-            next(self._ids), application, priority, self.nodes[node], size, gpus
+            next(self.ledger.ids), application, priority, self.nodes[node], size, gpus, ports
         )
         self.ledger.charge(allocation)
         self._cluster_changed()
@@ -163,13 +165,17 @@ class Scheduler:
                 self._pass_due = True
 
     def schedule(self) -> list[Allocation]:
-        """After any change. Under `trigger: heartbeat` it allocates nothing."""
+        """After any change. Under `trigger: heartbeat` it only plans."""
         on_change = self.settings.trigger == "change"
         if self._activation_due or (on_change and self._pass_due):
             self.activate()
-        if not (on_change and self._pass_due):
+        if not self._pass_due:
             return []
         this_pass = self._new_pass()
+        if not on_change:
+            make_plans(this_pass, self.applications.values(), self.nodes)
+            self._pass_due = False
+            return []
         for node in list(self.ledger.reserved_nodes.values()):
             assert node.reservation
             this_pass.revisit(node.reservation)
@@ -188,13 +194,21 @@ class Scheduler:
         if self.settings.trigger != "heartbeat" or not node.online:
             return []
         this_pass = self._new_pass()
-        if reservation := node.reservation:
+        for each in list(self.ledger.reserved_nodes.values()):
+            if each.reservation and each.reservation.request.gang:
+                this_pass.revisit(each.reservation)  # a gang's are decided afresh, all together
+        reservation = node.reservation
+        if reservation:
             this_pass.revisit(reservation)
-            if reservation.firm:
-                return this_pass.finish()
-        while self._offer(this_pass, node) in (Step.ALLOCATED, Step.STRETCHED):
-            if one_offer or this_pass.is_at_heartbeat_cap():
-                break
+        if not (reservation and reservation.firm):
+            while self._offer(this_pass, node):
+                if (
+                    one_offer
+                    or (node.reservation and node.reservation.firm)
+                    or this_pass.is_at_heartbeat_cap()
+                ):
+                    break
+        self._pass_due |= bool(this_pass.granted) or node.reservation is not reservation
         return this_pass.finish()
 
     def _offer(self, this_pass: Pass, node: Node) -> Step | None:
@@ -204,13 +218,11 @@ class Scheduler:
         return step
 
     def _new_pass(self) -> Pass:
-        return Pass(self.ledger, self.settings, self._random, self._ids)
+        nodes = sum(len(self.partition(label).nodes) for label in self.labels)
+        return Pass(self.ledger, self.settings, self.partition, nodes, self._random)
 
     def _walk(self, this_pass: Pass, label: str, nodes: list[Node], borrowing: bool) -> Walk:
-        cluster_size = sum(len(self.partition(each).nodes) for each in self.labels)
-        return Walk(
-            self.root, Offer(this_pass, self.partition(label), nodes, cluster_size, borrowing)
-        )
+        return Walk(self.root, Offer(this_pass, self.partition(label), nodes, borrowing))
 
     def _drop_spare_reservations(self) -> bool:
         """Those of requests that were served elsewhere. Says whether there were any."""
@@ -230,13 +242,9 @@ class Scheduler:
     def _rebooking(self, nodes: list[Node]) -> Iterator[None]:
         """Takes what is on the nodes off the books while the thing it is booked under changes."""
         allocations = [each for node in nodes for each in node.allocations.values()]
-        reservations = [node.reservation for node in nodes if node.reservation]
-        for allocation in allocations:
-            self.ledger.discharge(allocation)
-        for reservation in reservations:
-            self.ledger.unreserve(reservation)
-        yield
-        for allocation in allocations:
-            self.ledger.charge(allocation)
-        for reservation in reservations:
-            self.ledger.reserve(reservation)
+        with self.ledger.set_aside(node.reservation for node in nodes if node.reservation):
+            for allocation in allocations:
+                self.ledger.discharge(allocation)
+            yield
+            for allocation in allocations:
+                self.ledger.charge(allocation)

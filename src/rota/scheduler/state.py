@@ -33,12 +33,14 @@ class Node:
         self.allocations: dict[int, Allocation] = {}
         self.reservation: Reservation | None = None
         self.allocated = NOTHING
-        self.gpus_held: set[int] = set()
+        self.gpus_held: dict[int, int] = {}  # thousandths, by index
+        self.ports_held: set[int] = set()
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:
         self.info = info
         self.capacity = info.capacity
+        self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
         self.rack = rack_location(info.rack)
         self.label = info.label or NO_LABEL
         self.refresh()
@@ -49,11 +51,12 @@ class Node:
         return self.allocated.at_least(self.capacity) if self.online else self.allocated
 
     def refresh(self) -> None:
-        self.free_gpus = [
-            gpu for gpu in self.info.gpus if gpu.index not in self.gpus_held and not gpu.unavailable
-        ]
+        usable = [gpu for gpu in self.info.gpus if not gpu.unavailable]
+        self.free_gpus = [gpu for gpu in usable if gpu.index not in self.gpus_held]
+        self.shared_gpus = [gpu for gpu in usable if self.gpus_held.get(gpu.index, MILLI) < MILLI]
+        spare = sum(MILLI - self.gpus_held[gpu.index] for gpu in self.shared_gpus)
         left = self.capacity - self.allocated
-        self.free = Resources(left.millicores, left.mem_bytes, len(self.free_gpus) * MILLI)
+        self.free = Resources(left.millicores, left.mem_bytes, len(self.free_gpus) * MILLI + spare)
         # What others may have.
         self.offered = self.free
         if self.reservation:
@@ -74,7 +77,7 @@ class Queue:
         self.used = Tally()
         self.reserved = Tally()
         self.used_by_user: defaultdict[str, Tally] = defaultdict(Tally)
-        self.gpus_by_model: Counter[str] = Counter()
+        self.milligpus_by_model: Counter[str] = Counter()
         self.active_by_user: Counter[str] = Counter()
         # In leaves only.
         self.applications: dict[int, Application] = {}
@@ -107,11 +110,15 @@ class Application:
     master_label: str = NO_LABEL
     held: bool = False
     active: bool = False
+    host_reuse: bool = False
+    one_per_node: bool = False
+    same_rack: bool = False
     blacklist: set[str] = field(default_factory=set)
     master_blacklist: set[str] = field(default_factory=set)
     requests: dict[int, Request] = field(default_factory=dict)
     allocations: dict[int, "Allocation"] = field(default_factory=dict)
     reservations: list["Reservation"] = field(default_factory=list)
+    nodes: dict[Node, int] = field(default_factory=dict)  # its allocations on each
     used: Tally = field(default_factory=Tally)
     reserved: Tally = field(default_factory=Tally)
 
@@ -124,11 +131,34 @@ class Application:
         return bool(self.master_size and request and request.count)
 
     @property
+    def gang(self) -> list[Request]:
+        return [request for request in self.requests.values() if request.gang]
+
+    @property
+    def gang_size(self) -> Tally:
+        tally = Tally()
+        for request in self.gang:
+            tally.add(request.label, request.size * request.gang)
+        return tally
+
+    @property
     def demand(self) -> Tally:
         tally = Tally()
         for request in self.requests.values():
             tally.add(request.label, request.size * request.outstanding)
         return tally
+
+    def held_on(self, node: Node) -> Resources:
+        here = node.allocations.values() if node in self.nodes else ()
+        return sum((each.size for each in here if each.application is self), NOTHING)
+
+    def master_on(self, node: Node) -> Resources:
+        masters = (each for each in self.allocations.values() if self.is_master(each.priority))
+        return (
+            next((each.size for each in masters if each.node is node), NOTHING)
+            if self.master_size
+            else NOTHING
+        )
 
     def reservations_for(self, request: Request) -> list["Reservation"]:
         return [each for each in self.reservations if each.request is request]
@@ -142,7 +172,13 @@ class Allocation:
     node: Node
     size: Resources
     gpus: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
     locality: Locality = Locality.ANYWHERE
+    plan_position: int = 0  # which of the request's waiting tasks had planned on this node
+
+    @property
+    def milligpus_each(self) -> int:
+        return self.size.milligpus // len(self.gpus) if self.gpus else 0
 
 
 @dataclass(eq=False)

@@ -1,13 +1,15 @@
 """The one walk: down the queue tree to a leaf, through its applications, to their requests.
 
-Each call of `step` makes at most one allocation or reservation, so that the least served queue is
-chosen afresh every time. Free space only shrinks during a walk, so whatever fails is not asked
-again. The exception is a user above the user limit, which rises as others are served.
+Each call of `step` makes at most one allocation, gang or reservation, so that the least served
+queue is chosen afresh every time. Free space only shrinks during a walk, so whatever fails is not
+asked again. The exception is a user above the user limit, which rises as others are served.
 """
 
 from heapq import heapify, heappop, heappush
 
-from rota.scheduler.offer import Offer, Skip, tradable, within_user_limit
+from rota.model.resources import Resources
+from rota.scheduler.candidates import tradable, within_user_limit
+from rota.scheduler.offer import Offer, Skip
 from rota.scheduler.ordering import Key, application_key, queue_key
 from rota.scheduler.passes import Step
 from rota.scheduler.state import Application, Queue
@@ -23,6 +25,8 @@ class Walk:
         self._partition = offer.partition
         self._open_children: dict[Queue, list[Queue]] = {}
         self._lines: dict[Queue, list[_Entry]] = {}
+        # Those above the user limit, in groups that pass or fail it together.
+        self._parked: dict[Queue, dict[tuple[str, Resources], list[Application]]] = {}
 
     def step(self) -> Step | None:
         return self._descend(self._root) if self._offer.has_space() else None
@@ -51,28 +55,38 @@ class Walk:
         )
 
     def _serve_leaf(self, leaf: Queue) -> Step | None:
-        line = self._line(leaf)
-        again: list[Application] = []
-        step = None
-        while line and not step:
+        line, parked = self._line(leaf), self._parked.setdefault(leaf, {})
+        for key in [
+            key for key, waiting in parked.items() if self._is_within_user_limit(waiting[0])
+        ]:
+            for application in parked.pop(key):
+                heappush(line, self._entry(application))
+        while line:
             application = heappop(line)[-1]
-            spare = tradable(application, self._partition, self._pass.settings)
-            if not within_user_limit(application, self._partition, self._offer.borrowing, spare):
-                again.append(application)
+            key = (application.user, self._tradable(application))
+            if key in parked or not self._is_within_user_limit(application):
+                parked.setdefault(key, []).append(application)
                 continue
             result = self._serve_application(application)
             if result is Skip.QUEUE:
                 return None
             if isinstance(result, Step):
-                step = result
-                again.append(application)
-        for application in again:
-            heappush(line, self._entry(application))
-        return step
+                heappush(line, self._entry(application))
+                return result
+        return None
+
+    def _tradable(self, application: Application) -> Resources:
+        return tradable(application, self._partition.label, self._pass.settings)
+
+    def _is_within_user_limit(self, application: Application) -> bool:
+        spare = self._tradable(application)
+        return within_user_limit(application, self._partition, self._offer.borrowing, spare)
 
     def _serve_application(self, application: Application) -> Step | Skip:
         if self._offer.borrowing and application.awaits_master:
             return Skip.APPLICATION
+        if application.gang:
+            return self._offer.serve_gang(application)
         for priority in sorted(application.requests):
             result = self._offer.serve(application, application.requests[priority])
             if isinstance(result, Step):

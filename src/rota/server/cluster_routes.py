@@ -6,9 +6,10 @@ from typing import Annotated
 
 from litestar import Router, get, post, put
 from litestar.params import Parameter
-from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
+from litestar.status_codes import HTTP_200_OK
 
 from rota.formats.queue_file import read_config
+from rota.jobs.describe import job as describe_job
 from rota.model import events, views
 from rota.model.config import Config
 from rota.scheduler import describe
@@ -44,7 +45,9 @@ async def usage(hub: Hub, since: Instant = None, until: Instant = None) -> list[
 def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport:
     scheduler = hub.cluster.scheduler
     totals = {label: scheduler.partition(label).total for label in scheduler.labels}
-    return describe.config_report(config, warnings, totals)
+    return describe.config_report(
+        config, [*warnings, *describe.absent_models(scheduler, config)], totals
+    )
 
 
 @post("/config/check", status_code=HTTP_200_OK)
@@ -64,9 +67,12 @@ async def apply_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
     return _report(hub, config, warnings)
 
 
-@post("/shutdown", status_code=HTTP_204_NO_CONTENT)
-async def shutdown(hub: Hub, force: bool = False) -> None:
-    """Stop the server. Refused while jobs run, unless `force` cancels them."""
+@post("/shutdown", status_code=HTTP_200_OK)
+async def shutdown(hub: Hub, force: bool = False) -> list[views.Job]:
+    """Stop the server. Refused while jobs run, unless `force` cancels them.
+
+    The answer lists any that could not be stopped.
+    """
     await hub.writer.request(events.Close(force))
     stopping = [job for job in hub.cluster.jobs.values() if job.is_running]
     deadline = (
@@ -79,6 +85,7 @@ async def shutdown(hub: Hub, force: bool = False) -> None:
     if stopping:
         await asyncio.sleep(_LAST_WORDS_S)
     hub.stopping.set()
+    return [describe_job(hub.cluster, job.record) for job in stopping if job.is_running]
 
 
 router = Router(

@@ -8,7 +8,7 @@ from litestar.status_codes import HTTP_200_OK
 
 from rota.jobs import describe
 from rota.model import events, views
-from rota.model.spec import JobSpec
+from rota.model.spec import JobSpec, Scaling
 from rota.server.hub import Hub
 
 MAX_PAGE = 1000
@@ -91,6 +91,16 @@ async def cancel(id: JobId, hub: Hub) -> views.Job:
     return describe.job(hub.cluster, hub.job(id))
 
 
+@post("/{id:int}/scale", status_code=HTTP_200_OK)
+async def scale(id: JobId, data: Scaling, hub: Hub) -> views.Job:
+    """Set the number of tasks in some of a job's roles."""
+    hub.job(id)
+    await hub.writer.request(events.Scale(id, data.tasks))
+    return describe.job(hub.cluster, hub.job(id))
+
+
 router = Router(
-    "/jobs", route_handlers=[submit, dry_run, list_jobs, status, wait, logs, cancel], tags=["jobs"]
+    "/jobs",
+    route_handlers=[submit, dry_run, list_jobs, status, wait, logs, cancel, scale],
+    tags=["jobs"],
 )

@@ -26,6 +26,8 @@ jobs = Table(
     Column("submitted_at", Double, nullable=False),
     Column("started_at", Double),
     Column("ended_at", Double),
+    Column("round", Integer, nullable=False),
+    Column("retry", LargeBinary, nullable=False),
     Column("verdict", LargeBinary),
     Column("final_counts", LargeBinary),
     Column("admitted", LargeBinary, nullable=False),

@@ -13,7 +13,7 @@ from rota.model import views
 from rota.model.effects import Changes
 from rota.model.errors import UnavailableError
 from rota.model.node import NodeInfo
-from rota.model.records import Admitted, Attempt, JobRecord, PastUse, State, Verdict
+from rota.model.records import Admitted, Attempt, JobRecord, PastUse, Retry, State, Verdict
 from rota.model.resources import GIB, MILLI, Resources
 from rota.store.database import open_database
 from rota.store.schema import attempts, jobs, nodes, settings
@@ -142,6 +142,8 @@ def _job_row(job: JobRecord) -> dict[str, Any]:
         "submitted_at": job.submitted_at,
         "started_at": job.started_at,
         "ended_at": job.ended_at,
+        "round": job.round,
+        "retry": json.encode(job.retry),
         "verdict": job.verdict and json.encode(job.verdict),
         "final_counts": job.final_counts and json.encode(job.final_counts),
         "admitted": json.encode(job.admitted),
@@ -156,6 +158,8 @@ def _job(row: Row[*tuple[Any, ...]]) -> JobRecord:
         submitted_at=row.submitted_at,
         started_at=row.started_at,
         ended_at=row.ended_at,
+        round=row.round,
+        retry=json.decode(row.retry, type=Retry),
         verdict=row.verdict and json.decode(row.verdict, type=Verdict),
         final_counts=row.final_counts and json.decode(row.final_counts, type=dict[State, int]),
     )

@@ -52,11 +52,10 @@ class Capacities:
                     self._properties.warn(field, "root always has everything, so this is ignored")
 
     def check_children(self, path: str, children: list[str], listed: Field) -> None:
-        for label in dict.fromkeys(
-            ["", *(each for child in children for each in self.labels_of(child))]
-        ):
+        labels = [label for queue in (path, *children) for label in self.labels_of(queue)]
+        for label in dict.fromkeys(["", *labels]):
             stated = [field for child in children if (field := self.guarantee(child, label))]
-            if not self._may_mix and (stated or not label):
+            if not self._may_mix and (stated or not label or self.guarantee(path, label)):
                 self._check_siblings(path, label, stated, stated[-1] if stated else listed)
 
     def _check_siblings(self, path: str, label: str, stated: list[Field], blamed: Field) -> None:

@@ -1,11 +1,10 @@
 """The properties of each queue, as the keys of rota's queue file."""
 
-from rota.formats.fields import Field, flag, word
+from rota.formats.fields import Field, Tree, document, flag, word
 from rota.formats.queue_tree import queue_name
 from rota.formats.yarn import values
 from rota.formats.yarn.capacities import Capacities
 from rota.formats.yarn.properties import Properties
-from rota.formats.yarn.values import Tree
 from rota.model.config import EVERYONE
 
 MAX_LEVELS = 16
@@ -83,7 +82,7 @@ class Queues:
                 by_priority = policy.parse(word("utilization", _BY_PRIORITY)) == _BY_PRIORITY
         self._capacities.check_children(path, [f"{path}.{name}" for name in names], listed)
         children = {name: self._queue(f"{path}.{name}", submitters, by_priority) for name in names}
-        return values.document(children, listed.where)
+        return document(children, listed.where)
 
     def _shares(self, path: str) -> dict[str, Tree]:
         capacities, maximum = self._capacities, self._capacities.maximum(path)
@@ -136,7 +135,7 @@ class Queues:
             keys["admins"] = [*sorted(acls[1])]
         labels = self._properties.raw(f"{path}.accessible-node-labels")
         if labels and path != "root":
-            keys["labels"] = values.document([*values.split(labels.text())], labels.where)
+            keys["labels"] = document([*values.split(labels.text())], labels.where)
         return keys, submitters
 
     def _max_task(self, path: str) -> Tree:

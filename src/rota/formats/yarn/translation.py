@@ -1,11 +1,10 @@
 """YARN's cluster-wide properties, and its defaults where they differ from rota's."""
 
 from rota.formats import units
-from rota.formats.fields import Field, flag
+from rota.formats.fields import Field, Tree, document, flag
 from rota.formats.yarn import values
 from rota.formats.yarn.properties import Properties
 from rota.formats.yarn.queues import Queues, user_limit
-from rota.formats.yarn.values import Tree
 from rota.model.config import EVERYONE
 from rota.model.errors import InputError, choices
 
@@ -42,9 +41,7 @@ def translate(text: str, source: str) -> tuple[Field, list[str]]:
     }
     properties.warn_of_the_rest(queues.paths)
     _warn_of_surprises(properties, memory_only)
-    return Field(values.document(tree, source).value, source), list(
-        dict.fromkeys(properties.warnings)
-    )
+    return Field(document(tree, source).value, source), list(dict.fromkeys(properties.warnings))
 
 
 def _is_memory_only(calculator: str) -> bool:
@@ -110,7 +107,7 @@ def _mappings(field: Field | None) -> Field | None:
         kind, who, queue = parts
         key = "user" if kind == "u" else "group"
         mappings.append({key: EVERYONE if who == "%user" else who, "queue": queue})
-    return values.document(mappings, field.where)
+    return document(mappings, field.where)
 
 
 def _warn_of_surprises(properties: Properties, memory_only: bool) -> None:
@@ -123,6 +120,7 @@ def _warn_of_surprises(properties: Properties, memory_only: bool) -> None:
         )
     for name, effect in (
         ("yarn.scheduler.maximum-allocation-mb", "a task may have 8 GB of memory at most"),
+        ("yarn.scheduler.minimum-allocation-mb", "--mem is rounded up to whole gigabytes"),
         ("yarn.scheduler.maximum-allocation-vcores", "a task may have 4 CPUs at most"),
         ("yarn.cluster.max-application-priority", "a job's priority cannot be raised above 0"),
         ("per-node-heartbeat.maximum-offswitch-assignments", "a node starts one task a second"),

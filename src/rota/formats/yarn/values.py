@@ -1,15 +1,12 @@
 """Hadoop's ways of writing a value, rewritten in rota's."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
 
 from rota.formats import units
-from rota.formats.fields import Field
 from rota.model.config import EVERYONE
 from rota.model.errors import InputError
-
-Tree = Field | str | list["Tree"] | Mapping[str, "Tree"] | None
 
 _RESOURCES = {
     "memory": "mem",
@@ -18,21 +15,6 @@ _RESOURCES = {
     "yarn.io/gpu": "gpus",
     "gpu": "gpus",
 }
-
-
-def document(tree: Tree, where: str) -> Field:
-    """Leaves out keys that have no value."""
-    if isinstance(tree, Field):
-        return tree
-    if isinstance(tree, list):
-        return Field([document(item, where) for item in tree], where)
-    if isinstance(tree, Mapping):
-        fields = {key: document(value, where) for key, value in tree.items()}
-        kept = {key: field for key, field in fields.items() if field.value is not None}
-        # A mapping is blamed on the first line that it was made from.
-        lines = (field.where for field in kept.values() if field.where != where)
-        return Field(kept or None, next(lines, where))
-    return Field(tree, where)
 
 
 def signed(text: str) -> int:

@@ -1,15 +1,81 @@
-"""Fill the fullest node that fits, so whole nodes stay free and CPU work leaves GPUs usable."""
+"""The default: the fewest nodes for a job, then the fewest racks, and the fullest that will do.
 
-from collections.abc import Iterator
+So whole nodes stay free, and CPU work leaves GPUs usable.
+"""
 
-from rota.scheduler.placement.search import Search
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from math import inf
+
+from rota.scheduler.placement.search import Search, Siblings
 from rota.scheduler.state import Node
 
 
 def best_fit(search: Search) -> Iterator[Node]:
-    while node := min(filter(search.accepts, search.nodes), key=_room_left, default=None):
+    while open_nodes := list(filter(search.accepts, search.nodes)):
+        if search.siblings:
+            node = _with_siblings(open_nodes, search.siblings)
+        else:
+            node = min(open_nodes, key=_room_left)
         while search.accepts(node):
             yield node
+
+
+def nodes_needed(holds: Iterable[int], count: int) -> float:
+    totals = enumerate(accumulate(sorted(holds, reverse=True)), 1)
+    return next((nodes for nodes, total in totals if total >= count), inf)
+
+
+def _with_siblings(nodes: list[Node], siblings: Siblings) -> Node:
+    count, everything = siblings.left(), siblings.everything_left()
+    racks = {node.rack for node in siblings.nodes}
+    if shared := [node for node in nodes if node in siblings.nodes]:
+        return min(shared, key=lambda node: (-min(siblings.holds(node), count), _room_left(node)))
+    holds = {node: min(siblings.holds(node), count) for node in nodes}
+    if whole := [
+        node for node in nodes if holds[node] == count and everything.fits_in(node.offered)
+    ]:
+        return min(whole, key=lambda node: (node.rack not in racks, _room_left(node)))
+
+    rack_order = _rack_order(holds, count, racks)
+
+    def left_over(node: Node) -> float:
+        pairs = zip(everything.beyond(node.offered), everything, strict=True)
+        return max(over / all_ for over, all_ in pairs if all_)
+
+    fewest = nodes_needed(holds.values(), count)
+    near = [node for node in nodes if rack_order[node.rack][0] == fewest < inf] or nodes
+    if near is not nodes:  # one rack can do as well as the whole cluster
+        best_rack = min((node.rack for node in near), key=lambda rack: rack_order[rack][1:])
+        near = [node for node in near if node.rack == best_rack]
+    return min(
+        near,
+        key=lambda node: (
+            -holds[node],
+            rack_order[node.rack][1:],
+            left_over(node),
+            _room_left(node),
+        ),
+    )
+
+
+def _rack_order(
+    holds: Mapping[Node, int], count: int, used: set[str]
+) -> dict[str, tuple[float, bool, float, str]]:
+    """For each rack: the nodes that it would take, and then how little it is preferred."""
+    by_rack: defaultdict[str, list[int]] = defaultdict(list)
+    for node, copies in holds.items():
+        by_rack[node.rack].append(copies)
+    return {
+        # Of racks that suffice, the tightest; of those that do not, the roomiest.
+        rack: (nodes_needed(copies, count), rack not in used, _tightness(sum(copies), count), rack)
+        for rack, copies in by_rack.items()
+    }
+
+
+def _tightness(room: int, count: int) -> float:
+    return -count - 1 / room if room >= count else -room
 
 
 def _room_left(node: Node) -> tuple[int, int, int, str]:

@@ -1,14 +1,14 @@
 """Strategies by name: `spread`, or with an order of nodes, `spread:most-free-mem`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 
 from rota.model.errors import InputError, choices
 from rota.scheduler.placement.best_fit import best_fit
 from rota.scheduler.placement.pack import pack
 from rota.scheduler.placement.round_robin import round_robin
-from rota.scheduler.placement.search import Strategy
+from rota.scheduler.placement.search import Search, Strategy
 from rota.scheduler.placement.spread import spread
 from rota.scheduler.state import Node
 
@@ -53,5 +53,20 @@ def _plug_in(name: str) -> Strategy:
     if name not in installed.names:
         known = [*_UNORDERED, *_ORDERED, *installed.names]
         raise InputError(f"unknown placement {name!r}; {choices(name, known)}")
-    strategy: Strategy = installed[name].load()
-    return strategy
+    return partial(_guarded, installed[name])
+
+
+def _guarded(plug_in: EntryPoint, search: Search) -> Iterator[Node]:
+    """One job's broken strategy must not stop the scheduler for all."""
+    try:
+        yield from plug_in.load()(search)
+    except Exception:
+        yield from best_fit(search)
+
+
+def find_or_default(placement: str) -> tuple[Strategy, NodeOrder]:
+    """For a job that was accepted with a strategy that may since have been uninstalled."""
+    try:
+        return find(placement)
+    except InputError:
+        return find("best-fit")

@@ -1,6 +1,6 @@
 """What a strategy is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -10,17 +10,32 @@ from rota.scheduler.state import Node
 
 
 @dataclass(frozen=True)
+class Siblings:
+    """For a job whose tasks should stay together. All of this follows the search as it goes on."""
+
+    # Where its tasks are, or are about to be.
+    nodes: Collection[Node]
+    # How many allocations this request still wants, and what the whole job does.
+    left: Callable[[], int]
+    everything_left: Callable[[], Resources]
+    # How many of this request's allocations an accepted node has room for.
+    holds: Callable[[Node], int]
+
+
+@dataclass(frozen=True)
 class Search:
     """One request's search for nodes during one pass.
 
     `accepts` tells whether a node can take the next allocation, as things stand at that moment.
-    `order` sorts nodes as the name's suffix asks. `memo` is shared by the whole pass.
+    `order` sorts nodes as the name's suffix asks.
+    `memo` is shared by the pass's searches of these nodes.
     """
 
     size: Resources
     nodes: Sequence[Node]
     accepts: Callable[[Node], bool]
     order: Callable[[Sequence[Node]], list[Node]]
+    siblings: Siblings | None
     random: Random
     memo: dict[str, Any]
 

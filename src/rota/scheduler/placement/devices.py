@@ -1,0 +1,80 @@
+"""GPUs and ports on one node: whether a request can have them, and which it gets."""
+
+from collections.abc import Sequence
+from random import Random
+
+from rota.model.node import Gpu, is_model
+from rota.model.resources import MILLI, Resources
+from rota.scheduler.caps import within_model_caps
+from rota.scheduler.placement import links
+from rota.scheduler.request import Request
+from rota.scheduler.state import Application, Node
+
+# Below the range from which Linux gives ports to outgoing connections.
+DYNAMIC_PORTS = range(20_000, 32_768)
+
+
+def devices_for(size: Resources) -> tuple[int, int]:
+    """How many GPUs, and how many thousandths of each. A fraction is always of one device."""
+    return (1, size.milligpus) if 0 < size.milligpus < MILLI else (size.milligpus // MILLI, MILLI)
+
+
+def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
+    if not models:
+        return gpus
+    return [gpu for gpu in gpus if any(is_model(gpu.model, model) for model in models)]
+
+
+def open_gpus(request: Request, node: Node) -> Sequence[Gpu]:
+    """Those with room for the request. Whole ones that are reserved are left out by number."""
+    _, each = devices_for(request.size)
+    reserved = node.reservation.size.milligpus // MILLI if node.reservation else 0
+    whole = of_models(node.free_gpus, request.gpu_models)
+    if len(node.free_gpus) - reserved < devices_for(request.size)[0]:
+        whole = []
+    shared = [gpu for gpu in node.shared_gpus if node.gpus_held[gpu.index] + each <= MILLI]
+    return [*of_models(shared, request.gpu_models), *whole]
+
+
+def allowed_gpus(application: Application, request: Request, node: Node) -> Sequence[Gpu]:
+    count, each = devices_for(request.size)
+    return within_model_caps(application.queue, open_gpus(request, node), count, each)
+
+
+def choose_gpus(application: Application, request: Request, node: Node) -> tuple[int, ...]:
+    """For a request that fits. A fraction joins the fullest GPU that has room."""
+    count, _ = devices_for(request.size)
+    if not count:
+        return ()
+    gpus, info = allowed_gpus(application, request, node), node.info
+    if shared := [gpu.index for gpu in gpus if gpu.index in node.gpus_held]:
+        return (max(shared, key=node.gpus_held.__getitem__),)
+    free = tuple(sorted(node.gpu_positions[gpu.index] for gpu in gpus))
+    matrix = info.links or links.binary_tree(len(info.gpus))
+    chosen = links.best_set(matrix, tuple(gpu.numa_node for gpu in info.gpus), free, count)
+    return tuple(info.gpus[position].index for position in chosen)
+
+
+def has_ports(request: Request, node: Node) -> bool:
+    wanted = request.dynamic_ports + len(request.fixed_ports)
+    # Half of the range is kept clear, so that drawing at random is always quick.
+    roomy = not wanted or len(node.ports_held) + wanted <= len(DYNAMIC_PORTS) // 2
+    return roomy and node.ports_held.isdisjoint(request.fixed_ports)
+
+
+def choose_ports(request: Request, node: Node, random: Random) -> tuple[int, ...]:
+    """The fixed ones, then dynamic ones: at random, so that a retry after a clash gets others."""
+    ports = dict.fromkeys(request.fixed_ports)
+    while len(ports) < len(request.fixed_ports) + request.dynamic_ports:
+        if (port := random.choice(DYNAMIC_PORTS)) not in node.ports_held:
+            ports[port] = None
+    return tuple(ports)
+
+
+def copies(size: Resources, room: Resources, free_by_gpu: Sequence[int]) -> int:
+    """How many tasks of a size fit side by side, given the thousandths free on each GPU."""
+    most = min(has // needs for needs, has in zip(size, room, strict=True) if needs)
+    count, each = devices_for(size)
+    if count:
+        most = min(most, sum(free // each for free in free_by_gpu) // count)
+    return max(0, most)

@@ -1,0 +1,31 @@
+"""Network namespaces that a test makes for itself. Each ends with the process that holds it."""
+
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.needs import require
+
+
+class Network:
+    def __init__(self, pid):
+        self.pid = pid
+        self.prefix = ["nsenter", f"--net=/proc/{pid}/ns/net"]
+
+    def ip(self, *words):
+        subprocess.run([*self.prefix, "ip", *words], check=True)
+
+
+@contextmanager
+def private_network():
+    can = (
+        os.geteuid() == 0
+        and shutil.which("ip")
+        and subprocess.run(["unshare", "--net", "true"]).returncode == 0
+    )
+    require(can, "root and iproute2, to make a network namespace")
+    holder = ["unshare", "--net", "sh", "-c", "ip link set lo up; echo ready; read forever"]
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield Network(process.pid)
