@@ -17,10 +17,11 @@ check: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/dispatch.py
+	$(BIN)/python benchmarks/chaos.py
 
 # The rest of what the full tests need. The C compiler builds a stand-in for NVIDIA's library.
 setup-all: .venv/installed
-	.ci/system-packages gcc libc6-dev iproute2 util-linux
+	.ci/system-packages gcc libc6-dev iproute2 postgresql util-linux
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
 
 .venv/installed: pyproject.toml constraints.txt

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support")
+from tests.support.postgres import running_postgres  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -22,5 +23,12 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=100, help="how many to simulate faults with")
     parser.addoption("--yarn-cases", metavar="FILE", help="YARN scenarios to run instead of ours")
     parser.addoption("--spark-cases", metavar="FILE", help="Spark cases to run instead of ours")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server

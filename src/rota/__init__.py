@@ -8,11 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rota.client.client import Client
-    from rota.model.errors import InputError, NotFoundError, RotaError, UnavailableError
+    from rota.model.errors import (
+        AccessError,
+        InputError,
+        NotFoundError,
+        RotaError,
+        UnavailableError,
+    )
     from rota.model.records import State
     from rota.model.views import Job, JobStatus, LogChunk
 
 __all__ = [
+    "AccessError",
     "Client",
     "InputError",
     "Job",

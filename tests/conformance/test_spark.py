@@ -8,7 +8,7 @@ from rota.jobs.admission import admit
 from rota.jobs.cluster import Cluster, Saved
 from rota.model.effects import Launch
 from rota.model.events import NodeJoined
-from rota.model.node import Gpu, NodeInfo
+from rota.model.node import Gpu, NodeInfo, NodeRecord
 from rota.model.records import Attempt, AttemptId, JobRecord, User
 from rota.model.resources import MIB, MILLI, Resources
 from rota.model.spec import JobSpec, RoleSpec
@@ -119,7 +119,7 @@ class Master:
 
 def test_spark(spark_case):
     master = Master(spark_case)
-    saved = Saved(master.config, master.nodes.values(), master.jobs)
+    saved = Saved(master.config, map(NodeRecord, master.nodes.values()), master.jobs)
     cluster = Cluster(saved, 0, RecordedShuffle(spark_case["shuffle"]))
     alive = [worker["id"] for worker in spark_case["workers"] if worker["state"] == "ALIVE"]
 

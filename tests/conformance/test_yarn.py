@@ -52,7 +52,7 @@ class Scenario:
                 rack=node.get("rack", "/default-rack").removeprefix("/"),
                 label=node.get("label"),
             )
-            self.scheduler.set_node(info, online=True)
+            self.scheduler.set_node(info, "online")
 
     def _config(self, properties):
         config, _ = read_config(hadoop_xml(properties), "the case")

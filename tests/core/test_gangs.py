@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rota.jobs.presence import LOST_AFTER_S
 from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause
 from tests.support.lab import Lab
@@ -181,7 +180,7 @@ def test_a_dead_node_costs_a_gang_no_retry_even_when_its_peers_fail_first():
     job = lab.submit(tasks=2, gpus=1)
     lab.leave("n1")
     lab.finish(job, code=1, count=1)
-    lab.pass_time(LOST_AFTER_S)
+    lab.pass_time(lab.config.server.node_lost_after_s)
     assert [(task.attempt, task.node) for task in lab.status(job).tasks] == [(2, "n0"), (2, "n2")]
 
 
@@ -308,3 +307,45 @@ def test_what_cannot_be_scaled_is_refused():
     with pytest.raises(RotaError, match="has ended"):
         lab.scale(done, main=2)
     assert lab.counts(job) == [2]
+
+
+def test_two_masters_never_block_each_others_gangs():
+    lab = Lab(cpus=4)
+    blocker = lab.submit(cpus=4)
+    jobs = [
+        lab.submit("roles: {m: {master: true, retries: {max: 1, backoff: 5s}}, w: {tasks: 3}}")
+        for _ in range(2)
+    ]
+    lab.finish(blocker)
+    assert lab.counts(*jobs) == [4, 0]
+    lab.cancel(jobs[1])
+    lab.finish(jobs[0], code=1, role="m")
+    lab.finish_stopping()
+    assert lab.counts(jobs[0]) == [0]
+    lab.pass_time(5)
+    assert lab.counts(jobs[0]) == [4]
+
+
+def test_growth_takes_a_rank_that_nobody_has():
+    lab = Lab()
+    job = lab.submit("roles: {a: {tasks: 2}, b: {tasks: 2}}")
+    lab.scale(job, a=3)
+    assert [env["RANK"] for env in lab.env(job)] == list("01423")
+
+
+@TRIGGERS
+def test_an_elastic_gang_on_an_idle_cluster_starts_with_one_world_size(config):
+    lab = Lab(config, nodes=2, gpus=4)
+    job = lab.submit(tasks="2-8", gpus=1)
+    lab.heartbeat()
+    assert [env["WORLD_SIZE"] for env in lab.env(job)] == ["8"] * 8
+
+
+def test_a_role_scaled_below_its_count_of_successes_still_ends_the_job():
+    lab = Lab()
+    job = lab.submit("roles: {a: {tasks: 4, min_succeeded: 4}, ps: {}}")
+    lab.scale(job, a=2)
+    lab.finish_stopping()
+    lab.finish(job, role="a")
+    lab.finish_stopping()
+    assert lab.states(job) == ["succeeded"]

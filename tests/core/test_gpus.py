@@ -120,3 +120,11 @@ def test_an_unavailable_gpu_is_not_handed_out_until_it_recovers():
     assert "GPU 0 is unhealthy" in lab.status(jobs[1]).reason
     lab.apply(events.NodeChanged(healthy))
     assert [lab.status(job).tasks[0].gpus for job in jobs] == [[1], [0]]
+
+
+def test_a_stream_of_fractions_does_not_starve_a_whole_gpu():
+    lab = Lab(gpus=2)
+    stream = lab.submit(array="0-99", gpus=0.5)
+    whole = lab.submit(gpus=1, priority=1)
+    lab.finish(stream, count=2)
+    assert lab.counts(whole, stream) == [1, 2]

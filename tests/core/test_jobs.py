@@ -1,6 +1,5 @@
 import pytest
 
-from rota.jobs.presence import LOST_AFTER_S
 from rota.model import events
 from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause, Exit
@@ -166,7 +165,7 @@ def test_a_lost_nodes_task_runs_elsewhere_and_its_old_copy_is_stopped_before_the
     job = lab.submit()
     [stale] = lab.live(job)
     lab.leave("n0")
-    lab.pass_time(LOST_AFTER_S - 1)
+    lab.pass_time(lab.config.server.node_lost_after_s - 1)
     assert lab.status(job).tasks[0].node == "n0"
     lab.pass_time(1)
     assert lab.status(job).tasks[0].node == "n1"

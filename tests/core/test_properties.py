@@ -111,7 +111,7 @@ class AnyCluster(RuleBasedStateMachine):
         if name not in self.lab.infos:
             cpus, gpus = data.draw(st.tuples(st.integers(1, 8), st.sampled_from([0, 2, 4])))
             self.lab.add_node(name, cpus=cpus, mem="16G", gpus=gpus, rack=name[0])
-        elif self.lab.scheduler.nodes[name].online:
+        elif self.lab.scheduler.nodes[name].is_reachable:
             self.lab.leave(name)
         else:
             self.lab.join(name)
@@ -129,7 +129,9 @@ class AnyCluster(RuleBasedStateMachine):
 
     def reachable(self):
         nodes = self.lab.scheduler.nodes
-        return sorted(attempt for attempt, node in self.lab.running.items() if nodes[node].online)
+        return sorted(
+            attempt for attempt, node in self.lab.running.items() if nodes[node].is_reachable
+        )
 
     @precondition(reachable)
     @rule(data=st.data(), code=st.sampled_from([0, 0, 1]))
@@ -274,10 +276,9 @@ class DefaultCluster(AnyCluster):
         if role.spec.ports and any("p" in each.ports for each in live):
             return False
         free = [1000 - self.held_of(node, gpu.index) for gpu in info.gpus]
-        whole = (
-            free.count(1000) - self.reserved(lambda each: each.node.name == node).milligpus // 1000
-        )
-        return not size or whole * 1000 >= size or any(size <= each < 1000 for each in free)
+        held = self.lab.scheduler.nodes[node].reservation
+        free = [each for index, each in enumerate(free) if not (held and index in held.gpus)]
+        return not size or free.count(1000) * 1000 >= size or any(size <= each for each in free)
 
     def open_nodes(self, job, role, request):
         waits = self.lab.config.settings.locality

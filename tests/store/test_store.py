@@ -1,10 +1,10 @@
 import asyncio
-import sqlite3
 from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from msgspec.structs import replace
 
 from rota.model import events
 from rota.model.effects import Changes
@@ -14,7 +14,7 @@ from rota.model.records import AttemptId, User
 from rota.model.spec import JobSpec, RoleSpec
 from rota.server.writer import Writer
 from rota.store import schema
-from rota.store.database import open_database
+from rota.store.database import DeposedError
 from rota.store.logs import Logs
 from rota.store.store import Store
 from tests.support.lab import Lab
@@ -23,22 +23,40 @@ HOUR = 3600
 SUBMIT = events.Submit(JobSpec((RoleSpec("main", ("true",)),)), User("ada"))
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def where(request, tmp_path):
+    return (
+        tmp_path / "rota.db"
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgres").new_database()
+    )
+
+
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path / "rota.db")) as store:
+def store(where):
+    with closing(Store(where)) as store:
         yield store
 
 
-def test_the_migrations_give_the_schema_that_the_code_expects(tmp_path):
-    with open_database(tmp_path / "rota.db").connect() as connection:
+def execute(store, statement):
+    with store.database.writing() as connection:
+        connection.exec_driver_sql(statement)
+
+
+def writer_on(store, on_commit=lambda outcome: None):
+    return Writer(store, on_commit, lambda: None, pytest.fail)
+
+
+def test_the_migrations_give_the_schema_that_the_code_expects(store):
+    with store.database.writing() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
-def test_a_database_from_a_newer_release_is_refused(store, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "rota.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
+def test_a_database_from_a_newer_release_is_refused(where):
+    with closing(Store(where)) as store:
+        execute(store, "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(RotaError, match="newer rota"):
-        Store(tmp_path / "rota.db")
+        Store(where)
 
 
 def test_a_damaged_database_is_refused_and_left_alone(tmp_path):
@@ -53,14 +71,14 @@ def test_records_come_back_as_they_went_in(store):
     done, live = lab.submit(array="0-1", gpus=1, retries=1), lab.submit(mem="1G")
     lab.finish(done, code=1)
     lab.finish(done)
-    store.commit(Changes(lab.records, lab.attempts, lab.infos, "order: fair"))
+    store.commit(Changes(lab.records, lab.attempts, lab.nodes, "order: fair"))
     assert store.jobs() == [lab.records[live], lab.records[done]]
     assert store.jobs(ended=False) == [lab.records[live]]
     assert store.attempts(done) == [
         lab.attempts[id] for id in sorted(lab.attempts) if id.job == done
     ]
     assert store.final_states([done, live, 99]) == {done: "succeeded"}
-    assert (store.nodes(), store.queue_file()) == (list(lab.infos.values()), "order: fair")
+    assert (store.nodes(), store.queue_file()) == (list(lab.nodes.values()), "order: fair")
 
 
 def test_usage_counts_only_the_part_within_the_period(store):
@@ -83,44 +101,85 @@ def test_events_that_arrive_together_share_one_commit(store):
     commits = []
 
     async def submit_many():
-        writer = Writer(store, commits.append, lambda: None)
+        writer = writer_on(store, commits.append)
         return await asyncio.gather(*(writer.request(SUBMIT) for _ in range(100)))
 
     assert asyncio.run(submit_many()) == list(range(1, 101))
     assert [len(each.changes.jobs) for each in commits if each.changes] == [100]
 
 
-def test_a_submission_that_cannot_be_committed_is_not_acknowledged_and_leaves_no_trace(
-    store, tmp_path
-):
-    def execute(statement):
-        with closing(sqlite3.connect(tmp_path / "rota.db")) as database:
-            database.execute(statement)
-
-    async def submit_twice():
-        writer = Writer(store, lambda outcome: None, lambda: None)
-        execute("CREATE TRIGGER broken BEFORE INSERT ON jobs BEGIN SELECT RAISE(ABORT, 'no'); END")
+def test_a_submission_that_cannot_be_committed_is_not_acknowledged_and_leaves_no_trace(store):
+    async def submit_thrice():
+        writer = writer_on(store)
+        await writer.request(SUBMIT)
+        execute(store, "CREATE UNIQUE INDEX obstacle ON jobs (owner)")
         with pytest.raises(UnavailableError, match="could not write"):
             await writer.request(SUBMIT)
-        assert not writer.cluster.jobs
-        execute("DROP TRIGGER broken")
+        assert list(writer.cluster.jobs) == [1]
+        execute(store, "DROP INDEX obstacle")
         return await writer.request(SUBMIT)
 
-    assert asyncio.run(submit_twice()) == 1
+    assert asyncio.run(submit_thrice()) == 2
+
+
+def test_submissions_with_one_key_are_one_job_even_in_one_batch(store):
+    async def submit_twice():
+        writer, keyed = writer_on(store), replace(SUBMIT, key="k")
+        return await asyncio.gather(writer.request(keyed), writer.request(keyed))
+
+    assert asyncio.run(submit_twice()) == [1, 1]
+    assert (store.job_with_key("ada", "k"), store.job_with_key("grace", "k")) == (1, None)
+
+
+def test_old_jobs_are_purged_but_no_id_is_given_twice(store):
+    lab = Lab()
+    old, waiting, newest = lab.submit(), lab.submit(), lab.submit()
+    lab.finish(old)
+    lab.finish(newest)
+    store.commit(Changes(lab.records, lab.attempts))
+    assert store.purge_jobs(lab.now - 1) == []
+    assert store.purge_jobs(lab.now + 1) == [old]
+    assert ([job.id for job in store.jobs()], store.attempts(old)) == ([newest, waiting], [])
+
+
+def test_snapshots_are_their_owners_and_stay_while_needed(store):
+    for digest in ("needed", "spent"):
+        store.snapshots.add("ada", digest, b"\0data", now=1)
+    store.snapshots.purge(2, {"needed"})
+    assert [store.snapshots.get("ada", digest) for digest in ("needed", "spent")] == [
+        b"\0data",
+        None,
+    ]
+    assert not store.snapshots.has("grace", "needed")
+
+
+@pytest.mark.parametrize("way", ["its session ends", "it has only lost the lock"])
+def test_an_old_leader_cannot_write(postgres, way):
+    url = postgres.new_database()
+    with closing(Store(url)) as old:
+        if way == "its session ends":
+            postgres.end_sessions(url)
+        else:
+            execute(old, "SELECT pg_advisory_unlock_all()")
+        with closing(Store(url)) as new:
+            for _ in range(2):
+                with pytest.raises(DeposedError):
+                    old.commit(Changes(config_source="stale"))
+            assert new.queue_file() == ""
 
 
 def test_logs_drop_repeats_and_mend_a_torn_end(tmp_path):
     attempt = AttemptId(1, "main", 0, 1)
     one, two = Output(attempt, "stdout", 3, b"one"), Output(attempt, "stderr", 6, b"two")
     logs = Logs(tmp_path)
-    logs.append(one)
-    logs.append(two)
+    logs.append(one, 1000)
+    logs.append(two, 1000)
     [file] = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-2])
     logs = Logs(tmp_path)
     assert logs.held(attempt) == 3
     for output in (one, two, two):
-        logs.append(output)
+        logs.append(output, 1000)
     chunks, cursor, _ = logs.read(1, 0)
     assert [(each.stream, each.data) for each in chunks] == [("stdout", b"one"), ("stderr", b"two")]
     assert logs.read(1, cursor) == ([], cursor, False)

@@ -26,9 +26,10 @@ class Lab:
         self.config = read_config(config, "queues.yaml")[0]
         self.cluster = Cluster(Saved(self.config), self.now, Random(0))
         # What a store would hold.
-        self.records, self.attempts, self.infos = {}, {}, {}
+        self.records, self.attempts, self.nodes = {}, {}, {}
         # What the agents have been told.
         self.launches, self.running, self.stopping = [], {}, set()
+        self.starts_on = lambda node: True
         for number in range(nodes):
             self.add_node(f"n{number}", **node)
 
@@ -36,20 +37,27 @@ class Lab:
     def scheduler(self):
         return self.cluster.scheduler
 
+    @property
+    def infos(self):
+        return {name: node.info for name, node in self.nodes.items()}
+
     def apply(self, *batch):
         outcome = self.cluster.apply(events.Tick(self.now), *batch)
         self.records |= outcome.changes.jobs
         self.attempts |= outcome.changes.attempts
-        self.infos |= outcome.changes.nodes
+        self.nodes = {
+            name: node for name, node in (self.nodes | outcome.changes.nodes).items() if node
+        }
         assert audit(self.scheduler) == []
         started = []
         for node, order in outcome.orders:
-            if not self.scheduler.nodes[node].online and not isinstance(order, Stop):
+            if not (node in self.nodes and self.scheduler.nodes[node].is_reachable):
                 continue
             if isinstance(order, Launch):
                 self.launches.append(order)
                 self.running[order.attempt] = node
-                started.append(events.AttemptStarted(node, order.attempt, self.now))
+                if self.starts_on(node):
+                    started.append(events.AttemptStarted(node, order.attempt, self.now))
             elif isinstance(order, Stop):
                 self.stopping.add(order.attempt)
         if started:
@@ -124,7 +132,7 @@ class Lab:
 
     def restart(self):
         """Rebuilds the core from what was stored, and lets the nodes that were there return."""
-        online = [name for name, node in self.scheduler.nodes.items() if node.online]
+        online = [name for name, node in self.scheduler.nodes.items() if node.is_reachable]
         jobs = [
             (job, self._attempts_of(id)) for id, job in self.records.items() if not job.ended_at
         ]
@@ -139,9 +147,7 @@ class Lab:
             for id, job in self.records.items()
             for each in self._attempts_of(id)
         ]
-        saved = Saved(
-            self.config, list(self.infos.values()), jobs, self._ended(), past, len(self.records)
-        )
+        saved = Saved(self.config, list(self.nodes.values()), jobs, past, len(self.records))
         self.cluster = Cluster(saved, self.now, Random(0))
         self.apply()
         for name in online:

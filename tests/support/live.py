@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -115,23 +116,31 @@ class Site:
         (self.folder / name).write_text(text)
         return str(self.folder / name)
 
-    def server(self, *options):
-        process = self._daemon("server", "server", *options)
+    def listen(self, *options, at="127.0.0.1:0", **how):
+        """A server on the network. Gives its address, and the words of the command that joins it."""
+        self.server_process = self.server("--listen", at, *options, **how)
+        join = re.findall(r"rota (agent .*)", (self.folder / "server.log").read_text())[-1].split()
+        return join[2], join
+
+    def token(self, *whose):
+        return self.json("token", "create", *whose)["token"]
+
+    def server(self, *options, **how):
+        process = self.daemon("server", "server", *options, **how)
         until(lambda: self._nodes(process) is not None)
         return process
 
     def agent(self, name, *options, **how):
-        process = self._daemon(name, "agent", "--name", name, *options, **how)
+        process = self.daemon(name, "agent", "--name", name, *options, **how)
         until(lambda: (self._nodes(process) or {}).get(name) == "online")
         return process
 
-    def kill(self, process, node=None):
+    def kill(self, process):
         process.kill()
         process.wait()
-        if node:
-            until(
-                lambda: {each.name: each.state for each in self.client.nodes()}[node] == "offline"
-            )
+
+    def state_of(self, node):
+        return {each.name: each.state for each in self.client.nodes()}.get(node)
 
     def clear(self):
         for job in self.client.list(ended=False):
@@ -144,7 +153,7 @@ class Site:
             process.kill()
             process.communicate()
 
-    def _daemon(self, log_name, *words, **how):
+    def daemon(self, log_name, *words, **how):
         with (self.folder / f"{log_name}.log").open("a") as log:
             return self.start(*words, stdout=log, stderr=log, **how)
 

@@ -28,6 +28,7 @@ def _become_supervisor(agent: socket.socket, requests: socket.socket) -> None:
     try:
         # Descriptor 0 is kept open, so that no pipe of a task is given that number.
         os.dup2(os.open(os.devnull, os.O_RDONLY), requests.fileno())
+        agent.set_inheritable(False)
         Supervisor(agent).serve()
     except BaseException:
         traceback.print_exc()

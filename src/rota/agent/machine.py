@@ -1,5 +1,6 @@
 """The node that an agent offers: what was discovered, overridden by the node options."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +10,10 @@ from msgspec.structs import replace
 from rota.agent import cgroups, claims, discovery, processes
 from rota.agent.nvidia import Nvidia
 from rota.model.errors import InputError
-from rota.model.node import LOOPBACK, Gpu, NodeInfo, NodeOptions
+from rota.model.node import Gpu, NodeInfo, NodeOptions
 from rota.model.resources import MILLI
+
+log = logging.getLogger(__name__)
 
 
 class Machine:
@@ -19,6 +22,9 @@ class Machine:
     def __init__(self, options: NodeOptions, id: str) -> None:
         self.id = id
         self._nvidia = nvidia = Nvidia()
+        self.options = options
+        if nvidia.problem:
+            log.warning("no GPUs are used, as the NVIDIA driver says: %s", nvidia.problem)
         groups, topology = cgroups.own_groups(), options.topology
         count = options.gpus
         if count is None:
@@ -39,7 +45,8 @@ class Machine:
             gpus=tuple(gpus),
             rack=options.rack,
             label=options.label,
-            address=options.address or LOOPBACK,
+            address=options.address,
+            incarnation=f"{processes.boot_id()}/{id}",
             links=tuple(row[:count] for row in links[:count]),
         )
         self._near_cpus = [

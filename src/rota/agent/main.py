@@ -2,45 +2,49 @@
 
 import asyncio
 import logging
+import secrets
 import signal
+import time
 from contextlib import suppress
-from hashlib import sha256
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import uvloop
 from msgspec import msgpack
-from websockets.asyncio.client import ClientConnection, unix_connect
-from websockets.exceptions import WebSocketException
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
 
 from rota.agent.machine import Machine
 from rota.agent.runner import Runner
 from rota.host import daemon, locks, sockets
-from rota.host.home import Home
+from rota.host.endpoints import Address, Place
+from rota.host.home import Home, write_private
 from rota.model import phrases, protocol
 from rota.model.effects import Order
-from rota.model.errors import RotaError
+from rota.model.errors import AccessError, RotaError
 from rota.model.node import NodeOptions
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.02, 1.0
+_STEADY_AFTER_S = 5
+_PING_EVERY_S, _PING_PATIENCE_S = 2, 5
 
 
-def run_agent(home: Home, server: Path, options: NodeOptions) -> None:
+def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
     """Returns on SIGTERM or SIGINT. Tasks go on running, and the next agent takes them over."""
     daemon.prepare(home)
-    folder = home.agent(options.name)
+    name, folder = options.name, home.agent(options.name)
     folder.mkdir(parents=True, exist_ok=True)
     with locks.sole(
-        home.agent_lock(options.name),
-        f"an agent called {options.name}",
-        "give this one another --name",
+        home.agent_lock(name), f"an agent called {name}", "give this one another --name"
     ):
-        machine = Machine(options, sha256(bytes(folder.resolve())).hexdigest()[:16])
+        machine = Machine(options, _identity(folder))
         memory = "cgroups" if "memory" in machine.groups else "polling"
         log.info(
             "node %s has %s; memory limits use %s",
-            options.name,
+            name,
             phrases.resources(machine.info.capacity),
             memory,
         )
@@ -48,34 +52,67 @@ def run_agent(home: Home, server: Path, options: NodeOptions) -> None:
             uvloop.run(_stay_connected(machine, folder, server))
 
 
-async def _stay_connected(machine: Machine, folder: Path, server: Path) -> None:
+def _identity(folder: Path) -> str:
+    """It lasts as long as the agent's records do."""
+    if not (path := folder / "id").exists():
+        write_private(path, secrets.token_hex(8).encode())
+    return path.read_text()
+
+
+async def _stay_connected(machine: Machine, folder: Path, server: Address) -> None:
     task = asyncio.current_task()
     assert task
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     runner = Runner(machine, folder)
-    delay_s, announced, has_joined = _FIRST_RETRY_S, False, False
-    while True:
+    delay_s, announced, joined_at = _FIRST_RETRY_S, False, None
+    for place in cycle(server.places):
         try:
-            async with unix_connect(
-                sock=sockets.connect(server),
-                uri=f"ws://localhost{protocol.PATH}",
-                max_size=protocol.MAX_MESSAGE_BYTES,
-                compression=None,
-            ) as connection:
-                await _join(connection, runner, has_joined)
-                log.info("joined the server at %s", server)
-                delay_s, announced, has_joined = _FIRST_RETRY_S, False, True
+            async with await _dial(server, place) as connection:
+                await _join(connection, runner, place, has_joined=joined_at is not None)
+                log.info("joined the server at %s", place)
+                announced, joined_at = False, time.monotonic()
                 await _converse(connection, runner)
         except* (OSError, WebSocketException) as errors:
             if not announced:
                 log.info("waiting for the server at %s (%s)", server, errors.exceptions[0])
                 announced = True
+                if joined_at and time.monotonic() - joined_at > _STEADY_AFTER_S:
+                    delay_s = _FIRST_RETRY_S
         await asyncio.sleep(delay_s)
         delay_s = min(delay_s * 1.1, _LAST_RETRY_S)
 
 
-async def _join(connection: ClientConnection, runner: Runner, has_joined: bool) -> None:
+async def _dial(server: Address, place: Place) -> ClientConnection:
+    way: dict[str, Any]
+    if isinstance(place, Path):
+        way = {"uri": f"ws://localhost{protocol.PATH}", "sock": server.connect(place), "unix": True}
+    else:
+        context = await asyncio.to_thread(server.pinned_context, place)
+        way = {"uri": f"wss://{place}{protocol.PATH}", "ssl": context}
+    try:
+        return await connect(
+            **way,
+            additional_headers=server.headers(place),
+            proxy=None,
+            compression=None,
+            max_size=protocol.MAX_MESSAGE_BYTES,
+            ping_interval=_PING_EVERY_S,
+            ping_timeout=_PING_PATIENCE_S,
+            close_timeout=0.5,
+        )
+    except InvalidStatus as error:
+        if error.response.status_code in (401, 403):
+            raise AccessError(
+                f"the server at {place} does not accept this agent: its token is wrong or revoked, "
+                "or its user is no admin; get a command from `rota token create --join`"
+            ) from None
+        raise
+
+
+async def _join(
+    connection: ClientConnection, runner: Runner, place: Place, has_joined: bool
+) -> None:
     await connection.send(msgpack.encode(runner.greeting()))
     answer = msgpack.decode(
         await connection.recv(decode=False), type=protocol.Welcome | protocol.Rejected
@@ -83,12 +120,18 @@ async def _join(connection: ClientConnection, runner: Runner, has_joined: bool) 
     if isinstance(answer, protocol.Rejected):
         # The server may not have noticed yet that our last connection is dead.
         raise (ConnectionError if has_joined else RotaError)(answer.message)
-    runner.resume(dict(answer.output_held))
+    # Root's own cluster, which nobody else can reach, is there to run root's jobs.
+    roots_own = (
+        answer.private
+        and isinstance(place, Path)
+        and sockets.peer_uid(connection.transport.get_extra_info("socket")) == 0
+    )
+    runner.resume(dict(answer.output_held), roots_own)
 
 
 async def _converse(connection: ClientConnection, runner: Runner) -> None:
     async def obey() -> None:
-        decoder = msgpack.Decoder(list[Order])
+        decoder = msgpack.Decoder(list[Order | protocol.Snapshot])
         while True:
             for order in decoder.decode(await connection.recv(decode=False)):
                 runner.obey(order)

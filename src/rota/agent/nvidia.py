@@ -1,6 +1,5 @@
 """NVIDIA GPUs through NVML: which there are, how they are wired, and what state they are in."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +10,6 @@ import pynvml
 
 from rota.model.node import NVLINK_WEIGHT, PCIE_WEIGHTS, Gpu, Links
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _Address = tuple[int, int, int]
@@ -28,6 +26,7 @@ _PCIE_LEVELS = {
 class Nvidia:
     def __init__(self) -> None:
         self.gpus: list[Gpu] = []
+        self.problem: str | None = None
         self._handles: dict[int, Any] = {}
         self._addresses: dict[int, _Address] = {}
         try:
@@ -35,7 +34,7 @@ class Nvidia:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             if not isinstance(error, pynvml.NVMLError_LibraryNotFound):
-                log.warning("no GPUs are used, as the NVIDIA driver says: %s", error)
+                self.problem = str(error)
             return
         self.gpus = [self._discover(index) for index in range(count)]
 

@@ -27,7 +27,7 @@ class Identity(Struct, frozen=True):
     @classmethod
     def of(cls, pid: int) -> "Identity":
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return cls(_boot_id(), pid, int(fields[19]))
+        return cls(boot_id(), pid, int(fields[19]))
 
     def open(self) -> int | None:
         """A pidfd, which is readable once the process has ended; None if it is already gone."""
@@ -43,7 +43,7 @@ class Identity(Struct, frozen=True):
 
 
 @cache
-def _boot_id() -> str:
+def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 

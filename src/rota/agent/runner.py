@@ -3,17 +3,32 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from rota.agent.accounts import account_for
 from rota.agent.attempt import LocalAttempt
 from rota.agent.machine import Machine
 from rota.agent.pool import Pool
 from rota.agent.processes import MARKER
+from rota.agent.snapshots import Cache
+from rota.agent.spawn import cannot_start
 from rota.agent.supervisor import Assignment
 from rota.model.effects import Forget, Launch, Order, Stop
-from rota.model.protocol import VERSION, Changed, Exited, Heartbeat, Hello, Output, Report
+from rota.model.errors import RotaError
+from rota.model.protocol import (
+    VERSION,
+    Changed,
+    Exited,
+    Heartbeat,
+    Hello,
+    Output,
+    Report,
+    Snapshot,
+    SnapshotWanted,
+)
 from rota.model.records import AttemptId, Cause, Exit
 
 _MESSAGE_BYTES = 2 * 1024**2
@@ -27,6 +42,10 @@ class Runner:
         self._journals.mkdir(exist_ok=True)
         self._pool = Pool(folder / "supervisors.log")
         self._with_news: dict[AttemptId, None] = {}
+        self._snapshots = Cache(folder / "snapshots")
+        self._awaiting_snapshots: dict[AttemptId, Launch] = {}
+        self._asks: list[Report] = []
+        self._allow_root = False
         self._heartbeat_due = False
         self._wake = asyncio.Event()
         for journal in self._journals.iterdir():
@@ -39,18 +58,25 @@ class Runner:
         self._reported = self.machine.info
         return Hello(VERSION, self._reported, frozenset(self.attempts))
 
-    def resume(self, output_held: Mapping[AttemptId, int]) -> None:
+    def resume(self, output_held: Mapping[AttemptId, int], is_roots_own: bool) -> None:
+        self._allow_root = self.machine.options.allow_root or is_roots_own
         for attempt in self.attempts.values():
             attempt.rewind(output_held.get(attempt.id, 0))
+        self._asks = [SnapshotWanted(id) for id in self._awaiting_snapshots]
 
-    def obey(self, order: Order) -> None:
-        attempt = self.attempts.get(order.attempt)
-        if isinstance(order, Launch) and not attempt:
-            self._launch(order)
-        elif isinstance(order, Stop) and attempt:
-            attempt.stop()
-        elif isinstance(order, Forget) and attempt:
+    def obey(self, order: Order | Snapshot) -> None:
+        if isinstance(order, Snapshot):
+            self._receive(order)
+        elif (attempt := self.attempts.get(order.attempt)) is None:
+            if isinstance(order, Launch):
+                self._add(order.attempt)
+                self._launch_or_fetch(order)
+        elif isinstance(order, Forget):
             self.attempts.pop(attempt.id).forget()
+        elif isinstance(order, Stop):
+            if self._awaiting_snapshots.pop(attempt.id, None):
+                attempt.end(Exit(Cause.STOPPED))
+            attempt.stop()
 
     def beat(self) -> None:
         self._heartbeat_due = True
@@ -71,8 +97,7 @@ class Runner:
         return reports
 
     def _gather(self) -> list[Report]:
-        reports: list[Report] = []
-        size = 0
+        reports, self._asks, size = self._asks, [], 0
         while self._with_news and size < _MESSAGE_BYTES:
             id = next(iter(self._with_news))
             del self._with_news[id]
@@ -90,8 +115,33 @@ class Runner:
             reports.append(Heartbeat())
         return reports
 
+    def _launch_or_fetch(self, order: Launch) -> None:
+        if order.snapshot and not self._snapshots.find(order.snapshot):
+            self._awaiting_snapshots[order.attempt] = order
+            self._asks.append(SnapshotWanted(order.attempt))
+            self._wake.set()
+        else:
+            self._launch(order)
+
+    def _receive(self, snapshot: Snapshot) -> None:
+        with suppress(OSError):  # the launch then says that it is missing
+            if sha256(snapshot.data).hexdigest() == snapshot.digest:
+                self._snapshots.add(snapshot.digest, snapshot.data)
+        for order in list(self._awaiting_snapshots.values()):
+            if order.snapshot == snapshot.digest:
+                self._launch(self._awaiting_snapshots.pop(order.attempt))
+
     def _launch(self, order: Launch) -> None:
-        machine, attempt = self.machine, self._add(order.attempt)
+        machine, attempt = self.machine, self.attempts[order.attempt]
+        archive = order.snapshot and self._snapshots.find(order.snapshot)
+        if order.snapshot and not archive:
+            attempt.end(Exit(Cause.LOST, None, "was lost: its snapshot could not be fetched"))
+            return
+        try:
+            account = account_for(order.user, machine.info.name, self._allow_root)
+        except RotaError as refusal:
+            attempt.end(cannot_start(str(refusal)))
+            return
         if order.gpus:
             machine.refresh()
         gpus = machine.gpus(order.gpus)
@@ -110,6 +160,9 @@ class Runner:
             gpu_uuids=[gpu.uuid for gpu in gpus if gpu.uuid],
             cpus=machine.cpus_near(order.gpus, order.size.millicores),
             parent_groups=machine.groups,
+            account=account,
+            snapshot_archive=str(archive) if archive else None,
+            work_dir=machine.options.work_dir,
         )
         attempt.launch(assignment)
 

@@ -2,61 +2,120 @@
 
 import errno
 import os
+import signal
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec import msgpack
 
 from rota.model.effects import Launch
+from rota.model.errors import RotaError
 from rota.model.records import Cause, Exit
 from rota.model.text import to_bytes
 
-_NOT_FOUND, _CANNOT_RUN = 127, 126  # the codes that a shell gives
+NOT_FOUND, CANNOT_RUN = 127, 126  # the codes that a shell gives
+
+# Runs in the new process, and may return the folder to use instead of the job's.
+Prepare = Callable[[], bytes | None]
 
 
-def spawn(
-    launch: Launch, stdout: int, stderr: int, prepare: Callable[[], None] | None
-) -> subprocess.Popen[bytes] | Exit:
+def cannot_start(problem: str, code: int = CANNOT_RUN) -> Exit:
+    return Exit(Cause.CANNOT_START, code, f"could not start: {problem}")
+
+
+def spawn(launch: Launch, stdout: int, stderr: int, prepare: Prepare | None) -> int | Exit:
+    """The new process's id. With nothing to prepare it takes the quick way, without a fork."""
     cwd = to_bytes(launch.cwd)
-    env = {to_bytes(name): to_bytes(value) for name, value in launch.env.items()}
     try:
-        return subprocess.Popen(
+        if prepare:
+            return _fork(launch, stdout, stderr, prepare)
+        process = subprocess.Popen(
             [to_bytes(word) for word in launch.command],
             cwd=cwd,
-            env={**env, b"PWD": cwd} if env.get(b"PWD", cwd) != cwd else env,
+            env=_environment(launch, cwd),
             umask=launch.umask,
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
-            preexec_fn=prepare,
         )
-    except subprocess.SubprocessError:
-        return Exit(Cause.CANNOT_START, _CANNOT_RUN, "could not start within its limits")
     except OSError as error:
-        code, problem = _explain(launch, error, in_cwd=error.filename == cwd)
-        return Exit(Cause.CANNOT_START, code, f"could not start: {problem}")
+        return _explain(launch, cwd, error)
+    process.returncode = 0  # the supervisor reaps it, so Popen must not try to
+    return process.pid
 
 
-def _explain(launch: Launch, error: OSError, in_cwd: bool) -> tuple[int, str]:
+def _fork(launch: Launch, stdout: int, stderr: int, prepare: Prepare) -> int | Exit:
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb") as failure:  # noqa: PTH123
+        try:
+            if (pid := os.fork()) == 0:
+                _become_task(launch, stdout, stderr, prepare, write_end)
+        finally:
+            os.close(write_end)
+        report = failure.read()  # a successful exec closes the pipe
+    if not report:
+        return pid
+    os.waitpid(pid, 0)
+    return msgpack.decode(report, type=Exit)
+
+
+def _become_task(
+    launch: Launch, stdout: int, stderr: int, prepare: Prepare, report: int
+) -> NoReturn:
+    """The job's paths are touched only after `prepare`, and so only as the job's user."""
+    cwd, exit = to_bytes(launch.cwd), cannot_start("the agent met an internal error")
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        os.dup2(stdout, 1)
+        os.dup2(stderr, 2)
+        os.umask(launch.umask)
+        cwd = prepare() or cwd
+        os.chdir(cwd)
+        command = [to_bytes(word) for word in launch.command]
+        os.execvpe(command[0], command, _environment(launch, cwd))
+    except RotaError as error:
+        exit = cannot_start(str(error))
+    except OSError as error:
+        exit = _explain(launch, cwd, error)
+    finally:
+        with suppress(OSError):
+            os.write(report, msgpack.encode(exit))
+        os._exit(CANNOT_RUN)
+
+
+def _environment(launch: Launch, cwd: bytes) -> dict[bytes, bytes]:
+    env = {to_bytes(name): to_bytes(value) for name, value in launch.env.items()}
+    return env | {b"PWD": cwd} if b"PWD" in env else env
+
+
+def _explain(launch: Launch, cwd: bytes, error: OSError) -> Exit:
     program = to_bytes(launch.command[0]).decode(errors="replace")
-    cwd = to_bytes(launch.cwd).decode(errors="replace")
+    folder = cwd.decode(errors="replace")
     shown, node = repr(program[:200]), launch.env.get("ROTA_NODE", "the node")
-    if in_cwd:
-        return _CANNOT_RUN, f"cannot enter the folder {cwd!r} on {node} ({error.strerror})"
-    exists_here = os.access(f"{cwd}/{program}" if program[0] != "/" else program, os.F_OK)
+    if error.filename == cwd:
+        hint = "; --snapshot ships it there" if error.errno == errno.ENOENT else ""
+        return cannot_start(
+            f"cannot enter the folder {folder!r} on {node} ({error.strerror}){hint}"
+        )
+    exists_here = os.access(f"{folder}/{program}" if program[0] != "/" else program, os.F_OK)
     if error.errno == errno.ENOENT:
         if exists_here and "/" in program:
-            return (
-                _NOT_FOUND,
-                f"the interpreter on the #! line of {shown} was not found; is the line's end CRLF?",
-            )
+            problem = f"the interpreter on the #! line of {shown} was not found; is it CRLF?"
+            return cannot_start(problem, NOT_FOUND)
         hint = ""
         if exists_here:
             hint = f"; did you mean {f'./{program}'!r}?"
         elif " " in program:
             hint = "; give each argument as a word of its own, or use `bash -c`"
-        return _NOT_FOUND, f"the executable {shown} was not found on {node}{hint}"
+        return cannot_start(f"the executable {shown} was not found on {node}{hint}", NOT_FOUND)
     if error.errno == errno.EACCES:
-        return _CANNOT_RUN, f"{shown} is not executable; `chmod +x` it, or name its interpreter"
+        return cannot_start(f"{shown} is not executable, or was not found; check its path and mode")
     if error.errno == errno.ENOEXEC:
-        return _CANNOT_RUN, f"{shown} is not a program; give it a #! line, or name its interpreter"
-    return _CANNOT_RUN, f"{shown}: {error.strerror}"
+        return cannot_start(f"{shown} is not a program; give it a #! line, or name its interpreter")
+    return cannot_start(f"{shown}: {error.strerror}")

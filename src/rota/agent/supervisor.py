@@ -17,12 +17,15 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from rota.agent import claims, processes
+from rota.agent.accounts import Account
 from rota.agent.cgroups import Group
 from rota.agent.journal import Claim, Entry, JournalWriter
 from rota.agent.limits import Limits
+from rota.agent.snapshots import unpacked
 from rota.agent.spawn import spawn
 from rota.model import phrases
 from rota.model.effects import Launch, Stop
+from rota.model.errors import RotaError
 from rota.model.frames import read_frames
 from rota.model.protocol import Exited, Output, Started, Stream
 from rota.model.records import Cause, Exit
@@ -42,6 +45,9 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     gpu_uuids: list[str] = []
     cpus: list[int] = []
     parent_groups: dict[str, Group] = {}
+    account: Account | None = None
+    snapshot_archive: str | None = None
+    work_dir: str = ""
 
 
 _decode = msgpack.Decoder(Assignment | Stop).decode
@@ -123,13 +129,12 @@ class _Run:
                 self._launch,
                 stdout,
                 stderr,
-                self._limits.enter if self._limits.are_needed else None,
+                self._prepare if self._needs_preparing else None,
             )
         if isinstance(process, Exit):
             return process
         self._record(Started(self._launch.attempt, time.time()))
-        self._watch(process.pid)
-        process.returncode = self._status  # it was reaped here, so Popen must not wait for it
+        self._watch(process)
         for pipe in list(self._pipes):
             while self._copy_output(pipe):
                 pass
@@ -137,11 +142,32 @@ class _Run:
             self._cause = Cause.OUT_OF_MEMORY
         return self._exit()
 
+    @property
+    def _needs_preparing(self) -> bool:
+        return bool(self._limits.are_needed or self._assignment.account or self._launch.snapshot)
+
+    def _prepare(self) -> bytes | None:
+        """In the new process. It gives up root before it touches anything of the job's."""
+        assignment, launch = self._assignment, self._launch
+        try:
+            self._limits.enter()
+            archive = assignment.snapshot_archive and Path(assignment.snapshot_archive).open("rb")  # noqa: SIM115
+            if assignment.account:
+                assignment.account.assume()
+        except OSError as error:
+            raise RotaError(f"the agent could not set it up ({error})") from None
+        if not archive:
+            return None
+        name = f"job-{launch.attempt.job}-{assignment.agent[:8]}-{launch.snapshot!s:.12}"
+        return bytes(unpacked(archive, assignment.work_dir, name))
+
     def _pipe(self, stream: Stream, held: ExitStack, write_ends: ExitStack) -> int:
         read_end, write_end = os.pipe()
         held.callback(os.close, read_end)
         write_ends.callback(os.close, write_end)
         os.set_blocking(read_end, False)
+        if account := self._assignment.account:  # or the task could not open /dev/stderr
+            os.fchown(write_end, account.uid, account.gid)
         self._pipes[read_end] = stream
         self._poll.register(read_end, select.POLLIN)
         return write_end

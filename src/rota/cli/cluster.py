@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from rota.cli.terminal import amounts, json_option, print_json, print_table, say, warn
 from rota.client.address import find_server
+from rota.client.admin import node_address
 from rota.client.client import Client
+from rota.host.endpoints import HostPort
 from rota.host.home import Home, default_node_name
 from rota.model import phrases, views
-from rota.model.errors import RotaError
+from rota.model.errors import InputError, RotaError
 from rota.model.node import DEFAULT_RACK, NodeOptions
 
 if TYPE_CHECKING:
@@ -25,6 +28,9 @@ _NODE_OPTIONS = [
     click.option("--gpus", metavar="N", help="Offer this many GPUs; stand-ins make up a lack."),
     click.option("--gpu-topology", type=click.Path(), help="The output of `nvidia-smi topo -m`."),
     click.option("--address", metavar="HOST", help="Where other tasks reach this node's."),
+    click.option(
+        "--work-dir", type=click.Path(), help="Where snapshots unpack. [default: /var/tmp]"
+    ),
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
 ]
@@ -59,6 +65,7 @@ def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         gpus=options.get("gpus", fields.whole(0, MAX_GPUS), None),
         rack=options.get("rack", job_file.rack, DEFAULT_RACK),
         label=options.get("label", fields.name, None),
+        work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), "/var/tmp"),
         address=options.get("address", fields.address, None),
         topology=options.get(
             "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None
@@ -92,10 +99,10 @@ def up(config: Path | None, reset: bool, **node_options: str | None) -> None:
     from rota.client.embedded import Embedded
 
     home = Home.find()
-    socket, origin = find_server(home)
-    if origin:
+    address = find_server(home)
+    if address.origin:
         raise RotaError(
-            f"you already have a server, at {socket} (chosen by {origin}), so none was started"
+            f"you already have a server, at {address} (by {address.origin}), so none was started"
         )
     _read_node_options(node_options)
     if config:
@@ -105,8 +112,8 @@ def up(config: Path | None, reset: bool, **node_options: str | None) -> None:
         for key, text in node_options.items()
         if text is not None
     }
-    if "gpu-topology" in stated:
-        stated["gpu-topology"] = str(Path(stated["gpu-topology"]).absolute())
+    for path in stated.keys() & {"gpu-topology", "work-dir"}:
+        stated[path] = str(Path(stated[path]).absolute())
     started = Embedded(home).up(stated if stated or reset else None, config)
     online = [
         f"{node.name} has {amounts(node.total)}"
@@ -136,34 +143,64 @@ def down(force: bool) -> None:
 
 @click.command()
 @_config_option
-def server(config: Path | None) -> None:
+@click.option("--listen", metavar="HOST:PORT", help="Also serve the network, over TLS.")
+@click.option("--tls-cert", type=click.Path(path_type=Path), help="Your own certificate, as PEM.")
+@click.option("--tls-key", type=click.Path(path_type=Path), help="Its key, if not in that file.")
+@click.option("--shared", is_flag=True, help="Also serve every user of this machine.")
+@click.option(
+    "--database", metavar="URL", envvar="ROTA_DATABASE", help="postgresql://USER@HOST/NAME"
+)
+def server(
+    config: Path | None,
+    listen: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    shared: bool,
+    database: str | None,
+) -> None:
     """Run the server in the foreground, with no node of its own.
 
-    \b
-    Example:
-      rota server --config queues.yaml
-    """
-    queues = _read_queue_file(config) if config else None
-    from rota.server.main import run_server
+    On PostgreSQL, a second server stands by and takes over when the first stops.
 
-    run_server(Home.find(), queues)
+    \b
+    Examples:
+      rota server --config queues.yaml
+      rota server --listen 0.0.0.0:7682 --shared
+    """
+    if (tls_cert and not listen) or (tls_key and not tls_cert):
+        raise InputError("--tls-key needs --tls-cert, and that needs --listen")
+    at = HostPort.parse(listen) if listen else None
+    queues = _read_queue_file(config) if config else None
+    from rota.server.main import ServerOptions, run_server
+
+    run_server(Home.find(), ServerOptions(queues, at, tls_cert, tls_key, shared, database))
 
 
 @click.command()
 @_node_options
-def agent(**node_options: str | None) -> None:
+@click.option("--server", metavar="HOST:PORT", help="The server; for several, use commas.")
+@click.option(
+    "--token", help="As the server printed it. Both are remembered.", envvar="ROTA_NODE_TOKEN"
+)
+@click.option("--allow-root", is_flag=True, help="As root, also run the jobs of root.")
+def agent(
+    server: str | None, token: str | None, allow_root: bool, **node_options: str | None
+) -> None:
     """Offer this machine as a node, in the foreground.
 
-    Stopping the agent leaves its tasks running; the next one of that name takes them over.
+    As root, it runs each task as its submitter. Otherwise it runs all as itself. Stopping the
+    agent leaves its tasks running; the next one of that name takes them over.
 
     \b
-    Example:
+    Examples:
+      rota agent --server head.example.org:7682 --token rota-join-...
       rota agent --name rig2 --cpus 8 --gpus 4
     """
-    options, home = _read_node_options(node_options), Home.find()
+    options, home = replace(_read_node_options(node_options), allow_root=allow_root), Home.find()
+    address = node_address(home, options.name, server, token)
     from rota.agent.main import run_agent
 
-    run_agent(home, find_server(home).socket, options)
+    run_agent(home, address, options)
 
 
 @click.command()
@@ -192,6 +229,7 @@ def _node_row(node: views.Node) -> list[str]:
         f"{count} x {model}" for model, count in Counter(gpu.model for gpu in node.devices).items()
     ]
     notes += [f"GPU {gpu.index} is {gpu.unavailable}" for gpu in node.devices if gpu.unavailable]
+    notes += filter(None, [node.reason])
     notes += [f"rack {node.rack}"] * (node.rack != DEFAULT_RACK)
     notes += [f"label {node.label}"] * bool(node.label)
     return [

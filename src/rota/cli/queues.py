@@ -9,7 +9,7 @@ import click
 from rota.cli.terminal import json_option, print_json, print_table, say, warn
 from rota.client.client import Client
 from rota.model import phrases, views
-from rota.model.errors import InputError, UnavailableError
+from rota.model.errors import AccessError, InputError, UnavailableError
 
 _file = click.argument("file", type=click.Path(path_type=Path))
 
@@ -160,7 +160,7 @@ def check(file: Path, as_json: bool) -> None:
     """
     try:
         report = Client().apply_config(file, dry_run=True)
-    except UnavailableError:
+    except (UnavailableError, AccessError):
         from rota.formats.files import read_text
         from rota.formats.queue_file import read_config
         from rota.scheduler.describe import config_report

@@ -44,6 +44,7 @@ _OPTIONS = [
     click.option(
         "--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Accept this model."
     ),
+    click.option("--snapshot", is_flag=True, help="Run in a copy of this folder as it is now."),
     click.option("--no-image", is_flag=True, help="Run a file that names an image on the host."),
     click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
     click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),

@@ -13,9 +13,9 @@ from rota.model import phrases, views
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _COLOURS = {
-    **dict.fromkeys(["waiting", "retried"], "yellow"),
-    **dict.fromkeys(["succeeded", "online"], "green"),
-    **dict.fromkeys(["failed", "offline"], "red"),
+    **dict.fromkeys(["waiting", "retried", "drained", "unknown", "note"], "yellow"),
+    **dict.fromkeys(["succeeded", "online", "ok"], "green"),
+    **dict.fromkeys(["failed", "lost", "set-aside", "problem"], "red"),
     "running": "cyan",
     "cancelled": "dim",
 }

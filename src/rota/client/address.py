@@ -1,49 +1,56 @@
-"""Which server a client or an agent talks to."""
+"""Which server a client or an agent talks to, and as whom."""
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
-from rota.host.home import Home
+from rota.host.endpoints import Address, HostPort, Place
+from rota.host.home import Home, machine_socket, write_private
 from rota.model.errors import InputError
-
-_MACHINE_SOCKET = "/run/rota/rota.sock"
-
-
-class Address(NamedTuple):
-    """`origin` says what chose it. It is None for the user's own cluster, which may be started."""
-
-    socket: Path
-    origin: str | None
+from rota.model.tokens import Token
 
 
-def find_server(home: Home, stated: str | None = None) -> Address:
-    if stated:
-        return _parse(stated, "the `server` argument")
-    if stated := os.environ.get("ROTA_SERVER"):
-        return _parse(stated, "ROTA_SERVER")
-    if os.access(home.client_settings, os.F_OK) and (
-        stated := _from_settings(home.client_settings)
+def find_server(home: Home, server: str | None = None, token: str | None = None) -> Address:
+    saved = read_login(home.client_settings)
+    token = token or os.environ.get("ROTA_TOKEN") or None
+    held = Token.parse(token) if token else saved and saved.token
+    for text, origin in (
+        (server, "the server option"),
+        (os.environ.get("ROTA_SERVER"), "ROTA_SERVER"),
     ):
-        return _parse(stated, str(home.client_settings))
-    machine_wide = os.environ.get("ROTA_MACHINE_SOCKET", _MACHINE_SOCKET)
-    if os.access(machine_wide, os.F_OK):
-        return Address(Path(machine_wide), "this machine's shared socket")
-    return Address(home.socket, None)
+        if text:
+            return Address(_places(text, origin), origin, held or None)
+    if saved:
+        return saved._replace(token=held or None)
+    if (shared := machine_socket()) and os.access(shared, os.F_OK):
+        return Address((shared,), "this machine's shared socket")
+    return Address((home.socket,), None)
 
 
-def _parse(text: str, origin: str) -> Address:
-    path = Path(text.strip().removeprefix("unix://").removeprefix("unix:")).expanduser()
-    if not path.is_absolute():
-        raise InputError(
-            f"{origin} names the server {text!r}, but rota connects through Unix sockets only; "
-            "give the full path of one, such as /srv/rota/rota.sock"
-        )
-    return Address(path, origin)
-
-
-def _from_settings(path: Path) -> str | None:
+def read_login(path: Path) -> Address | None:
+    if not os.access(path, os.F_OK):
+        return None
     from rota.formats.files import read_text
     from rota.formats.yaml_tree import read_yaml
 
-    return read_yaml(read_text(path), str(path)).section(["server"]).get("server", str, None)
+    keys = read_yaml(read_text(path), str(path)).section(["server", "token"])
+    if "server" not in keys:
+        return None
+    places = _places(",".join(keys.each("server", str)), str(path))
+    return Address(places, str(path), keys.get("token", Token.parse, None))
+
+
+def write_login(path: Path, address: Address) -> None:
+    from msgspec import json
+
+    lines = [f"server: {json.encode(str(address)).decode()}", f"token: {address.token or ''}"]
+    write_private(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def _places(text: str, origin: str) -> tuple[Place, ...]:
+    path = text.strip().removeprefix("unix://").removeprefix("unix:")
+    if path.startswith(("/", "~")):
+        return (Path(os.path.expanduser(path)),)  # noqa: PTH111
+    try:
+        return tuple(map(HostPort.parse, text.split(",")))
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None

@@ -14,24 +14,26 @@ from rota.client.address import find_server
 from rota.client.transport import Transport
 from rota.host.home import Home
 from rota.model import views
+from rota.model.errors import NotFoundError
 from rota.model.spec import JobSpec, Scaling, job_id
 
 if TYPE_CHECKING:
     from rota.client.submission import JobOptions
 
 _PAGE = 1000
-_LONG_POLL_S = 30
+_LONG_POLL_S = 20
 
 
 class Client:
-    """Talks to the server that the `rota` command would, or to the socket given as `server`.
+    """Talks to the server that the `rota` command would, or to `server`: a socket's path, or
+    `HOST:PORT`, or several of those with commas.
 
     It may be shared between threads. Every method raises `RotaError` when it cannot be done.
     """
 
-    def __init__(self, server: str | None = None) -> None:
+    def __init__(self, server: str | None = None, token: str | None = None) -> None:
         self._home = Home.find()
-        self._transport = Transport(find_server(self._home, server))
+        self._transport = Transport(find_server(self._home, server, token))
 
     def submit(
         self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
@@ -40,13 +42,21 @@ class Client:
 
         Where the user has no server, this starts their own cluster.
         """
-        return self._transport.call("POST", "/jobs", views.Job, self._prepare(command, options))
+        spec, archive = self._prepare(command, options)
+        once = {"Idempotency-Key": os.urandom(16).hex()}
+        try:
+            return self._transport.call("POST", "/jobs", views.Job, spec, once)
+        except NotFoundError:
+            if archive is None:
+                raise
+        self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
+        return self._transport.call("POST", "/jobs", views.Job, spec, once)
 
     def dry_run(
         self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
     ) -> views.DryRun:
         """Checks a job as `submit` would, and shows how it was understood."""
-        spec = self._prepare(command, options)
+        spec, _ = self._prepare(command, options)
         return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
 
     def status(self, id: str) -> views.JobStatus:
@@ -75,8 +85,8 @@ class Client:
         deadline = time.monotonic() + (inf if timeout is None else timeout)
         while True:
             poll_s = round(max(0, min(_LONG_POLL_S, deadline - time.monotonic())), 3)
-            job = self._transport.poll(
-                f"{_job_path(id)}/wait", views.Job, until=until, timeout_s=poll_s
+            job = self._transport.call(
+                "GET", f"{_job_path(id)}/wait", views.Job, until=until, timeout_s=poll_s
             )
             if job.state.ended or (until == "started" and job.state == "running"):
                 return job
@@ -85,11 +95,18 @@ class Client:
 
     def logs(self, id: str, *, follow: bool = False) -> Iterator[views.LogChunk]:
         """The output of all of the job's tasks: so far, or with `follow`, until the job ends."""
-        path, cursor = f"{_job_path(id)}/logs", 0
+        path, cursor = f"{_job_path(id)}/logs", None
+        seen: dict[tuple[str, int, int], int] = {}
         while True:
             timeout_s = _LONG_POLL_S if follow else 0
-            page = self._transport.poll(path, views.LogPage, cursor=cursor, timeout_s=timeout_s)
-            yield from page.chunks
+            page = self._transport.call(
+                "GET", path, views.LogPage, cursor=cursor, timeout_s=timeout_s
+            )
+            for chunk in page.chunks:
+                attempt = (chunk.role, chunk.index, chunk.attempt)
+                if chunk.end > seen.get(attempt, 0):
+                    seen[attempt] = chunk.end
+                    yield chunk
             cursor = page.cursor
             if not page.more and (page.ended or not follow):
                 return
@@ -128,14 +145,17 @@ class Client:
         method, path = ("POST", "/config/check") if dry_run else ("PUT", "/config")
         return self._transport.call(method, path, views.ConfigReport, body)
 
-    def _prepare(self, command: Sequence[str] | None, options: JobOptions) -> JobSpec:
+    def _prepare(
+        self, command: Sequence[str] | None, options: JobOptions
+    ) -> tuple[JobSpec, bytes | None]:
         from rota.client.embedded import Embedded
-        from rota.client.submission import build_spec
+        from rota.client.submission import build_spec, with_snapshot
 
         spec = build_spec(command or (), options)
+        prepared = with_snapshot(spec) if options.get("snapshot") else (spec, None)
         if self._transport.address.origin is None:
             Embedded(self._home).ensure()
-        return spec
+        return prepared
 
 
 def _job_path(id: str) -> str:

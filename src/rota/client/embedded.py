@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
 
-from rota.client.address import Address
 from rota.client.transport import Transport
 from rota.host import locks, sockets
+from rota.host.endpoints import Address
 from rota.host.home import Home, default_node_name
 from rota.model import views
 from rota.model.errors import RotaError, UnavailableError
@@ -38,7 +38,7 @@ class Embedded:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._server = Transport(Address(home.socket, None))
+        self._server = Transport(Address((home.socket,), None))
         self._turn = home.path / "start.lock"
         self._record = home.path / "embedded.json"
 
@@ -80,7 +80,7 @@ class Embedded:
         with locks.in_turn(self._turn):
             left = None
             if self._server_is_up():
-                left = self._server.call("POST", "/shutdown", list[views.Job], force=force)
+                left = self._server.call_once("POST", "/shutdown", list[views.Job], force=force)
             self._stop_agent()
             _await(lambda: not locks.holder(self._home.server_lock), "the server to stop")
             return left
@@ -120,8 +120,10 @@ class Embedded:
         name = self._last_start().name
 
         def joined() -> bool:
-            nodes = self._server.call("GET", "/nodes", list[views.Node])
-            return any(node.name == name and node.state == "online" for node in nodes)
+            nodes = self._server.call_once("GET", "/nodes", list[views.Node])
+            return any(
+                node.name == name and node.state not in ("unknown", "lost") for node in nodes
+            )
 
         if agent:
             _await(lambda: self._check(agent, "agent") and joined(), "the agent")

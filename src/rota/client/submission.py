@@ -3,14 +3,18 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 from typing import TypedDict
+
+from msgspec.structs import replace
 
 from rota.formats.fields import Field
 from rota.formats.files import read_text
 from rota.formats.job_file import read_job
 from rota.model.errors import InputError, choices
 from rota.model.spec import JobSpec
+from rota.model.text import to_bytes
 
 
 class JobOptions(TypedDict, total=False):
@@ -34,6 +38,7 @@ class JobOptions(TypedDict, total=False):
     same_rack: bool | None
     gpu_models: Sequence[str] | str | None
     no_image: bool | None
+    snapshot: bool | None
     label: str | None
     env: Mapping[str, str] | None
     cwd: str | os.PathLike[str] | None
@@ -44,7 +49,12 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         raise InputError(f"give the command as a list of words, like {command.split()!r}")
     for key in options.keys() - JobOptions.__annotations__.keys():
         raise InputError(f"unknown option {key!r}; {choices(key, JobOptions.__annotations__)}")
-    stated: dict[str, object] = {**options, "command": list(command) or None, "file": None}
+    stated: dict[str, object] = {
+        **options,
+        "command": list(command) or None,
+        "file": None,
+        "snapshot": None,
+    }
     if stated.pop("no_image", None):
         stated["image"] = ""
     if not isinstance(options.get("env") or {}, Mapping):
@@ -63,6 +73,13 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
     return read_job(document, fields, _working_folder(), os.environ, _umask())
+
+
+def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:
+    from rota.formats.snapshot import pack
+
+    archive = pack(Path(os.fsdecode(to_bytes(spec.cwd))))
+    return replace(spec, snapshot=sha256(archive).hexdigest()), archive
 
 
 def _field(value: object, key: str) -> Field:

@@ -1,14 +1,15 @@
-"""JSON over HTTP over a Unix socket. Each request has its own connection, so threads can share."""
+"""JSON over HTTP. Each request has its own connection, so threads can share a transport."""
 
 import time
+from collections.abc import Mapping
 from http.client import HTTPConnection, HTTPException
+from socket import socket
 from typing import TypeVar
 from urllib.parse import urlencode
 
 from msgspec import DecodeError, json
 
-from rota.client.address import Address
-from rota.host import sockets
+from rota.host.endpoints import Address, Place
 from rota.model import phrases
 from rota.model.errors import InputError, UnavailableError, from_status
 from rota.model.spec import MAX_REQUEST_BYTES
@@ -16,69 +17,109 @@ from rota.model.views import Problem
 
 T = TypeVar("T")
 
-_ANSWER_TIMEOUT_S = 120
+_ANSWER_TIMEOUT_S = 30
 _RECONNECT_FOR_S = 60
+_FAIL_OVER_S = 15
 _RECONNECT_EVERY_S = 0.2
+
+
+class UnreachableError(UnavailableError):
+    """No answer came, so the request may or may not have taken effect."""
 
 
 class Transport:
     def __init__(self, address: Address) -> None:
         self.address = address
+        self._places = address.places
         self._has_connected = False
 
     def call(
-        self, method: str, path: str, answer: type[T], body: object = None, **query: object
+        self,
+        method: str,
+        path: str,
+        answer: type[T],
+        body: object = None,
+        headers: Mapping[str, str] = {},
+        **query: object,
+    ) -> T:
+        """Every request is safe to repeat, so one outlasts a restart or a fail-over.
+
+        It gives up at once only where a lone server has never been reached.
+        """
+        began = None
+        while True:
+            try:
+                return self.call_once(method, path, answer, body, headers, **query)
+            except UnreachableError:
+                began = began or time.monotonic()
+                patience_s = _FAIL_OVER_S * (len(self._places) > 1)
+                if time.monotonic() - began >= (
+                    _RECONNECT_FOR_S if self._has_connected else patience_s
+                ):
+                    raise
+                time.sleep(_RECONNECT_EVERY_S)
+
+    def call_once(
+        self,
+        method: str,
+        path: str,
+        answer: type[T],
+        body: object = None,
+        headers: Mapping[str, str] = {},
+        **query: object,
     ) -> T:
         stated = {key: str(value).lower() for key, value in query.items() if value is not None}
-        data = None if body is None else json.encode(body)
-        if data and len(data) > MAX_REQUEST_BYTES:
-            raise InputError(
-                f"the job is larger than {phrases.size(MAX_REQUEST_BYTES)}; pass inputs in a file"
-            )
-        status, reply = self._exchange(method, f"/v1{path}?{urlencode(stated)}", data)
+        if isinstance(body, bytes):
+            data, kind = body, "application/octet-stream"
+        else:
+            data, kind = b"" if body is None else json.encode(body), "application/json"
+            if len(data) > MAX_REQUEST_BYTES:
+                raise InputError(
+                    f"the job is over {phrases.size(MAX_REQUEST_BYTES)}; pass inputs in a file"
+                )
+        status, reply = self._exchange(
+            method, f"/v1{path}?{urlencode(stated)}", data, {"Content-Type": kind, **headers}
+        )
         try:
             if status >= 400:
                 raise from_status(status, json.decode(reply, type=Problem).error)
             return json.decode(reply or b"null", type=answer)
         except DecodeError as error:
             raise UnavailableError(
-                f"what answers at {self.address.socket} is not a rota server ({error})"
+                f"what answers at {self.address} is not a rota server ({error})"
             ) from None
 
-    def poll(self, path: str, answer: type[T], **query: object) -> T:
-        """A GET that outlasts a restart of a server that has been reached before."""
-        give_up_at = None
-        while True:
-            try:
-                return self.call("GET", path, answer, **query)
-            except UnavailableError:
-                give_up_at = give_up_at or time.monotonic() + _RECONNECT_FOR_S
-                if not self._has_connected or time.monotonic() > give_up_at:
-                    raise
-                time.sleep(_RECONNECT_EVERY_S)
-
-    def _exchange(self, method: str, target: str, data: bytes | None) -> tuple[int, bytes]:
+    def _exchange(
+        self, method: str, target: str, data: bytes, headers: dict[str, str]
+    ) -> tuple[int, bytes]:
         connection = HTTPConnection("localhost")
-        try:
-            connection.sock = sockets.connect(self.address.socket, _ANSWER_TIMEOUT_S)
-        except OSError as error:
-            raise UnavailableError(self._unreachable(error)) from None
+        place, connection.sock = self._connect()
         self._has_connected = True
         try:
-            connection.request(method, target, data, {"Content-Type": "application/json"})
+            # A forced shutdown answers only after its jobs' grace periods.
+            connection.sock.settimeout(None if "/shutdown" in target else _ANSWER_TIMEOUT_S)
+            connection.request(method, target, data or None, headers | self.address.headers(place))
             response = connection.getresponse()
             return response.status, response.read()
         except (OSError, HTTPException) as error:
-            raise UnavailableError(
-                f"the server at {self.address.socket} did not answer ({error}); "
-                "`rota ps` shows whether the request took effect"
-            ) from None
+            raise UnreachableError(f"the server at {place} did not answer ({error})") from None
         finally:
             connection.close()
 
-    def _unreachable(self, error: OSError) -> str:
-        socket, origin = self.address
-        if origin is None and isinstance(error, FileNotFoundError | ConnectionRefusedError):
-            return "no cluster is running; start yours with `rota up`"
+    def _connect(self) -> tuple[Place, socket]:
+        """The address that answered last is tried first."""
+        places, origin = self._places, self.address.origin
+        for at, place in enumerate(places):
+            try:
+                connection = self.address.connect(place)
+            except OSError as error:
+                failure = error
+            else:
+                self._places = places[at:] + places[:at]
+                return place, connection
+        if origin is None and isinstance(failure, FileNotFoundError | ConnectionRefusedError):
+            raise UnreachableError("no cluster is running; start yours with `rota up`")
         chosen = f", chosen by {origin}" if origin else ""
-        return f"cannot reach the server at {socket}{chosen}: {error.strerror}"
+        raise UnreachableError(
+            f"cannot reach the server at {self.address}{chosen}: {failure.strerror or failure}"
+        )

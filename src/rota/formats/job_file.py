@@ -139,6 +139,8 @@ def _tasks(text: str) -> tuple[int | None, int]:
     """A number, or a range such as `2-8`."""
     count = whole(1, spec.MAX_TASKS)
     if ends := re.fullmatch(r"\s*([0-9]+)\s*-\s*([0-9]+)\s*", text):
+        if count(ends[1]) > count(ends[2]):
+            raise InputError(f"a range goes from fewer to more; write {ends[2]}-{ends[1]}")
         return count(ends[1]), count(ends[2])
     return None, count(text)
 

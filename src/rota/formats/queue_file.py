@@ -17,9 +17,11 @@ from rota.model.config import (
     Masters,
     QueueMapping,
     Reservations,
+    ServerSettings,
     Settings,
 )
 from rota.model.errors import choices
+from rota.model.protocol import HEARTBEAT_S
 from rota.model.resources import NOTHING
 from rota.scheduler.describe import shares
 from rota.scheduler.measure import Measure
@@ -30,11 +32,13 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
     """The configuration, and warnings about it. `source` names the file in messages."""
     document, warnings = _document(text, source)
     top = document.section(
-        [*queue_tree.ROOT_KEYS, "scheduler", "mappings", "mappings_override"], queue_tree.ALIASES
+        [*queue_tree.ROOT_KEYS, "scheduler", "server", "mappings", "mappings_override"],
+        queue_tree.ALIASES,
     )
     config = Config(
         root=queue_tree.read_root(top),
         settings=_settings(top["scheduler"]),
+        server=_server(top["server"]),
         mappings_override=top.get("mappings_override", flag, False),
         source=text,
     )
@@ -118,6 +122,25 @@ def _settings(field: Field) -> Settings:
         locality=_locality(keys),
         reservations=_reservations(keys),
         masters=_masters(keys),
+    )
+
+
+def _server(field: Field) -> ServerSettings:
+    default, kept = ServerSettings(), or_unlimited(units.seconds)
+    keys = field.section(
+        ["node_unknown_after", "node_lost_after", "max_job_log", "keep_logs", "keep_jobs"]
+    )
+    unknown_after_s = keys.get("node_unknown_after", units.seconds, default.node_unknown_after_s)
+    if unknown_after_s < 2 * HEARTBEAT_S:
+        raise keys["node_unknown_after"].error(
+            f"nodes speak every {HEARTBEAT_S:g}s; allow twice that"
+        )
+    return ServerSettings(
+        node_unknown_after_s=unknown_after_s,
+        node_lost_after_s=keys.get("node_lost_after", units.seconds, default.node_lost_after_s),
+        max_job_log_bytes=keys.get("max_job_log", units.size_bytes, default.max_job_log_bytes),
+        keep_logs_s=keys.get("keep_logs", kept, default.keep_logs_s),
+        keep_jobs_s=keys.get("keep_jobs", kept, default.keep_jobs_s),
     )
 
 

@@ -33,8 +33,8 @@ class Home:
         state = Path(os.environ.get("XDG_STATE_HOME", ""))
         path = (state if state.is_absolute() else Path.home() / ".local/state") / "rota"
         # SQLite's locks and Unix sockets do not work across hosts, and each host needs its own.
-        if _file_system(path.resolve()) in _NETWORK_FILE_SYSTEMS:
-            return cls(_private(_HOST_STATE / f"rota-{os.getuid()}"))
+        if is_on_network(path):
+            return cls(private_folder(_HOST_STATE / f"rota-{os.getuid()}"))
         return cls(path)
 
     def agent(self, name: str) -> Path:
@@ -52,6 +52,25 @@ class Home:
             ) from None
 
 
+def machine_socket() -> Path | None:
+    path = os.environ.get("ROTA_MACHINE_SOCKET", "/run/rota/rota.sock")
+    return Path(path) if path else None
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Whole or not at all, and for its owner alone."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def is_on_network(path: Path) -> bool:
+    return _file_system(path.resolve()) in _NETWORK_FILE_SYSTEMS
+
+
 def _file_system(path: Path) -> str:
     try:
         mounts = [line.split() for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines()]
@@ -61,15 +80,13 @@ def _file_system(path: Path) -> str:
     return next((types[str(each)] for each in (path, *path.parents) if str(each) in types), "")
 
 
-def _private(path: Path) -> Path:
+def private_folder(path: Path) -> Path:
     """Anyone can create a name in /var/tmp, so it is taken at once, and checked."""
     with suppress(FileExistsError):
         path.mkdir(mode=0o700)
     found = path.lstat()
     if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
-        raise RotaError(
-            f"{path} is not yours alone; set ROTA_HOME to a private folder on a local disk"
-        )
+        raise RotaError(f"{path} is not yours alone; have it removed, or choose another folder")
     return path
 
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 _MAX_ADDRESS_BYTES = 107
 
 
-def connect(path: Path, timeout_s: float | None = None) -> socket.socket:
+def connect(path: Path) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
         with _address(path) as address:
@@ -17,7 +18,6 @@ def connect(path: Path, timeout_s: float | None = None) -> socket.socket:
     except OSError:
         connection.close()
         raise
-    connection.settimeout(timeout_s)
     return connection
 
 
@@ -29,15 +29,21 @@ def answers(path: Path) -> bool:
     return True
 
 
-def listen(path: Path) -> socket.socket:
-    """Only the owner can connect. The caller must hold a lock, as any old socket is replaced."""
+def listen(path: Path, mode: int) -> socket.socket:
+    """Any old socket is replaced. Nobody can connect before the mode is set."""
     listener = socket.socket(socket.AF_UNIX)
     path.unlink(missing_ok=True)
     with _address(path) as address:
         listener.bind(address)
-    path.chmod(0o600)
+    path.chmod(mode)
     listener.listen(4096)
     return listener
+
+
+def peer_uid(connection: socket.socket) -> int:
+    credentials = struct.Struct("iII")  # pid, uid, gid
+    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
+    return int(credentials.unpack(found)[1])
 
 
 @contextmanager

@@ -17,6 +17,8 @@ from rota.scheduler.placement import registry
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Queue
 
+_OR_APART = "; for tasks that need not start together, use --array or --no-gang"
+
 
 def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
     leaf = route(scheduler, spec.queue, user)
@@ -36,7 +38,7 @@ def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
     admitted = Admitted(spec, spec.name or _default_name(spec), leaf.path, sizes)
     check_master(scheduler, admitted)
     if spec.is_gang:
-        check_gang(scheduler, admitted, leaf)
+        check_gang(scheduler, admitted, leaf, _OR_APART)
     return admitted
 
 
@@ -49,10 +51,7 @@ def rescale(scheduler: Scheduler, admitted: Admitted, tasks: Mapping[str, int]) 
             raise InputError(f"the job has no role {name!r}; {choices(name, roles)}")
         if spec.array or roles[name].master:
             raise InputError("an array and a master cannot be scaled")
-        least = roles[name].min_tasks
-        roles[name] = replace(
-            roles[name], tasks=count, min_tasks=(least and min(least, count)) or None
-        )
+        roles[name] = replace(roles[name], tasks=count)
     # Built anew, so that the checks on a spec are made again.
     scaled = replace(admitted, spec=JobSpec(**{**asdict(spec), "roles": tuple(roles.values())}))
     grows = any(roles[role.name].fixed_tasks > role.fixed_tasks for role in spec.roles)

@@ -36,7 +36,8 @@ def asks(job: JobSpec, role: Role, count: int, scheduler: Scheduler) -> list[Ask
         placement=spec.placement,
         total_millicores=_millicores_left(role),
         stretches=bool(spec.total_cpus) and spec.cpus is None,
-        gang=role.fixed_requested if job.is_gang and spec.joins_gang else 0,
+        # A master is allocated with its gang, or two masters could each block the other's.
+        gang=role.fixed_requested if job.is_gang else 0,
         # Growth takes room as it appears, and keeps nobody waiting for it.
         may_reserve=bool(role.fixed_requested or (spec.total_cpus and not role.live)),
         gpu_models=spec.gpu_models,

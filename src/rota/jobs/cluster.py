@@ -16,7 +16,7 @@ from rota.model import events, phrases
 from rota.model.config import Config
 from rota.model.effects import Forget, Outcome
 from rota.model.errors import InputError, RotaError, UnavailableError
-from rota.model.node import NodeInfo
+from rota.model.node import NodeRecord
 from rota.model.records import Admitted, Attempt, JobRecord, PastUse, State, Verdict
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Allocation
@@ -24,15 +24,11 @@ from rota.scheduler.state import Allocation
 
 @dataclass(frozen=True)
 class Saved:
-    """What a cluster starts from: its unfinished jobs, each with its attempts in order.
-
-    `ended` gives the states of the finished jobs that these were submitted to run after.
-    """
+    """What a cluster starts from: its unfinished jobs, each with its attempts in order."""
 
     config: Config = field(default_factory=Config)
-    nodes: Iterable[NodeInfo] = ()
+    nodes: Iterable[NodeRecord] = ()
     jobs: Iterable[tuple[JobRecord, Iterable[Attempt]]] = ()
-    ended: Mapping[int, State] = field(default_factory=dict)
     past_use: Iterable[PastUse] = ()
     last_job_id: int = 0
 
@@ -43,19 +39,21 @@ class Cluster:
         self.jobs: dict[int, Job] = {}
         self.closing = False
         self._context = Context(self.scheduler)
-        self._presence = Presence(self._context, self.jobs)
+        self.presence = Presence(self._context, self.jobs)
         self._last_job_id = saved.last_job_id
         self._changed: dict[int, Job] = {}
         self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
-        # Jobs that ended in this batch of events, which the store cannot know of yet.
+        # What happened in this batch of events, which the store cannot know of yet.
         self._just_ended: dict[int, State] = {}
+        self._just_submitted: dict[tuple[str, str | None], int] = {}
         self._context.advance(now)
         for use in saved.past_use:
             self.scheduler.history.recall(use)
-        for info in saved.nodes:
-            self._presence.restore(info)
+        for node in saved.nodes:
+            self.presence.restore(node)
         for record, attempts in saved.jobs:
-            self._take_on(record, attempts, saved.ended)
+            # Had one that it runs after ended badly, this job would have been cancelled then.
+            self._take_on(record, attempts, defaultdict(lambda: State.SUCCEEDED))
 
     @property
     def now(self) -> float:
@@ -79,6 +77,7 @@ class Cluster:
         if not self.closing:
             self._hand_out(self.scheduler.schedule())
         self._just_ended.clear()
+        self._just_submitted.clear()
         return self._context.take_outcome()
 
     def check(self, event: events.Submit) -> Admitted:
@@ -112,12 +111,16 @@ class Cluster:
                     self.scheduler.schedule()
                     self._hand_out(self.scheduler.heartbeat(event.node))
             case events.NodeJoined():
-                self._presence.joined(event.info, event.attempts)
+                self.presence.joined(event.info, event.attempts)
                 self._ask_again_for_hosts()
             case events.NodeChanged():
-                self._presence.changed(event.info)
+                self.presence.changed(event.info)
             case events.NodeLeft():
-                self._presence.left(event.node)
+                self.presence.left(event.node)
+            case events.Drain():
+                self.presence.drain(event.node, event.reason)
+            case events.RemoveNode():
+                self.presence.remove(event.node)
             case events.Configure():
                 self.scheduler.configure(event.config)
                 self._ask_again_for_hosts()
@@ -129,9 +132,12 @@ class Cluster:
         return None
 
     def _submit(self, event: events.Submit) -> int:
+        if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
+            return earlier
         admitted = self.check(event)
         self._last_job_id += 1
-        record = JobRecord(self._last_job_id, event.user.name, admitted, self.now)
+        record = JobRecord(self._last_job_id, event.user.name, admitted, self.now, key=event.key)
+        self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._take_on(record, (), {**event.ended, **self._just_ended})
         return record.id
@@ -162,12 +168,17 @@ class Cluster:
         job = self.jobs.get(event.attempt.job)
         attempt = job.live_attempt(event.attempt) if job else None
         if job and attempt and attempt.node == event.node:
+            # A node's clock may be wrong, and what it says decides what is charged.
+            at = min(self.now, max(attempt.allocated_at, event.at))
             if isinstance(event, events.AttemptStarted):
-                job.started(attempt, event.at)
+                self.presence.launch_worked(event.node)
+                job.started(attempt, at)
             else:
-                job.exited(attempt, event.at, event.exit)
+                if attempt.started_at is None:
+                    self.presence.launch_failed(event.node, job, event.exit)
+                job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):
-            self._presence.stray_exited(event.node, event.attempt)
+            self.presence.stray_exited(event.node, event.attempt)
             self._context.send(event.node, Forget(event.attempt))
 
     def _ask_again_for_hosts(self) -> None:

@@ -13,16 +13,19 @@ def verdict_after(
     final: Attempt | None, spec: JobSpec, roles: Mapping[str, Role]
 ) -> tuple[Verdict, Attempt | None] | None:
     """Asked each time a task ends for good. With the verdict comes any failure behind it."""
-    if final and final.exit:
+    if final and final.exit and final.id.index in roles[final.id.role].tasks:
         role = roles[final.id.role]
+        most = (
+            len(role.tasks) if spec.array else role.spec.max_tasks
+        )  # it may have been scaled down
         failed, fatal = (
             role.completed[State.FAILED],
             role.spec.min_failed or ("never" if spec.array else 1),
         )
-        if not final.exit.is_success and fatal != "never" and failed >= fatal:
+        if not final.exit.is_success and fatal != "never" and failed >= min(fatal, most):
             return _failed(final, roles, f"{failed:,} tasks failed; " * (failed > 1)), final
         enough = 1 if role.spec.master else role.spec.min_succeeded
-        if enough and role.completed[State.SUCCEEDED] >= enough:
+        if enough and role.completed[State.SUCCEEDED] >= min(enough, most):
             return SUCCESS, None
     if not all(role.is_done for role in roles.values()):
         return None

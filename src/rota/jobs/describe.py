@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from rota.jobs.cluster import Cluster
 from rota.jobs.job import Job
@@ -42,7 +42,7 @@ def job(cluster: Cluster, record: JobRecord) -> views.Job:
 
 
 def _why_waiting(cluster: Cluster, job: Job) -> str:
-    offline = sorted(node.name for node in job.application.nodes if not node.online)
+    offline = sorted(node.name for node in job.application.nodes if not node.is_reachable)
     away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
     if verdict := job.record.verdict:
         return "; ".join(filter(None, [f"stopping: {verdict.message}".removesuffix(": "), away]))
@@ -84,6 +84,17 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
         time_s=spec.time_s,
         roles=_roles(record.admitted),
         tasks=tasks,
+    )
+
+
+def for_others(status: views.JobStatus) -> views.JobStatus:
+    """Without what may hold secrets."""
+    failure = status.first_failure
+    return replace(
+        status,
+        cwd="",
+        roles=[replace(role, command=[]) for role in status.roles],
+        first_failure=failure and replace(failure, output=""),
     )
 
 

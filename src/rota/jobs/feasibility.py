@@ -14,8 +14,6 @@ from rota.scheduler.placement import devices
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Node, Queue, Tally
 
-_OR_APART = "; for tasks that need not start together, use --array or --no-gang"
-
 
 def check_task(
     scheduler: Scheduler, spec: JobSpec, role: RoleSpec, size: Resources, leaf: Queue
@@ -74,7 +72,7 @@ def check_master(scheduler: Scheduler, admitted: Admitted) -> None:
             )
 
 
-def check_gang(scheduler: Scheduler, admitted: Admitted, leaf: Queue) -> None:
+def check_gang(scheduler: Scheduler, admitted: Admitted, leaf: Queue, fix: str = "") -> None:
     """By roles and by totals. A mix of shapes that passes both may still never fit."""
     spec, sizes = admitted.spec, admitted.sizes
     roles = [role for role in spec.roles if role.fixed_tasks]  # a master runs beside the gang
@@ -92,12 +90,12 @@ def check_gang(scheduler: Scheduler, admitted: Admitted, leaf: Queue) -> None:
     largest_first = sorted(groups.values(), key=lambda group: -sum(map(len, group.values())))
     problems = [_shortfall(admitted, roles, group) for group in largest_first]
     if all(problems):
-        where = "no one rack could" if spec.same_rack else "the nodes could not"
-        raise InputError(f"{where} ever hold {what}: {problems[0]}{_OR_APART}")
+        where = "no one rack could ever" if spec.same_rack else "the nodes could never"
+        raise InputError(f"{where} hold {what}: {problems[0]}{fix}")
     for label, size in by_label.items():
         if label or not scheduler.settings.shared_labels:
             maximum = scheduler.partition(label, offline_too=True).maximum(leaf)
-            _check_limit(what, size, maximum, f"queue {leaf.path} may use", _OR_APART)
+            _check_limit(what, size, maximum, f"queue {leaf.path} may use", fix)
 
 
 def _shortfall(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -98,6 +99,14 @@ class Job:
             if task.attempt
         )
 
+    def latest_attempts(self) -> Iterator[Attempt]:
+        return (
+            task.attempt
+            for role in self.roles.values()
+            for task in role.known.values()
+            if task.attempt
+        )
+
     def live_attempt(self, id: AttemptId) -> Attempt | None:
         task = self.roles[id.role].live.get(id.index) if id.role in self.roles else None
         return task.attempt if task and task.attempt and task.attempt.id == id else None
@@ -109,13 +118,13 @@ class Job:
         paused = (
             self.record.verdict or now < self.record.retry.at or (restarts and self.is_restarting)
         )
-        for role in self.roles.values():
+        for role in sorted(self.roles.values(), key=lambda role: role.priority):
             if paused or not self._master_lets(role):
-                count = 0
+                wanted = 0
                 role.withdraw()
             else:
-                count = role.request(now)
-            for ask in asks(spec, role, count, scheduler):
+                wanted = role.request(now)
+            for ask in asks(spec, role, wanted, scheduler):
                 scheduler.ask(application, ask)
         if (due := self.next_due) and due != self._wake_at:
             self._wake_at = due
@@ -133,7 +142,11 @@ class Job:
 
     def granted(self, allocations: list[Allocation]) -> None:
         """All are bound before any is launched, so a gang's tasks can be told of each other."""
-        attempts = [self._bind(allocation) for allocation in allocations]
+        taken = {peer.rank for peer in self._peers()}
+        ranks = (rank for rank in count() if rank not in taken)
+        attempts = [
+            self._bind(each, ranks) for each in sorted(allocations, key=lambda each: each.priority)
+        ]
         if self.record.started_at is None:
             self.save(replace(self.record, started_at=self._context.now))
         self.send_launches(attempts)
@@ -204,18 +217,23 @@ class Job:
         self.record = self._context.outcome.changes.jobs[self.id] = record
 
     def _master_lets(self, role: Role) -> bool:
-        """A master's other roles wait until it runs."""
+        """A master's other roles wait until it runs; those of a gang, until it is asked for."""
         if self.master is None or role is self.master:
             return True
+        if self.spec.is_gang and role.spec.joins_gang:
+            return bool(self.master.live or self.master.requested)
         return any(task.step is Step.RUNNING for task in self.master.live.values())
 
-    def _bind(self, allocation: Allocation) -> Attempt:
+    def _bind(self, allocation: Allocation, free_ranks: Iterator[int]) -> Attempt:
         role = self._by_priority[allocation.priority]
         task = role.next_task(allocation.plan_position)
         task.move("grant")
         task.allocation = allocation
         role.live[task.index] = task
-        number = task.attempt.id.number + 1 if task.attempt else 1
+        last, rank = task.attempt, None
+        if self.spec.is_gang and role.spec.joins_gang:
+            rank = last.rank if last and self._holds_rank(last) else next(free_ranks)
+        number = last.id.number + 1 if last else 1
         attempt = Attempt(
             id=AttemptId(self.id, role.spec.name, task.index, number),
             node=allocation.node.name,
@@ -223,20 +241,21 @@ class Job:
             gpus=allocation.gpus,
             ports=name_ports(ports_of(self.spec, role.spec), allocation.ports),
             round=self.record.round,
+            rank=rank,
             allocated_at=self._context.now,
         )
         self._save_attempt(attempt)
         return attempt
 
     def _peers(self) -> list[Attempt]:
-        """A finished task keeps its rank, so one retried alone gets its own again."""
-        roles = [role for role in self.roles.values() if self.spec.is_gang and role.spec.joins_gang]
-        attempts = (role.tasks[index].attempt for role in roles for index in sorted(role.tasks))
-        return [
-            each
-            for each in attempts
-            if each and each.round == self.record.round and not each.stopping
-        ]
+        """In order of rank. A task that has ended keeps its rank for the rest of the round."""
+        attempts = self.latest_attempts() if self.spec.is_gang else ()
+        return sorted(filter(self._holds_rank, attempts), key=lambda each: each.rank or 0)
+
+    def _holds_rank(self, attempt: Attempt) -> bool:
+        return (
+            attempt.rank is not None and attempt.round == self.record.round and not attempt.stopping
+        )
 
     def _judge(self, final: Attempt | None, ran_s: float) -> None:
         """If the round is over, restarts the whole job or ends it, by the job's retry policy."""
@@ -249,7 +268,7 @@ class Job:
         if (
             failure
             and self.spec.is_gang
-            and any(not nodes[each.node].online for each in self.live_attempts())
+            and any(not nodes[each.node].is_reachable for each in self.live_attempts())
         ):
             exit = Exit(Cause.LOST)  # its peers notice a dead node long before rota gives up on it
         policy, record = self.spec.retry or NO_RETRY, self.record

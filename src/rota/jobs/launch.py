@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rota.jobs import pai_variables
 from rota.jobs.asks import RENDEZVOUS
 from rota.model.effects import Launch
+from rota.model.node import LOOPBACK
 from rota.model.records import Attempt, JobRecord
 from rota.model.resources import MILLI
 from rota.model.spec import RoleSpec
@@ -33,21 +34,29 @@ def launch_orders(
     """`peers` are the gang's tasks in order of rank. The agent adds the GPU variables."""
     job = record.admitted.spec
     roles = {role.name: role for role in job.roles}
-    addresses = {each.node: nodes[each.node].info.address for each in (*attempts, *peers)}
-    ranks = {peer.id: rank for rank, peer in enumerate(peers)} if len(peers) > 1 else {}
+    addresses = {
+        each.node: (each.node in nodes and nodes[each.node].info.address) or LOOPBACK
+        for each in (*attempts, *peers)
+    }
+    is_ranked = bool(peers) and job.gang_tasks > 1
     # Output goes to a pipe, where Python would hold it back.
     inherited = {"PYTHONUNBUFFERED": "1", **_without_an_outer_task(job.env)}
-    about_peers = _peer_variables(peers, addresses) if ranks else {}
+    if job.snapshot:
+        inherited["ROTA_SUBMIT_DIR"] = job.cwd
+    about_peers = _peer_variables(peers, addresses) if is_ranked else {}
     if job.pai_variables:
         about_peers |= pai_variables.of_job(record, peers, addresses)
     for attempt in attempts:
         role = roles[attempt.id.role]
-        torch = _torch_variables(ranks[attempt.id], peers, addresses) if attempt.id in ranks else {}
+        rank = attempt.rank if is_ranked else None
+        torch = {} if rank is None else _torch_variables(rank, peers, addresses)
         env = inherited | about_peers | torch | role.env | _own_variables(attempt)
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.node], env)
         yield Launch(
             attempt=attempt.id,
+            user=record.user,
+            snapshot=job.snapshot,
             command=role.command,
             cwd=job.cwd,
             env=env,
@@ -116,7 +125,7 @@ def _torch_variables(
     rank: int, peers: Sequence[Attempt], addresses: Mapping[str, str]
 ) -> dict[str, str]:
     """A task sees only its own GPUs, so to PyTorch each task is a node, and its local rank is 0."""
-    first, size = peers[0], len(peers)
+    first, size = peers[0], (peers[-1].rank or 0) + 1
     values = (addresses[first.node], first.ports[RENDEZVOUS][0], rank, size, 0, 1, rank, size)
     variables = dict(zip(_TORCH, map(str, values), strict=True))
     return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}

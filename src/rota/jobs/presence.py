@@ -1,77 +1,165 @@
-"""Nodes coming and going, and squaring what a returning one runs with what it should."""
+"""Whether each node may be given work, and what a returning one should be running."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 from rota.jobs.context import Context
 from rota.jobs.job import Job
+from rota.model import phrases
 from rota.model.effects import Stop
-from rota.model.node import NodeInfo
+from rota.model.errors import NotFoundError, RotaError, choices
+from rota.model.node import NodeInfo, NodeRecord, NodeState
 from rota.model.records import Attempt, AttemptId, Cause, Exit
 
-LOST_AFTER_S = 300
+FAILED_LAUNCHES = 5
+SET_ASIDE_S = 300
+
+
+@dataclass
+class _Standing:
+    record: NodeRecord
+    away_since: float | None = None
+    is_lost: bool = False
+    # Attempts that it runs and no job wants. It is offered to nobody until they are gone.
+    strays: set[AttemptId] = field(default_factory=set)
+    failed_launches: int = 0
+    set_aside_for: str | None = None
+
+    @property
+    def state(self) -> NodeState:
+        if self.away_since is not None:
+            return "lost" if self.is_lost else "unknown"
+        if self.record.drained:
+            return "drained"
+        return "set-aside" if self.set_aside_for or self.strays else "online"
 
 
 class Presence:
     def __init__(self, context: Context, jobs: Mapping[int, Job]) -> None:
         self._context = context
-        self._nodes = context.scheduler.nodes
         self._jobs = jobs
-        self._away_since: dict[str, float] = {}
-        # Attempts that a node runs and no job wants. It is offered to nobody until they are gone.
-        self._strays: dict[str, set[AttemptId]] = {}
+        self._nodes: dict[str, _Standing] = {}
 
-    def restore(self, info: NodeInfo) -> None:
-        self._context.scheduler.set_node(info, online=False)
-        self.left(info.name)
+    def reason(self, name: str, now: float) -> str:
+        """Why the node is not simply online."""
+        node = self._nodes[name]
+        if node.away_since is not None:
+            return f"not heard from for {phrases.duration(now - node.away_since)}"
+        stopping = "stopping tasks that were given up" if node.strays else ""
+        return node.record.drained or node.set_aside_for or stopping
+
+    def restore(self, record: NodeRecord) -> None:
+        self._nodes[record.info.name] = _Standing(record)
+        self.left(record.info.name)
 
     def joined(self, info: NodeInfo, reported: frozenset[AttemptId]) -> None:
-        self._away_since.pop(info.name, None)
-        expected = self._attempts_on(info.name)
-        self._strays[info.name] = set(reported) - {attempt.id for attempt in expected}
+        name = info.name
+        if name not in self._nodes:
+            self._nodes[name] = _Standing(NodeRecord(info))
+            self._context.outcome.changes.nodes[name] = self._nodes[name].record
+        node, expected = self._nodes[name], self._attempts_on(name)
+        # After a reboot, or with its state wiped, it may have run something and have no record.
+        remembers = node.record.info.incarnation == info.incarnation
+        node.away_since, node.is_lost = None, False
+        node.strays = set(reported) - {attempt.id for attempt in expected}
         self.changed(info)
-        for stray in sorted(self._strays[info.name]):
-            self._context.send(info.name, Stop(stray))
-        for attempt in expected:
-            if attempt.id in reported:
+        for stray in sorted(node.strays):
+            self._context.send(name, Stop(stray))
+        for id in (attempt.id for attempt in expected):
+            job = self._jobs[id.job]
+            attempt = job.live_attempt(id)  # losing one may have marked the next to be stopped
+            assert attempt
+            if id in reported:
                 if attempt.stopping:
-                    self._context.send(info.name, Stop(attempt.id))
-            elif attempt.started_at is None and not attempt.stopping:
-                self._jobs[attempt.id.job].send_launches([attempt])  # the order never arrived
+                    self._context.send(name, Stop(id))
+            elif remembers and attempt.started_at is None and not attempt.stopping:
+                job.send_launches([attempt])  # the order never arrived
             else:
-                self._lose(attempt, f"was lost: {info.name} came back without it")
+                self._lose(id, f"{name} came back without it")
 
     def changed(self, info: NodeInfo) -> None:
-        known = self._nodes.get(info.name)
-        if known is None or known.info != info:
-            self._context.outcome.changes.nodes[info.name] = info
-        self._context.scheduler.set_node(info, online=self._is_usable(info.name))
+        self._save(NodeRecord(info, self._nodes[info.name].record.drained))
 
     def left(self, name: str) -> None:
-        since = self._away_since.setdefault(name, self._context.now)
-        self.changed(self._nodes[name].info)
-        self._context.at(since + LOST_AFTER_S, partial(self._give_up, name, since))
+        node = self._nodes.get(name)
+        if node and node.away_since is None:
+            node.away_since = since = self._context.now
+            self._refresh(name)
+            patience_s = self._context.scheduler.config.server.node_lost_after_s
+            self._context.at(since + patience_s, partial(self._give_up, name, since))
+
+    def drain(self, name: str, reason: str | None) -> None:
+        """With no reason, it resumes."""
+        node = self._known(name)
+        node.set_aside_for, node.failed_launches = None, 0
+        self._save(NodeRecord(node.record.info, reason))
+
+    def remove(self, name: str) -> None:
+        if self._known(name).away_since is None:
+            raise RotaError(f"{name} is connected; drain it, stop its agent, and then remove it")
+        for attempt in self._attempts_on(name):
+            self._lose(attempt.id, f"{name} was removed")
+        del self._nodes[name]
+        self._context.scheduler.remove_node(name)
+        self._context.outcome.changes.nodes[name] = None
 
     def stray_exited(self, name: str, attempt: AttemptId) -> None:
-        if attempt in self._strays.get(name, ()):
-            self._strays[name].remove(attempt)
-            self.changed(self._nodes[name].info)
+        if name in self._nodes and attempt in self._nodes[name].strays:
+            self._nodes[name].strays.remove(attempt)
+            self._refresh(name)
 
-    def _is_usable(self, name: str) -> bool:
-        return name not in self._away_since and not self._strays.get(name)
+    def launch_worked(self, name: str) -> None:
+        self._nodes[name].failed_launches = 0
+
+    def launch_failed(self, name: str, job: Job, exit: Exit) -> None:
+        """A program that cannot start counts against the node only if it has started on another."""
+        elsewhere = exit.cause is Cause.CANNOT_START and any(
+            each.started_at and each.node != name for each in job.latest_attempts()
+        )
+        node = self._nodes[name]
+        node.failed_launches += exit.cause is Cause.LOST or elsewhere
+        if node.failed_launches >= FAILED_LAUNCHES and not node.set_aside_for:
+            node.set_aside_for = (
+                f"{node.failed_launches} launches in a row failed; the last {exit.message}"
+            )
+            self._refresh(name)
+            self._context.at(self._context.now + SET_ASIDE_S, partial(self._try_again, name))
+
+    def _try_again(self, name: str) -> None:
+        if name in self._nodes:
+            self._nodes[name].set_aside_for = None
+            self._refresh(name)
+
+    def _known(self, name: str) -> _Standing:
+        if name not in self._nodes:
+            hint = choices(name, self._nodes) if self._nodes else "none has joined"
+            raise NotFoundError(f"there is no node {name[:130]!r}; {hint}")
+        return self._nodes[name]
+
+    def _save(self, record: NodeRecord) -> None:
+        name = record.info.name
+        if record != self._nodes[name].record:
+            self._nodes[name].record = self._context.outcome.changes.nodes[name] = record
+        self._refresh(name)
+
+    def _refresh(self, name: str) -> None:
+        self._context.scheduler.set_node(self._nodes[name].record.info, self._nodes[name].state)
 
     def _give_up(self, name: str, since: float) -> None:
-        if self._away_since.get(name) == since:
+        node = self._nodes.get(name)
+        if node and node.away_since == since:
+            node.is_lost = True
+            self._refresh(name)
             for attempt in self._attempts_on(name):
-                self._lose(attempt, f"was lost: {name} has been offline for {LOST_AFTER_S} s")
+                self._lose(attempt.id, f"{name} was {self.reason(name, self._context.now)}")
 
     def _attempts_on(self, name: str) -> list[Attempt]:
-        allocations = self._nodes[name].allocations.values() if name in self._nodes else ()
-        jobs = sorted({each.application.id for each in allocations})
+        node = self._context.scheduler.nodes.get(name)
+        jobs = sorted({each.application.id for each in node.allocations.values()}) if node else []
         return [each for id in jobs for each in self._jobs[id].live_attempts() if each.node == name]
 
-    def _lose(self, attempt: Attempt, message: str) -> None:
-        job = self._jobs[attempt.id.job]
-        # Looked up again, as losing one attempt may have marked its siblings to be stopped.
-        if current := job.live_attempt(attempt.id):
-            job.exited(current, self._context.now, Exit(Cause.LOST, None, message))
+    def _lose(self, id: AttemptId, why: str) -> None:
+        job = self._jobs[id.job]
+        if attempt := job.live_attempt(id):
+            job.exited(attempt, self._context.now, Exit(Cause.LOST, None, f"was lost: {why}"))

@@ -190,6 +190,15 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class ServerSettings:
+    node_unknown_after_s: float = 15
+    node_lost_after_s: float = 300
+    max_job_log_bytes: int = 2 * 1024**3
+    keep_logs_s: float | None = 90 * 86400
+    keep_jobs_s: float | None = 730 * 86400
+
+
+@dataclass(frozen=True)
 class Config:
     """`source` is the text that it was read from, which is what gets stored."""
 
@@ -197,6 +206,7 @@ class Config:
         default_factory=lambda: QueueConfig("root", (QueueConfig("root.default"),))
     )
     settings: Settings = Settings()
+    server: ServerSettings = ServerSettings()
     mappings: tuple[QueueMapping, ...] = ()
     mappings_override: bool = False
     source: str = ""

@@ -3,15 +3,18 @@
 from msgspec import Struct
 
 from rota.model.errors import RotaError
-from rota.model.node import NodeInfo
+from rota.model.node import NodeRecord
 from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import Resources
+from rota.model.spec import Digest
 
 
 class Launch(Struct, frozen=True, tag="launch"):
     """`size` is what is charged; the limits are what is enforced."""
 
     attempt: AttemptId
+    user: str
+    snapshot: Digest | None
     command: tuple[str, ...]
     cwd: str
     env: dict[str, str]
@@ -40,11 +43,11 @@ Order = Launch | Stop | Forget
 
 
 class Changes(Struct):
-    """The newest form of each record that changed."""
+    """The newest form of each record that changed. None is a node that was removed."""
 
     jobs: dict[int, JobRecord] = {}
     attempts: dict[AttemptId, Attempt] = {}
-    nodes: dict[str, NodeInfo] = {}
+    nodes: dict[str, NodeRecord | None] = {}
     config_source: str | None = None
 
     def __bool__(self) -> bool:

@@ -12,14 +12,25 @@ class InputError(RotaError, ValueError):
 
 
 class NotFoundError(InputError):
-    """A job that does not exist."""
+    """A job, node or token that does not exist."""
+
+
+class AccessError(RotaError):
+    """The caller is not known to the server, or may not do this."""
 
 
 class UnavailableError(RotaError):
     """The server cannot be reached, or cannot take the request now."""
 
 
-_BY_STATUS = {400: InputError, 404: NotFoundError, 409: RotaError, 503: UnavailableError}
+_BY_STATUS = {
+    400: InputError,
+    403: AccessError,
+    401: AccessError,
+    404: NotFoundError,
+    409: RotaError,
+    503: UnavailableError,
+}
 
 
 def status_of(error: RotaError) -> int:

@@ -17,11 +17,15 @@ class Tick(Struct, frozen=True):
 
 
 class Submit(Struct, frozen=True):
-    """`ended` gives the states of those jobs in `spec.after` that have left the core."""
+    """`ended` gives the states of those jobs in `spec.after` that have left the core.
+
+    A user's submissions with the same `key` are one job.
+    """
 
     spec: JobSpec
     user: User
     ended: Mapping[int, State] = {}
+    key: str | None = None
 
 
 class Cancel(Struct, frozen=True):
@@ -65,6 +69,17 @@ class NodeLeft(Struct, frozen=True):
     node: str
 
 
+class Drain(Struct, frozen=True):
+    """With no reason, the node resumes."""
+
+    node: str
+    reason: str | None
+
+
+class RemoveNode(Struct, frozen=True):
+    node: str
+
+
 class AttemptStarted(Struct, frozen=True):
     node: str
     attempt: AttemptId
@@ -89,6 +104,8 @@ Event = (
     | NodeChanged
     | NodeHeartbeat
     | NodeLeft
+    | Drain
+    | RemoveNode
     | AttemptStarted
     | AttemptExited
 )

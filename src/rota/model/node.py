@@ -1,6 +1,6 @@
 """A machine, as its agent describes it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -30,14 +30,17 @@ class Gpu(Struct, frozen=True):
 
 
 class NodeInfo(Struct, frozen=True):
+    """`incarnation` changes whenever the agent may have lost its records of attempts."""
+
     name: Name
     millicores: Annotated[int, Meta(ge=0, le=MAX_CPUS * MILLI)]
     mem_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)]
     gpus: Annotated[tuple[Gpu, ...], Meta(max_length=MAX_GPUS)] = ()
     rack: Name = DEFAULT_RACK
     label: Name | None = None
-    address: Annotated[str, Meta(pattern=ADDRESS_PATTERN)] = LOOPBACK
+    address: Annotated[str, Meta(pattern=ADDRESS_PATTERN)] | None = None
     links: Links = ()
+    incarnation: Annotated[str, Meta(max_length=100)] = ""
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
@@ -48,6 +51,16 @@ class NodeInfo(Struct, frozen=True):
     @property
     def capacity(self) -> Resources:
         return Resources(self.millicores, self.mem_bytes, len(self.gpus) * MILLI)
+
+
+class NodeRecord(Struct, frozen=True):
+    """`drained` is the reason why it is."""
+
+    info: NodeInfo
+    drained: str | None = None
+
+
+NodeState = Literal["online", "drained", "set-aside", "unknown", "lost"]
 
 
 def is_model(gpu_model: str, wanted: str) -> bool:
@@ -78,3 +91,5 @@ class NodeOptions(Struct, frozen=True):
     label: str | None = None
     address: str | None = None
     topology: Topology | None = None
+    allow_root: bool = False
+    work_dir: str = "/var/tmp"

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from rota.model.node import NodeInfo
 from rota.model.records import AttemptId, Exit
+from rota.model.spec import Digest
 
 PATH = "/v1/agent"
 VERSION = 1
@@ -26,9 +27,20 @@ class Hello(Struct, frozen=True):
 
 
 class Welcome(Struct, frozen=True, tag="welcome"):
-    """`output_held` says how many bytes of each attempt's output the server already has."""
+    """`output_held` says how many bytes of each attempt's output the server already has.
+
+    A `private` server can be reached by its own user alone.
+    """
 
     output_held: list[tuple[AttemptId, int]]
+    private: bool
+
+
+class Snapshot(Struct, frozen=True, tag="snapshot"):
+    """The answer to `SnapshotWanted`, among the orders. It has no data if the server has none."""
+
+    digest: Digest
+    data: bytes
 
 
 class Rejected(Struct, frozen=True, tag="rejected"):
@@ -59,8 +71,12 @@ class Changed(Struct, frozen=True, tag="changed"):
     node: NodeInfo
 
 
+class SnapshotWanted(Struct, frozen=True, tag="snapshot-wanted"):
+    attempt: AttemptId
+
+
 class Heartbeat(Struct, frozen=True, tag="heartbeat"):
     pass
 
 
-Report = Started | Output | Exited | Changed | Heartbeat
+Report = Started | Output | Exited | Changed | SnapshotWanted | Heartbeat

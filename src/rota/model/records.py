@@ -93,6 +93,7 @@ class Attempt(Struct, frozen=True):
     retry: Retry | None = None
     ports: dict[str, tuple[int, ...]] = {}
     round: int = 1
+    rank: int | None = None
 
 
 class Verdict(Struct, frozen=True):
@@ -132,6 +133,7 @@ class JobRecord(Struct, frozen=True):
     final_counts: dict[State, int] | None = None
     round: int = 1
     retry: Retry = Retry()
+    key: str | None = None
 
 
 class PastUse(Struct, frozen=True):

@@ -20,6 +20,7 @@ MAX_SECONDS = 10 * 365 * 86400
 MAX_PRIORITY = 1_000_000
 MAX_RETRIES = 1_000_000
 MAX_REQUEST_BYTES = 4 * 1024**2
+MAX_SNAPSHOT_BYTES = 30 * 1024**2
 DEFAULT_GRACE_S = 10.0
 
 # Safe in a file name, a URL and a terminal.
@@ -31,6 +32,7 @@ Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Title = Annotated[str, Meta(pattern=TITLE_PATTERN)]
 JobId = Annotated[str, Meta(pattern=JOB_ID_PATTERN)]
 Text = Annotated[str, Meta(pattern=PORTABLE_PATTERN)]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 Cpus = Annotated[float, Meta(ge=0.001, le=MAX_CPUS)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
@@ -122,8 +124,8 @@ class RoleSpec(Spec, frozen=True):
             raise InputError("a master is one task; remove 'tasks' and 'total_cpus' from it")
         if self.prefer and self.require:
             raise InputError("a role takes 'prefer' or 'require', not both")
-        if self.min_tasks and (self.master or self.total_cpus or self.min_tasks > self.max_tasks):
-            raise InputError("a range of tasks goes from fewer to more, and only in a plain role")
+        if self.min_tasks and (self.master or self.total_cpus):
+            raise InputError("only a plain role takes a range of tasks")
         if self.gpus % 1 and not 0.001 <= self.gpus < 1:
             raise InputError(
                 f"a task takes whole GPUs, or a fraction of one, and not {self.gpus:g}"
@@ -141,7 +143,7 @@ class RoleSpec(Spec, frozen=True):
     @property
     def fixed_tasks(self) -> int:
         """Those that it must run. It gains the rest as room appears."""
-        return 0 if self.total_cpus else self.min_tasks or self.max_tasks
+        return 0 if self.total_cpus else min(self.min_tasks or MAX_TASKS, self.max_tasks)
 
     @property
     def joins_gang(self) -> bool:
@@ -167,6 +169,7 @@ class JobSpec(Spec, frozen=True):
     same_rack: bool = False
     retry: RetryPolicy | None = None
     pai_variables: bool = False
+    snapshot: Digest | None = None
 
     @property
     def gang_tasks(self) -> int:

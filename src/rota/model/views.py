@@ -7,10 +7,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rota.model.node import Gpu
+from rota.model.node import Gpu, NodeState
 from rota.model.protocol import Stream
 from rota.model.records import Cause, State
 from rota.model.resources import MILLI, Resources, to_milli
+from rota.model.spec import Title
 
 
 class Amounts(Struct, frozen=True):
@@ -97,7 +98,10 @@ class Failure(Struct, frozen=True):
 
 
 class JobStatus(Job, frozen=True):
-    """`restarts` counts those of the whole job."""
+    """`restarts` counts those of the whole job.
+
+    Commands, `cwd` and output are empty for a caller who may not manage it.
+    """
 
     gang: bool
     restarts: int
@@ -120,26 +124,33 @@ class DryRun(Struct, frozen=True):
 
 
 class LogChunk(Struct, frozen=True):
+    """`end` counts the attempt's bytes so far, on both streams."""
+
     role: str
     index: int
     attempt: int
     stream: Stream
     data: bytes
+    end: int
 
 
 class LogPage(Struct, frozen=True):
-    """Ask again from `cursor`. `more` is true if there is more to read at once."""
+    """Ask again from `cursor`. `more` is true if there is more to read at once.
+
+    After a fail-over, chunks may come again; their `end` tells.
+    """
 
     chunks: list[LogChunk]
-    cursor: int
+    cursor: str
     more: bool
     ended: bool
 
 
 class Node(Struct, frozen=True):
     name: str
-    state: Literal["online", "offline"]
-    address: str
+    state: NodeState
+    reason: str
+    address: str | None
     rack: str
     label: str | None
     total: Amounts
@@ -202,6 +213,20 @@ class Usage(Struct, frozen=True):
     gpu_hours: float
     cpu_hours: float
     mem_gib_hours: float
+
+
+class Drain(Struct, frozen=True, forbid_unknown_fields=True):
+    reason: Title | None = None
+
+
+class Info(Struct, frozen=True):
+    """Who the caller is to the server, and how the server is."""
+
+    name: str
+    role: str
+    version: str
+    now: float
+    problem: str | None
 
 
 class Problem(Struct, frozen=True):

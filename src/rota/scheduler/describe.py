@@ -1,6 +1,6 @@
 """Nodes and queues, as the API shows them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 
 from msgspec.structs import asdict
@@ -16,11 +16,12 @@ from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Queue
 
 
-def nodes(scheduler: Scheduler) -> list[views.Node]:
+def nodes(scheduler: Scheduler, reason_for: Callable[[str], str]) -> list[views.Node]:
     return [
         views.Node(
             name=name,
-            state="online" if node.online else "offline",
+            state=node.state,
+            reason=reason_for(name),
             address=node.info.address,
             rack=node.info.rack,
             label=node.info.label,

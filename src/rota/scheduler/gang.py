@@ -6,12 +6,12 @@ from itertools import islice
 
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.candidates import Candidates
-from rota.scheduler.caps import user_cap_reached
+from rota.scheduler.caps import masters_cap_reached, user_cap_reached
 from rota.scheduler.draft import Draft
 from rota.scheduler.passes import Pass
 from rota.scheduler.placement.best_fit import nodes_needed
 from rota.scheduler.placement.filters import copies_when_idle, unsuitable
-from rota.scheduler.reservations import gathered_on
+from rota.scheduler.reservations import gathered_on, gpus_to_close
 from rota.scheduler.state import Application, Node, Reservation
 
 _MAX_TRIES = 2000
@@ -36,12 +36,18 @@ class Gang:
     def start_or_reserve(self) -> bool:
         for reservation in list(self._application.reservations):
             self._pass.unreserve(reservation)
-        if user_cap_reached(self._application, self._application.gang_size.total()):
+        application, ledger, settings = self._application, self._pass.ledger, self._pass.settings
+        if user_cap_reached(application, application.gang_size.total()) or any(
+            masters_cap_reached(application, request, ledger, settings)
+            for request in application.gang
+        ):
             return False
         for choices in self._by_rack(
             {part: self._nodes_for(part, self._borrowing) for part in self._parts}
         ):
             if self._may_fit(choices) and (self._place_greedily(choices) or self._search(choices)):
+                if self._pass.settings.trigger == "heartbeat":
+                    self._add_growth(choices)
                 self._draft.commit()
                 return True
         if self._pass.settings.reservations.max_nodes_share:
@@ -50,7 +56,11 @@ class Gang:
 
     def _nodes_for(self, part: Candidates, borrowing: bool) -> list[Node]:
         label = part.request.label
-        borrowed = sorted(self._pass.settings.shared_labels) if borrowing and not label else []
+        borrowed = (
+            sorted(self._pass.settings.shared_labels)
+            if borrowing and not label and not self._application.is_master(part.request.priority)
+            else []
+        )
         if not self._application.queue.config.may_use(label):
             return []
         return part.near_enough(
@@ -97,6 +107,12 @@ class Gang:
                 self._draft.rollback()
                 return False
         return True
+
+    def _add_growth(self, choices: _Choices) -> None:
+        """Or it would come heartbeat by heartbeat, to tasks that had begun without it."""
+        for part, nodes in choices.items():
+            for node, _ in part.search(nodes):
+                self._draft.take(self._application, part.request, node)
 
     def _search(self, choices: _Choices) -> bool:
         """Tasks of mixed shapes can defeat any one order, so others are tried, up to a bound."""
@@ -151,7 +167,9 @@ class Gang:
             room = self._pass.partition(node.label).room(application.queue)
             if held := gathered_on(node, size, room):
                 self._pass.ledger.reserve(
-                    Reservation(application, lead.request, node, held, firm=False)
+                    Reservation(
+                        application, lead.request, node, held, False, gpus_to_close(node, held)
+                    )
                 )
         gathered = application.reserved.total()
         if not gathered.only(application.gang_size.total() - gathered):

@@ -15,6 +15,7 @@ from rota.scheduler.partition import Partition
 from rota.scheduler.placement.devices import choose_gpus, choose_ports
 from rota.scheduler.placement.filters import occupied, unsuitable
 from rota.scheduler.request import Locality, Request
+from rota.scheduler.reservations import gpus_to_close
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 
 
@@ -94,7 +95,9 @@ class Pass:
     ) -> Step:
         request.re_reservations = 0
         firm = self.settings.reservations.firm
-        self.ledger.reserve(Reservation(application, request, node, size, firm))
+        self.ledger.reserve(
+            Reservation(application, request, node, size, firm, gpus_to_close(node, size))
+        )
         return Step.RESERVED
 
     def unreserve(self, reservation: Reservation) -> None:

@@ -32,7 +32,7 @@ def make_plans(
 
     for part in parts:
         earlier, part.request.plan = part.request.plan, []
-        for node in map(nodes.__getitem__, earlier):
+        for node in filter(None, map(nodes.get, earlier)):
             if node.online and node.label == part.request.label and part.accepts(node):
                 plan(part, node)
     for part in parts:

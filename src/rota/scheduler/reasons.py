@@ -138,7 +138,7 @@ def _misfit(
     if misfit := unsuitable(application, request, node):
         return misfit
     if not node.online:
-        return Misfit.OFFLINE
+        return Misfit.OUT_OF_SERVICE if node.is_reachable else Misfit.OFFLINE
     if misfit := occupied(application, request, node):
         return misfit
     level = locality.closeness(request, node)

@@ -1,6 +1,6 @@
 """When a request that does not fit may hold space, and how much."""
 
-from math import floor
+from math import ceil, floor
 
 from msgspec.structs import replace
 
@@ -44,10 +44,24 @@ def holdable(size: Resources, node: Node, room: Resources, firm: bool) -> Resour
 
 
 def gathered_on(node: Node, size: Resources, room: Resources) -> Resources:
-    """The part of `size` that is free. Fractions left on several GPUs do not make a whole one."""
-    free = node.free
-    if node.shared_gpus:
-        whole = len(node.free_gpus) * MILLI
-        part = max(MILLI - node.gpus_held[gpu.index] for gpu in node.shared_gpus)
-        free = replace(free, milligpus=whole or (part if size.milligpus < MILLI else 0))
+    """The part of `size` that is free, counting only as many GPUs as it would take."""
+    emptiest = _emptiest_gpus(node)[: ceil(size.milligpus / MILLI)] if size.milligpus else []
+    free = replace(node.free, milligpus=sum(free for free, _ in emptiest))
     return size.at_most(free).at_most(room).at_least(NOTHING)
+
+
+def gpus_to_close(node: Node, held: Resources) -> frozenset[int]:
+    """A shared GPU is closed to new fractions while it empties."""
+    closed, left = set(), held.milligpus
+    for free, index in _emptiest_gpus(node):
+        if left > 0:
+            closed.add(index)
+            left -= free
+    return frozenset(closed)
+
+
+def _emptiest_gpus(node: Node) -> list[tuple[int, int]]:
+    gpus = node.free_gpus + node.shared_gpus
+    return sorted(
+        ((MILLI - node.gpus_held.get(gpu.index, 0), gpu.index) for gpu in gpus), reverse=True
+    )

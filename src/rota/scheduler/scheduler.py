@@ -6,7 +6,7 @@ from math import inf
 from random import Random
 
 from rota.model.config import Config, QueueConfig
-from rota.model.node import NO_LABEL, NodeInfo
+from rota.model.node import NO_LABEL, NodeInfo, NodeState
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler import activation
 from rota.scheduler.history import History
@@ -66,15 +66,19 @@ class Scheduler:
 
     # Nodes
 
-    def set_node(self, info: NodeInfo, *, online: bool) -> Node:
+    def set_node(self, info: NodeInfo, state: NodeState) -> None:
         node = self.nodes.get(info.name) or self.nodes.setdefault(info.name, Node(info))
         if node.reservation:
             self.ledger.unreserve(node.reservation)
         with self._rebooking([node]):
             node.describe(info)
-        node.online = online
+        node.state, node.online = state, state == "online"
         self._cluster_changed()
-        return node
+
+    def remove_node(self, name: str) -> None:
+        """It must be offline, and hold nothing."""
+        del self.nodes[name]
+        self._cluster_changed()
 
     # Applications
 

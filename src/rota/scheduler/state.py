@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rota.model.config import QueueConfig
-from rota.model.node import NO_LABEL, NodeInfo
+from rota.model.node import NO_LABEL, NodeInfo, NodeState
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.scheduler.request import MASTER_PRIORITY, Locality, Request, rack_location
 
@@ -29,7 +29,8 @@ class Tally(dict[str, Resources]):
 class Node:
     def __init__(self, info: NodeInfo) -> None:
         self.name = info.name
-        self.online = False
+        self.state: NodeState = "unknown"
+        self.online = False  # whether it may be given work
         self.allocations: dict[int, Allocation] = {}
         self.reservation: Reservation | None = None
         self.allocated = NOTHING
@@ -44,6 +45,10 @@ class Node:
         self.rack = rack_location(info.rack)
         self.label = info.label or NO_LABEL
         self.refresh()
+
+    @property
+    def is_reachable(self) -> bool:
+        return self.state not in ("unknown", "lost")
 
     @property
     def counted(self) -> Resources:
@@ -194,3 +199,4 @@ class Reservation:
     node: Node
     size: Resources
     firm: bool
+    gpus: frozenset[int]

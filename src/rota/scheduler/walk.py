@@ -83,10 +83,10 @@ class Walk:
         return within_user_limit(application, self._partition, self._offer.borrowing, spare)
 
     def _serve_application(self, application: Application) -> Step | Skip:
-        if self._offer.borrowing and application.awaits_master:
-            return Skip.APPLICATION
         if application.gang:
             return self._offer.serve_gang(application)
+        if self._offer.borrowing and application.awaits_master:
+            return Skip.APPLICATION
         for priority in sorted(application.requests):
             result = self._offer.serve(application, application.requests[priority])
             if isinstance(result, Step):

@@ -8,11 +8,15 @@ from typing import Any
 from litestar import WebSocket, websocket
 from litestar.exceptions import WebSocketDisconnect
 from msgspec import DecodeError, msgpack
+from msgspec.structs import replace
 
 from rota.model import events, protocol
 from rota.model.effects import Order
 from rota.model.errors import RotaError
-from rota.server.hub import Hub, Outbox
+from rota.model.node import NodeInfo
+from rota.model.records import AttemptId, JobRecord
+from rota.server.gate import Caller
+from rota.server.hub import Hub, Link
 
 log = logging.getLogger(__name__)
 
@@ -24,94 +28,118 @@ _HELLO_TIMEOUT_S = 30
 @websocket(protocol.PATH)
 async def agent_connection(socket: _Socket, hub: Hub) -> None:
     await socket.accept()
+    caller: Caller = socket.scope["state"]["caller"]
     with suppress(WebSocketDisconnect, TimeoutError):
         try:
-            hello = await _read_hello(socket, hub)
+            hello = await _read_hello(socket, hub, caller)
         except RotaError as refusal:
             await socket.send_bytes(msgpack.encode(protocol.Rejected(str(refusal))))
         else:
-            await _converse(socket, hub, hello)
+            await _Conversation(socket, hub, hello.node.name, caller).run(hello)
         await socket.close()
 
 
-async def _read_hello(socket: _Socket, hub: Hub) -> protocol.Hello:
+async def _read_hello(socket: _Socket, hub: Hub, caller: Caller) -> protocol.Hello:
     async with asyncio.timeout(_HELLO_TIMEOUT_S):
         message = await socket.receive_bytes()
     try:
         hello = msgpack.decode(message, type=protocol.Hello)
     except DecodeError as error:
         raise RotaError(f"the server cannot read this agent's greeting ({error})") from None
+    name = hello.node.name
     if hello.version != protocol.VERSION:
-        raise RotaError(
-            "this agent and the server are of different releases; install the same on both"
-        )
-    if hello.node.name in hub.outboxes:
-        raise RotaError(
-            f"a node called {hello.node.name} is already connected; give this one another --name"
-        )
+        raise RotaError("this agent and the server speak different protocols; upgrade the older")
+    if caller.role == "node" and caller.name != name:
+        raise RotaError(f"this token is for the node {caller.name}; use --name {caller.name}")
+    if name in hub.links:
+        raise RotaError(f"a node called {name} is already connected; give this one another --name")
     return hello
 
 
-async def _converse(socket: _Socket, hub: Hub, hello: protocol.Hello) -> None:
-    name, outbox = hello.node.name, Outbox()
-    held = [(each, hub.logs.held(each)) for each in hello.attempts if each.job in hub.cluster.jobs]
-    hub.outboxes[name] = outbox
-    hub.writer.post(events.NodeJoined(hello.node, hello.attempts))
-    log.info("node %s joined", name)
-    tasks = [
-        asyncio.create_task(_send(socket, protocol.Welcome(held), outbox)),
-        asyncio.create_task(_receive(socket, hub, name, outbox)),
-    ]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            if error := task.exception():
-                log.info("node %s left: %s", name, error)
-    finally:
-        for task in tasks:
-            task.cancel()
-        if hub.outboxes.get(name) is outbox:
-            del hub.outboxes[name]
-            hub.writer.post(events.NodeLeft(name))
+class _Conversation:
+    """Whatever an agent says is taken as being about its own node."""
 
+    def __init__(self, socket: _Socket, hub: Hub, name: str, caller: Caller) -> None:
+        self._socket = socket
+        self._hub = hub
+        self._name = name
+        self._link = Link(caller.token)
+        self._sent_in_batch: set[str] = set()
+        self._address = socket.client.host if caller.token and socket.client else hub.own_host
 
-async def _send(socket: _Socket, welcome: protocol.Welcome, outbox: Outbox) -> None:
-    await socket.send_bytes(msgpack.encode(welcome))
-    while orders := await outbox.get():
-        await _send_orders(socket, orders)
+    async def run(self, hello: protocol.Hello) -> None:
+        hub, name = self._hub, self._name
+        held = [(each, hub.logs.held(each)) for each in hello.attempts if self._job_of(each)]
+        hub.links[name] = self._link
+        hub.writer.post(events.NodeJoined(self._described(hello.node), hello.attempts))
+        log.info("node %s joined", name)
+        tasks = [
+            asyncio.create_task(self._send(protocol.Welcome(held, hub.is_private))),
+            asyncio.create_task(self._receive()),
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                if error := task.exception():
+                    log.info("node %s left: %s", name, str(error) or "it fell silent")
+        finally:
+            for task in tasks:
+                task.cancel()
+            if hub.links.get(name) is self._link:
+                del hub.links[name]
+                hub.writer.post(events.NodeLeft(name))
 
+    async def _send(self, welcome: protocol.Welcome) -> None:
+        await self._socket.send_bytes(msgpack.encode(welcome))
+        while orders := await self._link.outbox.get():
+            await self._send_orders(orders)
 
-async def _send_orders(socket: _Socket, orders: list[Order]) -> None:
-    message = msgpack.encode(orders)
-    if len(message) <= protocol.MAX_MESSAGE_BYTES or len(orders) == 1:
-        await socket.send_bytes(message)
-    else:
-        await _send_orders(socket, orders[: len(orders) // 2])
-        await _send_orders(socket, orders[len(orders) // 2 :])
+    async def _send_orders(self, orders: list[Order | protocol.Snapshot]) -> None:
+        message = msgpack.encode(orders)
+        if len(message) <= protocol.MAX_MESSAGE_BYTES or len(orders) == 1:
+            await self._socket.send_bytes(message)
+        else:
+            await self._send_orders(orders[: len(orders) // 2])
+            await self._send_orders(orders[len(orders) // 2 :])
 
+    async def _receive(self) -> None:
+        hub = self._hub
+        while True:
+            async with asyncio.timeout(hub.cluster.scheduler.config.server.node_unknown_after_s):
+                message = await self._socket.receive_bytes()
+            if hub.links.get(self._name) is not self._link:
+                return  # the core was rebuilt, and must hear from this node afresh
+            self._sent_in_batch.clear()
+            for report in _decode_reports(message):
+                self._pass_on(report)
 
-async def _receive(socket: _Socket, hub: Hub, node: str, outbox: Outbox) -> None:
-    while True:
-        reports = _decode_reports(await socket.receive_bytes())
-        if hub.outboxes.get(node) is not outbox:
-            return  # the core was rebuilt, and must hear from this node afresh
-        for report in reports:
-            _pass_on(hub, node, report)
-
-
-def _pass_on(hub: Hub, node: str, report: protocol.Report) -> None:
-    match report:
-        case protocol.Started():
-            hub.writer.post(events.AttemptStarted(node, report.attempt, report.at))
-        case protocol.Exited():
-            hub.writer.post(events.AttemptExited(node, report.attempt, report.at, report.exit))
-        case protocol.Output():
-            job = hub.cluster.jobs.get(report.attempt.job)
-            attempt = job.live_attempt(report.attempt) if job else None
-            if attempt and attempt.node == node:
-                hub.logs.append(report)
+    def _pass_on(self, report: protocol.Report) -> None:
+        hub, node = self._hub, self._name
+        match report:
+            case protocol.Started():
+                hub.writer.post(events.AttemptStarted(node, report.attempt, report.at))
+            case protocol.Exited():
+                hub.writer.post(events.AttemptExited(node, report.attempt, report.at, report.exit))
+            case protocol.Output() if self._job_of(report.attempt):
+                hub.logs.append(report, hub.cluster.scheduler.config.server.max_job_log_bytes)
                 hub.watchers.wake(report.attempt.job)
-        case protocol.Changed() if report.node.name == node:
-            hub.writer.post(events.NodeChanged(report.node))
-        case protocol.Heartbeat() if hub.cluster.scheduler.settings.trigger == "heartbeat":
-            hub.writer.post(events.NodeHeartbeat(node))
+            case protocol.SnapshotWanted():
+                job = self._job_of(report.attempt)
+                digest = job and job.admitted.spec.snapshot
+                if job and digest and digest not in self._sent_in_batch:
+                    self._sent_in_batch.add(digest)  # a job's tasks ask together; one copy will do
+                    data = hub.store.snapshots.get(job.user, digest)
+                    self._link.outbox.put_nowait([protocol.Snapshot(digest, data or b"")])
+            case protocol.Changed():
+                hub.writer.post(events.NodeChanged(self._described(report.node)))
+            case protocol.Heartbeat() if hub.cluster.scheduler.settings.trigger == "heartbeat":
+                hub.writer.post(events.NodeHeartbeat(node))
+
+    def _described(self, info: NodeInfo) -> NodeInfo:
+        return replace(info, name=self._name, address=info.address or self._address)
+
+    def _job_of(self, id: AttemptId) -> JobRecord | None:
+        """If the attempt is live, and on this node."""
+        job = self._hub.cluster.jobs.get(id.job)
+        attempt = job.live_attempt(id) if job else None
+        return job.record if job and attempt and attempt.node == self._name else None

@@ -9,12 +9,13 @@ from litestar.di import Provide
 from litestar.exceptions import HTTPException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.types import Scope
 
 from rota.model import phrases
 from rota.model.errors import RotaError, status_of
 from rota.model.spec import MAX_REQUEST_BYTES
 from rota.model.views import Problem
-from rota.server import cluster_routes, job_routes
+from rota.server import cluster_routes, job_routes, token_routes
 from rota.server.agents import agent_connection
 from rota.server.hub import Hub
 
@@ -24,10 +25,21 @@ log = logging.getLogger(__name__)
 def create_app(hub: Hub) -> Litestar:
     return Litestar(
         route_handlers=[
-            Router("/v1", route_handlers=[job_routes.router, cluster_routes.router]),
+            Router(
+                "/v1",
+                route_handlers=[
+                    job_routes.router,
+                    job_routes.put_snapshot,
+                    cluster_routes.router,
+                    token_routes.router,
+                ],
+            ),
             agent_connection,
         ],
-        dependencies={"hub": Provide(lambda: hub, sync_to_thread=False)},
+        dependencies={
+            "hub": Provide(lambda: hub, sync_to_thread=False),
+            "caller": Provide(_caller, sync_to_thread=False),
+        },
         exception_handlers={Exception: _problem},
         request_max_body_size=MAX_REQUEST_BYTES,
         logging_config=None,
@@ -42,15 +54,22 @@ def create_app(hub: Hub) -> Litestar:
     )
 
 
+def _caller(scope: Scope) -> Any:
+    return scope["state"]["caller"]
+
+
 def _problem(request: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
     if isinstance(error, RotaError):
         return Response(Problem(str(error)), status_code=status_of(error))
+    if isinstance(error, RecursionError):
+        return Response(Problem("the request is nested too deeply"), status_code=400)
     if not isinstance(error, HTTPException):
         log.error("%s %s failed", request.method, request.url.path, exc_info=error)
         return Response(Problem("the server met an internal error; see its log"), status_code=500)
     message = error.detail
     if error.status_code == 413:
-        message = f"the request is larger than {phrases.size(MAX_REQUEST_BYTES)}"
+        limit = request.route_handler.resolve_request_max_body_size() or 0
+        message = f"the request is larger than {phrases.size(limit)}"
     elif isinstance(error.extra, list):
         message = "; ".join(
             f"{each.get('key', 'request')}: {each['message']}" for each in error.extra

@@ -2,17 +2,19 @@
 
 import asyncio
 import time
+from importlib.metadata import version
 from typing import Annotated
 
-from litestar import Router, get, post, put
+from litestar import Router, delete, get, post, put
 from litestar.params import Parameter
-from litestar.status_codes import HTTP_200_OK
+from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
 from rota.formats.queue_file import read_config
 from rota.jobs.describe import job as describe_job
 from rota.model import events, views
 from rota.model.config import Config
 from rota.scheduler import describe
+from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
@@ -26,7 +28,37 @@ Instant = Annotated[float | None, Parameter(ge=0, le=1e11)]
 @get("/nodes")
 async def nodes(hub: Hub) -> list[views.Node]:
     """List the nodes, offline ones too."""
-    return describe.nodes(hub.cluster.scheduler)
+    return describe.nodes(
+        hub.cluster.scheduler, lambda name: hub.cluster.presence.reason(name, time.time())
+    )
+
+
+@post("/nodes/{name:str}/drain", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
+async def drain(name: str, data: views.Drain, hub: Hub, caller: Who) -> None:
+    """Give a node no new tasks."""
+    await hub.writer.request(events.Drain(name, data.reason or f"drained by {caller.name}"))
+
+
+@post("/nodes/{name:str}/resume", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
+async def resume(name: str, hub: Hub) -> None:
+    """Put a node back in service."""
+    await hub.writer.request(events.Drain(name, None))
+
+
+@delete("/nodes/{name:str}", guards=[admins_only])
+async def remove(name: str, hub: Hub) -> None:
+    """Forget a node that is not connected, and revoke its tokens."""
+    revoked = name not in hub.links and hub.revoke(
+        lambda info: (info.role, info.name) == ("node", name)
+    )
+    if name in hub.cluster.scheduler.nodes or not revoked:  # one may enrol and never join
+        await hub.writer.request(events.RemoveNode(name))
+
+
+@get("/info")
+async def info(hub: Hub, caller: Who) -> views.Info:
+    """Say who the caller is, and how the server is."""
+    return views.Info(caller.name, caller.role, version("rota"), time.time(), hub.disk_problem())
 
 
 @get("/queues")
@@ -50,13 +82,13 @@ def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport
     )
 
 
-@post("/config/check", status_code=HTTP_200_OK)
+@post("/config/check", status_code=HTTP_200_OK, guards=[admins_only])
 async def check_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
     """Show what a queue file would give on this cluster."""
     return _report(hub, *read_config(data.text, data.name))
 
 
-@put("/config")
+@put("/config", guards=[admins_only])
 async def apply_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
     """Replace the queue file. One that is refused changes nothing."""
     config, warnings = read_config(data.text, data.name)
@@ -67,7 +99,7 @@ async def apply_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
     return _report(hub, config, warnings)
 
 
-@post("/shutdown", status_code=HTTP_200_OK)
+@post("/shutdown", status_code=HTTP_200_OK, guards=[admins_only])
 async def shutdown(hub: Hub, force: bool = False) -> list[views.Job]:
     """Stop the server. Refused while jobs run, unless `force` cancels them.
 
@@ -90,6 +122,17 @@ async def shutdown(hub: Hub, force: bool = False) -> list[views.Job]:
 
 router = Router(
     "/",
-    route_handlers=[nodes, queues, usage, check_config, apply_config, shutdown],
+    route_handlers=[
+        nodes,
+        drain,
+        resume,
+        remove,
+        info,
+        queues,
+        usage,
+        check_config,
+        apply_config,
+        shutdown,
+    ],
     tags=["cluster"],
 )

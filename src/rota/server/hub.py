@@ -1,36 +1,50 @@
 """The parts of a running server, joined together."""
 
 import asyncio
-import grp
-import os
-import pwd
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable
 
 from rota.host.home import Home
 from rota.jobs.cluster import Cluster
+from rota.model import phrases
 from rota.model.effects import Order, Outcome
-from rota.model.errors import NotFoundError
-from rota.model.records import JobRecord, User
+from rota.model.errors import NotFoundError, RotaError, UnavailableError
+from rota.model.node import LOOPBACK
+from rota.model.protocol import Snapshot
+from rota.model.records import JobRecord
+from rota.model.tokens import TokenInfo
+from rota.server.gate import Caller
+from rota.server.keyring import Keyring
 from rota.server.watchers import Watchers
 from rota.server.writer import Writer
-from rota.store.logs import Logs
+from rota.store.logs import Logs, free_bytes
 from rota.store.store import Store
 
-# The batches of orders for one connected agent. None closes the connection.
-Outbox = asyncio.Queue[list[Order] | None]
+# Kept back for the results of what already runs.
+_LEAST_FREE_BYTES = 64 * 1024**2
+
+
+class Link:
+    """To one connected agent. None in the outbox closes the connection."""
+
+    def __init__(self, token: str | None) -> None:
+        self.token = token
+        self.outbox: asyncio.Queue[list[Order | Snapshot] | None] = asyncio.Queue()
 
 
 class Hub:
-    def __init__(self, home: Home) -> None:
-        # Only its owner can open the socket, so every request is the owner's.
-        self.user = _own_user()
-        self.store = Store(home.database)
+    def __init__(self, home: Home, store: Store, is_private: bool) -> None:
+        self.store = store
+        self.is_private = is_private
+        self.own_host = LOOPBACK
+        self.keyring = Keyring(store.tokens)
         self.logs = Logs(home.logs)
         self.watchers = Watchers()
-        self.outboxes: dict[str, Outbox] = {}
+        self.links: dict[str, Link] = {}
         self.stopping = asyncio.Event()
-        self.writer = Writer(self.store, self._announce, self._drop_agents)
+        self.failure: RotaError | None = None
+        self.writer = Writer(store, self._announce, self._drop_agents, self.fail)
+        self._home = home
 
     @property
     def cluster(self) -> Cluster:
@@ -42,33 +56,53 @@ class Hub:
             return record
         raise NotFoundError(f"there is no job {id}; `rota ps` lists the jobs")
 
+    def may_manage(self, caller: Caller, job: JobRecord) -> bool:
+        """Its owner, its queue's administrators and admins."""
+        if caller.role == "admin" or caller.name == job.user:
+            return True
+        queues, path = self.cluster.scheduler.queues, job.admitted.queue
+        while path not in queues:  # the queue has since been removed
+            path = path.rpartition(".")[0]
+        return queues[path].config.admins.allows(caller.as_user())
+
+    def disk_problem(self) -> str | None:
+        if (free := free_bytes(self._home.path)) < _LEAST_FREE_BYTES:
+            return f"the server's disk is full ({phrases.size(free)} free), so it takes no new work"
+        return None
+
+    def check_disk(self) -> None:
+        if problem := self.disk_problem():
+            raise UnavailableError(f"{problem}; free some space there")
+
     async def until_ended(self, id: int, timeout_s: float) -> None:
         await self.watchers.until(id, lambda: id not in self.cluster.jobs, timeout_s)
 
+    def revoke(self, condition: Callable[[TokenInfo], bool]) -> bool:
+        """Says whether any token met the condition."""
+        revoked = {info.id for info in self.keyring.revoke(condition)}
+        for link in self.links.values():
+            if link.token in revoked:
+                link.outbox.put_nowait(None)
+        return bool(revoked)
+
+    def fail(self, error: RotaError) -> None:
+        """The server cannot go on."""
+        self.failure = self.failure or error
+        self._drop_agents()
+        self.stopping.set()
+
     def _announce(self, outcome: Outcome) -> None:
-        by_node: defaultdict[str, list[Order]] = defaultdict(list)
+        by_node: defaultdict[str, list[Order | Snapshot]] = defaultdict(list)
         for node, order in outcome.orders:
             by_node[node].append(order)
         for node, orders in by_node.items():
-            if node in self.outboxes:  # otherwise they are restated when it joins again
-                self.outboxes[node].put_nowait(orders)
+            if node in self.links:  # otherwise they are restated when it joins again
+                self.links[node].outbox.put_nowait(orders)
         for id in {*outcome.changes.jobs, *(attempt.job for attempt in outcome.changes.attempts)}:
             self.watchers.wake(id)
             if id not in self.cluster.jobs:
                 self.logs.close(id)
 
     def _drop_agents(self) -> None:
-        while self.outboxes:
-            self.outboxes.popitem()[1].put_nowait(None)
-
-
-def _own_user() -> User:
-    def group_name(gid: int) -> str:
-        with suppress(KeyError):
-            return grp.getgrgid(gid).gr_name
-        return str(gid)
-
-    name = str(os.getuid())
-    with suppress(KeyError):  # containers often run under a uid with no name
-        name = pwd.getpwuid(os.getuid()).pw_name
-    return User(name, tuple(dict.fromkeys(map(group_name, [os.getgid(), *os.getgroups()]))))
+        while self.links:
+            self.links.popitem()[1].outbox.put_nowait(None)

@@ -1,14 +1,18 @@
 """/v1/jobs"""
 
+import time
+from hashlib import sha256
 from typing import Annotated, Literal
 
-from litestar import Router, get, post
+from litestar import Router, get, post, put
 from litestar.params import Parameter
-from litestar.status_codes import HTTP_200_OK
+from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
 from rota.jobs import describe
 from rota.model import events, views
-from rota.model.spec import JobSpec, Scaling
+from rota.model.errors import AccessError, InputError, NotFoundError
+from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling
+from rota.server.gate import Caller, Who
 from rota.server.hub import Hub
 
 MAX_PAGE = 1000
@@ -19,22 +23,51 @@ JobId = Annotated[int, Parameter(ge=0, le=_MAX_ID)]
 WaitSeconds = Annotated[float, Parameter(ge=0, le=MAX_WAIT_S)]
 
 
-def _submission(spec: JobSpec, hub: Hub) -> events.Submit:
-    return events.Submit(spec, hub.user, hub.store.final_states(map(int, spec.after)))
+def _submission(spec: JobSpec, hub: Hub, caller: Caller, key: str | None = None) -> events.Submit:
+    return events.Submit(spec, caller.as_user(), hub.store.final_states(map(int, spec.after)), key)
+
+
+def _check_may_manage(hub: Hub, caller: Caller, id: int) -> None:
+    if not hub.may_manage(caller, job := hub.job(id)):
+        raise AccessError(f"job {id} is {job.user}'s; only they, or an administrator, may do this")
 
 
 @post()
-async def submit(data: JobSpec, hub: Hub) -> views.Job:
-    """Submit a job. The answer comes once it is on disk."""
-    id = await hub.writer.request(_submission(data, hub))
+async def submit(
+    data: JobSpec,
+    hub: Hub,
+    caller: Who,
+    key: Annotated[str | None, Parameter(header="Idempotency-Key", pattern=NAME_PATTERN)] = None,
+) -> views.Job:
+    """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
+    id = hub.store.job_with_key(caller.name, key) if key else None
+    if id is None:
+        hub.check_disk()
+        if data.snapshot and not hub.store.snapshots.has(caller.name, data.snapshot):
+            raise NotFoundError("the server does not have this snapshot; upload it first")
+        id = await hub.writer.request(_submission(data, hub, caller, key))
     assert id is not None
     return describe.job(hub.cluster, hub.job(id))
 
 
 @post("/dry-run", status_code=HTTP_200_OK)
-async def dry_run(data: JobSpec, hub: Hub) -> views.DryRun:
+async def dry_run(data: JobSpec, hub: Hub, caller: Who) -> views.DryRun:
     """Check a job, and show how it would be understood."""
-    return describe.dry_run(hub.cluster.check(_submission(data, hub)))
+    return describe.dry_run(hub.cluster.check(_submission(data, hub, caller)))
+
+
+@put(
+    "/snapshots/{digest:str}",
+    status_code=HTTP_204_NO_CONTENT,
+    request_max_body_size=MAX_SNAPSHOT_BYTES,
+    tags=["jobs"],
+)
+async def put_snapshot(digest: str, body: bytes, hub: Hub, caller: Who) -> None:
+    """Store a gzipped tar archive under its SHA-256, for the caller's jobs to name."""
+    hub.check_disk()
+    if sha256(body).hexdigest() != digest:
+        raise InputError("the body does not have this SHA-256; upload it again")
+    hub.store.snapshots.add(caller.name, digest, body, time.time())
 
 
 @get()
@@ -49,9 +82,11 @@ async def list_jobs(
 
 
 @get("/{id:int}")
-async def status(id: JobId, hub: Hub) -> views.JobStatus:
+async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
     """Show a job with its tasks and their attempts."""
-    return describe.job_status(hub.cluster, hub.job(id), hub.store.attempts(id))
+    job = hub.job(id)
+    status = describe.job_status(hub.cluster, job, hub.store.attempts(id))
+    return status if hub.may_manage(caller, job) else describe.for_others(status)
 
 
 @get("/{id:int}/wait")
@@ -72,29 +107,33 @@ async def wait(
 async def logs(
     id: JobId,
     hub: Hub,
-    cursor: Annotated[int, Parameter(ge=0, le=2**40)] = 0,
+    caller: Who,
+    cursor: Annotated[str | None, Parameter(pattern="^[0-9a-f]{8}-[0-9]{1,13}$")] = None,
     timeout_s: WaitSeconds = 0,
 ) -> views.LogPage:
     """Read output from `cursor` on. If there is none yet, wait for some until the time-out."""
-    hub.job(id)
+    _check_may_manage(hub, caller, id)
+    source, _, offset = (cursor or "").partition("-")
+    start = int(offset) if source == hub.logs.id else 0
     await hub.watchers.until(
-        id, lambda: id not in hub.cluster.jobs or hub.logs.size(id) > cursor, timeout_s
+        id, lambda: id not in hub.cluster.jobs or hub.logs.size(id) > start, timeout_s
     )
-    return views.LogPage(*hub.logs.read(id, cursor), ended=id not in hub.cluster.jobs)
+    chunks, end, more = hub.logs.read(id, start)
+    return views.LogPage(chunks, f"{hub.logs.id}-{end}", more, ended=id not in hub.cluster.jobs)
 
 
 @post("/{id:int}/cancel", status_code=HTTP_200_OK)
-async def cancel(id: JobId, hub: Hub) -> views.Job:
+async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
     """Cancel a job. It shows as running until its processes are gone."""
-    hub.job(id)
-    await hub.writer.request(events.Cancel(id, f"cancelled by {hub.user.name}"))
+    _check_may_manage(hub, caller, id)
+    await hub.writer.request(events.Cancel(id, f"cancelled by {caller.name}"))
     return describe.job(hub.cluster, hub.job(id))
 
 
 @post("/{id:int}/scale", status_code=HTTP_200_OK)
-async def scale(id: JobId, data: Scaling, hub: Hub) -> views.Job:
+async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
     """Set the number of tasks in some of a job's roles."""
-    hub.job(id)
+    _check_may_manage(hub, caller, id)
     await hub.writer.request(events.Scale(id, data.tasks))
     return describe.job(hub.cluster, hub.job(id))
 

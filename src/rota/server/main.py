@@ -3,67 +3,142 @@
 import asyncio
 import logging
 import signal
+import socket
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import uvicorn
 import uvloop
 
 from rota.host import daemon, locks, sockets
-from rota.host.home import Home
+from rota.host.endpoints import HostPort
+from rota.host.home import Home, machine_socket
 from rota.model import events, protocol
 from rota.model.config import Config
+from rota.model.errors import InputError, RotaError
 from rota.server.app import create_app
+from rota.server.gate import Gate, PeerAwareHttp
+from rota.server.housekeeping import keep_house
 from rota.server.hub import Hub
+from rota.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def run_server(home: Home, config: Config | None) -> None:
-    """Returns on SIGTERM, SIGINT or `rota down`. Without `config`, the stored one holds."""
+@dataclass(frozen=True)
+class ServerOptions:
+    """Without `config`, the stored one holds."""
+
+    config: Config | None = None
+    listen: HostPort | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+    shared: bool = False
+    database: str | None = None
+
+
+def run_server(home: Home, options: ServerOptions) -> None:
+    """Returns on SIGTERM, SIGINT or `rota down`. A standby listens nowhere until it leads."""
     daemon.prepare(home)
-    with locks.sole(home.server_lock, f"a server for {home.path}", "stop it with `rota down`"):
-        uvloop.run(_serve(home, config))
+    with (
+        locks.sole(home.server_lock, f"a server for {home.path}", "stop it with `rota down`"),
+        closing(Store(options.database or home.database)) as store,
+    ):
+        uvloop.run(_serve(home, store, options))
 
 
 class _Http(uvicorn.Server):
+    def __init__(self, gate: Gate, listeners: list[socket.socket], **tls: Any) -> None:
+        self.listeners = listeners
+        super().__init__(
+            uvicorn.Config(
+                gate,
+                log_config=None,
+                access_log=False,
+                lifespan="off",
+                proxy_headers=False,
+                http=PeerAwareHttp,
+                ws="websockets-sansio",
+                ws_max_size=protocol.MAX_MESSAGE_BYTES,
+                ws_per_message_deflate=False,
+                timeout_graceful_shutdown=5,
+                **tls,
+            )
+        )
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # `_serve` handles them, as it must end the long polls first
 
 
-async def _serve(home: Home, config: Config | None) -> None:
-    hub = Hub(home)
-    if config:
-        await hub.writer.request(events.Configure(config))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, hub.stopping.set)
-    http = _Http(
-        uvicorn.Config(
-            create_app(hub),
-            log_config=None,
-            access_log=False,
-            lifespan="off",
-            proxy_headers=False,
-            ws="websockets-sansio",
-            ws_max_size=protocol.MAX_MESSAGE_BYTES,
-            ws_per_message_deflate=False,
-            timeout_graceful_shutdown=5,
-        )
-    )
-
-    async def stop_when_asked() -> None:
-        await hub.stopping.wait()
-        hub.watchers.close()
-        http.should_exit = True
-
-    stopper = asyncio.create_task(stop_when_asked())
-    try:
-        listener = sockets.listen(home.socket)
+async def _serve(home: Home, store: Store, options: ServerOptions) -> None:
+    hub = Hub(home, store, is_private=not (options.shared or options.listen))
+    with ExitStack() as cleanup:
+        cleanup.callback(hub.writer.close)
+        if options.config:
+            await hub.writer.request(events.Configure(options.config))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, hub.stopping.set)
+        gate = Gate(create_app(hub), hub.keyring)
+        servers = [_on_network(home, hub, gate, options, options.listen)] if options.listen else []
+        listeners = [sockets.listen(home.socket, 0o600)]
+        cleanup.callback(home.socket.unlink, missing_ok=True)
+        if options.shared:
+            # Left in place at exit, so that users do not start clusters of their own meanwhile.
+            listeners.append(_shared_socket())
+        servers.append(_Http(gate, listeners))
         log.info("listening on %s", home.socket)
-        await http.serve([listener])
-    finally:
-        stopper.cancel()
-        home.socket.unlink(missing_ok=True)
-        hub.writer.close()
-        hub.store.close()
+
+        async with asyncio.TaskGroup() as group:
+            chores = group.create_task(keep_house(hub))
+            for server in servers:
+                group.create_task(server.serve(server.listeners))
+            await hub.stopping.wait()
+            chores.cancel()
+            hub.watchers.close()
+            for server in servers:
+                server.should_exit = True
+    if hub.failure:
+        raise hub.failure
+
+
+def _shared_socket() -> socket.socket:
+    path = machine_socket()
+    if path is None:
+        raise InputError("--shared needs a path; unset ROTA_MACHINE_SOCKET, or give it one")
+    if sockets.answers(path):
+        raise RotaError(f"another server already shares {path}")
+    try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o755)
+        return sockets.listen(path, 0o666)
+    except OSError as error:
+        raise RotaError(
+            f"cannot create {path}: {error.strerror}; make its folder this user's"
+        ) from None
+
+
+def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: HostPort) -> _Http:
+    from rota.server import tls  # slow to import, and a workstation does without
+
+    certificate = options.certificate or tls.own_certificate(home, hub.store)
+    hub.keyring.pin = tls.checked_pin(certificate, options.key)
+    try:
+        family = socket.AF_INET6 if ":" in at.host else socket.AF_INET
+        listener = socket.create_server(at, family=family, backlog=4096)
+    except OSError as error:
+        raise RotaError(f"cannot listen on {at}: {error.strerror}") from None
+    hub.own_host = socket.gethostname() if at.host in ("0.0.0.0", "::") else at.host
+    hub.keyring.address = str(HostPort(hub.own_host, listener.getsockname()[1]))
+    join = hub.keyring.create("join", "any", None)
+    print(
+        f"To add a machine, run this on it within a day:\n\n  {join.command}\n",
+        file=sys.stdout,
+        flush=True,
+    )
+    return _Http(gate, [listener], ssl_certfile=certificate, ssl_keyfile=options.key)

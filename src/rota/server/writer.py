@@ -16,7 +16,7 @@ from rota.jobs.cluster import Cluster, Saved
 from rota.model.effects import Outcome
 from rota.model.errors import RotaError, UnavailableError
 from rota.model.events import Event, Tick
-from rota.model.records import State
+from rota.store.database import DeposedError
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -25,12 +25,19 @@ _HALF_LIVES_RECALLED = 8
 
 
 class Writer:
-    """`on_commit` gets each outcome. `on_reset` is called when a batch is lost."""
+    """`on_commit` gets each outcome. `on_reset` is called when a batch is lost, and
+    `on_failure` when the core cannot be rebuilt after that.
+    """
 
     def __init__(
-        self, store: Store, on_commit: Callable[[Outcome], None], on_reset: Callable[[], None]
+        self,
+        store: Store,
+        on_commit: Callable[[Outcome], None],
+        on_reset: Callable[[], None],
+        on_failure: Callable[[RotaError], None],
     ) -> None:
-        self.cluster = _load(store)
+        self.cluster = load_cluster(store, time.time(), Random())
+        self._on_failure = on_failure
         self._store = store
         self._on_commit = on_commit
         self._on_reset = on_reset
@@ -91,28 +98,29 @@ class Writer:
             error,
             exc_info=not isinstance(error, RotaError),
         )
-        self.cluster = _load(self._store)
+        try:
+            if isinstance(error, DeposedError):
+                raise error
+            self.cluster = load_cluster(self._store, time.time(), Random())
+        except RotaError as failure:
+            self.close()
+            self._on_failure(failure)
         self._on_reset()
         if isinstance(error, RotaError):
             return error
         return UnavailableError("the server met an internal error and changed nothing; see its log")
 
 
-def _load(store: Store) -> Cluster:
-    now = time.time()
+def load_cluster(store: Store, now: float, random: Random) -> Cluster:
     config, _ = read_config(store.queue_file(), "the stored queue file")
     unfinished = store.jobs(ended=False)[::-1]
-    ended: dict[int, State] = {}
-    for job in unfinished:
-        ended |= store.final_states(map(int, job.admitted.spec.after))
     saved = Saved(
         config=config,
         nodes=store.nodes(),
         jobs=[(job, store.attempts(job.id)) for job in unfinished],
-        ended=ended,
         past_use=store.past_use(
             now - _HALF_LIVES_RECALLED * config.settings.usage_half_life_s, now
         ),
         last_job_id=store.last_job_id(),
     )
-    return Cluster(saved, now, Random())
+    return Cluster(saved, now, random)

@@ -1,18 +1,144 @@
-"""Opening the database, and bringing it up to this release's schema."""
+"""A connection to SQLite or PostgreSQL, with the schema of this release."""
 
+import logging
+import secrets
 import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    NullPool,
+    Row,
+    Table,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+    update,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from rota.model.errors import RotaError
+from rota.model.errors import InputError, RotaError, UnavailableError
+from rota.store.schema import settings
+
+log = logging.getLogger(__name__)
+
+_LEADER_LOCK = int.from_bytes(b"rota")
+_LOOK_EVERY_S = 0.25
+_LEASE_S = 6
 
 
-def open_database(path: Path) -> Engine:
+class DeposedError(UnavailableError):
+    """This server no longer leads, and must stop."""
+
+
+class Database:
+    """On PostgreSQL, opening waits until this process leads.
+
+    The leader holds a lock for as long as its session lasts. It also writes its own mark, and each
+    transaction checks that mark, so an old leader cannot write even if it connects again.
+    """
+
+    def __init__(self, where: Path | str) -> None:
+        self._is_shared = not isinstance(where, Path)
+        self._engine = _sqlite(where) if isinstance(where, Path) else _postgresql(where)
+        self._mark = secrets.token_hex(16)
+        self._upserts: dict[Table, Executable] = {}
+        name = where if isinstance(where, Path) else self._engine.url.render_as_string()
+        try:
+            self._connection = self._engine.connect()
+            if self._is_shared:
+                self._stand_by()
+            with self._connection.begin():
+                _migrate(self._connection)
+                if self._is_shared:
+                    self._connection.execute(
+                        self.upsert(settings), {"name": "leader", "value": self._mark}
+                    )
+        except CommandError:
+            raise RotaError(f"{name} was written by a newer rota; upgrade this one") from None
+        except DBAPIError as error:
+            fix = "" if self._is_shared else "; restore a backup, or move it away to start afresh"
+            raise RotaError(f"cannot open {name} ({_gist(error)}){fix}") from None
+
+    def close(self) -> None:
+        self._connection.close()
+        self._engine.dispose()
+
+    def upsert(self, table: Table) -> Executable:
+        if table not in self._upserts:
+            statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
+            changing = {
+                each.name: statement.excluded[each.name] for each in table.c if not each.primary_key
+            }
+            self._upserts[table] = statement.on_conflict_do_update(
+                index_elements=list(table.primary_key), set_=changing
+            )
+        return self._upserts[table]
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """On disk when the block ends. If it raises, nothing was written."""
+        with self._transaction("write to") as connection:
+            if self._is_shared:
+                ours = (settings.c.name == "leader") & (settings.c.value == self._mark)
+                if not connection.execute(
+                    update(settings).where(ours).values(value=self._mark)
+                ).rowcount:
+                    raise DeposedError("another server has taken over")
+            yield connection
+
+    def read(self, query: Executable) -> list[Row[*tuple[Any, ...]]]:
+        with self._transaction("read") as connection:
+            return list(connection.execute(query))
+
+    def renew_lease(self) -> None:
+        """From the first call on, PostgreSQL frees the lock if this process falls silent."""
+        if self._is_shared:
+            limits = ("idle_session_timeout", "idle_in_transaction_session_timeout")
+            self.read(select(*(func.set_config(limit, f"{_LEASE_S}s", False) for limit in limits)))
+
+    @contextmanager
+    def _transaction(self, doing: str) -> Iterator[Connection]:
+        lost = "the server lost its database connection, and with it the lead"
+        if self._connection.invalidated:  # a new session would not hold the lock
+            raise DeposedError(lost)
+        try:
+            with self._connection.begin():
+                yield self._connection
+        except DBAPIError as error:
+            if self._connection.invalidated:
+                raise DeposedError(f"{lost} ({_gist(error)})") from None
+            raise UnavailableError(
+                f"the server could not {doing} its database: {_gist(error)}"
+            ) from None
+
+    def _stand_by(self) -> None:
+        def leads() -> bool:
+            with self._connection.begin():
+                return bool(
+                    self._connection.scalar(select(func.pg_try_advisory_lock(_LEADER_LOCK)))
+                )
+
+        if not leads():
+            log.info("standing by: another server leads")
+            while not leads():
+                time.sleep(_LOOK_EVERY_S)
+
+
+def _sqlite(path: Path) -> Engine:
     engine = create_engine(URL.create("sqlite", database=str(path)))
 
     @event.listens_for(engine, "connect")
@@ -25,20 +151,32 @@ def open_database(path: Path) -> Engine:
     def begin(connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
 
-    try:
-        _migrate(engine)
-    except CommandError:
-        raise RotaError(f"{path} was written by a newer rota; upgrade this one") from None
-    except DBAPIError as error:
-        raise RotaError(
-            f"cannot open {path} ({error.orig}); restore a copy, or move it away to start afresh"
-        ) from None
     return engine
 
 
-def _migrate(engine: Engine) -> None:
-    config = Config()
+def _postgresql(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise InputError("--database takes a URL like postgresql://USER@HOST/NAME")
+    options = {"connect_timeout": 10, "tcp_user_timeout": _LEASE_S * 1000, "keepalives_idle": 2}
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg"), poolclass=NullPool, connect_args=options
+        )
+    except ImportError:
+        raise RotaError(
+            "PostgreSQL needs an extra; install rota as `pip install '.[postgres]'`"
+        ) from None
+
+
+def _migrate(connection: Connection) -> None:
+    config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "rota.store:migrations")
-    with engine.begin() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+    command.upgrade(config, "head")
+
+
+def _gist(error: DBAPIError) -> str:
+    return str(error.orig).strip().partition("\n")[0]

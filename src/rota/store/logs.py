@@ -3,21 +3,30 @@
 So a single offset is all that a reader needs to follow a thousand tasks, or to resume.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
+from zlib import crc32
 
 from msgspec import msgpack
 
-from rota.model import views
+from rota.model import phrases, views
 from rota.model.errors import InputError
 from rota.model.frames import frame, read_frames
 from rota.model.protocol import Output
 from rota.model.records import AttemptId
 
 PAGE_BYTES = 1024**2
+# What is left is for the database.
+_LEAST_FREE_BYTES = 32 * 1024**2
 
 _decode = msgpack.Decoder(Output).decode
+
+
+def free_bytes(folder: Path) -> int:
+    found = os.statvfs(folder)
+    return found.f_bavail * found.f_frsize
 
 
 class Logs:
@@ -26,22 +35,47 @@ class Logs:
         folder.mkdir(exist_ok=True)
         # For jobs that are being written to: how much of each attempt's output is there.
         self._held: dict[int, dict[AttemptId, int]] = {}
+        self._cut_short: set[int] = set()
+        # Cursors start with this. Another server's files hold the same output in another order.
+        self.id = f"{crc32(os.fsencode(f'{os.uname().nodename}:{folder.resolve()}')):08x}"
 
     def held(self, attempt: AttemptId) -> int:
         return self._held_of(attempt.job).get(attempt, 0)
 
-    def append(self, output: Output) -> None:
-        """Drops what is already there."""
-        job = output.attempt.job
-        if output.end <= self.held(output.attempt):
+    def append(self, output: Output, max_bytes: int) -> None:
+        """Drops what is already there. Past the cap, or on a full disk, one notice replaces it."""
+        attempt, job = output.attempt, output.attempt.job
+        if output.end <= self.held(attempt):
             return
+        self._held[job][attempt] = output.end
         try:
             with self._path(job).open("ab") as file:
-                file.write(frame(msgpack.encode(output)))
+                problem = None
+                if file.tell() >= max_bytes:
+                    problem = f"the job's log has reached {phrases.size(max_bytes)}"
+                elif free_bytes(self._folder) < _LEAST_FREE_BYTES:
+                    problem = "the server's disk is full"
+                if problem is None:
+                    file.write(frame(msgpack.encode(output)))
+                elif job not in self._cut_short:
+                    self._cut_short.add(job)
+                    notice = f"\nrota: {problem}, so output is being dropped\n".encode()
+                    file.write(frame(msgpack.encode(Output(attempt, "stderr", output.end, notice))))
         except OSError:
-            self.close(job)  # the next use cuts off a half-written frame
-            raise
-        self._held[job][output.attempt] = output.end
+            del self._held[job]  # the next use cuts off a half-written frame
+            self._cut_short.add(job)
+
+    def remove(self, job: int) -> None:
+        self._path(job).unlink(missing_ok=True)
+
+    def purge(self, written_before: float, keep: Container[int]) -> None:
+        for path in self._folder.glob("*.v1"):
+            if (
+                path.stem.isdigit()
+                and int(path.stem) not in keep
+                and path.stat().st_mtime < written_before
+            ):
+                path.unlink()
 
     def size(self, job: int) -> int:
         self._held_of(job)
@@ -49,6 +83,7 @@ class Logs:
 
     def close(self, job: int) -> None:
         self._held.pop(job, None)
+        self._cut_short.discard(job)
 
     def read(self, job: int, cursor: int) -> tuple[list[views.LogChunk], int, bool]:
         """A page of chunks, the cursor after them, and whether there may be more."""
@@ -57,14 +92,16 @@ class Logs:
             for output, position in self._outputs(job, cursor):
                 id = output.attempt
                 chunks.append(
-                    views.LogChunk(id.role, id.index, id.number, output.stream, output.data)
+                    views.LogChunk(
+                        id.role, id.index, id.number, output.stream, output.data, output.end
+                    )
                 )
                 if position - cursor >= PAGE_BYTES:
                     return chunks, position, True
         except ValueError:
             if cursor and not chunks and cursor != self._intact_end(job, {}):
                 raise InputError(
-                    f"{cursor} is not a cursor of this job's log; start from 0"
+                    f"{cursor} is not a cursor of this job's log; start with none"
                 ) from None
         return chunks, position, False
 

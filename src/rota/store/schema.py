@@ -26,12 +26,14 @@ jobs = Table(
     Column("submitted_at", Double, nullable=False),
     Column("started_at", Double),
     Column("ended_at", Double),
+    Column("key", Text),
     Column("round", Integer, nullable=False),
     Column("retry", LargeBinary, nullable=False),
     Column("verdict", LargeBinary),
     Column("final_counts", LargeBinary),
     Column("admitted", LargeBinary, nullable=False),
     Index("jobs_by_end", "ended_at"),
+    Index("jobs_by_key", "owner", "key", unique=True),
 )
 
 attempts = Table(
@@ -55,7 +57,7 @@ nodes = Table(
     "nodes",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("info", LargeBinary, nullable=False),
+    Column("record", LargeBinary, nullable=False),
 )
 
 settings = Table(
@@ -63,4 +65,20 @@ settings = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("info", LargeBinary, nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("stored_at", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
 )

@@ -5,39 +5,31 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import Executable, Row, Table, case, func, select
-from sqlalchemy.dialects.sqlite import insert
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Row, Table, case, delete, func, select
 
 from rota.model import views
 from rota.model.effects import Changes
-from rota.model.errors import UnavailableError
-from rota.model.node import NodeInfo
+from rota.model.node import NodeRecord
 from rota.model.records import Admitted, Attempt, JobRecord, PastUse, Retry, State, Verdict
 from rota.model.resources import GIB, MILLI, Resources
-from rota.store.database import open_database
+from rota.store.database import Database
 from rota.store.schema import attempts, jobs, nodes, settings
+from rota.store.side_tables import Snapshots, Tokens
 
 _QUEUE_FILE = "queue_file"
-
-
-def _upsert(table: Table) -> Executable:
-    statement = insert(table)
-    changing = {
-        column.name: statement.excluded[column.name] for column in table.c if not column.primary_key
-    }
-    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changing)
+_PURGE_BATCH = 2000
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self._engine = open_database(path)
-        self._connection = self._engine.connect()
-        self._upserts = {table: _upsert(table) for table in (jobs, attempts, nodes, settings)}
+    def __init__(self, where: Path | str) -> None:
+        """A path is SQLite's file, and text is PostgreSQL's URL."""
+        self.database = Database(where)
+        self.tokens = Tokens(self.database)
+        self.snapshots = Snapshots(self.database)
+        self._read = self.database.read
 
     def close(self) -> None:
-        self._connection.close()
-        self._engine.dispose()
+        self.database.close()
 
     def commit(self, changes: Changes) -> None:
         """On disk when this returns. If it raises, nothing was written."""
@@ -45,27 +37,49 @@ class Store:
             jobs: [_job_row(job) for job in changes.jobs.values()],
             attempts: [_attempt_row(attempt) for attempt in changes.attempts.values()],
             nodes: [
-                {"name": name, "info": json.encode(info)} for name, info in changes.nodes.items()
+                {"name": name, "record": json.encode(node)}
+                for name, node in changes.nodes.items()
+                if node
             ],
         }
         if changes.config_source is not None:
             rows[settings] = [{"name": _QUEUE_FILE, "value": changes.config_source}]
-        try:
-            with self._connection.begin():
-                for table, values in rows.items():
-                    if values:
-                        self._connection.execute(self._upserts[table], values)
-        except DBAPIError as error:
-            raise UnavailableError(
-                f"the server could not write to its database: {error.orig}"
-            ) from None
+        with self.database.writing() as connection:
+            for table, values in rows.items():
+                if values:
+                    connection.execute(self.database.upsert(table), values)
+            if removed := [name for name, node in changes.nodes.items() if node is None]:
+                connection.execute(delete(nodes).where(nodes.c.name.in_(removed)))
 
-    def queue_file(self) -> str:
-        rows = self._read(select(settings.c.value).where(settings.c.name == _QUEUE_FILE))
+    def setting(self, name: str) -> str:
+        rows = self._read(select(settings.c.value).where(settings.c.name == name))
         return rows[0].value if rows else ""
 
-    def nodes(self) -> list[NodeInfo]:
-        return [json.decode(row.info, type=NodeInfo) for row in self._read(select(nodes.c.info))]
+    def set_setting(self, name: str, value: str) -> None:
+        with self.database.writing() as connection:
+            connection.execute(self.database.upsert(settings), {"name": name, "value": value})
+
+    def queue_file(self) -> str:
+        return self.setting(_QUEUE_FILE)
+
+    def nodes(self) -> list[NodeRecord]:
+        rows = self._read(select(nodes.c.record).order_by(nodes.c.name))
+        return [json.decode(row.record, type=NodeRecord) for row in rows]
+
+    def purge_jobs(self, ended_before: float) -> list[int]:
+        """A batch of them. The newest job always stays, so that no id is given twice."""
+        old = select(jobs.c.id).where(
+            jobs.c.ended_at < ended_before, jobs.c.id < self.last_job_id()
+        )
+        if ids := [row.id for row in self._read(old.limit(_PURGE_BATCH))]:
+            with self.database.writing() as connection:
+                connection.execute(delete(attempts).where(attempts.c.job.in_(ids)))
+                connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
+        return ids
+
+    def job_with_key(self, user: str, key: str) -> int | None:
+        rows = self._read(select(jobs.c.id).filter_by(owner=user, key=key))
+        return rows[0].id if rows else None
 
     def last_job_id(self) -> int:
         return self._read(select(func.max(jobs.c.id)))[0][0] or 0
@@ -129,10 +143,6 @@ class Store:
         )
         return [views.Usage(*row) for row in self._read(query)]
 
-    def _read(self, query: Executable) -> list[Row[*tuple[Any, ...]]]:
-        with self._connection.begin():
-            return list(self._connection.execute(query))
-
 
 def _job_row(job: JobRecord) -> dict[str, Any]:
     return {
@@ -142,6 +152,7 @@ def _job_row(job: JobRecord) -> dict[str, Any]:
         "submitted_at": job.submitted_at,
         "started_at": job.started_at,
         "ended_at": job.ended_at,
+        "key": job.key,
         "round": job.round,
         "retry": json.encode(job.retry),
         "verdict": job.verdict and json.encode(job.verdict),
@@ -158,6 +169,7 @@ def _job(row: Row[*tuple[Any, ...]]) -> JobRecord:
         submitted_at=row.submitted_at,
         started_at=row.started_at,
         ended_at=row.ended_at,
+        key=row.key,
         round=row.round,
         retry=json.decode(row.retry, type=Retry),
         verdict=row.verdict and json.decode(row.verdict, type=Verdict),

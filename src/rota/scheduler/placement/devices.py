@@ -26,14 +26,13 @@ def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
 
 
 def open_gpus(request: Request, node: Node) -> Sequence[Gpu]:
-    """Those with room for the request. Whole ones that are reserved are left out by number."""
+    """Those with room for the request."""
     _, each = devices_for(request.size)
-    reserved = node.reservation.size.milligpus // MILLI if node.reservation else 0
-    whole = of_models(node.free_gpus, request.gpu_models)
-    if len(node.free_gpus) - reserved < devices_for(request.size)[0]:
-        whole = []
+    closed = node.reservation.gpus if node.reservation else ()
     shared = [gpu for gpu in node.shared_gpus if node.gpus_held[gpu.index] + each <= MILLI]
-    return [*of_models(shared, request.gpu_models), *whole]
+    return of_models(
+        [gpu for gpu in shared + node.free_gpus if gpu.index not in closed], request.gpu_models
+    )
 
 
 def allowed_gpus(application: Application, request: Request, node: Node) -> Sequence[Gpu]:

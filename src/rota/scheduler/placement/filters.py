@@ -12,6 +12,7 @@ from rota.scheduler.state import Application, Node
 
 class Misfit(StrEnum):
     OFFLINE = "offline"
+    OUT_OF_SERVICE = "out of service"
     LABEL = "under another label"
     AVOIDED = "avoided by the job"
     NOT_REQUIRED = "outside the required hosts and racks"

@@ -1,4 +1,4 @@
-"""Jobs, attempts, nodes and settings."""
+"""The first schema."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Text
@@ -21,12 +21,14 @@ def upgrade() -> None:
         Column("submitted_at", Double, nullable=False),
         Column("started_at", Double),
         Column("ended_at", Double),
+        Column("key", Text),
         Column("round", Integer, nullable=False),
         Column("retry", LargeBinary, nullable=False),
         Column("verdict", LargeBinary),
         Column("final_counts", LargeBinary),
         Column("admitted", LargeBinary, nullable=False),
         Index("jobs_by_end", "ended_at"),
+        Index("jobs_by_key", "owner", "key", unique=True),
     )
     op.create_table(
         "attempts",
@@ -46,10 +48,22 @@ def upgrade() -> None:
     op.create_table(
         "nodes",
         Column("name", Text, primary_key=True),
-        Column("info", LargeBinary, nullable=False),
+        Column("record", LargeBinary, nullable=False),
     )
     op.create_table(
         "settings",
         Column("name", Text, primary_key=True),
         Column("value", Text, nullable=False),
+    )
+    op.create_table(
+        "tokens",
+        Column("hash", Text, primary_key=True),
+        Column("info", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "snapshots",
+        Column("owner", Text, primary_key=True),
+        Column("digest", Text, primary_key=True),
+        Column("stored_at", Double, nullable=False),
+        Column("data", LargeBinary, nullable=False),
     )

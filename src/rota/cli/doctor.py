@@ -1,0 +1,120 @@
+"""rota doctor"""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import click
+
+from rota.cli.terminal import json_option, print_json, print_table
+from rota.client.address import find_server
+from rota.client.admin import ask_info
+from rota.client.client import Client
+from rota.host.home import Home, is_on_network
+from rota.model import phrases, views
+from rota.model.errors import RotaError
+
+_MAX_SKEW_S = 30
+
+
+class _Finding(NamedTuple):
+    state: Literal["ok", "note", "problem"]
+    about: str
+    detail: str
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check this set-up, and name what is wrong. Exits with 1 if anything is.
+
+    \b
+    Example:
+      rota doctor
+    """
+    home = Home.find()
+    findings = [*_home(home), *_machine(), *_server(home)]
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        print_table(["STATE", "ABOUT", "DETAIL"], findings)
+    sys.exit(int(any(finding.state == "problem" for finding in findings)))
+
+
+def _home(home: Home) -> Iterator[_Finding]:
+    path, problems = home.path, []
+    if path.exists() and not os.access(path, os.W_OK):
+        problems.append(f"{path} cannot be written; set ROTA_HOME to a folder of yours")
+    elif home.database.exists() and is_on_network(path):
+        problems.append(f"{path} is on a network file system; set ROTA_HOME to a local disk")
+    elif home.client_settings.exists() and home.client_settings.stat().st_mode & 0o077:
+        problems.append(f"others can read {home.client_settings}; `chmod 600` it")
+    yield (
+        _Finding("problem", "home", problems[0]) if problems else _Finding("ok", "home", str(path))
+    )
+
+
+def _machine() -> Iterator[_Finding]:
+    """As an agent that was started here would find it."""
+    from rota.agent import cgroups
+    from rota.agent.nvidia import Nvidia
+
+    nvidia = Nvidia()
+    if nvidia.problem:
+        yield _Finding("problem", "GPUs", f"the NVIDIA driver says: {nvidia.problem}")
+    else:
+        yield _Finding(
+            "ok" if nvidia.gpus else "note", "GPUs", f"{len(nvidia.gpus)} on this machine"
+        )
+    group = cgroups.own_groups().get("memory")
+    if group and os.access(group.folder, os.W_OK):
+        yield _Finding("ok", "limits", f"this user can write to its cgroup (v{1 + group.v2})")
+    else:
+        yield _Finding(
+            "note", "limits", "no cgroup is delegated to this user, so memory would be polled"
+        )
+
+
+def _server(home: Home) -> Iterator[_Finding]:
+    try:
+        address = find_server(home)
+        if address.origin is None and not home.socket.exists():
+            yield _Finding("note", "server", "none is running; `rota run` will start your own")
+            return
+        info = ask_info(address)
+        yield _Finding("ok", "server", f"{address}, where you are {info.name} ({info.role})")
+        yield from _cluster(info, Client())
+    except RotaError as error:
+        yield _Finding("problem", "server", str(error))
+
+
+def _cluster(info: views.Info, client: Client) -> Iterator[_Finding]:
+    from importlib.metadata import version
+
+    if (skew_s := abs(time.time() - info.now)) > _MAX_SKEW_S:
+        yield _Finding("problem", "clock", f"{phrases.duration(skew_s)} from the server's; use NTP")
+    if info.version != version("rota"):
+        yield _Finding(
+            "note", "version", f"the server is {info.version}, and this is {version('rota')}"
+        )
+    if info.problem:
+        yield _Finding("problem", "disk", info.problem)
+    nodes = client.nodes()
+    if online := sum(node.state == "online" for node in nodes):
+        yield _Finding("ok", "nodes", f"{online} of {len(nodes)} online")
+    else:
+        yield _Finding("problem", "nodes", "none is online; start one with `rota agent`")
+    for node in nodes:
+        if node.state != "online":
+            state: Literal["note", "problem"] = "note" if node.state == "drained" else "problem"
+            yield _Finding(state, node.name, f"{node.state}: {node.reason}")
+        for gpu in node.devices:
+            if gpu.unavailable:
+                yield _Finding("note", node.name, f"GPU {gpu.index} is {gpu.unavailable}")
+    for queue in client.queues():
+        yield from (_Finding("problem", "queues", warning) for warning in queue.warnings)
+
+
+COMMANDS = [doctor]

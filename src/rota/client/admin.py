@@ -1,0 +1,84 @@
+"""What administrators and joining machines ask of the server. The command line uses this."""
+
+import secrets
+from urllib.parse import quote
+
+from rota.client.address import find_server, read_login, write_login
+from rota.client.transport import Transport, UnreachableError
+from rota.host.endpoints import Address
+from rota.host.home import Home
+from rota.model import views
+from rota.model.errors import AccessError
+from rota.model.tokens import Enrolment, NewToken, Token, TokenInfo, TokenRequest
+
+
+class Admin:
+    def __init__(self) -> None:
+        self._transport = Transport(find_server(Home.find()))
+
+    def create_token(self, request: TokenRequest) -> NewToken:
+        return self._transport.call_once("POST", "/tokens", NewToken, request)
+
+    def tokens(self) -> list[TokenInfo]:
+        return self._transport.call("GET", "/tokens", list[TokenInfo])
+
+    def revoke(self, id: str) -> None:
+        self._transport.call_once("DELETE", f"/tokens/{quote(id, safe='')}", type(None))
+
+    def drain(self, node: str, reason: str | None) -> None:
+        self._transport.call("POST", f"/nodes/{node}/drain", type(None), views.Drain(reason))
+
+    def resume(self, node: str) -> None:
+        self._transport.call("POST", f"/nodes/{node}/resume", type(None))
+
+    def remove(self, node: str) -> None:
+        self._transport.call_once("DELETE", f"/nodes/{node}", type(None))
+
+
+def ask_info(address: Address) -> views.Info:
+    return Transport(address).call("GET", "/info", views.Info)
+
+
+def log_in(home: Home, server: str, token: str) -> views.Info:
+    address = find_server(home, server, token)
+    info = ask_info(address)
+    if info.role not in ("user", "admin"):
+        raise AccessError("that token is for a machine; give it to `rota agent`")
+    home.create()
+    write_login(home.client_settings, address)
+    return info
+
+
+def node_address(home: Home, name: str, server: str | None, token: str | None) -> Address:
+    """Where an agent joins, and with what. A join token is exchanged for the node's own, once."""
+    path = home.agent(name) / "login.yaml"
+    saved = read_login(path)
+    if saved and not token:
+        return find_server(home, server, str(saved.token)) if server else saved
+    address = find_server(home, server, token)
+    if not token or address.token is None:
+        return address
+    home.create()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if address.token.role == "join":
+        if saved and saved.token and saved.token.pin == address.token.pin:
+            enrolled = address._replace(token=saved.token)
+            if _is_not_refused(enrolled):
+                write_login(path, enrolled)
+                return enrolled
+        own = Token("node", address.token.pin, secrets.token_hex(24))
+        write_login(path, address._replace(token=own))
+        Transport(address).call("POST", "/join", type(None), Enrolment(name, own.secret))
+        return address._replace(token=own)
+    write_login(path, address)
+    return address
+
+
+def _is_not_refused(address: Address) -> bool:
+    try:
+        ask_info(address)
+    except AccessError:
+        return False
+    except UnreachableError:
+        pass  # the agent waits for it
+    return True

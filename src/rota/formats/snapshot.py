@@ -1,0 +1,148 @@
+"""A working folder as one archive. The same files always give the same bytes."""
+
+import gzip
+import io
+import os
+import shutil
+import stat
+import tarfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from pathspec import GitIgnoreSpec
+
+from rota.model import phrases
+from rota.model.errors import InputError
+from rota.model.spec import MAX_SNAPSHOT_BYTES
+
+MAX_UNPACKED_BYTES = 256 * 1024**2
+MAX_FILES = 50_000
+
+_Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+def pack(folder: Path) -> bytes:
+    """Everything but `.git` and what `.gitignore` files name, here or above in the repository."""
+    above = [
+        each
+        for each in folder.parents
+        if any((top / ".git").exists() for top in (each, *each.parents))
+    ]
+    rules = (
+        []
+        if (folder / ".git").exists()
+        else [rule for each in reversed(above) for rule in _rules_in(each)]
+    )
+    files: dict[Path, int] = {}
+    try:
+        for path in _kept(folder, rules):
+            files[path] = path.lstat().st_size
+            if len(files) > MAX_FILES:
+                raise InputError(
+                    f"a snapshot has at most {MAX_FILES:,} files; list data in .gitignore"
+                )
+        if sum(files.values()) > MAX_UNPACKED_BYTES:
+            raise _too_large(folder, files, f"{phrases.size(MAX_UNPACKED_BYTES)} of files")
+        packed = io.BytesIO()
+        with (
+            gzip.GzipFile(fileobj=packed, mode="wb", mtime=0, compresslevel=6) as stream,
+            tarfile.open(fileobj=stream, mode="w") as archive,
+        ):
+            for path in files:
+                _add(archive, path, str(path.relative_to(folder)))
+                if packed.tell() > MAX_SNAPSHOT_BYTES:
+                    break
+    except OSError as error:
+        raise InputError(
+            f"cannot read {error.filename}: {error.strerror}; list it in .gitignore"
+        ) from None
+    if packed.tell() > MAX_SNAPSHOT_BYTES:
+        raise _too_large(folder, files, f"{phrases.size(MAX_SNAPSHOT_BYTES)} once compressed")
+    return packed.getvalue()
+
+
+def _too_large(folder: Path, files: dict[Path, int], limit: str) -> InputError:
+    largest = sorted(files, key=files.__getitem__, reverse=True)[:3]
+    named = phrases.listing(
+        [f"{path.relative_to(folder)} ({phrases.size(files[path])})" for path in largest]
+    )
+    return InputError(
+        f"a snapshot has at most {limit}; list data in .gitignore. The largest: {named}"
+    )
+
+
+def _rules_in(folder: Path) -> _Rules:
+    files = [folder / ".git/info/exclude", folder / ".gitignore"]
+    lines = [
+        line
+        for file in files
+        if file.is_file()
+        for line in file.read_text("utf-8-sig", "replace").splitlines()
+    ]
+    try:
+        return [(folder, GitIgnoreSpec.from_lines(lines))] if lines else []
+    except ValueError as error:
+        raise InputError(f"{folder / '.gitignore'}: {error}") from None
+
+
+def _kept(folder: Path, rules: _Rules) -> Iterator[Path]:
+    rules = rules + _rules_in(folder)
+    for path in sorted(folder.iterdir()):
+        mode = path.lstat().st_mode
+        verdicts = (
+            spec.check_file(f"{path.relative_to(base)}{'/' * stat.S_ISDIR(mode)}").include
+            for base, spec in reversed(rules)
+        )
+        # The nearest file that has a say decides.
+        if path.name == ".git" or next((each for each in verdicts if each is not None), False):
+            continue
+        if stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            yield path
+        if stat.S_ISDIR(mode):
+            yield from _kept(path, rules)
+
+
+def _add(archive: tarfile.TarFile, path: Path, name: str) -> None:
+    member, content = tarfile.TarInfo(name), b""
+    if path.is_symlink():
+        member.type, member.linkname = tarfile.SYMTYPE, str(path.readlink())
+    elif path.is_dir():
+        member.type = tarfile.DIRTYPE
+    else:
+        content = path.read_bytes()
+        member.size, member.mode = len(content), 0o755 if os.access(path, os.X_OK) else 0o644
+    archive.addfile(member, io.BytesIO(content))
+
+
+def unpack(packed: IO[bytes], folder: Path) -> None:
+    """Into an empty folder, and never outside it: links are made last, and in no linked folder."""
+    links, size = {}, 0
+    try:
+        with tarfile.open(fileobj=packed, mode="r|gz") as archive:
+            for count, member in enumerate(archive, 1):
+                name, size = PurePosixPath(member.name), size + member.size
+                if (
+                    name.is_absolute()
+                    or ".." in name.parts
+                    or not (member.isdir() or member.isreg() or member.issym())
+                ):
+                    raise InputError(
+                        f"it holds {member.name[:100]!r}, which is no plain file inside it"
+                    )
+                if count > MAX_FILES or size > MAX_UNPACKED_BYTES:
+                    raise InputError("it is larger than a snapshot may be")
+                path = folder / name
+                (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+                if member.issym():
+                    links[path] = member.linkname
+                elif content := archive.extractfile(member):
+                    with path.open("xb") as file:
+                        shutil.copyfileobj(content, file)
+                    path.chmod(0o755 if member.mode & 0o100 else 0o644)
+    except (tarfile.TarError, zlib.error, EOFError) as error:
+        raise InputError(f"it is damaged ({error})") from None
+    # Every parent is by now a real folder, so a link that would replace one fails here.
+    for path, target in links.items():
+        path.symlink_to(target)

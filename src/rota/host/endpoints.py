@@ -1,0 +1,114 @@
+"""Reaching a server: at a Unix socket, or over TLS at one of several addresses."""
+
+import re
+import socket
+import ssl
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.host import sockets
+from rota.model.errors import AccessError, InputError
+from rota.model.tokens import Token
+
+DEFAULT_PORT = 7682
+_CONNECT_TIMEOUT_S = 3
+
+
+class HostPort(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @classmethod
+    def parse(cls, text: str) -> "HostPort":
+        text = text.strip().removeprefix("https://").removesuffix("/")
+        match = re.fullmatch(
+            r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{1,253}))(?::([0-9]{1,5}))?", text, re.A
+        )
+        if not match or int(match[3] or 0) > 65535:
+            raise InputError(
+                f"{text[:80]!r} is not HOST:PORT; rota uses TLS, or the full path of a socket"
+            )
+        return cls(match[1] or match[2], int(match[3] or DEFAULT_PORT))
+
+
+Place = Path | HostPort
+
+
+class Address(NamedTuple):
+    """`origin` says what chose it. It is None for the user's own cluster, which may be started."""
+
+    places: tuple[Place, ...]
+    origin: str | None
+    token: Token | None = None
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.places))
+
+    def headers(self, place: Place) -> dict[str, str]:
+        """On a Unix socket the kernel vouches for the caller."""
+        return {} if isinstance(place, Path) else {"Authorization": f"Bearer {self.token}"}
+
+    def connect(self, place: Place) -> socket.socket:
+        """Nothing is sent to a server that does not hold the key which the token names."""
+        if isinstance(place, Path):
+            return sockets.connect(place)
+        if self.token is None:
+            raise AccessError(
+                f"{place} needs a token; ask its administrator, then use `rota login`"
+            )
+        try:
+            plain = socket.create_connection(place, _CONNECT_TIMEOUT_S)
+        except UnicodeError:
+            raise InputError(f"{place.host!r} is not a host name") from None
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        secure = _unverified().wrap_socket(plain)
+        if pin_of(secure.getpeercert(binary_form=True) or b"") != self.token.pin:
+            secure.close()
+            raise AccessError(
+                f"the certificate at {place} is not the one that the token pins, so nothing was "
+                "sent; check the address, or ask for a new token if the server's key has changed"
+            )
+        return secure
+
+    def pinned_context(self, place: HostPort) -> ssl.SSLContext:
+        """For a library that makes its own connection: trusts the pinned certificate alone."""
+        with self.connect(place) as probe:
+            assert isinstance(probe, ssl.SSLSocket)
+            certificate = probe.getpeercert(binary_form=True)
+        context = _unverified()
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(cadata=certificate)
+        return context
+
+
+def _unverified() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def pin_of(certificate: bytes) -> str:
+    """Of the public key, so that a certificate can be renewed.
+
+    The key is cut out by hand because importing an X.509 library would slow every command. The
+    handshake has already parsed the certificate, and proved that the server holds this key.
+    """
+
+    def element(at: int) -> tuple[int, int]:
+        """Where the content of the DER element at `at` starts, and where the element ends."""
+        length, start = certificate[at + 1], at + 2
+        if length > 127:
+            start += length - 128
+            length = int.from_bytes(certificate[at + 2 : start])
+        return start, start + length
+
+    at = element(element(0)[0])[0]
+    # Before the key: the version if there is one, serial, algorithm, issuer, validity and subject.
+    for _ in range(5 + (certificate[at] == 0xA0)):
+        at = element(at)[1]
+    return sha256(certificate[at : element(at)[1]]).hexdigest()

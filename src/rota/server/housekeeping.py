@@ -1,0 +1,42 @@
+"""What the server does by the clock: keeps its lead, and removes what has grown old."""
+
+import asyncio
+import logging
+import time
+from itertools import count
+
+from rota.model.errors import UnavailableError
+from rota.server.hub import Hub
+from rota.server.keyring import has_expired
+from rota.store.database import DeposedError
+
+log = logging.getLogger(__name__)
+
+_PURGE_EVERY_S = 60
+# Time for an uploaded snapshot to be named by a submission.
+_SNAPSHOT_GRACE_S = 3600
+
+
+async def keep_house(hub: Hub) -> None:
+    for second in count():
+        try:
+            hub.store.database.renew_lease()
+            if second % _PURGE_EVERY_S == 0:
+                _purge(hub)
+        except DeposedError as error:
+            hub.fail(error)
+        except (UnavailableError, OSError) as error:
+            log.warning("old records were not removed: %s", error)
+        await asyncio.sleep(1)
+
+
+def _purge(hub: Hub) -> None:
+    rules, now, unfinished = hub.cluster.scheduler.config.server, time.time(), hub.cluster.jobs
+    if rules.keep_jobs_s:
+        for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
+            hub.logs.remove(job)
+    if rules.keep_logs_s:
+        hub.logs.purge(now - rules.keep_logs_s, keep=unfinished)
+    needed = {job.spec.snapshot for job in unfinished.values() if job.spec.snapshot}
+    hub.store.snapshots.purge(now - _SNAPSHOT_GRACE_S, needed)
+    hub.revoke(has_expired)

@@ -1,0 +1,81 @@
+"""The tokens that the server accepts."""
+
+import secrets
+import time
+from collections.abc import Callable
+from hashlib import sha256
+
+from rota.model.errors import InputError, RotaError
+from rota.model.tokens import NewToken, Role, Token, TokenInfo
+from rota.store.side_tables import Tokens
+
+JOIN_LIFETIME_S = 86400
+MAX_TOKENS = 100_000
+
+
+class Keyring:
+    """`pin` and `address` are set once the server listens on the network."""
+
+    def __init__(self, stored: Tokens) -> None:
+        self.pin = self.address = ""
+        self._stored = stored
+        self._by_hash = stored.all()
+
+    def find(self, text: str) -> TokenInfo | None:
+        try:
+            info = self._by_hash.get(_hash(Token.parse(text).secret))
+        except InputError:
+            return None
+        return None if info is None or has_expired(info) else info
+
+    def all(self) -> list[TokenInfo]:
+        live = (info for info in self._by_hash.values() if not has_expired(info))
+        return sorted(live, key=lambda info: info.created_at)
+
+    def create(self, role: Role, name: str, lifetime_s: float | None) -> NewToken:
+        if not self.pin:
+            raise RotaError("tokens are for the network; start the server with --listen HOST:PORT")
+        token = Token(role, self.pin, secrets.token_hex(24))
+        info = self._add(
+            role, name, token.secret, lifetime_s or (JOIN_LIFETIME_S if role == "join" else None)
+        )
+        verb = {"join": "agent --server", "node": f"agent --name {name} --server"}.get(
+            role, "login"
+        )
+        return NewToken(info.id, str(token), f"rota {verb} {self.address} --token {token}")
+
+    def enrol(self, name: str, secret: str, is_known: bool) -> None:
+        """A join token must not let its holder pose as a node that is already there."""
+        own = self._by_hash.get(_hash(secret))
+        if own and (own.role, own.name) == ("node", name):
+            return
+        if own or is_known or any((info.role, info.name) == ("node", name) for info in self.all()):
+            raise RotaError(
+                f"there is already a node called {name}; choose another --name, or ask an admin "
+                f"for `rota token create --node {name}`"
+            )
+        self._add("node", name, secret, None)
+
+    def revoke(self, condition: Callable[[TokenInfo], bool]) -> list[TokenInfo]:
+        hashes = [hash for hash, info in self._by_hash.items() if condition(info)]
+        if hashes:
+            self._stored.remove(hashes)
+        return [self._by_hash.pop(hash) for hash in hashes]
+
+    def _add(self, role: Role, name: str, secret: str, lifetime_s: float | None) -> TokenInfo:
+        if len(self._by_hash) >= MAX_TOKENS:
+            raise RotaError(f"there are {MAX_TOKENS:,} tokens already; revoke some")
+        hash, now = _hash(secret), time.time()
+        info = TokenInfo(hash[:12], role, name, now, lifetime_s and now + lifetime_s)
+        self._stored.add(hash, info)
+        self._by_hash[hash] = info
+        return info
+
+
+def has_expired(info: TokenInfo) -> bool:
+    return info.expires_at is not None and info.expires_at <= time.time()
+
+
+def _hash(secret: str) -> str:
+    """Secrets are long and random, so a fast hash is enough."""
+    return sha256(secret.encode()).hexdigest()

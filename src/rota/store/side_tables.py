@@ -1,0 +1,57 @@
+"""What is stored beside the core's records: tokens and snapshots."""
+
+from msgspec import json
+from sqlalchemy import delete, select
+
+from rota.model.tokens import TokenInfo
+from rota.store.database import Database
+from rota.store.schema import snapshots, tokens
+
+
+class Tokens:
+    """By the hash of the secret."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def all(self) -> dict[str, TokenInfo]:
+        return {
+            row.hash: json.decode(row.info, type=TokenInfo)
+            for row in self._database.read(select(tokens))
+        }
+
+    def add(self, hash: str, info: TokenInfo) -> None:
+        with self._database.writing() as connection:
+            connection.execute(
+                self._database.upsert(tokens), {"hash": hash, "info": json.encode(info)}
+            )
+
+    def remove(self, hashes: list[str]) -> None:
+        with self._database.writing() as connection:
+            connection.execute(delete(tokens).where(tokens.c.hash.in_(hashes)))
+
+
+class Snapshots:
+    """By owner and digest, so that knowing a digest gives no one another's files."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def has(self, owner: str, digest: str) -> bool:
+        return bool(
+            self._database.read(select(snapshots.c.digest).filter_by(owner=owner, digest=digest))
+        )
+
+    def get(self, owner: str, digest: str) -> bytes | None:
+        rows = self._database.read(select(snapshots.c.data).filter_by(owner=owner, digest=digest))
+        return rows[0].data if rows else None
+
+    def add(self, owner: str, digest: str, data: bytes, now: float) -> None:
+        row = {"owner": owner, "digest": digest, "stored_at": now, "data": data}
+        with self._database.writing() as connection:
+            connection.execute(self._database.upsert(snapshots), row)
+
+    def purge(self, stored_before: float, needed: set[str]) -> None:
+        old = snapshots.c.stored_at < stored_before
+        with self._database.writing() as connection:
+            connection.execute(delete(snapshots).where(old, snapshots.c.digest.not_in(needed)))

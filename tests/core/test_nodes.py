@@ -1,0 +1,92 @@
+from msgspec.structs import replace
+
+from rota.jobs.presence import FAILED_LAUNCHES, SET_ASIDE_S
+from rota.model import events
+from rota.model.effects import Launch
+from rota.model.records import Cause, Exit
+from tests.support.lab import Lab
+
+
+def test_what_runs_is_adopted_even_above_a_lowered_quota():
+    lab = Lab(gpus=4)
+    job = lab.submit(array="0-9", gpus=1)
+    lab.configure("max_per_user: {gpus: 1}")
+    lab.restart()
+    assert (lab.scheduler.root.used[""].milligpus, lab.stopping) == (4000, set())
+    lab.finish(job, count=3)
+    assert lab.counts(job) == [1]
+
+
+def test_a_stop_stays_owed_however_often_it_is_lost():
+    lab = Lab(gpus=1)
+    job, next_in_line = lab.submit(gpus=1), lab.submit(gpus=1)
+    lab.cancel(job)
+    for _ in range(10):
+        lab.stopping.clear()
+        lab.leave("n0")
+        lab.restart()
+        lab.join("n0")
+        assert (lab.stopping, lab.counts(next_in_line)) == (set(lab.live(job)), [0])
+    lab.finish_stopping()
+    assert lab.counts(next_in_line) == [1]
+
+
+def test_a_launch_that_never_arrived_is_sent_again_unless_the_node_may_have_forgotten_it():
+    for incarnation, number in (("", 1), ("rebooted", 2)):
+        lab = Lab()
+        lab.starts_on = lambda node: False
+        lab.submit()
+        outcome = lab.cluster.apply(
+            events.NodeJoined(replace(lab.infos["n0"], incarnation=incarnation))
+        )
+        assert [
+            order.attempt.number for _, order in outcome.orders if isinstance(order, Launch)
+        ] == [number]
+
+
+def fail_launches_on(lab, node, cause):
+    while failing := [attempt for attempt, on in lab.running.items() if on == node]:
+        lab.apply(
+            events.AttemptExited(
+                lab.running.pop(failing[0]),
+                failing[0],
+                lab.now,
+                Exit(cause, 126, "could not start"),
+            )
+        )
+
+
+def test_a_node_that_fails_every_launch_is_set_aside_and_tried_again_later():
+    lab = Lab(nodes=2, cpus=1)
+    lab.starts_on = lambda node: node != "n0"
+    job = lab.submit(array="0-99")
+    fail_launches_on(lab, "n0", Cause.CANNOT_START)
+    assert lab.status(job).counts["failed"] == FAILED_LAUNCHES
+    assert lab.scheduler.nodes["n0"].state == "set-aside"
+    assert "launches in a row failed" in lab.cluster.presence.reason("n0", lab.now)
+    lab.pass_time(SET_ASIDE_S)
+    assert sorted(lab.nodes_of(job)) == ["n0", "n1"]
+
+
+def test_a_mistyped_command_sets_no_node_aside():
+    lab = Lab(cpus=1)
+    lab.starts_on = lambda node: False
+    job = lab.submit(array="0-19")
+    fail_launches_on(lab, "n0", Cause.CANNOT_START)
+    assert (lab.states(job), lab.scheduler.nodes["n0"].state) == (["failed"], "online")
+
+
+def test_removing_a_node_retries_its_tasks_at_no_cost():
+    lab = Lab(nodes=2, cpus=1)
+    job = lab.submit()
+    lab.leave("n0")
+    lab.apply(events.RemoveNode("n0"))
+    lab.restart()
+    assert (list(lab.scheduler.nodes), lab.status(job).tasks[0].node) == (["n1"], "n1")
+
+
+def test_a_node_cannot_report_on_anothers_task():
+    lab = Lab(nodes=2)
+    job = lab.submit()
+    lab.apply(events.AttemptExited("n1", lab.live(job)[0], lab.now, Exit(Cause.EXITED, 0)))
+    assert lab.states(job) == ["running"]

@@ -1,0 +1,243 @@
+"""A server and its agents on an unreliable network, driven by one seed.
+
+The core, the store, loading and reconciliation are the real ones. The agents are a model of the real
+agent's rules, with a journal that outlasts its crashes. A connection keeps its order, as TCP does, so
+a message is dropped only by breaking the connection with it.
+"""
+
+from collections import Counter, deque
+from random import Random
+
+from rota.formats.job_file import read_job
+from rota.formats.queue_file import read_config
+from rota.formats.yaml_tree import read_yaml
+from rota.model import events
+from rota.model.effects import Forget, Launch, Stop
+from rota.model.node import Gpu, NodeInfo
+from rota.model.records import Cause, Exit, User
+from rota.model.resources import GIB, NOTHING
+from rota.scheduler.audit import audit
+from rota.server.writer import load_cluster
+from rota.store.schema import metadata
+
+FILES = [
+    "gpus: 1",
+    "array: 0-3%2\nretries: 1",
+    "tasks: 2\ngpus: 2\nretries: 2",
+    "tasks: 1-3\ngpus: 0.5",
+    "tasks: 3\ngang: false\nretries: {max: 1, backoff: 5s}",
+    "roles: {driver: {master: true, retries: 1}, executor: {total_cpus: 3}}",
+]
+SPECS = [read_job(read_yaml(f"command: work\n{file}", "job"), {}, "/", {}, 0) for file in FILES]
+CONFIGS = [
+    read_config(text, "queues")[0]
+    for text in ("", "order: fair", "scheduler: {trigger: heartbeat}")
+]
+
+
+class Agent:
+    def __init__(self, name):
+        self.info = NodeInfo(name, 4000, GIB, (Gpu(0), Gpu(1)))
+        self.journal = {}  # attempt: its order, and its exit once it has one
+        self.stopping = set()
+        self.up = self.down = None  # the two directions of its connection
+
+    @property
+    def running(self):
+        return [id for id, (_, exit) in self.journal.items() if exit is None]
+
+    def connect(self, now):
+        self.up, self.down = deque([events.NodeJoined(self.info, frozenset(self.journal))]), deque()
+        for id, (_, exit) in self.journal.items():
+            self.up.append(events.AttemptStarted(self.info.name, id, now))
+            if exit:
+                self.up.append(events.AttemptExited(self.info.name, id, now, exit))
+
+    def tell(self, event):
+        if self.up is not None:
+            self.up.append(event)
+
+
+class World:
+    def __init__(self, seed, store):
+        self.random, self.store, self.now = Random(seed), store, 1000.0
+        with store.database.writing() as connection:
+            for table in metadata.sorted_tables:
+                connection.execute(table.delete())
+        self.agents = [Agent(name) for name in "abc"]
+        self.cluster = load_cluster(store, self.now, self.random)
+        self.connected = set()  # as the server sees it
+        self.starts, self.exits = Counter(), {}
+        self.acknowledged, self.cancelled = {}, set()
+        self.unanswered = {}
+        self.apply(events.Configure(self.random.choice(CONFIGS)))
+
+    def run(self, steps=120):
+        faults = [
+            self.break_connection,
+            self.crash_server,
+            self.lose_a_commit,
+            self.repeat,
+            self.long_silence,
+        ]
+        normal = [
+            self.submit,
+            self.cancel,
+            *[self.connect] * 3,
+            *[self.deliver] * 14,
+            *[self.end_a_task] * 4,
+        ]
+        for _ in range(steps):
+            self.now += self.random.random()
+            self.random.choice(faults if self.random.random() < 0.15 else normal)(
+                self.random.choice(self.agents)
+            )
+        self.heal()
+        self.check_the_end()
+
+    def apply(self, event, commits=True, sends=True):
+        outcome = self.cluster.apply(events.Tick(self.now), event)
+        assert audit(self.cluster.scheduler) == []
+        if commits and outcome.changes:
+            self.store.commit(outcome.changes)
+        if not (commits and sends):
+            self.crash_server()
+            return None
+        for node, order in outcome.orders:
+            agent = self.agents["abc".index(node)]
+            if node in self.connected and agent.down is not None:
+                agent.down.append(order)
+        return outcome.replies
+
+    # Users, who repeat a request until it is answered.
+
+    def submit(self, _, **fate):
+        key, spec = (
+            self.unanswered.popitem()
+            if self.unanswered
+            else (f"k{self.now}", self.random.choice(SPECS))
+        )
+        if earlier := self.store.job_with_key("ada", key):
+            self.acknowledged[key] = earlier
+        elif (replies := self.apply(events.Submit(spec, User("ada"), key=key), **fate)) is None:
+            self.unanswered[key] = spec
+        elif isinstance(replies[-1], int):
+            self.acknowledged[key] = replies[-1]
+
+    def cancel(self, _, **fate):
+        undecided = [job.id for job in self.cluster.jobs.values() if not job.record.verdict]
+        if undecided and self.random.random() < 0.4:
+            job = self.random.choice(undecided)
+            if self.apply(events.Cancel(job, "cancelled"), **fate):
+                self.cancelled.add(job)
+
+    # The network and the agents.
+
+    def connect(self, agent):
+        name = agent.info.name
+        if agent.up is None and name in self.connected:  # the server notices at last
+            self.connected.remove(name)
+            self.apply(events.NodeLeft(name))
+        elif agent.up is None:
+            agent.connect(self.now)
+        elif name in self.connected:
+            agent.tell(events.NodeHeartbeat(name))
+
+    def deliver(self, agent, **fate):
+        if agent.up and (not agent.down or self.random.random() < 0.5):
+            self.connected.add(agent.info.name)
+            self.apply(agent.up.popleft(), **fate)
+        elif agent.down:
+            self.obey(agent, agent.down.popleft())
+
+    def obey(self, agent, order):
+        id = order.attempt
+        if isinstance(order, Launch) and id not in agent.journal:
+            agent.journal[id] = (order, None)
+            self.starts[id] += 1
+            assert self.starts[id] == 1, f"{id} started twice"
+            self.check_processes(agent)
+            agent.tell(events.AttemptStarted(agent.info.name, id, self.now))
+        elif isinstance(order, Stop) and id in agent.running:
+            agent.stopping.add(id)
+        elif isinstance(order, Forget):
+            assert id not in agent.running
+            agent.journal.pop(id, None)
+
+    def end_a_task(self, agent, codes=(0, 0, 0, 3)):
+        if agent.running:
+            id = self.random.choice(agent.running)
+            exit = (
+                Exit(Cause.STOPPED, 143)
+                if id in agent.stopping
+                else Exit(Cause.EXITED, self.random.choice(codes))
+            )
+            agent.journal[id], self.exits[id] = (agent.journal[id][0], exit), exit
+            agent.tell(events.AttemptExited(agent.info.name, id, self.now, exit))
+
+    # Faults.
+
+    def break_connection(self, agent):
+        """An agent's crash looks the same: its tasks and its journal go on."""
+        agent.up = agent.down = None
+
+    def crash_server(self, _=None):
+        self.cluster, self.connected = load_cluster(self.store, self.now, self.random), set()
+        for agent in self.agents:
+            self.break_connection(agent)
+
+    def lose_a_commit(self, agent):
+        """The server dies just before a commit, or between it and telling anyone."""
+        fate = self.random.choice([{"commits": False}, {"sends": False}])
+        self.random.choice([self.submit, self.cancel, self.deliver, self.deliver])(agent, **fate)
+
+    def repeat(self, agent):
+        queue = self.random.choice([agent.up, agent.down])
+        if queue and not isinstance(queue[0], events.NodeJoined):
+            queue.appendleft(queue[0])
+
+    def long_silence(self, _):
+        self.now += 400
+        self.apply(events.Tick(self.now))
+
+    # What must hold.
+
+    def check_processes(self, agent):
+        """Of the processes that really run, whatever the server believes."""
+        orders = [agent.journal[id][0] for id in agent.running]
+        assert sum((order.size for order in orders), NOTHING).fits_in(agent.info.capacity)
+        for gpu in (0, 1):
+            assert (
+                sum(
+                    order.size.milligpus // len(order.gpus) for order in orders if gpu in order.gpus
+                )
+                <= 1000
+            )
+
+    def heal(self):
+        while self.unanswered:
+            self.submit(None)
+        for _ in range(300):
+            self.now += 5
+            for agent in self.agents:
+                self.connect(agent)
+                self.end_a_task(agent, codes=[0])
+                while agent.up or agent.down:
+                    self.deliver(agent)
+            if not (
+                self.cluster.jobs or any(agent.journal or agent.up is None for agent in self.agents)
+            ):
+                return
+        raise AssertionError("it did not converge")
+
+    def check_the_end(self):
+        jobs = {job.id: job for job in self.store.jobs()}
+        assert sorted(self.acknowledged.values()) == sorted(jobs)
+        assert all(job.ended_at for job in jobs.values())
+        assert all(jobs[id].verdict.state == "cancelled" for id in self.cancelled)
+        assert not self.cluster.scheduler.root.used
+        for attempt in (each for id in jobs for each in self.store.attempts(id)):
+            if attempt.exit.cause is Cause.EXITED:
+                assert attempt.exit.code == self.exits[attempt.id].code
+            elif attempt.exit.cause is Cause.LOST:
+                assert "not heard from" in attempt.exit.message, "an exit code was lost"
