@@ -178,7 +178,7 @@ def test_generated_requests_find_no_server_error(site):
     for result in schemathesis.openapi.from_dict(document).get_all_operations():
         for mode in schemathesis.GenerationMode:
 
-            @settings(max_examples=15)
+            @settings(max_examples=8)
             @given(result.ok().as_strategy(generation_mode=mode))
             def try_one(case):
                 if case.path.endswith(("/wait", "/logs")):

@@ -161,7 +161,8 @@ def test_a_standby_takes_over_on_postgresql(site, postgres, fate, record_propert
         began = time.monotonic()
         site.server_process.send_signal(fate)
         assert client.wait(client.submit(["true"], cwd="/").id).state == "succeeded"
-        record_property("fail_over_s", round(time.monotonic() - began, 1))
+        record_property("fail_over_s", round(took_s := time.monotonic() - began, 1))
+        assert took_s < 10 or fate == signal.SIGSTOP  # that one first waits out the lease
 
         (site.folder / "go").touch()
         assert [chunk.data for chunk in output] == [b"two\n"]

@@ -16,7 +16,7 @@ from tests.support.needs import require
 
 # The interpreter may be in a folder that only root can read, so all is loaded before the switch.
 AS_USER = """
-import os, pwd, sys, encodings.idna, rich.console, rich.text, rich.cells
+import difflib, os, pwd, sys, encodings.idna, rich.console, rich.text, rich.cells
 import rota.client.embedded, rota.client.submission, rota.formats.snapshot
 from rota.cli.main import main
 rich.cells.cell_len("é"), rich.console.Console().render_lines("x")

@@ -10,6 +10,7 @@ from msgspec import Struct
 from rota.model.resources import MILLI
 
 _PERIOD_US = 100_000
+_LEAF = "rota-agent"
 
 
 class Group(Struct, frozen=True):
@@ -100,7 +101,11 @@ def own_groups(proc: Path = Path("/proc/self")) -> dict[str, Group]:
             root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
             serves = kind == "cgroup2" if v2 else kind == "cgroup" and controller in options
             if serves and own.is_relative_to(root):
-                groups[controller] = Group(str(point / own.relative_to(root)), v2)
+                folder = point / own.relative_to(root)
+                # systemd may have put the agent in its leaf already; the service's group is above.
+                groups[controller] = Group(
+                    str(folder.parent if v2 and folder.name == _LEAF else folder), v2
+                )
     return groups
 
 
@@ -125,7 +130,7 @@ def _enable(group: Group, controller: str) -> bool:
         return False
     if not set(group.read("cgroup.procs")) <= {str(os.getpid())}:
         return False
-    own = group.child("rota-agent")
+    own = group.child(_LEAF)
     own.create()
     own.join()
     group.write("cgroup.subtree_control", f"+{controller}")

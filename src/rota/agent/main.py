@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.02, 1.0
 _STEADY_AFTER_S = 5
-_PING_EVERY_S, _PING_PATIENCE_S = 2, 5
+_PING_EVERY_S, _PING_PATIENCE_S = 1, 5
 
 
 def run_agent(home: Home, server: Address, options: NodeOptions) -> None:

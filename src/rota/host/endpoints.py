@@ -12,7 +12,7 @@ from rota.model.errors import AccessError, InputError
 from rota.model.tokens import Token
 
 DEFAULT_PORT = 7682
-_CONNECT_TIMEOUT_S = 3
+_CONNECT_TIMEOUT_S = 2
 
 
 class HostPort(NamedTuple):

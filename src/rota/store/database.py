@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _LEADER_LOCK = int.from_bytes(b"rota")
 _LOOK_EVERY_S = 0.25
-_LEASE_S = 6
+_LEASE_S = 5
 
 
 class DeposedError(UnavailableError):
