@@ -25,14 +25,24 @@ Supervisor(socket.socket(fileno=0)).serve()
 """
 
 
-def supervise(tmp_path, script, **options):
+def supervise(tmp_path, script, snapshot_archive=None, **options):
     """Runs one task under a real supervisor that has no cgroup and whose agent has gone."""
     lab = Lab()
     lab.submit(**options)
-    launch = replace(lab.launches[0], command=(sys.executable, "-c", script))
+    launch = replace(
+        lab.launches[0],
+        command=(sys.executable, "-c", script),
+        snapshot=snapshot_archive and "0" * 64,
+    )
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        ours.sendall(frame(msgpack.encode(Assignment(launch, str(tmp_path / "journal")))))
+        ours.sendall(
+            frame(
+                msgpack.encode(
+                    Assignment(launch, str(tmp_path / "journal"), snapshot_archive=snapshot_archive)
+                )
+            )
+        )
         ours.shutdown(socket.SHUT_WR)
         subprocess.run([sys.executable, "-c", SUPERVISE_ONE], stdin=theirs, check=False)
     last = read_entries(tmp_path / "journal", 0, GIB)[0][-1]
@@ -48,6 +58,12 @@ def test_without_cgroups_memory_is_polled(tmp_path):
 def test_polling_counts_shared_pages_once(tmp_path):
     script = "import os, time; x = b'x' * 100_000_000; os.fork(); os.fork(); time.sleep(1)"
     assert supervise(tmp_path, script, mem="250M").cause is Cause.EXITED
+
+
+def test_a_time_limit_holds_even_if_preparing_the_task_hangs(tmp_path):
+    os.mkfifo(tmp_path / "never-written")
+    exit = supervise(tmp_path, "pass", str(tmp_path / "never-written"), time="0.2s")
+    assert exit.cause is Cause.TIME_LIMIT
 
 
 def test_an_attempt_launches_at_most_once(tmp_path):

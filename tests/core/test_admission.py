@@ -83,6 +83,12 @@ def test_a_queues_defaults_fill_what_a_job_leaves_out():
     assert (lab.status(plain).priority, lab.status(own).priority) == (3, 5)
 
 
+def test_a_long_grace_period_cannot_outlast_a_cancellation():
+    lab = Lab("max_grace: 2m")
+    lab.submit("grace: 365d")
+    assert lab.launches[0].grace_s == 120
+
+
 def test_the_maximum_time_is_also_the_default():
     lab = Lab("max_time: 2h")
     assert lab.status(lab.submit()).time_s == 7200

@@ -201,6 +201,14 @@ def test_ports_are_allocated_per_node():
     assert (len(taken), set(taken.values())) == (30, {1})
 
 
+def test_a_gang_is_not_starved_of_its_fixed_port():
+    lab = Lab(nodes=2)
+    stream = lab.submit("array: 0-99\nports: {http: 80}")
+    gang = lab.submit("tasks: 2\nports: {http: 80}\npriority: 1")
+    lab.finish(stream)
+    assert lab.counts(gang, stream) == [2, 0]
+
+
 def test_a_port_clash_rolls_a_gang_back_whole_at_no_cost():
     lab = Lab()
     job = lab.submit(tasks=2)

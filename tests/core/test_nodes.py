@@ -56,16 +56,37 @@ def fail_launches_on(lab, node, cause):
         )
 
 
-def test_a_node_that_fails_every_launch_is_set_aside_and_tried_again_later():
+def test_a_node_that_loses_every_launch_is_set_aside_and_tried_again_later():
+    lab = Lab(nodes=2, cpus=1)
+    lab.starts_on = lambda node: node != "n0"
+    job = lab.submit(array="0-99")
+    fail_launches_on(lab, "n0", Cause.LOST)
+    assert (lab.scheduler.nodes["n0"].state, lab.status(job).counts["failed"]) == ("set-aside", 0)
+    assert f"{FAILED_LAUNCHES} launches in a row failed" in lab.cluster.presence.reason(
+        "n0", lab.now
+    )
+    lab.pass_time(SET_ASIDE_S)
+    assert sorted(lab.nodes_of(job)) == ["n0", "n1"]
+
+
+def test_a_node_where_no_job_can_start_is_set_aside():
+    lab = Lab(cpus=1)
+    lab.add_node("sound", cpus=8)
+    lab.starts_on = lambda node: node != "n0"
+    for _ in range(FAILED_LAUNCHES):
+        lab.submit(tasks=2, gang=False, host_reuse=False)
+        fail_launches_on(lab, "n0", Cause.CANNOT_START)
+        lab.finish_stopping()
+    assert lab.scheduler.nodes["n0"].state == "set-aside"
+
+
+def test_a_job_that_cannot_start_on_one_node_keeps_off_it_and_leaves_it_to_others():
     lab = Lab(nodes=2, cpus=1)
     lab.starts_on = lambda node: node != "n0"
     job = lab.submit(array="0-99")
     fail_launches_on(lab, "n0", Cause.CANNOT_START)
-    assert lab.status(job).counts["failed"] == FAILED_LAUNCHES
-    assert lab.scheduler.nodes["n0"].state == "set-aside"
-    assert "launches in a row failed" in lab.cluster.presence.reason("n0", lab.now)
-    lab.pass_time(SET_ASIDE_S)
-    assert sorted(lab.nodes_of(job)) == ["n0", "n1"]
+    assert lab.status(job).counts["failed"] == 1
+    assert lab.nodes_of(lab.submit()) == ["n0"]
 
 
 def test_a_mistyped_command_sets_no_node_aside():

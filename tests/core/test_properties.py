@@ -273,10 +273,10 @@ class DefaultCluster(AnyCluster):
     def has_devices(self, role, node):
         info, size = self.lab.infos[node], role.size.milligpus
         live = [each for each in self.lab.attempts.values() if each.node == node and not each.exit]
-        if role.spec.ports and any("p" in each.ports for each in live):
+        held = self.lab.scheduler.nodes[node].reservation
+        if role.spec.ports and (any("p" in each.ports for each in live) or (held and held.ports)):
             return False
         free = [1000 - self.held_of(node, gpu.index) for gpu in info.gpus]
-        held = self.lab.scheduler.nodes[node].reservation
         free = [each for index, each in enumerate(free) if not (held and index in held.gpus)]
         return not size or free.count(1000) * 1000 >= size or any(size <= each for each in free)
 

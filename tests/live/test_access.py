@@ -68,6 +68,32 @@ def test_the_printed_command_joins_a_machine_and_login_joins_a_user(head, site):
     head.rota("node", "remove", "far")
 
 
+def test_a_wrong_token_does_not_replace_a_nodes_own(head, site):
+    head.kill(head.agent("steady", *head.join[1:], env=elsewhere(site)))
+    until(lambda: head.state_of("steady") == "unknown")
+    site.rota(
+        "agent",
+        "--name",
+        "steady",
+        "--server",
+        head.address,
+        "--token",
+        head.tokens["ada"],
+        env=elsewhere(site),
+        code=1,
+    )
+    head.kill(head.agent("steady", env=elsewhere(site)))
+    until(lambda: head.state_of("steady") == "unknown")
+    head.rota("node", "remove", "steady")
+
+
+def test_a_token_in_the_environment_is_not_stored_with_the_job(head, site):
+    site.submit("true", env={"ROTA_SERVER": head.address, "ROTA_TOKEN": head.tokens["ada"]})
+    assert not any(
+        head.tokens["ada"].encode() in path.read_bytes() for path in head.home.glob("rota.db*")
+    )
+
+
 def test_secrets_are_stored_hashed_and_stop_working_when_revoked_or_expired(head):
     made, brief = (
         head.json("token", "create", "--user", "ada"),
@@ -94,7 +120,7 @@ def test_a_node_token_speaks_for_its_own_node_alone(head, site):
     join = ["agent", "--server", head.address, "--token", head.token("--node", "mine")]
     assert "this token is for the node mine" in site.rota(*join, "--name", "theirs", code=1).stderr
     as_user = ["agent", "--server", head.address, "--token", head.tokens["ada"]]
-    assert "does not accept this agent" in site.rota(*as_user, code=1).stderr
+    assert "is for a person" in site.rota(*as_user, code=1).stderr
 
 
 # What a user may ask about somebody else's job, or about the cluster. All else must be refused.

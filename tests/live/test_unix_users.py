@@ -89,6 +89,19 @@ def test_two_users_cannot_read_or_stop_each_others_jobs(machine):
     as_user(machine, "daemon", "cancel", job)
 
 
+def test_a_failure_does_not_show_the_command_to_others(machine):
+    as_user(machine, "daemon", "run", "train --password hush", code=127)
+    job = machine.client.list(limit=1)[0]
+    assert "hush" in job.reason
+    for command in (["ps"], ["status", job.id], ["wait", job.id]):
+        assert (
+            "hush"
+            not in as_user(
+                machine, "nobody", *command, "--json", code=int("wait" in command)
+            ).stdout
+        )
+
+
 def test_a_jobs_folder_is_entered_as_its_user(machine):
     (inner := machine.folder / "closed/open").mkdir(parents=True)
     inner.parent.chmod(0o700)

@@ -151,6 +151,7 @@ def test_snapshots_are_their_owners_and_stay_while_needed(store):
         None,
     ]
     assert not store.snapshots.has("grace", "needed")
+    assert [store.snapshots.size_bytes(user) for user in ("ada", "grace")] == [5, 0]
 
 
 @pytest.mark.parametrize("way", ["its session ends", "it has only lost the lock"])

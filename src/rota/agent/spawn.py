@@ -6,7 +6,7 @@ import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from msgspec import msgpack
 
@@ -21,12 +21,19 @@ NOT_FOUND, CANNOT_RUN = 127, 126  # the codes that a shell gives
 Prepare = Callable[[], bytes | None]
 
 
+class Spawned(NamedTuple):
+    """With a `report` pipe, the program has yet to start. Preparing may take long, or hang."""
+
+    pid: int
+    report: int | None
+
+
 def cannot_start(problem: str, code: int = CANNOT_RUN) -> Exit:
     return Exit(Cause.CANNOT_START, code, f"could not start: {problem}")
 
 
-def spawn(launch: Launch, stdout: int, stderr: int, prepare: Prepare | None) -> int | Exit:
-    """The new process's id. With nothing to prepare it takes the quick way, without a fork."""
+def spawn(launch: Launch, stdout: int, stderr: int, prepare: Prepare | None) -> Spawned | Exit:
+    """With nothing to prepare it takes the quick way, without a fork."""
     cwd = to_bytes(launch.cwd)
     try:
         if prepare:
@@ -44,22 +51,26 @@ def spawn(launch: Launch, stdout: int, stderr: int, prepare: Prepare | None) -> 
     except OSError as error:
         return _explain(launch, cwd, error)
     process.returncode = 0  # the supervisor reaps it, so Popen must not try to
-    return process.pid
+    return Spawned(process.pid, None)
 
 
-def _fork(launch: Launch, stdout: int, stderr: int, prepare: Prepare) -> int | Exit:
+def _fork(launch: Launch, stdout: int, stderr: int, prepare: Prepare) -> Spawned:
     read_end, write_end = os.pipe()
-    with open(read_end, "rb") as failure:  # noqa: PTH123
-        try:
-            if (pid := os.fork()) == 0:
-                _become_task(launch, stdout, stderr, prepare, write_end)
-        finally:
-            os.close(write_end)
-        report = failure.read()  # a successful exec closes the pipe
-    if not report:
-        return pid
-    os.waitpid(pid, 0)
-    return msgpack.decode(report, type=Exit)
+    try:
+        if (pid := os.fork()) == 0:
+            _become_task(launch, stdout, stderr, prepare, write_end)
+    except OSError:
+        os.close(read_end)
+        raise
+    finally:
+        os.close(write_end)
+    return Spawned(pid, read_end)
+
+
+def read_report(pipe: int) -> Exit | None:
+    """Once it is readable: why the program did not start. A successful exec just closes it."""
+    report = os.read(pipe, 65536)
+    return msgpack.decode(report, type=Exit) if report else None
 
 
 def _become_task(
@@ -101,7 +112,7 @@ def _explain(launch: Launch, cwd: bytes, error: OSError) -> Exit:
     if error.filename == cwd:
         hint = "; --snapshot ships it there" if error.errno == errno.ENOENT else ""
         return cannot_start(
-            f"cannot enter the folder {folder!r} on {node} ({error.strerror}){hint}"
+            f"cannot enter the folder {folder[:300]!r} on {node} ({error.strerror}){hint}"
         )
     exists_here = os.access(f"{folder}/{program}" if program[0] != "/" else program, os.F_OK)
     if error.errno == errno.ENOENT:

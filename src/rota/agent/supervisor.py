@@ -22,7 +22,7 @@ from rota.agent.cgroups import Group
 from rota.agent.journal import Claim, Entry, JournalWriter
 from rota.agent.limits import Limits
 from rota.agent.snapshots import unpacked
-from rota.agent.spawn import spawn
+from rota.agent.spawn import read_report, spawn
 from rota.model import phrases
 from rota.model.effects import Launch, Stop
 from rota.model.errors import RotaError
@@ -99,6 +99,8 @@ class _Run:
         self._poll = select.poll()
         self._output_bytes = 0
         self._tail = b""
+        self._report: int | None = None
+        self._failure_to_start: Exit | None = None
         self._status: int | None = None
         self._cause = Cause.EXITED
         self._kill_at = inf
@@ -133,8 +135,16 @@ class _Run:
             )
         if isinstance(process, Exit):
             return process
-        self._record(Started(self._launch.attempt, time.time()))
-        self._watch(process)
+        if process.report is None:
+            self._record(Started(self._launch.attempt, time.time()))
+        else:
+            self._report = process.report
+            held.callback(os.close, process.report)
+            self._poll.register(process.report, select.POLLIN)
+        self._watch(process.pid)
+        self._hear_of_start()
+        if self._failure_to_start:
+            return self._failure_to_start
         for pipe in list(self._pipes):
             while self._copy_output(pipe):
                 pass
@@ -200,7 +210,9 @@ class _Run:
 
     def _wait(self, timeout_s: float) -> None:
         for ready, _ in self._poll.poll(max(0, timeout_s) * 1000):
-            if ready in self._pipes:
+            if ready == self._report:
+                self._hear_of_start()
+            elif ready in self._pipes:
                 self._copy_output(ready)
             elif ready == self._supervisor.signals:
                 if signal.SIGTERM in os.read(ready, _READ_BYTES):
@@ -209,6 +221,13 @@ class _Run:
                 self._poll.unregister(ready)
             elif order == Stop(self._launch.attempt):
                 self._stop(Cause.STOPPED, self._launch.grace_s)
+
+    def _hear_of_start(self) -> None:
+        if (pipe := self._report) is not None:
+            self._poll.unregister(pipe)
+            self._report, self._failure_to_start = None, read_report(pipe)
+            if not self._failure_to_start:
+                self._record(Started(self._launch.attempt, time.time()))
 
     def _reap(self, main_pid: int) -> bool:
         """Says whether any child is left."""

@@ -60,25 +60,39 @@ def node_address(home: Home, name: str, server: str | None, token: str | None) -
         return address
     home.create()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if address.token.role == "join":
-        if saved and saved.token and saved.token.pin == address.token.pin:
-            enrolled = address._replace(token=saved.token)
-            if _is_not_refused(enrolled):
-                write_login(path, enrolled)
-                return enrolled
+    if address.token.role != "join":
+        # Checked before it replaces a token that works.
+        if problem := _refusal(address, name):
+            raise AccessError(problem)
+    elif (
+        saved
+        and saved.token
+        and saved.token.pin == address.token.pin
+        and not _refusal(address._replace(token=saved.token), name)
+    ):
+        address = address._replace(token=saved.token)
+    else:
+        ask_info(address)  # a wrong join token must not replace anything either
         own = Token("node", address.token.pin, secrets.token_hex(24))
-        write_login(path, address._replace(token=own))
+        write_login(path, address._replace(token=own))  # first, in case the answer is lost
         Transport(address).call("POST", "/join", type(None), Enrolment(name, own.secret))
-        return address._replace(token=own)
+        address = address._replace(token=own)
     write_login(path, address)
     return address
 
 
-def _is_not_refused(address: Address) -> bool:
+def _refusal(address: Address, node: str) -> str | None:
+    """Why the token will not do for the node. While the server is away, it is given the benefit."""
     try:
-        ask_info(address)
-    except AccessError:
-        return False
+        info = ask_info(address)
+    except AccessError as error:
+        return str(error)
     except UnreachableError:
-        pass  # the agent waits for it
-    return True
+        return None if address.token and address.token.role == "node" else "that is no node's token"
+    if info.role != "node":
+        return "that token is for a person; get one for a machine from `rota token create --join`"
+    return (
+        None
+        if info.name == node
+        else f"this token is for the node {info.name}; use --name {info.name}"
+    )

@@ -16,6 +16,9 @@ from rota.model.errors import InputError, choices
 from rota.model.spec import JobSpec
 from rota.model.text import to_bytes
 
+# A job's environment is stored, and sent to nodes.
+_CREDENTIALS = ("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE")
+
 
 class JobOptions(TypedDict, total=False):
     """The options of `rota submit`. Sizes and durations are text with a unit: "8G", "90m"."""
@@ -72,7 +75,8 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         raise InputError(
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
-    return read_job(document, fields, _working_folder(), os.environ, _umask())
+    env = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
+    return read_job(document, fields, _working_folder(), env, _umask())
 
 
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:

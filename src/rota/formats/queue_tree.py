@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from rota.formats import units
-from rota.formats.fields import Field, Section, flag, name, or_unlimited, whole, word
+from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
 from rota.formats.job_file import cpus
 from rota.formats.quotas import read_quota, read_resources
 from rota.model import phrases
@@ -32,7 +32,7 @@ TOLERANCE = Fraction(5, 10_000)
 
 ROOT_KEYS = (
     *("queues", "stopped", "order", "labels", "submit", "admins", "defaults", "user_limit"),
-    *("max_per_user", "max_task", "max_time", "max_priority", "max_masters"),
+    *("max_per_user", "max_task", "max_time", "max_grace", "max_priority", "max_masters"),
     *("max_jobs", "max_running_jobs", "max_running_jobs_per_user"),
 )
 _KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
@@ -82,6 +82,7 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
         defaults=_defaults(keys["defaults"], parent.defaults),
         max_task=read_resources(keys["max_task"], parent.max_task),
         max_time_s=keys.get("max_time", or_unlimited(units.seconds), parent.max_time_s),
+        max_grace_s=keys.get("max_grace", wait_s, parent.max_grace_s),
         max_priority=keys.get("max_priority", or_unlimited(_priority), parent.max_priority),
         max_jobs=keys.get("max_jobs", or_unlimited(whole(0)), parent.max_jobs),
         max_masters_share=keys.get(

@@ -82,6 +82,7 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     )
     return replace(
         spec,
+        grace_s=min(spec.grace_s, queue.max_grace_s),
         roles=roles,
         gang=spec.is_gang,
         retry=spec.retry or (RetryPolicy() if spec.is_gang else NO_RETRY),
@@ -95,7 +96,12 @@ def _default_name(spec: JobSpec) -> str:
     program, *arguments = (word.rpartition("/")[2] for word in spec.roles[0].command[:3])
     if program.startswith(("python", "bash", "sh")) and "-c" not in arguments:
         program = next((word for word in arguments if not word.startswith("-")), program)
-    return "".join(letter if letter.isprintable() else "?" for letter in program[:60]) or "job"
+    return (
+        "".join(
+            letter if letter.isprintable() else "?" for letter in program.partition(" ")[0][:60]
+        )
+        or "job"
+    )
 
 
 def _check_role(role: RoleSpec, leaf: Queue) -> None:

@@ -175,7 +175,7 @@ class Cluster:
                 job.started(attempt, at)
             else:
                 if attempt.started_at is None:
-                    self.presence.launch_failed(event.node, job, event.exit)
+                    self.presence.launch_failed(event.node, job.id, event.exit)
                 job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):
             self.presence.stray_exited(event.node, event.attempt)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -13,6 +14,8 @@ from rota.model import phrases, views
 from rota.model.records import Admitted, Attempt, JobRecord, State
 from rota.model.text import to_bytes
 from rota.scheduler.reasons import explain
+
+AnyJob = TypeVar("AnyJob", bound=views.Job)
 
 
 def job(cluster: Cluster, record: JobRecord) -> views.Job:
@@ -87,14 +90,25 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
     )
 
 
-def for_others(status: views.JobStatus) -> views.JobStatus:
-    """Without what may hold secrets."""
-    failure = status.first_failure
+def for_others(job: AnyJob) -> AnyJob:
+    """Without what may hold secrets: commands, folders, output, and messages that quote them."""
+    job = (
+        replace(job, reason="")
+        if job.state is State.FAILED or job.reason.startswith("stopping")
+        else job
+    )
+    if not isinstance(job, views.JobStatus):
+        return job
+    failure = job.first_failure
     return replace(
-        status,
+        job,
         cwd="",
-        roles=[replace(role, command=[]) for role in status.roles],
-        first_failure=failure and replace(failure, output=""),
+        roles=[replace(role, command=[]) for role in job.roles],
+        first_failure=failure and replace(failure, message="", output=""),
+        tasks=[
+            replace(task, attempts=[replace(each, message="") for each in task.attempts])
+            for task in job.tasks
+        ],
     )
 
 

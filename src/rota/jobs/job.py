@@ -3,31 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import count
 
 from msgspec.structs import replace
 
 from rota.jobs import retry
 from rota.jobs.asks import asks, name_ports, ports_of
+from rota.jobs.avoidance import Avoidance
 from rota.jobs.completion import verdict_after
 from rota.jobs.context import Context
 from rota.jobs.launch import launch_orders
+from rota.jobs.ranks import Ranks
 from rota.jobs.role import Role
-from rota.jobs.task import FIRST_TRY, Step, Task
+from rota.jobs.task import Step, Task
 from rota.model.effects import Stop
 from rota.model.records import Admitted, Attempt, AttemptId, Cause, Exit, JobRecord, State, Verdict
 from rota.model.resources import NOTHING
 from rota.model.spec import NO_RETRY, JobSpec
-from rota.scheduler.request import rack_location
 from rota.scheduler.state import Allocation
-
-# How long a job keeps off a node where something else holds its fixed port.
-_SHUN_S = 10
-_STOP_MESSAGES = {
-    Cause.STOPPED: "was stopped",
-    Cause.RESTARTED: "was stopped so that the job could restart",
-    Cause.SCALED_DOWN: "was stopped as its role was scaled down",
-}
 
 
 class Job:
@@ -50,8 +42,7 @@ class Job:
         self._context = context
         self._changed = partial(on_change, self)
         self._by_priority = {role.priority: role for role in self.roles.values()}
-        self._master_failed_on: set[str] = set()
-        self._shunned_until: dict[str, float] = {}
+        self._avoidance = Avoidance()
         self._wake_at = 0.0
         self.application = context.scheduler.add(
             record.id,
@@ -126,24 +117,21 @@ class Job:
                 wanted = role.request(now)
             for ask in asks(spec, role, wanted, scheduler):
                 scheduler.ask(application, ask)
-        if (due := self.next_due) and due != self._wake_at:
+        times = [self.next_due or now, *self._avoidance.expiries]
+        if (
+            due := min((time for time in times if time > now), default=None)
+        ) and due != self._wake_at:
             self._wake_at = due
             self._context.at(due, self._changed)
 
         several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
         application.host_reuse = spec.host_reuse and several
         application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
-        shunned = {node for node, until in self._shunned_until.items() if until > now}
-        application.blacklist = {*spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
-        application.blacklist |= shunned if len(shunned) < len(scheduler.nodes) else set()
-        most = scheduler.settings.masters.avoid_failed_share * len(scheduler.nodes)
-        failed_on = self._master_failed_on
-        application.master_blacklist = failed_on if len(failed_on) < most else set()
+        self._avoidance.apply(spec, application, scheduler, now)
 
     def granted(self, allocations: list[Allocation]) -> None:
         """All are bound before any is launched, so a gang's tasks can be told of each other."""
-        taken = {peer.rank for peer in self._peers()}
-        ranks = (rank for rank in count() if rank not in taken)
+        ranks = self._ranks()
         attempts = [
             self._bind(each, ranks) for each in sorted(allocations, key=lambda each: each.priority)
         ]
@@ -154,14 +142,17 @@ class Job:
             self._task(attempt).move("launch")
 
     def send_launches(self, attempts: list[Attempt]) -> None:
-        orders = launch_orders(self.record, attempts, self._peers(), self._context.scheduler.nodes)
+        orders = launch_orders(
+            self.record, attempts, self._ranks().peers, self._context.scheduler.nodes
+        )
         for attempt, order in zip(attempts, orders, strict=True):
             self._context.send(attempt.node, order)
 
     def started(self, attempt: Attempt, at: float) -> None:
         if attempt.started_at is None:
             self._task(attempt).move("start")
-            self._save_attempt(replace(attempt, started_at=at))
+            self._save_attempt(attempt := replace(attempt, started_at=at))
+            self._avoidance.learn(self.roles[attempt.id.role].spec, attempt)
             if self.master:
                 self._changed()
 
@@ -173,17 +164,15 @@ class Job:
         del role.live[task.index]
         task.move("exit")
 
-        exit, again = self._as_understood(exit, attempt.stopping), None
+        exit, again = retry.as_understood(exit, attempt.stopping), None
         ran_s = at - (at if attempt.started_at is None else attempt.started_at)
         if not self.record.verdict:
             again = retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, now)
         attempt = replace(attempt, ended_at=at, exit=exit, retry=again)
         self._save_attempt(attempt)
-        self._conclude(attempt)
+        task.conclude(attempt, self.record)
         role.file(task)
-        if exit.cause is Cause.PORT_TAKEN and any(each.start for each in role.spec.ports.values()):
-            self._shunned_until[attempt.node] = now + _SHUN_S
-            self._context.at(now + _SHUN_S, self._changed)
+        self._avoidance.learn(role.spec, attempt)
         if not again:
             self._judge(attempt, ran_s)
         elif role is self.master:
@@ -224,15 +213,13 @@ class Job:
             return bool(self.master.live or self.master.requested)
         return any(task.step is Step.RUNNING for task in self.master.live.values())
 
-    def _bind(self, allocation: Allocation, free_ranks: Iterator[int]) -> Attempt:
+    def _bind(self, allocation: Allocation, ranks: Ranks) -> Attempt:
         role = self._by_priority[allocation.priority]
         task = role.next_task(allocation.plan_position)
         task.move("grant")
         task.allocation = allocation
         role.live[task.index] = task
-        last, rank = task.attempt, None
-        if self.spec.is_gang and role.spec.joins_gang:
-            rank = last.rank if last and self._holds_rank(last) else next(free_ranks)
+        last = task.attempt
         number = last.id.number + 1 if last else 1
         attempt = Attempt(
             id=AttemptId(self.id, role.spec.name, task.index, number),
@@ -241,21 +228,14 @@ class Job:
             gpus=allocation.gpus,
             ports=name_ports(ports_of(self.spec, role.spec), allocation.ports),
             round=self.record.round,
-            rank=rank,
+            rank=ranks.next_for(last) if self.spec.is_gang and role.spec.joins_gang else None,
             allocated_at=self._context.now,
         )
         self._save_attempt(attempt)
         return attempt
 
-    def _peers(self) -> list[Attempt]:
-        """In order of rank. A task that has ended keeps its rank for the rest of the round."""
-        attempts = self.latest_attempts() if self.spec.is_gang else ()
-        return sorted(filter(self._holds_rank, attempts), key=lambda each: each.rank or 0)
-
-    def _holds_rank(self, attempt: Attempt) -> bool:
-        return (
-            attempt.rank is not None and attempt.round == self.record.round and not attempt.stopping
-        )
+    def _ranks(self) -> Ranks:
+        return Ranks(self.latest_attempts() if self.spec.is_gang else (), self.record.round)
 
     def _judge(self, final: Attempt | None, ran_s: float) -> None:
         """If the round is over, restarts the whole job or ends it, by the job's retry policy."""
@@ -279,59 +259,27 @@ class Job:
         else:
             self.decide(verdict)
 
-    def _as_understood(self, exit: Exit, stopping: Cause | None) -> Exit:
-        """An agent knows that it stopped a task, but only the server knows why."""
-        ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
-        if stopping and not (stopping is Cause.STOPPED and ended_by_itself):
-            return Exit(stopping, exit.code, _STOP_MESSAGES[stopping])
-        if exit.was_asked_for:
-            return Exit(
-                Cause.LOST, exit.code, "was stopped on its node, by something other than rota"
-            )
-        return exit
-
     def _stop(self, attempts: Iterable[Attempt], cause: Cause) -> None:
         for attempt in list(attempts):
             if attempt.stopping is not cause:
                 self._save_attempt(replace(attempt, stopping=cause))
                 self._context.send(attempt.node, Stop(attempt.id))
 
-    def _conclude(self, attempt: Attempt) -> None:
-        """Moves a task on from an ended attempt, whether it ended just now or before a restore."""
-        task, exit = self._task(attempt), attempt.exit
-        if attempt.round < self.record.round:
-            task.retry = FIRST_TRY
-            task.move("retry" if attempt.retry or not self.record.verdict else "finish")
-        elif attempt.retry:
-            task.retry = attempt.retry
-            task.move("retry")
-        else:
-            task.move("finish")
-        at_fault = exit and exit.cause in (Cause.EXITED, Cause.CANNOT_START) and not exit.is_success
-        if at_fault and self.roles[attempt.id.role] is self.master:
-            self._master_failed_on.add(attempt.node)
-
     def _restore(self, attempts: Iterable[Attempt]) -> None:
-        """Takes each task through the steps that its stored attempts went through."""
         for attempt in attempts:
             role, index = self.roles[attempt.id.role], attempt.id.index
-            if attempt.id.number == 1:
-                role.known[index] = Task(index)
-            task = role.known[index]
-            if task.step is Step.COMPLETED:
-                task.move("restart")
-            task.attempt = attempt
-            task.move("request", "grant", "launch")
-            if attempt.started_at is not None:
-                task.move("start")
-            if attempt.exit:
-                task.move("exit")
-                self._conclude(attempt)
-            else:
+            task = role.known.setdefault(index, Task(index))
+            task.replay(attempt, self.record)
+            self._avoidance.learn(role.spec, attempt)
+            if attempt.exit is None:
                 role.live[index] = task
-                ports = tuple(port for each in attempt.ports.values() for port in each)
                 task.allocation = self._context.scheduler.adopt(
-                    self.application, role.priority, attempt.node, attempt.size, attempt.gpus, ports
+                    self.application,
+                    role.priority,
+                    attempt.node,
+                    attempt.size,
+                    attempt.gpus,
+                    attempt.all_ports,
                 )
         self._reshape()
 

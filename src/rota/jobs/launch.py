@@ -63,7 +63,7 @@ def launch_orders(
             umask=job.umask,
             size=attempt.size,
             gpus=attempt.gpus,
-            ports=tuple(port for ports in attempt.ports.values() for port in ports),
+            ports=attempt.all_ports,
             cpu_weight_millicores=_cpu_weight(role, attempt, nodes[attempt.node]),
             cpu_cap=role.cpu_cap,
             mem_limit_bytes=None if role.mem_bytes is None else attempt.size.mem_bytes,

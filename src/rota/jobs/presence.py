@@ -12,8 +12,17 @@ from rota.model.errors import NotFoundError, RotaError, choices
 from rota.model.node import NodeInfo, NodeRecord, NodeState
 from rota.model.records import Attempt, AttemptId, Cause, Exit
 
-FAILED_LAUNCHES = 5
+FAILED_LAUNCHES, FAILED_JOBS = 5, 3
 SET_ASIDE_S = 300
+
+
+@dataclass
+class _Streak:
+    """Launches that failed in a row on one node."""
+
+    worked_before: int
+    failures: int = 0
+    jobs: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -23,7 +32,7 @@ class _Standing:
     is_lost: bool = False
     # Attempts that it runs and no job wants. It is offered to nobody until they are gone.
     strays: set[AttemptId] = field(default_factory=set)
-    failed_launches: int = 0
+    streak: _Streak | None = None
     set_aside_for: str | None = None
 
     @property
@@ -40,6 +49,7 @@ class Presence:
         self._context = context
         self._jobs = jobs
         self._nodes: dict[str, _Standing] = {}
+        self._launches_worked = 0
 
     def reason(self, name: str, now: float) -> str:
         """Why the node is not simply online."""
@@ -92,7 +102,7 @@ class Presence:
     def drain(self, name: str, reason: str | None) -> None:
         """With no reason, it resumes."""
         node = self._known(name)
-        node.set_aside_for, node.failed_launches = None, 0
+        node.set_aside_for = node.streak = None
         self._save(NodeRecord(node.record.info, reason))
 
     def remove(self, name: str) -> None:
@@ -110,18 +120,29 @@ class Presence:
             self._refresh(name)
 
     def launch_worked(self, name: str) -> None:
-        self._nodes[name].failed_launches = 0
+        self._nodes[name].streak = None
+        self._launches_worked += 1
 
-    def launch_failed(self, name: str, job: Job, exit: Exit) -> None:
-        """A program that cannot start counts against the node only if it has started on another."""
-        elsewhere = exit.cause is Cause.CANNOT_START and any(
-            each.started_at and each.node != name for each in job.latest_attempts()
-        )
+    def launch_failed(self, name: str, job: int, exit: Exit) -> None:
+        """A program that cannot start is usually its job's fault, and must not cost others a node.
+
+        So that counts only if it happens to several jobs here, while launches work elsewhere.
+        """
+        if exit.cause not in (Cause.LOST, Cause.CANNOT_START):
+            return
         node = self._nodes[name]
-        node.failed_launches += exit.cause is Cause.LOST or elsewhere
-        if node.failed_launches >= FAILED_LAUNCHES and not node.set_aside_for:
+        streak = node.streak = node.streak or _Streak(self._launches_worked)
+        streak.failures += 1
+        streak.jobs.add(job)
+        is_alone_in_it = (
+            len(streak.jobs) >= FAILED_JOBS and self._launches_worked > streak.worked_before
+        )
+        is_at_fault = streak.failures >= FAILED_LAUNCHES and (
+            exit.cause is Cause.LOST or is_alone_in_it
+        )
+        if is_at_fault and not node.set_aside_for:
             node.set_aside_for = (
-                f"{node.failed_launches} launches in a row failed; the last {exit.message}"
+                f"{streak.failures} launches in a row failed; the last was of job {job}"
             )
             self._refresh(name)
             self._context.at(self._context.now + SET_ASIDE_S, partial(self._try_again, name))

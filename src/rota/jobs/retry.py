@@ -1,4 +1,4 @@
-"""The one rule for trying again, for a task and for a whole job alike."""
+"""What an exit means, and the one rule for trying again: for a task and a whole job alike."""
 
 from enum import Enum, auto
 
@@ -59,3 +59,20 @@ def decide(policy: RetryPolicy, last: Retry, exit: Exit, ran_s: float, now: floa
 
 def _doubled(first_s: float, times: int, most_s: float) -> float:
     return min(first_s * (1 << min(times, 60)), most_s)
+
+
+_STOP_MESSAGES = {
+    Cause.STOPPED: "was stopped",
+    Cause.RESTARTED: "was stopped so that the job could restart",
+    Cause.SCALED_DOWN: "was stopped as its role was scaled down",
+}
+
+
+def as_understood(exit: Exit, stopping: Cause | None) -> Exit:
+    """An agent knows that it stopped a task, but only the server knows why."""
+    ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
+    if stopping and not (stopping is Cause.STOPPED and ended_by_itself):
+        return Exit(stopping, exit.code, _STOP_MESSAGES[stopping])
+    if exit.was_asked_for:
+        return Exit(Cause.LOST, exit.code, "was stopped on its node, but not by rota")
+    return exit

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from rota.model.records import Attempt, Cause, Retry, State
+from rota.model.records import Attempt, Cause, JobRecord, Retry, State
 from rota.scheduler.state import Allocation
 
 
@@ -47,6 +47,24 @@ class Task:
     def move(self, *causes: str) -> None:
         for cause in causes:
             self.step = NEXT[self.step, cause]
+
+    def conclude(self, attempt: Attempt, job: JobRecord) -> None:
+        """Moves on from an attempt that has ended. A restart of the job clears its own retries."""
+        is_stale = attempt.round < job.round
+        self.retry = FIRST_TRY if is_stale else attempt.retry or self.retry
+        self.move("retry" if attempt.retry or (is_stale and not job.verdict) else "finish")
+
+    def replay(self, attempt: Attempt, job: JobRecord) -> None:
+        """Goes through the steps that a stored attempt went through."""
+        if self.step is Step.COMPLETED:
+            self.move("restart")
+        self.attempt = attempt
+        self.move("request", "grant", "launch")
+        if attempt.started_at is not None:
+            self.move("start")
+        if attempt.exit:
+            self.move("exit")
+            self.conclude(attempt, job)
 
 
 def task_state(latest: Attempt | None, round: int, job_decided: bool) -> State:

@@ -103,6 +103,7 @@ class QueueConfig:
     defaults: TaskDefaults = TaskDefaults()
     max_task: Resources = UNLIMITED
     max_time_s: float | None = None
+    max_grace_s: float = 600
     max_priority: int | None = None
     max_jobs: int | None = None
     max_masters_share: Fraction | None = Fraction(1, 2)

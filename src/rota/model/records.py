@@ -95,6 +95,10 @@ class Attempt(Struct, frozen=True):
     round: int = 1
     rank: int | None = None
 
+    @property
+    def all_ports(self) -> tuple[int, ...]:
+        return tuple(port for ports in self.ports.values() for port in ports)
+
 
 class Verdict(Struct, frozen=True):
     """How a job ends. It is decided first; the job ends once its processes are gone."""

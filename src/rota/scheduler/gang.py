@@ -163,16 +163,24 @@ class Gang:
                 break
         else:
             return
+        ports = frozenset(port for request in application.gang for port in request.fixed_ports)
         for node, size in wanted.items():
             room = self._pass.partition(node.label).room(application.queue)
             if held := gathered_on(node, size, room):
                 self._pass.ledger.reserve(
                     Reservation(
-                        application, lead.request, node, held, False, gpus_to_close(node, held)
+                        application,
+                        lead.request,
+                        node,
+                        held,
+                        False,
+                        gpus_to_close(node, held),
+                        ports,
                     )
                 )
         gathered = application.reserved.total()
-        if not gathered.only(application.gang_size.total() - gathered):
+        ports_free = {ports.isdisjoint(node.ports_held) for node in wanted}
+        if not (gathered.only(application.gang_size.total() - gathered) or len(ports_free) > 1):
             # Until some of what it lacks is free, holding the rest would only idle it.
             for reservation in list(application.reservations):
                 self._pass.unreserve(reservation)

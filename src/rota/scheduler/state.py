@@ -200,3 +200,4 @@ class Reservation:
     size: Resources
     firm: bool
     gpus: frozenset[int]
+    ports: frozenset[int] = frozenset()

@@ -11,12 +11,14 @@ from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 from rota.jobs import describe
 from rota.model import events, views
 from rota.model.errors import AccessError, InputError, NotFoundError
+from rota.model.records import JobRecord
 from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling
 from rota.server.gate import Caller, Who
 from rota.server.hub import Hub
 
 MAX_PAGE = 1000
 MAX_WAIT_S = 60
+MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 _MAX_ID = 10**15
 
 JobId = Annotated[int, Parameter(ge=0, le=_MAX_ID)]
@@ -25,6 +27,11 @@ WaitSeconds = Annotated[float, Parameter(ge=0, le=MAX_WAIT_S)]
 
 def _submission(spec: JobSpec, hub: Hub, caller: Caller, key: str | None = None) -> events.Submit:
     return events.Submit(spec, caller.as_user(), hub.store.final_states(map(int, spec.after)), key)
+
+
+def _as_seen_by(caller: Caller, hub: Hub, record: JobRecord) -> views.Job:
+    job = describe.job(hub.cluster, record)
+    return job if hub.may_manage(caller, record) else describe.for_others(job)
 
 
 def _check_may_manage(hub: Hub, caller: Caller, id: int) -> None:
@@ -67,18 +74,21 @@ async def put_snapshot(digest: str, body: bytes, hub: Hub, caller: Who) -> None:
     hub.check_disk()
     if sha256(body).hexdigest() != digest:
         raise InputError("the body does not have this SHA-256; upload it again")
+    if hub.store.snapshots.size_bytes(caller.name) + len(body) > MAX_SNAPSHOTS_BYTES:
+        raise InputError("your snapshots on the server come to 1 GiB; they go once their jobs end")
     hub.store.snapshots.add(caller.name, digest, body, time.time())
 
 
 @get()
 async def list_jobs(
     hub: Hub,
+    caller: Who,
     ended: bool | None = None,
     before: Annotated[int | None, Parameter(ge=0, le=_MAX_ID)] = None,
     limit: Annotated[int, Parameter(ge=1, le=MAX_PAGE)] = 100,
 ) -> list[views.Job]:
     """List jobs, newest first. For the next page, pass the last id as `before`."""
-    return [describe.job(hub.cluster, record) for record in hub.store.jobs(ended, before, limit)]
+    return [_as_seen_by(caller, hub, record) for record in hub.store.jobs(ended, before, limit)]
 
 
 @get("/{id:int}")
@@ -91,7 +101,11 @@ async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
 
 @get("/{id:int}/wait")
 async def wait(
-    id: JobId, hub: Hub, until: Literal["started", "ended"] = "ended", timeout_s: WaitSeconds = 30
+    id: JobId,
+    hub: Hub,
+    caller: Who,
+    until: Literal["started", "ended"] = "ended",
+    timeout_s: WaitSeconds = 30,
 ) -> views.Job:
     """Answer as soon as the job has started or ended, or else at the time-out."""
 
@@ -100,7 +114,7 @@ async def wait(
         return job is None or (until == "started" and job.is_running)
 
     await hub.watchers.until(id, reached, timeout_s)
-    return describe.job(hub.cluster, hub.job(id))
+    return _as_seen_by(caller, hub, hub.job(id))
 
 
 @get("/{id:int}/logs")

@@ -28,6 +28,8 @@ from rota.store.store import Store
 
 log = logging.getLogger(__name__)
 
+_PRINTED = "printed-at-start"
+
 
 @dataclass(frozen=True)
 class ServerOptions:
@@ -135,7 +137,8 @@ def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: Ho
         raise RotaError(f"cannot listen on {at}: {error.strerror}") from None
     hub.own_host = socket.gethostname() if at.host in ("0.0.0.0", "::") else at.host
     hub.keyring.address = str(HostPort(hub.own_host, listener.getsockname()[1]))
-    join = hub.keyring.create("join", "any", None)
+    hub.revoke(lambda info: (info.role, info.name) == ("join", _PRINTED))
+    join = hub.keyring.create("join", _PRINTED, None)
     print(
         f"To add a machine, run this on it within a day:\n\n  {join.command}\n",
         file=sys.stdout,

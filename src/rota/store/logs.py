@@ -99,7 +99,7 @@ class Logs:
                 if position - cursor >= PAGE_BYTES:
                     return chunks, position, True
         except ValueError:
-            if cursor and not chunks and cursor != self._intact_end(job, {}):
+            if cursor and not chunks:
                 raise InputError(
                     f"{cursor} is not a cursor of this job's log; start with none"
                 ) from None
@@ -108,19 +108,15 @@ class Logs:
     def _held_of(self, job: int) -> dict[AttemptId, int]:
         if job not in self._held:
             held: dict[AttemptId, int] = {}
-            end = self._intact_end(job, held)
+            end = 0
+            with suppress(ValueError):
+                for output, position in self._outputs(job, 0):
+                    held[output.attempt], end = output.end, position
             if self._path(job).exists():
                 with self._path(job).open("ab") as file:
                     file.truncate(end)  # a crash may have left half a frame
             self._held[job] = held
         return self._held[job]
-
-    def _intact_end(self, job: int, held: dict[AttemptId, int]) -> int:
-        end = 0
-        with suppress(ValueError):
-            for output, position in self._outputs(job, 0):
-                held[output.attempt], end = output.end, position
-        return end
 
     def _outputs(self, job: int, start: int) -> Iterator[tuple[Output, int]]:
         with suppress(FileNotFoundError), self._path(job).open("rb") as file:

@@ -1,7 +1,7 @@
 """What is stored beside the core's records: tokens and snapshots."""
 
 from msgspec import json
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
 from rota.model.tokens import TokenInfo
 from rota.store.database import Database
@@ -45,6 +45,10 @@ class Snapshots:
     def get(self, owner: str, digest: str) -> bytes | None:
         rows = self._database.read(select(snapshots.c.data).filter_by(owner=owner, digest=digest))
         return rows[0].data if rows else None
+
+    def size_bytes(self, owner: str) -> int:
+        query = select(func.sum(func.length(snapshots.c.data))).where(snapshots.c.owner == owner)
+        return self._database.read(query)[0][0] or 0
 
     def add(self, owner: str, digest: str, data: bytes, now: float) -> None:
         row = {"owner": owner, "digest": digest, "stored_at": now, "data": data}

@@ -13,11 +13,9 @@ from rota.scheduler.state import Node
 
 
 def best_fit(search: Search) -> Iterator[Node]:
-    while open_nodes := list(filter(search.accepts, search.nodes)):
-        if search.siblings:
-            node = _with_siblings(open_nodes, search.siblings)
-        else:
-            node = min(open_nodes, key=_room_left)
+    siblings = search.siblings
+    nodes = _together(search, siblings) if siblings else sorted(search.nodes, key=_room_left)
+    for node in nodes:
         while search.accepts(node):
             yield node
 
@@ -27,12 +25,20 @@ def nodes_needed(holds: Iterable[int], count: int) -> float:
     return next((nodes for nodes, total in totals if total >= count), inf)
 
 
-def _with_siblings(nodes: list[Node], siblings: Siblings) -> Node:
-    count, everything = siblings.left(), siblings.everything_left()
+def _together(search: Search, siblings: Siblings) -> Iterator[Node]:
+    room = {node: siblings.holds(node) for node in search.nodes if search.accepts(node)}
+    while room and siblings.left():
+        node = _next_node(room, siblings)
+        del room[node]
+        yield node
+
+
+def _next_node(room: Mapping[Node, int], siblings: Siblings) -> Node:
+    count, everything, nodes = siblings.left(), siblings.everything_left(), list(room)
+    holds = {node: min(copies, count) for node, copies in room.items()}
     racks = {node.rack for node in siblings.nodes}
     if shared := [node for node in nodes if node in siblings.nodes]:
-        return min(shared, key=lambda node: (-min(siblings.holds(node), count), _room_left(node)))
-    holds = {node: min(siblings.holds(node), count) for node in nodes}
+        return min(shared, key=lambda node: (-holds[node], _room_left(node)))
     if whole := [
         node for node in nodes if holds[node] == count and everything.fits_in(node.offered)
     ]:
@@ -49,10 +55,10 @@ def _with_siblings(nodes: list[Node], siblings: Siblings) -> Node:
     if near is not nodes:  # one rack can do as well as the whole cluster
         best_rack = min((node.rack for node in near), key=lambda rack: rack_order[rack][1:])
         near = [node for node in near if node.rack == best_rack]
+    most = max(holds[node] for node in near)
     return min(
-        near,
+        (node for node in near if holds[node] == most),
         key=lambda node: (
-            -holds[node],
             rack_order[node.rack][1:],
             left_over(node),
             _room_left(node),

@@ -58,7 +58,12 @@ def has_ports(request: Request, node: Node) -> bool:
     wanted = request.dynamic_ports + len(request.fixed_ports)
     # Half of the range is kept clear, so that drawing at random is always quick.
     roomy = not wanted or len(node.ports_held) + wanted <= len(DYNAMIC_PORTS) // 2
-    return roomy and node.ports_held.isdisjoint(request.fixed_ports)
+    reserved = node.reservation.ports if node.reservation else frozenset()
+    return (
+        roomy
+        and reserved.isdisjoint(request.fixed_ports)
+        and node.ports_held.isdisjoint(request.fixed_ports)
+    )
 
 
 def choose_ports(request: Request, node: Node, random: Random) -> tuple[int, ...]:
