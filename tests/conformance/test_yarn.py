@@ -131,12 +131,6 @@ class View:
         def request(name, priority):
             return apps[name].requests[int(priority)]
 
-        def headroom(app):
-            labels = {each.label for each in app.requests.values()} or {""}
-            return sum(
-                mb(scheduler.partition(each).headroom(app.queue, app.user)) for each in labels
-            )
-
         def hosts(name):
             return Counter(each.node.name for each in apps[name].allocations.values())
 
@@ -149,7 +143,7 @@ class View:
             "app_containers": lambda app: len(apps[app].allocations),
             "app_containers_on": lambda app, node: hosts(app)[node],
             "node_allocated_mb": lambda node: mb(scheduler.nodes[node].allocated),
-            "headroom_mb": lambda app: headroom(apps[app]),
+            "headroom_mb": lambda app: mb(scheduler.headroom(apps[app])),
             "last_offer": lambda: scenario.last_offer,
             "opportunities": lambda app, priority: request(app, priority).offers,
             "outstanding": lambda app, priority: request(app, priority).count,

@@ -74,7 +74,7 @@ def test_a_node_where_no_job_can_start_is_set_aside():
     lab.add_node("sound", cpus=8)
     lab.starts_on = lambda node: node != "n0"
     for _ in range(FAILED_LAUNCHES):
-        lab.submit(tasks=2, gang=False, host_reuse=False)
+        lab.submit("tasks: 2\ngang: false\nhost_reuse: false")
         fail_launches_on(lab, "n0", Cause.CANNOT_START)
         lab.finish_stopping()
     assert lab.scheduler.nodes["n0"].state == "set-aside"

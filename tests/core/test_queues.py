@@ -131,7 +131,9 @@ def test_a_users_cap_counts_the_whole_request_across_queues():
     jobs = [lab.submit(queue=queue, gpus=gpus) for queue, gpus in [("a", 6), ("b", 4), ("b", 2)]]
     assert lab.states(*jobs) == ["running", "waiting", "running"]
     assert lab.status(jobs[1]).reason == "ada is at the cap in root: 8 GPUs in use, of 8 GPUs"
-    assert lab.states(lab.submit(queue="b", gpus=4, user="grace")) == ["running"]
+    other = lab.submit(queue="b", gpus=4, user="grace")
+    assert lab.states(other) == ["running"]
+    assert [lab.status(job).headroom.gpus for job in (jobs[0], other)] == [0, 4]
 
 
 def test_the_user_limit_divides_a_queue_among_those_who_ask():

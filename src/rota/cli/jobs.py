@@ -106,6 +106,7 @@ def status(id: str, show_all: bool, as_json: bool) -> None:
         "state": f"{job.state}: {job.reason}" if job.reason else job.state,
         "tasks": ", ".join(f"{count:,} {state}" for state, count in job.counts.items() if count),
         "queue": f"{job.queue}, at priority {job.priority}",
+        "headroom": amounts(job.headroom) if job.headroom else "",
         "submitted": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.submitted_at)),
         "time": _span(job.started_at, job.ended_at),
         "time limit": phrases.duration(job.time_s) if job.time_s else "",

@@ -58,6 +58,7 @@ def node_address(home: Home, name: str, server: str | None, token: str | None) -
     address = find_server(home, server, token)
     if not token or address.token is None:
         return address
+    pin = address.token.pin
     home.create()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if address.token.role != "join":
@@ -67,13 +68,13 @@ def node_address(home: Home, name: str, server: str | None, token: str | None) -
     elif (
         saved
         and saved.token
-        and saved.token.pin == address.token.pin
+        and saved.token.pin == pin
         and not _refusal(address._replace(token=saved.token), name)
     ):
         address = address._replace(token=saved.token)
     else:
         ask_info(address)  # a wrong join token must not replace anything either
-        own = Token("node", address.token.pin, secrets.token_hex(24))
+        own = Token("node", pin, secrets.token_hex(24))
         write_login(path, address._replace(token=own))  # first, in case the answer is lost
         Transport(address).call("POST", "/join", type(None), Enrolment(name, own.secret))
         address = address._replace(token=own)

@@ -66,7 +66,8 @@ def _why_waiting(cluster: Cluster, job: Job) -> str:
 
 
 def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt]) -> views.JobStatus:
-    spec, plans = record.admitted.spec, _plans(cluster.jobs.get(record.id))
+    spec, live = record.admitted.spec, cluster.jobs.get(record.id)
+    plans = _plans(live)
     tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
     for attempt in attempts:
         tried[attempt.id.role].setdefault(attempt.id.index, []).append(attempt)
@@ -81,6 +82,7 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
     return views.JobStatus(
         **asdict(job(cluster, record)),
         gang=spec.is_gang,
+        headroom=views.to_amounts(cluster.scheduler.headroom(live.application)) if live else None,
         restarts=record.round - 1,
         first_failure=_first_failure(attempts),
         cwd=_readable(spec.cwd),

@@ -98,12 +98,14 @@ class Failure(Struct, frozen=True):
 
 
 class JobStatus(Job, frozen=True):
-    """`restarts` counts those of the whole job.
+    """`restarts` counts those of the whole job. `headroom` is how much more its user could have in
+    its queue just now, until the job ends.
 
     Commands, `cwd` and output are empty for a caller who may not manage it.
     """
 
     gang: bool
+    headroom: Amounts | None
     restarts: int
     first_failure: Failure | None
     cwd: str

@@ -85,6 +85,8 @@ class Partition:
             left = limit - leaf.used_by_user[user][self.label]
             triples = zip(room, left, self.measure.counted, strict=True)
             room = Resources(*(min(all_, own) if on else all_ for all_, own, on in triples))
+        for queue in leaf.lineage:
+            room = room.at_most(queue.config.max_per_user - queue.used_by_user[user].total())
         free = self.total - leaf.lineage[-1].used[self.label]
         return self.measure.down(room).at_most(free).at_least(NOTHING)
 

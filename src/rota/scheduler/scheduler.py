@@ -147,6 +147,14 @@ class Scheduler:
         self.ledger.discharge(allocation)
         self._pass_due = True
 
+    def headroom(self, application: Application) -> Resources:
+        """Summed over the labels that it asks in."""
+        labels = {request.label for request in application.requests.values()} or {NO_LABEL}
+        rooms = (
+            self.partition(label).headroom(application.queue, application.user) for label in labels
+        )
+        return sum(rooms, NOTHING)
+
     # Scheduling
 
     def advance(self, now: float) -> None:
