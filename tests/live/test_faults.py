@@ -171,6 +171,19 @@ def test_a_standby_takes_over_on_postgresql(site, postgres, fate, record_propert
         assert site.server_process.wait() == (1 if fate == signal.SIGSTOP else -signal.SIGKILL)
 
 
+def test_a_submission_to_a_leader_that_has_just_lost_its_database_reaches_the_standby(
+    site, postgres
+):
+    url, second = postgres.new_database(), f"127.0.0.1:{free_port()}"
+    first, _ = site.listen("--database", url)
+    client = rota.Client(f"{first},{second}", site.token("--user", "ada"))
+    with closing(Site(site.folder / "standby")) as standby:
+        postgres.end_sessions(url)
+        standby.daemon("server", "server", "--listen", second, "--database", url)
+        assert [client.submit(["true"]).id] == [job.id for job in client.list()]
+        assert site.server_process.wait() == 1
+
+
 def test_a_full_disk_refuses_new_work_and_corrupts_nothing(site):
     require(os.geteuid() == 0 and shutil.which("unshare"), "root, to mount a small disk")
     site.home.mkdir()

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from rota.model import events
 from rota.model.effects import Changes
-from rota.model.errors import InputError, RotaError, UnavailableError
+from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
 from rota.model.protocol import Output
 from rota.model.records import AttemptId, User
 from rota.model.spec import JobSpec, RoleSpec
 from rota.server.writer import Writer
 from rota.store import schema
-from rota.store.database import DeposedError
 from rota.store.logs import Logs
 from rota.store.store import Store
 from tests.support.lab import Lab

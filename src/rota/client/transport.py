@@ -11,7 +11,7 @@ from msgspec import DecodeError, json
 
 from rota.host.endpoints import Address, Place
 from rota.model import phrases
-from rota.model.errors import InputError, UnavailableError, from_status
+from rota.model.errors import DeposedError, InputError, UnavailableError, from_status
 from rota.model.spec import MAX_REQUEST_BYTES
 from rota.model.views import Problem
 
@@ -50,7 +50,7 @@ class Transport:
         while True:
             try:
                 return self.call_once(method, path, answer, body, headers, **query)
-            except UnreachableError:
+            except (UnreachableError, DeposedError):
                 began = began or time.monotonic()
                 patience_s = _FAIL_OVER_S * (len(self._places) > 1)
                 if time.monotonic() - began >= (

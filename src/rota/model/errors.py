@@ -23,12 +23,17 @@ class UnavailableError(RotaError):
     """The server cannot be reached, or cannot take the request now."""
 
 
+class DeposedError(UnavailableError):
+    """This server no longer leads. Its last write may have been made, so ask the next one."""
+
+
 _BY_STATUS = {
     400: InputError,
     403: AccessError,
     401: AccessError,
     404: NotFoundError,
     409: RotaError,
+    421: DeposedError,
     503: UnavailableError,
 }
 

@@ -123,3 +123,7 @@ class Candidates:
             else:
                 self._pass.wake_at = min(self._pass.wake_at, opens_at)
         return levels
+
+
+# The nodes that each part of a gang may choose from.
+Choices = dict[Candidates, list[Node]]

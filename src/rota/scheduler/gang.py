@@ -4,19 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from rota.model.resources import NOTHING, Resources
-from rota.scheduler.candidates import Candidates
+from rota.scheduler.candidates import Candidates, Choices
 from rota.scheduler.caps import masters_cap_reached, user_cap_reached
 from rota.scheduler.draft import Draft
+from rota.scheduler.gang_reservation import reserve_for_gang
 from rota.scheduler.passes import Pass
 from rota.scheduler.placement.best_fit import nodes_needed
-from rota.scheduler.placement.filters import copies_when_idle, unsuitable
-from rota.scheduler.reservations import gathered_on, gpus_to_close
-from rota.scheduler.state import Application, Node, Reservation
+from rota.scheduler.state import Application, Node
 
 _MAX_TRIES = 2000
-
-_Choices = dict[Candidates, list[Node]]
 
 
 class Gang:
@@ -34,50 +30,53 @@ class Gang:
         self._parts = [Candidates(this_pass, application, request) for request in largest_first]
 
     def start_or_reserve(self) -> bool:
-        for reservation in list(self._application.reservations):
+        application, settings = self._application, self._pass.settings
+        for reservation in list(application.reservations):
             self._pass.unreserve(reservation)
-        application, ledger, settings = self._application, self._pass.ledger, self._pass.settings
-        if user_cap_reached(application, application.gang_size.total()) or any(
-            masters_cap_reached(application, request, ledger, settings)
-            for request in application.gang
-        ):
+        if self._is_at_a_cap():
             return False
-        for choices in self._by_rack(
-            {part: self._nodes_for(part, self._borrowing) for part in self._parts}
-        ):
+        for choices in self._options(self._borrowing):
             if self._may_fit(choices) and (self._place_greedily(choices) or self._search(choices)):
-                if self._pass.settings.trigger == "heartbeat":
+                if settings.trigger == "heartbeat":
                     self._add_growth(choices)
                 self._draft.commit()
                 return True
-        if self._pass.settings.reservations.max_nodes_share:
-            self._reserve()
+        if settings.reservations.max_nodes_share:
+            reserve_for_gang(self._pass, application, self._options(borrowing=False))
         return False
 
-    def _nodes_for(self, part: Candidates, borrowing: bool) -> list[Node]:
-        label = part.request.label
-        borrowed = (
-            sorted(self._pass.settings.shared_labels)
-            if borrowing and not label and not self._application.is_master(part.request.priority)
-            else []
-        )
-        if not self._application.queue.config.may_use(label):
-            return []
-        return part.near_enough(
-            [node for each in (label, *borrowed) for node in self._pass.partition(each).nodes]
+    def _is_at_a_cap(self) -> bool:
+        application, ledger, settings = self._application, self._pass.ledger, self._pass.settings
+        if user_cap_reached(application, application.gang_size.total()):
+            return True
+        return any(
+            masters_cap_reached(application, each, ledger, settings) for each in application.gang
         )
 
-    def _by_rack(self, choices: _Choices) -> list[_Choices]:
+    def _options(self, borrowing: bool) -> list[Choices]:
+        return self._by_rack({part: self._nodes_for(part, borrowing) for part in self._parts})
+
+    def _nodes_for(self, part: Candidates, borrowing: bool) -> list[Node]:
+        labels, is_master = [part.request.label], self._application.is_master(part.request.priority)
+        if not self._application.queue.config.may_use(part.request.label):
+            return []
+        if borrowing and not (part.request.label or is_master):
+            labels += sorted(self._pass.settings.shared_labels)
+        return part.near_enough(
+            [node for each in labels for node in self._pass.partition(each).nodes]
+        )
+
+    def _by_rack(self, choices: Choices) -> list[Choices]:
         """For a job that keeps to one rack, each rack by itself, the best first."""
         if not self._application.same_rack:
             return [choices]
-        racks: defaultdict[str, _Choices] = defaultdict(lambda: {part: [] for part in choices})
+        racks: defaultdict[str, Choices] = defaultdict(lambda: {part: [] for part in choices})
         for part, nodes in choices.items():
             for node in nodes:
                 racks[node.rack][part].append(node)
         lead = self._parts[0]
 
-        def cost(rack: _Choices) -> tuple[float, int]:
+        def cost(rack: Choices) -> tuple[float, int]:
             holds = self._holds(lead, rack[lead])
             return nodes_needed(holds, lead.request.gang), sum(holds) * (
                 1 if sum(holds) >= lead.request.gang else -1
@@ -88,7 +87,7 @@ class Gang:
     def _holds(self, part: Candidates, nodes: list[Node]) -> list[int]:
         return [part.holds(node) for node in nodes if part.accepts(node)]
 
-    def _may_fit(self, choices: _Choices) -> bool:
+    def _may_fit(self, choices: Choices) -> bool:
         """Spares a waiting gang the cost of a draft."""
         for part, nodes in choices.items():
             request = part.request
@@ -99,7 +98,7 @@ class Gang:
                 return False
         return True
 
-    def _place_greedily(self, choices: _Choices) -> bool:
+    def _place_greedily(self, choices: Choices) -> bool:
         for part, nodes in choices.items():
             for node, _ in islice(part.search(nodes), part.request.gang):
                 self._draft.take(self._application, part.request, node)
@@ -108,13 +107,13 @@ class Gang:
                 return False
         return True
 
-    def _add_growth(self, choices: _Choices) -> None:
+    def _add_growth(self, choices: Choices) -> None:
         """Or it would come heartbeat by heartbeat, to tasks that had begun without it."""
         for part, nodes in choices.items():
             for node, _ in part.search(nodes):
                 self._draft.take(self._application, part.request, node)
 
-    def _search(self, choices: _Choices) -> bool:
+    def _search(self, choices: Choices) -> bool:
         """Tasks of mixed shapes can defeat any one order, so others are tried, up to a bound."""
         if len(choices) == 1:
             return False
@@ -148,60 +147,3 @@ class Gang:
             untried.append(options(depth + 1, at))
         self._draft.rollback()
         return False
-
-    def _reserve(self) -> None:
-        """Holds what is free on the nodes that are closest to holding it.
-
-        These reservations are never firm, so two gangs cannot each sit on half of the cluster.
-        """
-        application, lead = self._application, self._parts[0]
-        for label, size in application.gang_size.items():
-            if not size.fits_in(self._pass.partition(label).maximum(application.queue)):
-                return
-        for choices in self._by_rack({part: self._nodes_for(part, False) for part in self._parts}):
-            if wanted := self._closest(choices):
-                break
-        else:
-            return
-        ports = frozenset(port for request in application.gang for port in request.fixed_ports)
-        for node, size in wanted.items():
-            room = self._pass.partition(node.label).room(application.queue)
-            if held := gathered_on(node, size, room):
-                self._pass.ledger.reserve(
-                    Reservation(
-                        application,
-                        lead.request,
-                        node,
-                        held,
-                        False,
-                        gpus_to_close(node, held),
-                        ports,
-                    )
-                )
-        gathered = application.reserved.total()
-        ports_free = {ports.isdisjoint(node.ports_held) for node in wanted}
-        if not (gathered.only(application.gang_size.total() - gathered) or len(ports_free) > 1):
-            # Until some of what it lacks is free, holding the rest would only idle it.
-            for reservation in list(application.reservations):
-                self._pass.unreserve(reservation)
-
-    def _closest(self, choices: _Choices) -> dict[Node, Resources] | None:
-        """Where the gang would go if others' work had ended; None if not even then."""
-        application, wanted = self._application, dict[Node, Resources]()
-        for part, nodes in choices.items():
-            request, left = part.request, part.request.gang
-            usable = [
-                node
-                for node in nodes
-                if not node.reservation and not unsuitable(application, request, node)
-            ]
-            usable.sort(key=lambda node: tuple(node.free.only(request.size))[::-1], reverse=True)
-            for node in usable:
-                if left and not (application.one_per_node and node in wanted):
-                    room = node.capacity - application.held_on(node) - wanted.get(node, NOTHING)
-                    if count := min(left, copies_when_idle(application, request, node, room)):
-                        wanted[node] = wanted.get(node, NOTHING) + request.size * count
-                        left -= count
-            if left:
-                return None
-        return wanted

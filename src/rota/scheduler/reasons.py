@@ -60,11 +60,8 @@ def _gang(scheduler: Scheduler, application: Application) -> str:
 
 
 def _limit(scheduler: Scheduler, application: Application, request: Request) -> str | None:
-    leaf, user, size = (
-        application.queue,
-        application.user,
-        application.gang_size[request.label] or request.size,
-    )
+    leaf, user = application.queue, application.user
+    size = application.gang_size[request.label] or request.size
     partition = scheduler.partition(request.label)
 
     def against(used: Resources, limit: Resources, like: Resources) -> str:

@@ -214,11 +214,8 @@ class Scheduler:
             this_pass.revisit(reservation)
         if not (reservation and reservation.firm):
             while self._offer(this_pass, node):
-                if (
-                    one_offer
-                    or (node.reservation and node.reservation.firm)
-                    or this_pass.is_at_heartbeat_cap()
-                ):
+                is_closed = node.reservation and node.reservation.firm
+                if one_offer or is_closed or this_pass.is_at_heartbeat_cap():
                     break
         self._pass_due |= bool(this_pass.granted) or node.reservation is not reservation
         return this_pass.finish()

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 import time
-from itertools import count
+from itertools import count, takewhile
 
-from rota.model.errors import UnavailableError
+from rota.model.errors import DeposedError, UnavailableError
 from rota.server.hub import Hub
 from rota.server.keyring import has_expired
-from rota.store.database import DeposedError
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ _SNAPSHOT_GRACE_S = 3600
 
 
 async def keep_house(hub: Hub) -> None:
-    for second in count():
+    for second in takewhile(lambda _: not hub.stopping.is_set(), count()):
         try:
             hub.store.database.renew_lease()
             if second % _PURGE_EVERY_S == 0:

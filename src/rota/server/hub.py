@@ -48,6 +48,8 @@ class Hub:
 
     @property
     def cluster(self) -> Cluster:
+        if self.failure:  # the core may be ahead of the disk
+            raise self.failure
         return self.writer.cluster
 
     def job(self, id: int) -> JobRecord:

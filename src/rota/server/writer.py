@@ -14,9 +14,8 @@ from random import Random
 from rota.formats.queue_file import read_config
 from rota.jobs.cluster import Cluster, Saved
 from rota.model.effects import Outcome
-from rota.model.errors import RotaError, UnavailableError
+from rota.model.errors import DeposedError, RotaError, UnavailableError
 from rota.model.events import Event, Tick
-from rota.store.database import DeposedError
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -25,9 +24,7 @@ _HALF_LIVES_RECALLED = 8
 
 
 class Writer:
-    """`on_commit` gets each outcome. `on_reset` is called when a batch is lost, and
-    `on_failure` when the core cannot be rebuilt after that.
-    """
+    """`on_reset` is called when a batch is lost, and `on_failure` if there is no going on."""
 
     def __init__(
         self,
@@ -52,6 +49,8 @@ class Writer:
 
     async def request(self, event: Event) -> int | None:
         """Returns once the event is committed, or raises its refusal."""
+        if self._flush_at == -inf:
+            raise DeposedError("the server is stopping")
         reply: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self._batch.append((event, reply))
         self._flush_in(0)

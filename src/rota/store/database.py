@@ -30,7 +30,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from rota.model.errors import InputError, RotaError, UnavailableError
+from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
 from rota.store.schema import settings
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,6 @@ log = logging.getLogger(__name__)
 _LEADER_LOCK = int.from_bytes(b"rota")
 _LOOK_EVERY_S = 0.25
 _LEASE_S = 5
-
-
-class DeposedError(UnavailableError):
-    """This server no longer leads, and must stop."""
 
 
 class Database:
