@@ -79,7 +79,7 @@ def _spelled(text: str) -> Fraction:
 def number(text: str, least: float, most: float) -> Fraction:
     text = _unsigned(text) if least >= 0 else text.strip()
     if not re.fullmatch(f"[-+]?{_NUMBER}", text):
-        raise InputError(f"{shown(text)} is not a number")
+        raise InputError(f"{shown(text)} is not a number; write it in digits")
     if not least <= float(text) <= most:
         raise InputError(f"{text} is out of range; give {least:,.10g} to {most:,.10g}")
     return Fraction(text)
@@ -88,7 +88,7 @@ def number(text: str, least: float, most: float) -> Fraction:
 def integer(text: str, least: int, most: int) -> int:
     value = number(text, least, most)
     if value.denominator != 1:
-        raise InputError(f"{text.strip()} is not a whole number")
+        raise InputError(f"{text.strip()} is not a whole number; round it")
     return int(value)
 
 
