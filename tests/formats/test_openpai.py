@@ -186,6 +186,13 @@ def test_v1(read):
     assert "RANK" not in env
 
 
+def test_escapes_in_json(read):
+    assert (
+        read({**V1, "jobName": "run \N{ROCKET} \\ud83d\\ude80"})[0].name
+        == "run \N{ROCKET} \\ud83d\\ude80"
+    )
+
+
 def test_a_framework_description(read):
     service = {
         "version": 1,

@@ -1,5 +1,6 @@
 """YAML, read as text. YAML's own guesses would turn `1:30:00` into 5400 and `no` into false."""
 
+import json
 import re
 
 import yaml
@@ -14,17 +15,24 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_yaml(text: str, source: str) -> Field:
-    """JSON is YAML too, once its `//` comments and its tabs are taken out."""
     if text.lstrip().startswith(("{", "//")):
-        text = re.sub(
-            r'("(?:[^"\\\n]|\\.)*"?)|(?<![^\s,{\[])//.*|\t', lambda found: found[1] or " ", text
-        )
+        text = _json_as_yaml(text)
     try:
         _check_depth(text, source)
         root = yaml.compose(text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(_explain(error, text, source)) from None
     return Field(None, source) if root is None else _Tree(source).build(root, source, 0)
+
+
+def _json_as_yaml(text: str) -> str:
+    """JSON is YAML too, but for `//` comments, tabs and pairs of surrogates. Lines stay put."""
+    string, comment = r'"(?:[^"\\\n]|\\.)*"?', r"(?<![^\s,{\[])//.*"
+    text = re.sub(rf"({string})|{comment}|\t", lambda found: found[1] or " ", text)
+    pair = r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+    return re.sub(
+        rf"({pair})|\\.", lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text
+    )
 
 
 def _check_depth(text: str, source: str) -> None:
