@@ -16,7 +16,7 @@ from rota.host.endpoints import HostPort
 from rota.host.home import Home, default_node_name
 from rota.model import phrases, views
 from rota.model.errors import InputError, RotaError
-from rota.model.node import DEFAULT_RACK, NodeOptions
+from rota.model.node import DEFAULT_RACK, DEFAULT_WORK_DIR, NodeOptions
 
 if TYPE_CHECKING:
     from rota.model.config import Config
@@ -29,7 +29,9 @@ _NODE_OPTIONS = [
     click.option("--gpu-topology", type=click.Path(), help="The output of `nvidia-smi topo -m`."),
     click.option("--address", metavar="HOST", help="Where other tasks reach this node's."),
     click.option(
-        "--work-dir", type=click.Path(), help="Where snapshots unpack. [default: /var/tmp]"
+        "--work-dir",
+        type=click.Path(),
+        help=f"Where snapshots unpack. [default: {DEFAULT_WORK_DIR}]",
     ),
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
@@ -65,7 +67,7 @@ def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         gpus=options.get("gpus", fields.whole(0, MAX_GPUS), None),
         rack=options.get("rack", job_file.rack, DEFAULT_RACK),
         label=options.get("label", fields.name, None),
-        work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), "/var/tmp"),
+        work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), DEFAULT_WORK_DIR),
         address=options.get("address", fields.address, None),
         topology=options.get(
             "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None

@@ -44,16 +44,19 @@ def doctor(as_json: bool) -> None:
 
 
 def _home(home: Home) -> Iterator[_Finding]:
-    path, problems = home.path, []
+    problem = _home_problem(home)
+    yield _Finding("problem" if problem else "ok", "home", problem or str(home.path))
+
+
+def _home_problem(home: Home) -> str | None:
+    path, settings = home.path, home.client_settings
     if path.exists() and not os.access(path, os.W_OK):
-        problems.append(f"{path} cannot be written; set ROTA_HOME to a folder of yours")
-    elif home.database.exists() and is_on_network(path):
-        problems.append(f"{path} is on a network file system; set ROTA_HOME to a local disk")
-    elif home.client_settings.exists() and home.client_settings.stat().st_mode & 0o077:
-        problems.append(f"others can read {home.client_settings}; `chmod 600` it")
-    yield (
-        _Finding("problem", "home", problems[0]) if problems else _Finding("ok", "home", str(path))
-    )
+        return f"{path} cannot be written; set ROTA_HOME to a folder of yours"
+    if home.database.exists() and is_on_network(path):
+        return f"{path} is on a network file system; set ROTA_HOME to a local disk"
+    if settings.exists() and settings.stat().st_mode & 0o077:
+        return f"others can read {settings}; `chmod 600` it"
+    return None
 
 
 def _machine() -> Iterator[_Finding]:

@@ -17,6 +17,7 @@ from rota.host.endpoints import Address
 from rota.host.home import Home, default_node_name
 from rota.model import views
 from rota.model.errors import RotaError, UnavailableError
+from rota.model.node import UNREACHABLE
 
 _PATIENCE_S = 60
 _LOOK_EVERY_S = 0.02
@@ -80,7 +81,9 @@ class Embedded:
         with locks.in_turn(self._turn):
             left = None
             if self._server_is_up():
-                left = self._server.call_once("POST", "/shutdown", list[views.Job], force=force)
+                # A forced shutdown answers only after its jobs' grace periods.
+                patient = Transport(self._server.address, answer_timeout_s=None)
+                left = patient.call_once("POST", "/shutdown", list[views.Job], force=force)
             self._stop_agent()
             _await(lambda: not locks.holder(self._home.server_lock), "the server to stop")
             return left
@@ -121,9 +124,7 @@ class Embedded:
 
         def joined() -> bool:
             nodes = self._server.call_once("GET", "/nodes", list[views.Node])
-            return any(
-                node.name == name and node.state not in ("unknown", "lost") for node in nodes
-            )
+            return any(node.name == name and node.state not in UNREACHABLE for node in nodes)
 
         if agent:
             _await(lambda: self._check(agent, "agent") and joined(), "the agent")

@@ -28,8 +28,11 @@ class UnreachableError(UnavailableError):
 
 
 class Transport:
-    def __init__(self, address: Address) -> None:
+    def __init__(
+        self, address: Address, answer_timeout_s: float | None = _ANSWER_TIMEOUT_S
+    ) -> None:
         self.address = address
+        self._answer_timeout_s = answer_timeout_s
         self._places = address.places
         self._has_connected = False
 
@@ -96,8 +99,7 @@ class Transport:
         place, connection.sock = self._connect()
         self._has_connected = True
         try:
-            # A forced shutdown answers only after its jobs' grace periods.
-            connection.sock.settimeout(None if "/shutdown" in target else _ANSWER_TIMEOUT_S)
+            connection.sock.settimeout(self._answer_timeout_s)
             connection.request(method, target, data or None, headers | self.address.headers(place))
             response = connection.getresponse()
             return response.status, response.read()

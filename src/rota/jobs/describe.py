@@ -12,6 +12,7 @@ from rota.jobs.role import fixed_indices, is_gained
 from rota.jobs.task import task_state
 from rota.model import phrases, views
 from rota.model.records import Admitted, Attempt, JobRecord, State
+from rota.model.spec import RoleSpec
 from rota.model.text import to_bytes
 from rota.scheduler.reasons import explain
 
@@ -193,16 +194,17 @@ def _roles(admitted: Admitted) -> list[views.Role]:
         views.Role(
             name=role.name,
             command=[_readable(word) for word in role.command],
-            tasks=len(array.indices)
-            if array
-            else None
-            if role.total_cpus and role.tasks is None
-            else role.max_tasks,
+            tasks=len(array.indices) if array else _most_tasks(role),
             min_tasks=len(array.indices) if array else role.fixed_tasks,
             size=views.to_amounts(admitted.sizes[role.name]),
         )
         for role in admitted.spec.roles
     ]
+
+
+def _most_tasks(role: RoleSpec) -> int | None:
+    """None where only a total of CPUs bounds them."""
+    return None if role.total_cpus and role.tasks is None else role.max_tasks
 
 
 def _readable(portable: str) -> str:

@@ -63,9 +63,10 @@ def check_master(scheduler: Scheduler, admitted: Admitted) -> None:
             if sizes[role.name].fits_in(_capacity(node, role))
         }
 
+    master_homes = homes(master)
     for role in spec.roles:
         both = sizes[master.name] + sizes[role.name]
-        if role is not master and len(nodes := homes(master) | homes(role)) == 1:
+        if role is not master and len(nodes := master_homes | homes(role)) == 1:
             node = nodes.pop()
             _check_limit(
                 f"the master with one {role.name}", both, node.capacity, f"{node.name} has"

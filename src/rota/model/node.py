@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from rota.model.resources import MILLI, Resources
 from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, Name
 
+DEFAULT_WORK_DIR = "/var/tmp"
 DEFAULT_RACK = "default-rack"
 NO_LABEL = ""
 LOOPBACK = "127.0.0.1"
@@ -61,6 +62,7 @@ class NodeRecord(Struct, frozen=True):
 
 
 NodeState = Literal["online", "drained", "set-aside", "unknown", "lost"]
+UNREACHABLE: tuple[NodeState, ...] = ("unknown", "lost")
 
 
 def is_model(gpu_model: str, wanted: str) -> bool:
@@ -92,4 +94,4 @@ class NodeOptions(Struct, frozen=True):
     address: str | None = None
     topology: Topology | None = None
     allow_root: bool = False
-    work_dir: str = "/var/tmp"
+    work_dir: str = DEFAULT_WORK_DIR

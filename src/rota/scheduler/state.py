@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rota.model.config import QueueConfig
-from rota.model.node import NO_LABEL, NodeInfo, NodeState
+from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.scheduler.request import MASTER_PRIORITY, Locality, Request, rack_location
 
@@ -48,7 +48,7 @@ class Node:
 
     @property
     def is_reachable(self) -> bool:
-        return self.state not in ("unknown", "lost")
+        return self.state not in UNREACHABLE
 
     @property
     def counted(self) -> Resources:
