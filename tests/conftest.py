@@ -23,7 +23,9 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=int, default=100, help="how many to simulate faults with")
+    parser.addoption(
+        "--seeds", type=int, default=100, help="for simulated faults and random clusters"
+    )
     parser.addoption("--yarn-cases", metavar="FILE", help="YARN scenarios to run instead of ours")
     parser.addoption("--spark-cases", metavar="FILE", help="Spark cases to run instead of ours")
 

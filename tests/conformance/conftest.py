@@ -1,8 +1,6 @@
 import json
 from pathlib import Path
 
-import pytest
-
 HERE = Path(__file__).parent
 
 
@@ -10,14 +8,10 @@ def pytest_generate_tests(metafunc):
     option = metafunc.config.getoption
     if "yarn_case" in metafunc.fixturenames:
         cases = json.loads(Path(option("yarn_cases") or HERE / "yarn_cases.json").read_text())
-        metafunc.parametrize("yarn_case", [_yarn_param(case) for case in cases["cases"]])
+        metafunc.parametrize(
+            "yarn_case", cases["cases"], ids=[case["id"] for case in cases["cases"]]
+        )
     if "spark_case" in metafunc.fixturenames:
         lines = Path(option("spark_cases") or HERE / "spark_cases.jsonl").read_text().splitlines()
         cases = [json.loads(line) for line in lines if line.strip()]
         metafunc.parametrize("spark_case", cases, ids=[case["id"] for case in cases])
-
-
-def _yarn_param(case):
-    preempts = any(step["op"] == "preemption_round" for step in case["steps"])
-    marks = [pytest.mark.skip(reason="rota does not preempt")] if preempts else []
-    return pytest.param(case, id=case["id"], marks=marks)

@@ -12,6 +12,7 @@ from rota.model.records import User
 from rota.model.resources import MIB, MILLI, NOTHING, Resources
 from rota.scheduler.audit import audit
 from rota.scheduler.measure import charged_size
+from rota.scheduler.preemption.preemptor import Preemptor
 from rota.scheduler.request import MASTER_PRIORITY, Ask, Locality
 from rota.scheduler.scheduler import Scheduler
 from tests.support.hadoop import hadoop_xml
@@ -107,7 +108,16 @@ class Scenario:
             assert valid
 
     def blacklist(self, app, add=(), remove=()):
-        self.apps[app].blacklist = (self.apps[app].blacklist | set(add)) - set(remove)
+        places = (self.apps[app].blacklist | set(add)) - set(remove)
+        self.scheduler.avoid(self.apps[app], places, set())
+
+    def preemption_round(self):
+        """A preemptor of its own remembers no earlier round."""
+        scheduler, preemptor = self.scheduler, Preemptor(self.scheduler.ledger)
+        if scheduler.may_preempt:
+            partitions = map(scheduler.partition, scheduler.labels)
+            preemptor.run(scheduler.new_pass(), scheduler.root, partitions)
+        self.selected = Counter(each.application for each in preemptor.warned)
 
     def running(self, app, queue, user, node, containers, memory_mb, first_is_am=False):
         size = Resources(MILLI, memory_mb * MIB)
@@ -144,6 +154,7 @@ class View:
             "app_containers_on": lambda app, node: hosts(app)[node],
             "node_allocated_mb": lambda node: mb(scheduler.nodes[node].allocated),
             "headroom_mb": lambda app: mb(scheduler.headroom(apps[app])),
+            "selected": lambda app: scenario.selected[apps[app]],
             "last_offer": lambda: scenario.last_offer,
             "opportunities": lambda app, priority: request(app, priority).offers,
             "outstanding": lambda app, priority: request(app, priority).count,

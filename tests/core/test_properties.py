@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause
-from rota.model.resources import NOTHING, UNLIMITED
+from rota.model.resources import NOTHING
 from tests.support.lab import Lab
 
 NODES = ["a1", "a2", "b1", "b2"]
@@ -247,12 +247,11 @@ class DefaultCluster(AnyCluster):
                         self.within_limits(job, role) and self.open_nodes(job, role, request)
                     )
 
-    def reserved(self, condition):
-        held = [node.reservation for node in self.lab.scheduler.ledger.reserved_nodes.values()]
-        return sum((each.size for each in held if condition(each)), NOTHING)
+    def reserved(self, condition, amount):
+        return sum(map(amount, filter(condition, self.lab.scheduler.root.reservations)), NOTHING)
 
     def within_limits(self, job, role):
-        user = job.record.user
+        user, total = job.record.user, self.lab.scheduler.partition("").total
         for queue in job.application.queue.lineage:
             for limit, whose in (
                 (self.lab.scheduler.partition("").maximum(queue), None),
@@ -263,8 +262,9 @@ class DefaultCluster(AnyCluster):
                         queue in each.application.queue.lineage
                         and whose in (None, each.application.user)
                     ),
+                    lambda each: each.size,
                 )
-                if limit != UNLIMITED and not role.size.fits_in(
+                if limit != total and not role.size.fits_in(
                     limit - self.held_below(queue, whose) - reserved
                 ):
                     return False
@@ -273,11 +273,16 @@ class DefaultCluster(AnyCluster):
     def has_devices(self, role, node):
         info, size = self.lab.infos[node], role.size.milligpus
         live = [each for each in self.lab.attempts.values() if each.node == node and not each.exit]
-        held = self.lab.scheduler.nodes[node].reservation
-        if role.spec.ports and (any("p" in each.ports for each in live) or (held and held.ports)):
+        held = self.lab.scheduler.nodes[node].reservations
+        if role.spec.ports and (
+            any("p" in each.ports for each in live)
+            or any(each.request.fixed_ports for each in held)
+        ):
             return False
         free = [1000 - self.held_of(node, gpu.index) for gpu in info.gpus]
-        free = [each for index, each in enumerate(free) if not (held and index in held.gpus)]
+        free = [
+            each for index, each in enumerate(free) if not any(index in one.gpus for one in held)
+        ]
         return not size or free.count(1000) * 1000 >= size or any(size <= each for each in free)
 
     def open_nodes(self, job, role, request):
@@ -287,7 +292,9 @@ class DefaultCluster(AnyCluster):
         found = []
         for name, info in self.lab.infos.items():
             taken = self.held(lambda each, name=name: each.node == name)
-            taken += self.reserved(lambda each, name=name: each.node.name == name)
+            taken += self.reserved(
+                lambda each, name=name: each.node and each.node.name == name, lambda each: each.held
+            )
             if (
                 self.lab.scheduler.nodes[name].online
                 and role.size.fits_in(info.capacity - taken)

@@ -231,7 +231,7 @@ def test_reservations_count_against_a_users_cap(firm):
     lab = Lab(f"max_per_user: {{gpus: 4}}\n{settings}", nodes=3, gpus=4)
     others = [lab.submit(user=f"u{n}", gpus=1, placement="spread", cpus=2) for n in range(3)]
     jobs = [lab.submit(gpus=4) for _ in range(3)]
-    assert len(lab.scheduler.ledger.reserved_nodes) == 1
+    assert len(lab.reserved_nodes()) == 1
     for other in others:
         lab.finish(other)
     assert lab.counts(*jobs) == [1, 0, 0]

@@ -7,10 +7,6 @@ BOTH_KINDS = pytest.mark.parametrize(
 )
 
 
-def reserved(lab):
-    return sorted(lab.scheduler.ledger.reserved_nodes)
-
-
 def test_a_wide_job_is_not_starved_by_a_stream_of_small_ones():
     lab = Lab(gpus=4)
     first = lab.submit(array="0-3", gpus=1)
@@ -32,7 +28,7 @@ def test_a_reservation_holds_only_what_it_needs():
     lab = Lab(cpus=8, gpus=4)
     lab.submit(gpus=2)
     lab.submit(gpus=4)
-    assert reserved(lab) == ["n0"]
+    assert lab.reserved_nodes() == ["n0"]
     assert lab.states(lab.submit(cpus=6)) == ["running"]
 
 
@@ -69,9 +65,9 @@ def half_used(config, nodes):
 def test_a_reservation_ends_when_its_job_is_cancelled(config):
     lab = half_used(config, nodes=2)
     wide = lab.submit(gpus=2)
-    assert reserved(lab) == ["n0"]
+    assert lab.reserved_nodes() == ["n0"]
     lab.cancel(wide)
-    assert reserved(lab) == []
+    assert lab.reserved_nodes() == []
 
 
 @BOTH_KINDS
@@ -79,14 +75,14 @@ def test_a_reservation_ends_when_its_request_is_served_elsewhere(config):
     lab = half_used(config, nodes=2)
     wide = lab.submit(gpus=2)
     lab.add_node("new", gpus=2)
-    assert (lab.nodes_of(wide), reserved(lab)) == (["new"], [])
+    assert (lab.nodes_of(wide), lab.reserved_nodes()) == (["new"], [])
 
 
 @BOTH_KINDS
 def test_one_job_cannot_reserve_every_node(config):
     lab = half_used(config, nodes=20)
     lab.submit(array="0-99", gpus=2)
-    assert len(reserved(lab)) == 2
+    assert len(lab.reserved_nodes()) == 2
     assert lab.counts(lab.submit(array="0-9", gpus=1)) == [10]
 
 
@@ -98,10 +94,10 @@ def test_on_heartbeats_a_reservation_stays_put_and_is_traded_for_a_free_node():
         lab.heartbeat(name)
     wide = lab.submit(gpus=2)
     lab.heartbeat("n0", "n1", "n1", "n0")
-    assert reserved(lab) == ["n0"]
+    assert lab.reserved_nodes() == ["n0"]
     lab.finish(2)
     lab.heartbeat("n1")
-    assert (lab.nodes_of(wide), reserved(lab)) == (["n1"], [])
+    assert (lab.nodes_of(wide), lab.reserved_nodes()) == (["n1"], [])
 
 
 def test_on_heartbeats_too_a_reservation_holds_only_what_it_needs():

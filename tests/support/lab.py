@@ -7,8 +7,9 @@ from rota.formats.job_file import read_job
 from rota.formats.queue_file import read_config
 from rota.formats.units import size_bytes
 from rota.formats.yaml_tree import read_yaml
-from rota.jobs import describe
+from rota.jobs import describe, why
 from rota.jobs.cluster import Cluster, Saved
+from rota.jobs.fork import Fork
 from rota.model import events
 from rota.model.effects import Launch, Stop
 from rota.model.errors import RotaError
@@ -122,6 +123,15 @@ class Lab:
         exit = Exit(cause, code, f"exited with code {code}")
         self.apply(events.AttemptExited(self.running.pop(attempt), attempt, self.now, exit))
 
+    def end_together(self, attempts):
+        """In one batch. Those that were told to stop do so, and the others succeed."""
+        exits = []
+        for id in attempts:
+            exit = Exit(Cause.STOPPED) if id in self.stopping else Exit(Cause.EXITED, 0)
+            exits.append(events.AttemptExited(self.running.pop(id), id, self.now, exit))
+        self.stopping -= set(attempts)
+        self.apply(*exits)
+
     def finish(self, job, code=0, cause=Cause.EXITED, role=None, count=None):
         for attempt in self.live(job, role)[:count]:
             self.end(attempt, code, cause)
@@ -163,6 +173,26 @@ class Lab:
 
     def status(self, job):
         return describe.job_status(self.cluster, self.records[job], self._attempts_of(job))
+
+    def reserved_nodes(self):
+        return sorted({each.node.name for each in self.scheduler.root.reservations if each.node})
+
+    def why(self, job):
+        record = self.records[job]
+        answer = why.present(self.cluster, record)
+        if not why.has_future(self.cluster.jobs.get(job)):
+            return answer
+        return why.foresee(Fork(self.cluster, self.now), answer, record, User(record.user))
+
+    def dry_run(self, **options):
+        submission = events.Submit(build_spec(["work"], options), User("ada"), self._ended())
+        return why.before_submitting(Fork(self.cluster, self.now), submission)
+
+    def evicted(self):
+        """The job of each attempt that has been preempted."""
+        return sorted(
+            id.job for id, each in self.attempts.items() if each.stopping is Cause.PREEMPTED
+        )
 
     def states(self, *jobs):
         return [self.status(job).state for job in jobs]

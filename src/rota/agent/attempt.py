@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from rota.agent import processes
+from rota.agent import notices, processes
 from rota.agent.journal import Claim, read_entries
 from rota.agent.pool import Channel, Pool
 from rota.agent.supervisor import Assignment
@@ -67,10 +67,11 @@ class LocalAttempt:
         else:
             self._clear_up(claim)
 
-    def stop(self) -> None:
+    def stop(self, order: Stop) -> None:
         if self._channel:
-            self._channel.send(Stop(self.id))
+            self._channel.send(order)
         elif self._pidfd is not None:
+            notices.leave_order(self._journal, order)
             with suppress(ProcessLookupError):
                 signal.pidfd_send_signal(self._pidfd, signal.SIGTERM)
 
@@ -100,6 +101,7 @@ class LocalAttempt:
 
     def forget(self) -> None:
         self._journal.unlink(missing_ok=True)
+        notices.order_path(self._journal).unlink(missing_ok=True)
 
     def _hear(self, supervisor_lives: bool) -> None:
         if not supervisor_lives:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rota.agent import notices
 from rota.agent.accounts import account_for
 from rota.agent.attempt import LocalAttempt
 from rota.agent.machine import Machine
@@ -76,7 +77,7 @@ class Runner:
         elif isinstance(order, Stop):
             if self._awaiting_snapshots.pop(attempt.id, None):
                 attempt.end(Exit(Cause.STOPPED))
-            attempt.stop()
+            attempt.stop(order)
 
     def beat(self) -> None:
         self._heartbeat_due = True
@@ -153,6 +154,7 @@ class Runner:
             return
         journal = str(self._journal(order.attempt))
         env = {**order.env, **machine.gpu_variables(order.gpus), MARKER: journal}
+        env[notices.VARIABLE] = notices.stop_file(machine.options.work_dir)
         assignment = Assignment(
             launch=replace(order, env=env),
             journal=journal,

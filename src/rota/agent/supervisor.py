@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from rota.agent import claims, processes
+from rota.agent import claims, notices, processes
 from rota.agent.accounts import Account
 from rota.agent.cgroups import Group
 from rota.agent.journal import Claim, Entry, JournalWriter
@@ -104,9 +104,10 @@ class _Run:
         self._status: int | None = None
         self._cause = Cause.EXITED
         self._kill_at = inf
+        self._at_end = ExitStack()
 
     def supervise(self) -> None:
-        with ExitStack() as held:
+        with self._at_end as held:
             held.callback(self._limits.remove)
             exit = self._run(held)
         while not self._record(Exited(self._launch.attempt, time.time(), exit)):
@@ -195,7 +196,8 @@ class _Run:
                 self._stop(Cause.EXITED, min(launch.grace_s, _LEFTOVER_GRACE_S))
             if now >= deadline:
                 deadline = inf
-                self._stop(Cause.TIME_LIMIT, launch.grace_s)
+                limit = f"it has reached its time limit of {phrases.duration(launch.time_s or 0)}"
+                self._obey(Stop(launch.attempt, Cause.TIME_LIMIT, limit))
             if now >= check_memory_at:
                 check_memory_at = now + _MEMORY_POLL_S
                 if self._limits.out_of_memory():
@@ -216,11 +218,12 @@ class _Run:
                 self._copy_output(ready)
             elif ready == self._supervisor.signals:
                 if signal.SIGTERM in os.read(ready, _READ_BYTES):
-                    self._stop(Cause.STOPPED, self._launch.grace_s)
+                    left = notices.find_order(Path(self._assignment.journal))
+                    self._obey(left or Stop(self._launch.attempt))
             elif (order := self._supervisor.receive()) is None:
                 self._poll.unregister(ready)
-            elif order == Stop(self._launch.attempt):
-                self._stop(Cause.STOPPED, self._launch.grace_s)
+            elif isinstance(order, Stop) and order.attempt == self._launch.attempt:
+                self._obey(order)
 
     def _hear_of_start(self) -> None:
         if (pipe := self._report) is not None:
@@ -238,6 +241,19 @@ class _Run:
         except ChildProcessError:
             return False
         return True
+
+    def _obey(self, order: Stop) -> None:
+        """The task can read why before the signal reaches it."""
+        if self._kill_at < inf:
+            return
+        grace_s = self._launch.grace_s
+        if path := self._launch.env.get(notices.VARIABLE):
+            notices.write(path, order, self._assignment.account)
+            self._at_end.callback(notices.remove, path)
+        if order.cause is Cause.PREEMPTED:
+            left = f"it has {phrases.duration(grace_s)} to stop, and will run again"
+            self._output("stderr", f"\nrota: preempted: {order.reason}; {left}\n".encode())
+        self._stop(order.cause if order.cause is Cause.TIME_LIMIT else Cause.STOPPED, grace_s)
 
     def _stop(self, cause: Cause, grace_s: float) -> None:
         """Only the first reason counts, so a repeated stop does not extend the grace period."""

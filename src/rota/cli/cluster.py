@@ -54,12 +54,7 @@ def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
     from rota.model.resources import to_milli
     from rota.model.spec import MAX_GPUS
 
-    given = {
-        key: fields.Field(text, f"--{key.replace('_', '-')}")
-        for key, text in stated.items()
-        if text is not None
-    }
-    options = fields.Section(given, "")
+    options = fields.options(stated)
     return NodeOptions(
         name=options.get("name", fields.name, default_node_name()),
         millicores=options.get("cpus", lambda text: to_milli(job_file.cpus(text)), None),

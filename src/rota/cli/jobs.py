@@ -13,7 +13,7 @@ from rota.cli.terminal import amounts, json_option, print_json, print_table, saf
 from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.errors import InputError, RotaError
-from rota.model.records import State
+from rota.model.records import Cause, State
 from rota.model.spec import MAX_TASKS
 
 _ENDED_IN_TABLE, _ENDED_IN_JSON = 10, 1000
@@ -31,7 +31,7 @@ def _complete_id(context: click.Context, _: click.Parameter, start: str) -> list
     return []
 
 
-_one_id = click.argument("id", shell_complete=_complete_id)
+one_id = click.argument("id", shell_complete=_complete_id)
 _many_ids = click.argument(
     "ids", metavar="ID...", nargs=-1, required=True, shell_complete=_complete_id
 )
@@ -68,11 +68,10 @@ def _job_row(job: views.Job) -> list[str]:
     total = sum(job.counts.values())
     shown = State.RUNNING if job.state is State.RUNNING else State.SUCCEEDED
     tasks = str(total) if total == 1 or not job.started_at else f"{job.counts[shown]}/{total}"
-    name = job.name if len(job.name) <= 30 else f"{job.name[:29]}…"
     queue = job.queue.removeprefix("root.")
     return [
         job.id,
-        name,
+        phrases.shortened(job.name),
         job.user,
         queue,
         job.state,
@@ -87,7 +86,7 @@ def _span(start: float | None, end: float | None) -> str:
 
 
 @click.command()
-@_one_id
+@one_id
 @click.option("-a", "--all", "show_all", is_flag=True, help="Show every task, however many.")
 @json_option
 def status(id: str, show_all: bool, as_json: bool) -> None:
@@ -150,7 +149,9 @@ def _print_tasks(tasks: list[views.Task], most: int) -> None:
     for task in tasks[:most]:
         name = f"{task.role}.{task.index}"
         for attempt in task.attempts:
-            state = task.state if task.node and attempt is task.attempts[-1] else "retried"
+            state: str = task.state if task.node and attempt is task.attempts[-1] else "retried"
+            if attempt.cause is Cause.PREEMPTED:
+                state = "preempted"
             gpus = ",".join(map(str, attempt.gpus))
             ran = _span(attempt.started_at, attempt.ended_at)
             rows.append(
@@ -175,7 +176,7 @@ def _print_tasks(tasks: list[views.Task], most: int) -> None:
 
 
 @click.command()
-@_one_id
+@one_id
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--task", metavar="[ROLE.]INDEX", help="Show one task's output, with no prefix.")
 def logs(id: str, follow: bool, task: str | None) -> None:
@@ -252,7 +253,7 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
 
 
 @click.command()
-@_one_id
+@one_id
 @click.argument("counts", metavar="ROLE=N...", nargs=-1, required=True)
 @json_option
 def scale(id: str, counts: tuple[str, ...], as_json: bool) -> None:

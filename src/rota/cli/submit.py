@@ -12,6 +12,7 @@ import click
 from rota.cli.jobs import print_roles, say_how_it_ended
 from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.terminal import json_option, print_json, say, warn
+from rota.cli.why import print_why
 from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.errors import InputError, UnavailableError
@@ -31,6 +32,7 @@ _OPTIONS = [
     click.option("-m", "--mem", metavar="SIZE", help="Memory limit of each task: 512M, 24G."),
     click.option("-g", "--gpus", metavar="N", help="GPUs for each task; 0.25 shares one."),
     click.option("-t", "--time", metavar="DURATION", help="Time limit: 90m, 1:30:00, 2-00:00:00."),
+    click.option("--grace", metavar="DURATION", help="Time to save its work when it is stopped."),
     click.option("-q", "--queue", metavar="NAME", help="The queue; see `rota queues`."),
     click.option("--name", metavar="TEXT", help="What `rota ps` calls the job."),
     click.option("--priority", metavar="N", help="Higher goes first in its queue. [default: 0]"),
@@ -48,7 +50,7 @@ _OPTIONS = [
     click.option("--no-image", is_flag=True, help="Run a file that names an image on the host."),
     click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
     click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),
-    click.option("--dry-run", is_flag=True, help="Check the job and show it, without queueing it."),
+    click.option("--dry-run", is_flag=True, help="Say when it would start, without queueing it."),
     click.argument("command", nargs=-1, type=click.UNPROCESSED),
 ]
 
@@ -203,6 +205,8 @@ def _show_dry_run(job: views.DryRun) -> None:
         + ", as a gang" * job.gang
     )
     print_roles(job.roles)
+    click.echo()
+    print_why(job.why)
 
 
 COMMANDS = [run, submit]

@@ -13,7 +13,7 @@ from rota.model import phrases, views
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _COLOURS = {
-    **dict.fromkeys(["waiting", "retried", "drained", "unknown", "note"], "yellow"),
+    **dict.fromkeys(["waiting", "retried", "preempted", "drained", "unknown", "note"], "yellow"),
     **dict.fromkeys(["succeeded", "online", "ok"], "green"),
     **dict.fromkeys(["failed", "lost", "set-aside", "problem"], "red"),
     "running": "cyan",

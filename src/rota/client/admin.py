@@ -1,6 +1,8 @@
 """What administrators and joining machines ask of the server. The command line uses this."""
 
 import secrets
+import time
+from functools import partial
 from urllib.parse import quote
 
 from rota.client.address import find_server, read_login, write_login
@@ -10,6 +12,7 @@ from rota.host.home import Home
 from rota.model import views
 from rota.model.errors import AccessError
 from rota.model.tokens import Enrolment, NewToken, Token, TokenInfo, TokenRequest
+from rota.model.trace import History
 
 
 class Admin:
@@ -24,6 +27,18 @@ class Admin:
 
     def revoke(self, id: str) -> None:
         self._transport.call_once("DELETE", f"/tokens/{quote(id, safe='')}", type(None))
+
+    def history(self, last_s: float) -> History:
+        """All of its pages."""
+        ask = partial(
+            self._transport.call, "GET", "/history", History, since=max(0, time.time() - last_s)
+        )
+        whole = page = ask()
+        while page.before is not None:
+            page = ask(before=page.before)
+            whole.arrivals.extend(page.arrivals)
+            whole.never_ran.extend(page.never_ran)
+        return whole
 
     def drain(self, node: str, reason: str | None) -> None:
         self._transport.call("POST", f"/nodes/{node}/drain", type(None), views.Drain(reason))

@@ -55,12 +55,16 @@ class Client:
     def dry_run(
         self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
     ) -> views.DryRun:
-        """Checks a job as `submit` would, and shows how it was understood."""
+        """Checks a job as `submit` would, and says how it was read and when it would start."""
         spec, _ = self._prepare(command, options)
         return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
 
     def status(self, id: str) -> views.JobStatus:
         return self._transport.call("GET", _job_path(id), views.JobStatus)
+
+    def why(self, id: str) -> views.Why:
+        """Why the job waits, when it will start, and what would start it now."""
+        return self._transport.call("GET", f"{_job_path(id)}/why", views.Why)
 
     def list(
         self, *, ended: bool | None = None, limit: int | None = None

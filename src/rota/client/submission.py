@@ -29,6 +29,7 @@ class JobOptions(TypedDict, total=False):
     mem: str | None
     gpus: float | str | None
     time: str | None
+    grace: str | None
     queue: str | None
     name: str | None
     priority: int | str | None

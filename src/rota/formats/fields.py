@@ -108,6 +108,14 @@ class Section:
         return tuple(item.parse(parser) for item in self[key].items())
 
 
+def options(stated: Mapping[str, str | None]) -> Section:
+    """Those of a command line, by the names of their parameters."""
+    given = {key: text for key, text in stated.items() if text is not None}
+    return Section(
+        {key: Field(text, f"--{key.replace('_', '-')}") for key, text in given.items()}, ""
+    )
+
+
 # A document that is being translated from another format.
 Tree = Field | str | list["Tree"] | Mapping[str, "Tree"] | None
 

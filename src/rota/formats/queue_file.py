@@ -15,6 +15,7 @@ from rota.model.config import (
     Heartbeats,
     LocalityWaits,
     Masters,
+    Preemption,
     QueueMapping,
     Reservations,
     ServerSettings,
@@ -104,9 +105,17 @@ def _settings(field: Field) -> Settings:
     default = Settings()
     keys = field.section(
         [
-            *("trigger", "shares", "placement", "strict_order", "round_to", "shared_labels"),
+            *(
+                "trigger",
+                "shares",
+                "placement",
+                "strict_order",
+                "overtaking",
+                "round_to",
+                "shared_labels",
+            ),
             *("max_jobs_by_guarantee", "usage_half_life"),
-            *("heartbeats", "locality", "reservations", "masters"),
+            *("heartbeats", "locality", "reservations", "preemption", "masters"),
         ]
     )
     return Settings(
@@ -114,6 +123,7 @@ def _settings(field: Field) -> Settings:
         shares=keys.get("shares", word("dominant", "memory"), default.shares),
         placement=keys.get("placement", _placement, default.placement),
         strict_order=keys.get("strict_order", flag, default.strict_order),
+        overtaking=keys.get("overtaking", flag, default.overtaking),
         round_to=read_resources(keys["round_to"], default.round_to),
         shared_labels=frozenset(keys.each("shared_labels", name)),
         max_jobs_by_guarantee=keys.get("max_jobs_by_guarantee", or_unlimited(whole(0)), None),
@@ -121,6 +131,7 @@ def _settings(field: Field) -> Settings:
         heartbeats=_heartbeats(keys),
         locality=_locality(keys),
         reservations=_reservations(keys),
+        preemption=_preemption(keys),
         masters=_masters(keys),
     )
 
@@ -166,11 +177,30 @@ def _locality(settings: Section) -> LocalityWaits:
 
 def _reservations(settings: Section) -> Reservations:
     default = Reservations()
-    keys = settings["reservations"].section(["max_nodes", "firm", "keep_looking"])
+    keys = settings["reservations"].section(["max_nodes", "firm", "keep_looking", "timed"])
     return Reservations(
         max_nodes_share=keys.get("max_nodes", units.percent, default.max_nodes_share),
         firm=keys.get("firm", flag, default.firm),
         keep_looking=keys.get("keep_looking", flag, default.keep_looking),
+        timed=keys.get("timed", flag, default.timed),
+    )
+
+
+def _preemption(settings: Section) -> Preemption:
+    default, field = Preemption(), settings["preemption"]
+    if isinstance(field.value, str):
+        return Preemption(enabled=field.parse(flag))
+    keys = field.section(
+        ["enabled", "dead_zone", "interval", "targeted", "max_per_round", "pace", "warning"]
+    )
+    return Preemption(
+        enabled=keys.get("enabled", flag, default.enabled),
+        dead_zone=keys.get("dead_zone", units.percent, default.dead_zone),
+        interval_s=keys.get("interval", units.seconds, default.interval_s),
+        targeted=keys.get("targeted", flag, default.targeted),
+        max_per_round=keys.get("max_per_round", units.percent, default.max_per_round),
+        pace=keys.get("pace", units.percent, default.pace),
+        warning_s=keys.get("warning", wait_s, default.warning_s),
     )
 
 

@@ -34,6 +34,7 @@ ROOT_KEYS = (
     *("queues", "stopped", "order", "labels", "submit", "admins", "defaults", "user_limit"),
     *("max_per_user", "max_task", "max_time", "max_grace", "max_priority", "max_masters"),
     *("max_jobs", "max_running_jobs", "max_running_jobs_per_user"),
+    *("preemptible", "preempt_by_priority", "min_run"),
 )
 _KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
 ALIASES = {"capacity": "guarantee", "weight": "guarantee", "maximum": "max", "children": "queues"}
@@ -88,6 +89,9 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
         max_masters_share=keys.get(
             "max_masters", or_unlimited(units.percent), parent.max_masters_share
         ),
+        preemptible=keys.get("preemptible", flag, parent.preemptible),
+        preempt_by_priority=keys.get("preempt_by_priority", flag, parent.preempt_by_priority),
+        min_run_s=keys.get("min_run", wait_s, parent.min_run_s),
     )
     queue = _reconcile(queue, parent, keys)
     children = []

@@ -40,9 +40,12 @@ class Avoidance:
     ) -> None:
         """What it has learnt is set aside if it would rule out too much."""
         nodes = len(scheduler.nodes)
-        application.blacklist = {*spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
+        places = {*spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
         shunned = {node for node, until in self._shunned_until.items() if until > now}
-        if len(shunned) < nodes:
-            application.blacklist |= shunned
-        is_few = len(self._master_failed_on) < scheduler.settings.masters.avoid_failed_share * nodes
-        application.master_blacklist = self._master_failed_on if is_few else set()
+        failed = self._master_failed_on
+        is_few = failed and len(failed) < scheduler.settings.masters.avoid_failed_share * nodes
+        scheduler.avoid(
+            application,
+            places | shunned if len(shunned) < nodes else places,
+            set(failed) if is_few else set(),
+        )

@@ -40,7 +40,7 @@ class Cluster:
         self.closing = False
         self._context = Context(self.scheduler)
         self.presence = Presence(self._context, self.jobs)
-        self._last_job_id = saved.last_job_id
+        self.last_job_id = saved.last_job_id
         self._changed: dict[int, Job] = {}
         self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
         # What happened in this batch of events, which the store cannot know of yet.
@@ -73,9 +73,15 @@ class Cluster:
             except RotaError as refusal:
                 reply = refusal
             self._context.outcome.replies.append(reply)
-        self._settle()
-        if not self.closing:
+        self.settle()
+        while not self.closing:
             self._hand_out(self.scheduler.schedule())
+            for victim, reason, claimant in self.scheduler.preempt():
+                job = self.jobs[victim.application.id]
+                job.preempt(victim.allocations, reason, claimant.id if claimant else None)
+            self.settle()
+            if self.scheduler.is_settled:
+                break
         self._just_ended.clear()
         self._just_submitted.clear()
         return self._context.take_outcome()
@@ -107,7 +113,7 @@ class Cluster:
                 job.scale(rescale(self.scheduler, job.record.admitted, event.tasks))
             case events.NodeHeartbeat():
                 if not self.closing and self.scheduler.settings.trigger == "heartbeat":
-                    self._settle()
+                    self.settle()
                     self.scheduler.schedule()
                     self._hand_out(self.scheduler.heartbeat(event.node))
             case events.NodeJoined():
@@ -135,8 +141,8 @@ class Cluster:
         if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
             return earlier
         admitted = self.check(event)
-        self._last_job_id += 1
-        record = JobRecord(self._last_job_id, event.user.name, admitted, self.now, key=event.key)
+        self.last_job_id += 1
+        record = JobRecord(self.last_job_id, event.user.name, admitted, self.now, key=event.key)
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._take_on(record, (), {**event.ended, **self._just_ended})
@@ -201,7 +207,8 @@ class Cluster:
         if job.record.ended_at is None:  # a timer may outlast its job
             self._changed[job.id] = job
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Brings the requests of changed jobs up to date, and ends those that are over."""
         while self._changed:
             _, job = self._changed.popitem()
             if job.record.verdict and not job.is_running:

@@ -16,7 +16,7 @@ from rota.model.spec import RoleSpec
 from rota.model.text import to_bytes
 from rota.scheduler.reasons import explain
 
-AnyJob = TypeVar("AnyJob", bound=views.Job)
+AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
 
 
 def job(cluster: Cluster, record: JobRecord) -> views.Job:
@@ -176,7 +176,7 @@ def _attempt(attempt: Attempt) -> views.Attempt:
     )
 
 
-def dry_run(admitted: Admitted) -> views.DryRun:
+def dry_run(admitted: Admitted, why: views.Why) -> views.DryRun:
     spec = admitted.spec
     return views.DryRun(
         admitted.name,
@@ -185,6 +185,7 @@ def dry_run(admitted: Admitted) -> views.DryRun:
         spec.priority or 0,
         spec.time_s,
         _roles(admitted),
+        why,
     )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from math import inf
 
 from msgspec.structs import replace
 
@@ -53,6 +54,8 @@ class Job:
             (self.master and self.master.spec.label) or "",
             held=bool(spec.after),
         )
+        self.application.grace_s = spec.grace_s
+        self.application.span_s = (spec.time_s or inf) + spec.grace_s
         self._restore(attempts)
 
     @property
@@ -66,7 +69,11 @@ class Job:
     @property
     def is_restarting(self) -> bool:
         """Tasks that were stopped for a restart have not all gone."""
-        return any(each.stopping is Cause.RESTARTED for each in self.live_attempts())
+        return any(
+            each.stopping is Cause.RESTARTED
+            or (each.stopping is Cause.PREEMPTED and self._goes_with_the_rest(each))
+            for each in self.live_attempts()
+        )
 
     @property
     def next_due(self) -> float | None:
@@ -164,7 +171,7 @@ class Job:
         del role.live[task.index]
         task.move("exit")
 
-        exit, again = retry.as_understood(exit, attempt.stopping), None
+        exit, again = retry.as_understood(exit, attempt, attempt.round < self.record.round), None
         ran_s = at - (at if attempt.started_at is None else attempt.started_at)
         if not self.record.verdict:
             again = retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, now)
@@ -177,7 +184,7 @@ class Job:
             self._judge(attempt, ran_s)
         elif role is self.master:
             self._stop(self.live_attempts(), Cause.RESTARTED)
-        elif exit.cause is Cause.SCALED_DOWN:
+        elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
             self._judge(None, 0)  # the rest may all have finished meanwhile
         self._changed()
 
@@ -193,13 +200,28 @@ class Job:
         self._stop(surplus, Cause.SCALED_DOWN)
         self._judge(None, 0)
 
+    def preempt(self, allocations: Iterable[Allocation], reason: str, for_job: int | None) -> None:
+        """They are asked for again in the job's old place. A gang that loses a task restarts."""
+        evicted = set(allocations)
+        tasks = [task for role in self.roles.values() for task in role.live.values()]
+        attempts = [
+            replace(task.attempt, preempted_for=for_job)
+            for task in tasks
+            if task.attempt and task.allocation in evicted and not task.attempt.stopping
+        ]
+        self._stop(attempts, Cause.PREEMPTED, reason)
+        if attempts and any(each.vital for each in evicted):
+            self.save(replace(self.record, round=self.record.round + 1))
+            self._reshape()
+        self._changed()
+
     def decide(self, verdict: Verdict) -> None:
         """The first verdict stands. Whatever still runs is stopped, and nothing more starts."""
         if self.record.verdict is None:
             self.save(replace(self.record, verdict=verdict))
             for role in self.roles.values():
                 role.abandon()
-            self._stop(self.live_attempts(), Cause.STOPPED)
+            self._stop(self.live_attempts(), Cause.STOPPED, verdict.message)
             self._changed()
 
     def save(self, record: JobRecord) -> None:
@@ -219,6 +241,7 @@ class Job:
         task.move("grant")
         task.allocation = allocation
         role.live[task.index] = task
+        allocation.vital = self._is_vital(role, task)
         last = task.attempt
         number = last.id.number + 1 if last else 1
         attempt = Attempt(
@@ -233,6 +256,12 @@ class Job:
         )
         self._save_attempt(attempt)
         return attempt
+
+    def _is_vital(self, role: Role, task: Task) -> bool:
+        return self.spec.is_gang and task.index < role.spec.fixed_tasks
+
+    def _goes_with_the_rest(self, attempt: Attempt) -> bool:
+        return attempt.round < self.record.round or self.roles[attempt.id.role] is self.master
 
     def _ranks(self) -> Ranks:
         return Ranks(self.latest_attempts() if self.spec.is_gang else (), self.record.round)
@@ -259,11 +288,12 @@ class Job:
         else:
             self.decide(verdict)
 
-    def _stop(self, attempts: Iterable[Attempt], cause: Cause) -> None:
+    def _stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
         for attempt in list(attempts):
-            if attempt.stopping is not cause:
-                self._save_attempt(replace(attempt, stopping=cause))
-                self._context.send(attempt.node, Stop(attempt.id))
+            if attempt.stopping is not cause and (allocation := self._task(attempt).allocation):
+                self._save_attempt(replace(attempt, stopping=cause, stop_reason=reason))
+                self._context.send(attempt.node, Stop(attempt.id, cause, reason))
+                self._context.scheduler.expect_release(allocation)
 
     def _restore(self, attempts: Iterable[Attempt]) -> None:
         for attempt in attempts:
@@ -280,12 +310,18 @@ class Job:
                     attempt.size,
                     attempt.gpus,
                     attempt.all_ports,
+                    attempt.allocated_at,
                 )
+                if attempt.stopping:
+                    self._context.scheduler.expect_release(task.allocation)
         self._reshape()
 
     def _reshape(self) -> None:
         for role in self.roles.values():
             role.reshape(self.record)
+            for task in role.live.values():
+                assert task.allocation
+                task.allocation.vital = self._is_vital(role, task)
         self._changed()
 
     def _task(self, attempt: Attempt) -> Task:

@@ -9,7 +9,7 @@ from rota.jobs.job import Job
 from rota.model import phrases
 from rota.model.effects import Stop
 from rota.model.errors import NotFoundError, RotaError, choices
-from rota.model.node import NodeInfo, NodeRecord, NodeState
+from rota.model.node import UNREACHABLE, NodeInfo, NodeRecord, NodeState
 from rota.model.records import Attempt, AttemptId, Cause, Exit
 
 FAILED_LAUNCHES, FAILED_JOBS = 5, 3
@@ -63,6 +63,17 @@ class Presence:
         self._nodes[record.info.name] = _Standing(record)
         self.left(record.info.name)
 
+    def records(self) -> list[NodeRecord]:
+        return [node.record for node in self._nodes.values()]
+
+    def assume(self, name: str, state: NodeState) -> None:
+        """For a restored node in a copy of the cluster, where no agent will come."""
+        node = self._nodes[name]
+        if state not in UNREACHABLE:
+            node.away_since = None
+            node.set_aside_for = "it is set aside" if state == "set-aside" else None
+            self._refresh(name)
+
     def joined(self, info: NodeInfo, reported: frozenset[AttemptId]) -> None:
         name = info.name
         if name not in self._nodes:
@@ -82,7 +93,7 @@ class Presence:
             assert attempt
             if id in reported:
                 if attempt.stopping:
-                    self._context.send(name, Stop(id))
+                    self._context.send(name, Stop(id, attempt.stopping, attempt.stop_reason))
             elif remembers and attempt.started_at is None and not attempt.stopping:
                 job.send_launches([attempt])  # the order never arrived
             else:

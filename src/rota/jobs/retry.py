@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from rota.model.records import Cause, Exit, Retry
+from rota.model.records import Attempt, Cause, Exit, Retry
 from rota.model.spec import RetryPolicy
 
 
@@ -40,7 +40,11 @@ _RETRIED = {
 def decide(policy: RetryPolicy, last: Retry, exit: Exit, ran_s: float, now: float) -> Retry | None:
     """The next try, or None if this exit is final."""
     exit_class = classify(exit, policy)
-    if exit.cause in (Cause.RESTARTED, Cause.SCALED_DOWN):  # through no fault of its own
+    if exit.cause in (
+        Cause.RESTARTED,
+        Cause.SCALED_DOWN,
+        Cause.PREEMPTED,
+    ):  # through no fault of its own
         return replace(last, at=now)
     if exit_class is ExitClass.TRANSIENT and last.free < policy.platform_faults:
         # At once the first time. One that keeps failing to bind must leave room for others.
@@ -65,14 +69,21 @@ _STOP_MESSAGES = {
     Cause.STOPPED: "was stopped",
     Cause.RESTARTED: "was stopped so that the job could restart",
     Cause.SCALED_DOWN: "was stopped as its role was scaled down",
+    Cause.PREEMPTED: "was preempted",
 }
 
 
-def as_understood(exit: Exit, stopping: Cause | None) -> Exit:
-    """An agent knows that it stopped a task, but only the server knows why."""
+def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
+    """An agent knows that it stopped a task, but only the server knows why.
+
+    One that ended before the order reached it keeps its result, unless it has to run again anyway.
+    """
+    stopping = attempt.stopping
+    may_stand = stopping is Cause.STOPPED or (stopping is Cause.PREEMPTED and not is_stale)
     ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
-    if stopping and not (stopping is Cause.STOPPED and ended_by_itself):
-        return Exit(stopping, exit.code, _STOP_MESSAGES[stopping])
+    if stopping and not (may_stand and ended_by_itself):
+        why = f": {attempt.stop_reason}" if stopping is Cause.PREEMPTED else ""
+        return Exit(stopping, exit.code, _STOP_MESSAGES[stopping] + why)
     if exit.was_asked_for:
         return Exit(Cause.LOST, exit.code, "was stopped on its node, but not by rota")
     return exit

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
+from functools import cached_property
 from typing import Literal
 
 from rota.model.records import User
@@ -71,6 +72,11 @@ class UserShares:
     factor: Fraction | None = None
     weights: Mapping[str, Fraction] = field(default_factory=dict)
 
+    @cached_property
+    def sets_limits(self) -> bool:
+        least_weight = min(self.weights.values(), default=1)
+        return self.min_share < 1 or self.factor is not None or least_weight < 1
+
 
 @dataclass(frozen=True)
 class TaskDefaults:
@@ -107,6 +113,9 @@ class QueueConfig:
     max_priority: int | None = None
     max_jobs: int | None = None
     max_masters_share: Fraction | None = Fraction(1, 2)
+    preemptible: bool = True
+    preempt_by_priority: bool = False
+    min_run_s: float = 60
 
     @property
     def name(self) -> str:
@@ -164,6 +173,20 @@ class Reservations:
     max_nodes_share: Fraction = Fraction(1, 10)
     firm: bool = False
     keep_looking: bool = True
+    timed: bool = True
+
+
+@dataclass(frozen=True)
+class Preemption:
+    """The last three shape YARN's rounds, which take the place of `targeted` evictions."""
+
+    enabled: bool = True
+    dead_zone: Fraction = Fraction(1, 10)
+    interval_s: float = 1
+    targeted: bool = True
+    max_per_round: Fraction = Fraction(1, 10)
+    pace: Fraction = Fraction(1, 5)
+    warning_s: float = 15
 
 
 @dataclass(frozen=True)
@@ -180,6 +203,7 @@ class Settings:
     shares: Literal["dominant", "memory"] = "dominant"
     placement: str = "best-fit"
     strict_order: bool = False
+    overtaking: bool = True
     round_to: Resources = NOTHING
     shared_labels: frozenset[str] = frozenset()
     max_jobs_by_guarantee: int | None = None
@@ -187,6 +211,7 @@ class Settings:
     heartbeats: Heartbeats = Heartbeats()
     locality: LocalityWaits = LocalityWaits()
     reservations: Reservations = Reservations()
+    preemption: Preemption = Preemption()
     masters: Masters = Masters()
 
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
-from rota.model.records import Attempt, AttemptId, JobRecord
+from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
 from rota.model.spec import Digest
 
@@ -30,7 +30,11 @@ class Launch(Struct, frozen=True, tag="launch"):
 
 
 class Stop(Struct, frozen=True, tag="stop"):
+    """The task is told the cause and the reason."""
+
     attempt: AttemptId
+    cause: Cause = Cause.STOPPED
+    reason: str = ""
 
 
 class Forget(Struct, frozen=True, tag="forget"):

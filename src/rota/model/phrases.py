@@ -39,6 +39,10 @@ def resources(amount: Resources, like: Resources | None = None) -> str:
     return listing([part for part, some in zip(parts, shown, strict=True) if some]) or "nothing"
 
 
+def shortened(text: str, most: int = 30) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def listing(items: list[str], most: int = 5) -> str:
     if len(items) > most:
         items = [*items[:most], f"{len(items) - most} more"]

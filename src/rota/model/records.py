@@ -32,6 +32,7 @@ class Cause(StrEnum):
     STOPPED = "stopped"
     RESTARTED = "restarted"
     SCALED_DOWN = "scaled_down"
+    PREEMPTED = "preempted"
     LOST = "lost"
     PORT_TAKEN = "port_taken"
     GPU_TAKEN = "gpu_taken"
@@ -51,7 +52,7 @@ class Exit(Struct, frozen=True):
 
     @property
     def was_asked_for(self) -> bool:
-        return self.cause in (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN)
+        return self.cause in (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED)
 
 
 class Retry(Struct, frozen=True):
@@ -89,6 +90,8 @@ class Attempt(Struct, frozen=True):
     started_at: float | None = None
     ended_at: float | None = None
     stopping: Cause | None = None
+    stop_reason: str = ""
+    preempted_for: int | None = None
     exit: Exit | None = None
     retry: Retry | None = None
     ports: dict[str, tuple[int, ...]] = {}

@@ -1,9 +1,11 @@
-"""A workload as another system recorded it."""
+"""A workload as it was recorded: by another system, or by this cluster."""
 
 from msgspec import Struct
 
 from rota.model.node import NodeInfo
+from rota.model.records import User
 from rota.model.resources import Resources
+from rota.model.spec import JobSpec
 
 
 class Part(Struct, frozen=True):
@@ -45,3 +47,27 @@ class Trace(Struct, frozen=True):
     skipped: list[Skipped] = []
     notes: list[str] = []
     nodes: list[NodeInfo] = []
+
+
+class Arrival(Struct, frozen=True):
+    """A job to replay. `runs_s` has each role's run times; the last serves for further tasks."""
+
+    id: int
+    at: float
+    user: User
+    spec: JobSpec
+    runs_s: dict[str, tuple[float, ...]]
+
+    @property
+    def longest_s(self) -> float:
+        return max(map(max, self.runs_s.values()))
+
+
+class History(Struct, frozen=True):
+    """A page of this cluster's jobs, newest first. Unless `before` is null, it gives the next."""
+
+    queue_file: str
+    nodes: list[NodeInfo]
+    arrivals: list[Arrival]
+    never_ran: list[int]
+    before: int | None

@@ -114,17 +114,6 @@ class JobStatus(Job, frozen=True):
     tasks: list[Task]
 
 
-class DryRun(Struct, frozen=True):
-    """A job as it would be accepted."""
-
-    name: str
-    queue: str
-    gang: bool
-    priority: int
-    time_s: float | None
-    roles: list[Role]
-
-
 class LogChunk(Struct, frozen=True):
     """`end` counts the attempt's bytes so far, on both streams."""
 
@@ -180,6 +169,74 @@ class QueueLoad(QueueShare, frozen=True):
     used: Amounts
     reserved: Amounts
     demand: Amounts
+
+
+class Waiter(Struct, frozen=True):
+    """Another job, and all that it asks for."""
+
+    id: str
+    name: str
+    user: str
+    queue: str
+    size: Amounts
+
+
+class Holder(Waiter, frozen=True):
+    """It has `size` until it ends, or has reserved it until it starts. `until` may be unknown."""
+
+    is_reserved: bool
+    until: float | None
+
+
+class NodeGroup(Struct, frozen=True):
+    """`reason` rules them out; it is null for those that have room. At most 100 are named."""
+
+    reason: str | None
+    count: int
+    names: list[str]
+
+
+class Suggestion(Struct, frozen=True):
+    """`options` are those of `rota submit`. With `role`, they are that role's keys in the file."""
+
+    text: str
+    role: str | None
+    options: dict[str, str | bool | list[str] | None]
+
+
+class Why(Struct, frozen=True):
+    """`start_at` is when its next task starts if all run to their limits and no more are submitted.
+
+    Where that is unknown, `no_start` says why. `preempts` has the jobs that would make way.
+    """
+
+    id: str | None
+    state: State
+    reason: str
+    queue: str
+    load: QueueLoad | None = None
+    holders: list[Holder] = []
+    holders_total: int = 0
+    ahead: list[Waiter] = []
+    ahead_total: int = 0
+    nodes: list[NodeGroup] = []
+    reserved_nodes: list[str] = []
+    start_at: float | None = None
+    no_start: str = ""
+    preempts: list[str] = []
+    suggestions: list[Suggestion] = []
+
+
+class DryRun(Struct, frozen=True):
+    """A job as it would be accepted, and how it would fare."""
+
+    name: str
+    queue: str
+    gang: bool
+    priority: int
+    time_s: float | None
+    roles: list[Role]
+    why: Why
 
 
 class Queue(QueueLoad, frozen=True):

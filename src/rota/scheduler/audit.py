@@ -1,10 +1,11 @@
 """Recomputes every total from the live allocations and reservations."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rota.model.resources import NOTHING
 from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.shelf import scan
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation, Tally
 
 _Check = tuple[str, object, object]
@@ -20,6 +21,11 @@ def audit(scheduler: Scheduler) -> list[str]:
     held = [each for node in scheduler.nodes.values() for each in node.allocations.values()]
     masters = sum(each.application.is_master(each.priority) for each in held)
     checks.append(("running masters", scheduler.ledger.running_masters, masters))
+    leaving = {each for each in held if each.is_leaving}
+    checks.append(("leaving", set(scheduler.ledger.leaving), leaving))
+    for partition in map(scheduler.partition, scheduler.labels):
+        shelved = list(partition.shelf.with_room(NOTHING))
+        checks.append((f"shelf {partition.label}", shelved, scan(partition.nodes, NOTHING)))
     return [
         f"{what}: booked {booked}, found {found}"
         for what, booked, found in checks
@@ -30,13 +36,20 @@ def audit(scheduler: Scheduler) -> list[str]:
 def _by_label(holdings: list[Allocation | Reservation]) -> Tally:
     tally = Tally()
     for holding in holdings:
-        tally.add(holding.node.label, holding.size)
+        tally.add(holding.node.label if holding.node else "", holding.size)
     return tally
 
 
 def _holdings(applications: list[Application]) -> list[Allocation | Reservation]:
     allocations = [held for each in applications for held in each.allocations.values()]
-    return [*allocations, *(held for each in applications for held in each.reservations)]
+    return [
+        *allocations,
+        *(held for each in applications for held in each.reservations if held.firm),
+    ]
+
+
+def _reservations(applications: Iterable[Application]) -> set[Reservation]:
+    return {held for each in applications for held in each.reservations}
 
 
 def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
@@ -54,9 +67,9 @@ def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
     yield f"{node.name} GPUs", node.gpus_held, dict(gpus)
     ports = sorted(port for each in allocations for port in each.ports)
     yield f"{node.name} ports", sorted(node.ports_held), ports
-    reservations = [each for each in here if isinstance(each, Reservation)]
-    yield f"{node.name} reservation", [node.reservation] if node.reservation else [], reservations
-    yield f"{node.name} reserved", node.name in scheduler.ledger.reserved_nodes, bool(reservations)
+    everywhere = _reservations(scheduler.applications.values())
+    reservations = {each for each in everywhere if each.node is node}
+    yield f"{node.name} reservations", set(node.reservations), reservations
 
 
 def _application(application: Application) -> Iterator[_Check]:
@@ -65,13 +78,18 @@ def _application(application: Application) -> Iterator[_Check]:
     nodes = Counter(each.node for each in application.allocations.values())
     yield f"{name} nodes", application.nodes, dict(nodes)
     yield f"{name} drafts", sum(each.drafted for each in application.requests.values()), 0
-    yield f"{name} reserved", application.reserved, _by_label(list(application.reservations))
+    yield (
+        f"{name} reserved",
+        application.reserved,
+        _by_label([each for each in application.reservations if each.firm]),
+    )
 
 
 def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:
     below = [each for each in scheduler.applications.values() if queue in each.queue.lineage]
     holdings = _holdings(below)
     yield f"{queue.path} used", queue.used, _by_label(holdings)
+    yield f"{queue.path} reservations", set(queue.reservations), _reservations(below)
     reserved = _by_label([each for each in holdings if isinstance(each, Reservation)])
     yield f"{queue.path} reserved", queue.reserved, reserved
     for user in {*queue.used_by_user, *(each.user for each in below)}:
@@ -98,3 +116,9 @@ def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:
         if each.demand:
             asking[each.user][each.id] = each
     yield f"{queue.path} asking", queue.asking, asking
+    yield f"{queue.path} holding", set(queue.holding), {each for each in below if each.allocations}
+    lines, served = scheduler.ledger.lines(queue), [each for each in active if each.demand]
+    in_line = sorted(each.id for line in lines.current() for each in line.members)
+    yield f"{queue.path} lines", in_line, sorted(each.id for each in served)
+    pending = sum((each.demand.total() for each in served), NOTHING)
+    yield f"{queue.path} pending", sum(map(Tally.total, lines.pending.values()), NOTHING), pending

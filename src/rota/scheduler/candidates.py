@@ -1,27 +1,27 @@
 """Which nodes may take a request's next allocation, limits included, and in what order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
 from rota.model.config import Settings
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler import locality
-from rota.scheduler.caps import user_cap_reached
+from rota.scheduler.bounds import Bound
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass
 from rota.scheduler.placement import registry
-from rota.scheduler.placement.filters import copies_now, occupied, unsuitable
+from rota.scheduler.placement.filters import copies_now, left_by, occupied, unsuitable
 from rota.scheduler.placement.search import Search, Siblings
+from rota.scheduler.precedence import Precedence
 from rota.scheduler.request import Locality, Request
-from rota.scheduler.state import Application, Node
+from rota.scheduler.state import Application, Node, Reservation
 
 
 def tradable(application: Application, label: str, settings: Settings) -> Resources:
     """What the application could stop reserving, to take a node that has room instead."""
-    rules = settings.reservations
-    if rules.firm and (label or not rules.keep_looking):
-        return NOTHING
-    return application.reserved[label]
+    return (
+        application.reserved[label] if settings.reservations.keep_looking and not label else NOTHING
+    )
 
 
 def within_user_limit(
@@ -40,7 +40,11 @@ class Candidates:
     def __init__(self, this_pass: Pass, application: Application, request: Request) -> None:
         self.application = application
         self.request = request
+        self.partition = this_pass.partition(request.label)
+        self.bounds = self.partition.bounds(application.queue, application.user)
+        self.precedence = Precedence(this_pass, application, request)
         self._pass = this_pass
+        self._holding_back = False
 
     def room(self, label: str) -> Resources:
         """On a label that it only borrows, no queue's maximum holds."""
@@ -49,26 +53,53 @@ class Candidates:
             leaf if label == self.request.label else leaf.lineage[-1]
         )
 
+    def left_in(self, bound: Bound) -> Resources:
+        return bound.left - sum((each.size for each in self.reserved_in(bound)), NOTHING)
+
+    def reserved_in(self, bound: Bound) -> list[Reservation]:
+        """What others have reserved of it. A claim is not held up by plain reservations."""
+        is_claiming = any(each.is_claim for each in self.application.reservations)
+        below = (
+            each
+            for each in bound.queue.reservations
+            if not each.firm and bound.covers(each.application, each.label)
+        )
+        return [each for each in self.precedence.in_way(below) if each.is_claim or not is_claiming]
+
     def within_limits(self, label: str, size: Resources, without: Resources) -> bool:
-        """`without` is a part of what it has reserved."""
+        """`without` is a part of what it has firmly reserved."""
         application, borrowing = self.application, label != self.request.label
         return (
             size.fits_in(self.room(label) + without)
-            and not user_cap_reached(application, size - without.only(size))
+            and all(
+                size.fits_in(self.left_in(bound) + without)
+                for bound in self.bounds
+                if bound.covers(application, label)
+            )
             # The walk has already checked the user limit with all that is tradable left out.
             and (
-                not application.reservations
+                not application.reserved
                 or within_user_limit(application, self._pass.partition(label), borrowing, without)
             )
+        )
+
+    def in_way(self, node: Node) -> list[Reservation]:
+        return (
+            self.precedence.in_way(node.reservations, self._holding_back)
+            if node.reservations
+            else []
         )
 
     def accepts(self, node: Node) -> bool:
         application, request = self.application, self.request
         size = request.step_on(node.name)
-        if size is None or not size.fits_in(node.offered):
+        if size is None or not size.fits_in(node.free):
+            return False
+        in_way = self.in_way(node)
+        if not size.fits_in(left_by(node, in_way)):
             return False
         if node.name not in request.stretching and (
-            occupied(application, request, node) or unsuitable(application, request, node)
+            occupied(application, request, node, in_way) or unsuitable(application, request, node)
         ):
             return False
         return self.within_limits(
@@ -76,13 +107,31 @@ class Candidates:
         )
 
     def holds(self, node: Node) -> int:
-        return copies_now(self.application, self.request, node)
+        return copies_now(self.application, self.request, node, self.in_way(node))
+
+    def with_room(self, nodes: list[Node]) -> Iterator[Node]:
+        return self.partition.with_room(nodes, self.request.next_step or self.request.size)
 
     def near_enough(self, nodes: list[Node]) -> list[Node]:
+        if self.request.relax and not self.request.rows:
+            return nodes
         levels = self._open_levels()
         return [node for node in nodes if locality.closeness(self.request, node) in levels]
 
-    def search(self, nodes: list[Node]) -> Iterator[tuple[Node, Locality]]:
+    def options(self, nodes: list[Node]) -> list["Choices"]:
+        return [{self: self.near_enough(nodes)}]
+
+    def search(self, nodes: list[Node]) -> Generator[tuple[Node, Locality], None, None]:
+        """It takes what a job behind it has reserved only when nothing else is left."""
+        self._holding_back, self.precedence.has_held_back = True, False
+        try:
+            yield from self._search(nodes)
+        finally:
+            self._holding_back = False
+        if self.precedence.has_held_back:
+            yield from self._search(nodes)
+
+    def _search(self, nodes: list[Node]) -> Iterator[tuple[Node, Locality]]:
         """Nodes in the strategy's order, the nearest to the request's hosts and racks first."""
         application, request, settings = self.application, self.request, self._pass.settings
         is_master = application.is_master(request.priority)
@@ -97,13 +146,14 @@ class Candidates:
                 lambda: application.demand.total(),
                 self.holds,
             )
-        memo = self._pass.memo(nodes)
-        for level in Locality:
+        random, memo = self._pass.random, self._pass.memo(nodes)
+        with_room = partial(self.with_room, nodes)
+        for level in Locality if request.rows else [Locality.ANYWHERE]:
             # Asked again at each level: once the last host is served, nothing is left to wait for.
             if level in self._open_levels():
                 accepts = partial(self._accepts_at, level)
                 search = Search(
-                    request.size, nodes, accepts, order, siblings, self._pass.random, memo
+                    request.size, nodes, accepts, with_room, order, siblings, random, memo
                 )
                 for node in strategy(search):
                     if not accepts(node):
@@ -127,3 +177,5 @@ class Candidates:
 
 # The nodes that each part of a gang may choose from.
 Choices = dict[Candidates, list[Node]]
+# Alternatives, such as racks. They are worked out only if they are needed.
+Options = Callable[[], list[Choices]]

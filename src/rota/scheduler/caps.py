@@ -1,12 +1,10 @@
-"""Plain caps, which hold on every label: per user, per GPU model, on running jobs and masters."""
+"""Plain caps, which hold on every label: per user, per GPU model and on running jobs."""
 
 from collections.abc import Sequence
 
-from rota.model.config import EVERYONE, Settings
+from rota.model.config import EVERYONE
 from rota.model.node import Gpu, is_model
 from rota.model.resources import UNLIMITED, Resources
-from rota.scheduler.ledger import Ledger
-from rota.scheduler.request import Request
 from rota.scheduler.state import Application, Queue
 
 
@@ -48,14 +46,3 @@ def running_jobs_cap_reached(application: Application) -> str | None:
         if cap is not None and queue.active_by_user[application.user] >= cap:
             return f"{application.user} is at the limit of running jobs in {queue.path} ({cap})"
     return None
-
-
-def masters_cap_reached(
-    application: Application, request: Request, ledger: Ledger, settings: Settings
-) -> bool:
-    cap = settings.masters.max_running
-    return (
-        cap is not None
-        and ledger.running_masters >= cap
-        and application.is_master(request.priority)
-    )

@@ -74,17 +74,25 @@ def queues(scheduler: Scheduler) -> list[views.Queue]:
     ]
 
 
+def queue_load(scheduler: Scheduler, queue: Queue, label: str) -> views.QueueLoad:
+    partition = scheduler.partition(label)
+    share = shares(scheduler.root.config, partition.measure, label)[queue.path]
+    return _load(queue, partition, share)
+
+
 def _load(queue: Queue, partition: Partition, share: views.QueueShare) -> views.QueueLoad:
     label = partition.label
     waiting = [
         each for leaf in queue.walk() for each in leaf.applications.values() if not each.held
     ]
+    idle = (each.held for each in queue.reservations if each.label == label and not each.firm)
+    held = sum(idle, NOTHING)
     return views.QueueLoad(
         **asdict(share),
         guarantee=views.to_amounts(partition.guarantee(queue)),
         max=views.to_amounts(partition.maximum(queue).at_most(partition.total)),
-        used=views.to_amounts(queue.used[label]),
-        reserved=views.to_amounts(queue.reserved[label]),
+        used=views.to_amounts(queue.used[label] + held),
+        reserved=views.to_amounts(queue.reserved[label] + held),
         demand=views.to_amounts(sum((each.demand[label] for each in waiting), NOTHING)),
     )
 

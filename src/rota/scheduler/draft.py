@@ -1,9 +1,10 @@
 """Allocations that are only being tried. Each is on the books, so later ones see it."""
 
+from rota.scheduler.candidates import Candidates
 from rota.scheduler.locality import closeness
 from rota.scheduler.passes import Pass
 from rota.scheduler.request import Locality, Request
-from rota.scheduler.state import Allocation, Application, Node
+from rota.scheduler.state import Allocation, Node
 
 
 class Draft:
@@ -11,8 +12,10 @@ class Draft:
         self._pass = this_pass
         self._taken: list[tuple[Allocation, Request]] = []
 
-    def take(self, application: Application, request: Request, node: Node) -> None:
-        self._taken.append((self._pass.charge(application, request, node), request))
+    def take(self, part: Candidates, node: Node) -> None:
+        request = part.request
+        allocation = self._pass.charge(part.application, request, node, part.in_way(node))
+        self._taken.append((allocation, request))
         request.drafted += 1
 
     def savepoint(self) -> int:

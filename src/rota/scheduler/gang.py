@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 
+from rota.model.resources import NOTHING
 from rota.scheduler.candidates import Candidates, Choices
-from rota.scheduler.caps import masters_cap_reached, user_cap_reached
 from rota.scheduler.draft import Draft
-from rota.scheduler.gang_reservation import reserve_for_gang
-from rota.scheduler.passes import Pass
+from rota.scheduler.passes import Pass, Step
 from rota.scheduler.placement.best_fit import nodes_needed
+from rota.scheduler.reservations import Reserver
 from rota.scheduler.state import Application, Node
 
 _MAX_TRIES = 2000
@@ -27,44 +28,38 @@ class Gang:
         largest_first = sorted(
             application.gang, key=lambda each: measure.rank(each.size), reverse=True
         )
-        self._parts = [Candidates(this_pass, application, request) for request in largest_first]
+        self.parts = [Candidates(this_pass, application, request) for request in largest_first]
 
-    def start_or_reserve(self) -> bool:
+    def start_or_reserve(self) -> Step | None:
         application, settings = self._application, self._pass.settings
-        for reservation in list(application.reservations):
-            self._pass.unreserve(reservation)
-        if self._is_at_a_cap():
-            return False
-        for choices in self._options(self._borrowing):
+        if self.is_at_masters_cap():
+            for reservation in application.reservations[:1]:
+                self._pass.give_up(reservation)
+            return None
+        for choices in self.options(self._borrowing):
             if self._may_fit(choices) and (self._place_greedily(choices) or self._search(choices)):
                 if settings.trigger == "heartbeat":
                     self._add_growth(choices)
                 self._draft.commit()
-                return True
-        if settings.reservations.max_nodes_share:
-            reserve_for_gang(self._pass, application, self._options(borrowing=False))
-        return False
+                return Step.ALLOCATED
+        reserver = Reserver(self._pass, self.parts, self.options)
+        return Step.RESERVED if not self._borrowing and reserver.reserve() else None
 
-    def _is_at_a_cap(self) -> bool:
-        application, ledger, settings = self._application, self._pass.ledger, self._pass.settings
-        if user_cap_reached(application, application.gang_size.total()):
-            return True
-        return any(
-            masters_cap_reached(application, each, ledger, settings) for each in application.gang
-        )
+    def is_at_masters_cap(self) -> bool:
+        application = self._application
+        return any(self._pass.masters_cap_reached(application, each) for each in application.gang)
 
-    def _options(self, borrowing: bool) -> list[Choices]:
-        return self._by_rack({part: self._nodes_for(part, borrowing) for part in self._parts})
+    def options(self, borrowing: bool = False) -> list[Choices]:
+        return self._by_rack({part: self._nodes_for(part, borrowing) for part in self.parts})
 
     def _nodes_for(self, part: Candidates, borrowing: bool) -> list[Node]:
-        labels, is_master = [part.request.label], self._application.is_master(part.request.priority)
+        nodes, is_master = part.partition.nodes, self._application.is_master(part.request.priority)
         if not self._application.queue.config.may_use(part.request.label):
             return []
         if borrowing and not (part.request.label or is_master):
-            labels += sorted(self._pass.settings.shared_labels)
-        return part.near_enough(
-            [node for each in labels for node in self._pass.partition(each).nodes]
-        )
+            shared = map(self._pass.partition, sorted(self._pass.settings.shared_labels))
+            nodes = [*nodes, *(node for each in shared for node in each.nodes)]
+        return part.near_enough(nodes)
 
     def _by_rack(self, choices: Choices) -> list[Choices]:
         """For a job that keeps to one rack, each rack by itself, the best first."""
@@ -74,7 +69,7 @@ class Gang:
         for part, nodes in choices.items():
             for node in nodes:
                 racks[node.rack][part].append(node)
-        lead = self._parts[0]
+        lead = self.parts[0]
 
         def cost(rack: Choices) -> tuple[float, int]:
             holds = self._holds(lead, rack[lead])
@@ -85,14 +80,14 @@ class Gang:
         return sorted(racks.values(), key=cost)
 
     def _holds(self, part: Candidates, nodes: list[Node]) -> list[int]:
-        return [part.holds(node) for node in nodes if part.accepts(node)]
+        return [part.holds(node) for node in part.with_room(nodes) if part.accepts(node)]
 
     def _may_fit(self, choices: Choices) -> bool:
         """Spares a waiting gang the cost of a draft."""
         for part, nodes in choices.items():
             request = part.request
             whole = self._application.gang_size[request.label]
-            if not self._borrowing and not whole.fits_in(part.room(request.label)):
+            if not self._borrowing and not part.within_limits(request.label, whole, NOTHING):
                 return False
             if sum(self._holds(part, nodes)) < request.gang:
                 return False
@@ -100,8 +95,9 @@ class Gang:
 
     def _place_greedily(self, choices: Choices) -> bool:
         for part, nodes in choices.items():
-            for node, _ in islice(part.search(nodes), part.request.gang):
-                self._draft.take(self._application, part.request, node)
+            with closing(part.search(nodes)) as found:
+                for node, _ in islice(found, part.request.gang):
+                    self._draft.take(part, node)
             if part.request.drafted < part.request.gang:
                 self._draft.rollback()
                 return False
@@ -111,7 +107,7 @@ class Gang:
         """Or it would come heartbeat by heartbeat, to tasks that had begun without it."""
         for part, nodes in choices.items():
             for node, _ in part.search(nodes):
-                self._draft.take(self._application, part.request, node)
+                self._draft.take(part, node)
 
     def _search(self, choices: Choices) -> bool:
         """Tasks of mixed shapes can defeat any one order, so others are tried, up to a bound."""
@@ -141,7 +137,7 @@ class Gang:
             if (at := next(untried[-1], None)) is None:
                 untried.pop()
                 continue
-            self._draft.take(self._application, tasks[depth].request, choices[tasks[depth]][at])
+            self._draft.take(tasks[depth], choices[tasks[depth]][at])
             if self._draft.savepoint() == len(tasks):
                 return True
             untried.append(options(depth + 1, at))

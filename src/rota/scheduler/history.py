@@ -20,7 +20,7 @@ class History:
     def __init__(self, half_life_s: float) -> None:
         self.half_life_s = half_life_s
         self.now = 0.0
-        self._accounts: defaultdict[tuple[str, str], _Account] = defaultdict(_Account)
+        self.accounts: defaultdict[tuple[str, str], _Account] = defaultdict(_Account)
 
     def change(self, queue: str, user: str, amount: Resources) -> None:
         self._account(queue, user).holding += amount
@@ -36,7 +36,7 @@ class History:
         return self._account(queue, user).average
 
     def _account(self, queue: str, user: str) -> _Account:
-        account = self._accounts[queue, user]
+        account = self.accounts[queue, user]
         if account.updated_at != self.now:
             left = self._left_from(account.updated_at)
             pairs = zip(account.average, account.holding, strict=True)

@@ -1,13 +1,14 @@
 """The one place where totals change."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import count
 from typing import TypeVar
 
+from rota.model.config import Settings
 from rota.model.resources import Resources
 from rota.scheduler.history import History
-from rota.scheduler.state import Allocation, Application, Node, Reservation
+from rota.scheduler.lines import Lines
+from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
+from rota.scheduler.vacancy import settle_holds
 
 K = TypeVar("K")
 
@@ -18,23 +19,56 @@ def _count(counts: dict[K, int], key: K, change: int) -> None:
         del counts[key]
 
 
+def _lists_of(reservation: Reservation) -> list[list[Reservation]]:
+    application, node = reservation.application, reservation.node
+    lists = [application.reservations, *(each.reservations for each in application.queue.lineage)]
+    return [*lists, node.reservations] if node else lists
+
+
 class Ledger:
+    """Dictionaries with no values are sets that keep their order, so that runs repeat exactly."""
+
     def __init__(self, history: History) -> None:
         self.history = history
-        self.reserved_nodes: dict[str, Node] = {}
+        self.settings = Settings()
         self.running_masters = 0
         self.ids = count(1)
+        self.leaving: dict[Allocation, None] = {}
+        # What was gained by preemption since the last event from outside.
+        self.won: set[Allocation] = set()
+        # Since the last pass: holders whose reservations need a review, and nodes with more room.
+        self.unsettled: dict[Application, None] = {}
+        self.freed: dict[Node, None] = {}
+        self._lines: dict[Queue, Lines] = {}
+
+    def lines(self, leaf: Queue) -> Lines:
+        if leaf not in self._lines:
+            self._lines[leaf] = Lines(leaf, self.settings)
+        return self._lines[leaf]
+
+    def start_afresh(self, settings: Settings) -> None:
+        """For a new tree of queues."""
+        self.settings = settings
+        self._lines.clear()
 
     def charge(self, allocation: Allocation) -> None:
-        allocation.application.allocations[allocation.id] = allocation
+        application = allocation.application
+        application.allocations[allocation.id] = allocation
+        application.queue.holding[application] = None
         allocation.node.allocations[allocation.id] = allocation
         allocation.node.ports_held.update(allocation.ports)
+        if allocation.is_leaving:
+            self.leaving[allocation] = None
         self._book_allocation(allocation, +1)
 
     def discharge(self, allocation: Allocation) -> None:
-        del allocation.application.allocations[allocation.id]
+        application = allocation.application
+        del application.allocations[allocation.id]
+        if not application.allocations:
+            application.queue.holding.pop(application, None)
         del allocation.node.allocations[allocation.id]
         allocation.node.ports_held.difference_update(allocation.ports)
+        self.leaving.pop(allocation, None)
         self._book_allocation(allocation, -1)
 
     def resize(self, allocation: Allocation, size: Resources) -> None:
@@ -42,28 +76,35 @@ class Ledger:
         allocation.size = size
         self._book_allocation(allocation, +1)
 
+    def note_leaving(self, allocation: Allocation, by: float) -> None:
+        allocation.is_leaving, allocation.ends_at = True, min(allocation.ends_at, by)
+        self.leaving[allocation] = None
+        self._refresh(allocation.node)
+        self.note_freed(allocation.node)
+
+    def note_freed(self, node: Node) -> None:
+        self.freed[node] = None
+        for reservation in node.reservations:
+            self.unsettled[reservation.application] = None
+
     def reserve(self, reservation: Reservation) -> None:
-        reservation.application.reservations.append(reservation)
-        reservation.node.reservation = reservation
-        self.reserved_nodes[reservation.node.name] = reservation.node
+        for reservations in _lists_of(reservation):
+            reservations.append(reservation)
         self._book_reservation(reservation, +1)
 
     def unreserve(self, reservation: Reservation) -> None:
-        reservation.application.reservations.remove(reservation)
-        reservation.node.reservation = None
-        del self.reserved_nodes[reservation.node.name]
-        self._book_reservation(reservation, -1)
+        """With the rest of its group."""
+        for each in reservation.group:
+            for reservations in _lists_of(each):
+                reservations.remove(each)
+            self._book_reservation(each, -1)
+            if each.node:
+                self.freed[each.node] = None
 
-    @contextmanager
-    def set_aside(self, reservations: Iterable[Reservation]) -> Iterator[None]:
-        lifted = list(reservations)
-        for reservation in lifted:
-            self.unreserve(reservation)
-        try:
-            yield
-        finally:
-            for reservation in lifted:
-                self.reserve(reservation)
+    def set_start(self, reservation: Reservation, start: float) -> None:
+        if reservation.node and start != reservation.start:
+            reservation.start = start
+            settle_holds(reservation.node)
 
     def enter(self, application: Application) -> None:
         """Puts an application that holds nothing into its queue."""
@@ -80,7 +121,9 @@ class Ledger:
         """Takes an application that holds nothing out of its queue."""
         leaf = application.queue
         application.requests.clear()
+        self.unsettled.pop(application, None)
         self.note_demand(application)
+        self.lines(leaf).refile()  # or a leaf that is never walked would keep it for good
         del leaf.applications[application.id]
         leaf.applications_by_user[application.user] -= 1
         if application.active:
@@ -91,10 +134,12 @@ class Ledger:
     def activate(self, application: Application) -> None:
         application.active = True
         del application.queue.inactive[application.id]
+        application.queue.changed[application] = None
         self._book_activity(application, +1)
 
     def note_demand(self, application: Application) -> None:
         asking = application.queue.asking
+        application.queue.changed[application] = None
         if any(request.outstanding for request in application.requests.values()):
             asking.setdefault(application.user, {})[application.id] = application
         elif application.id in asking.get(application.user, ()):
@@ -108,7 +153,8 @@ class Ledger:
         _count(application.nodes, node, sign)
         for index in allocation.gpus:
             _count(node.gpus_held, index, sign * allocation.milligpus_each)
-        self._book(application, node, amount)
+        self._refresh(node)
+        self._book(application, node.label, amount)
         self.history.change(application.queue.path, application.user, amount)
         self.running_masters += sign * application.is_master(allocation.priority)
         for index in allocation.gpus:
@@ -118,19 +164,28 @@ class Ledger:
                     queue.milligpus_by_model[model] += sign * allocation.milligpus_each
 
     def _book_reservation(self, reservation: Reservation, sign: int) -> None:
-        application, node = reservation.application, reservation.node
-        amount = reservation.size * sign
-        self._book(application, node, amount)
-        application.reserved.add(node.label, amount)
-        for queue in application.queue.lineage:
-            queue.reserved.add(node.label, amount)
+        application, label = reservation.application, reservation.label
+        application.queue.changed[application] = None
+        if reservation.node:
+            settle_holds(reservation.node)
+        if reservation.firm:
+            amount = reservation.size * sign
+            self._book(application, label, amount)
+            application.reserved.add(label, amount)
+            for queue in application.queue.lineage:
+                queue.reserved.add(label, amount)
 
-    def _book(self, application: Application, node: Node, amount: Resources) -> None:
+    def _refresh(self, node: Node) -> None:
         node.refresh()
-        application.used.add(node.label, amount)
+        if node.reservations:
+            settle_holds(node)
+
+    def _book(self, application: Application, label: str, amount: Resources) -> None:
+        application.queue.changed[application] = None
+        application.used.add(label, amount)
         for queue in application.queue.lineage:
-            queue.used.add(node.label, amount)
-            queue.used_by_user[application.user].add(node.label, amount)
+            queue.used.add(label, amount)
+            queue.used_by_user[application.user].add(label, amount)
 
     def _book_activity(self, application: Application, sign: int) -> None:
         # A master is charged to the limit on masters from activation, before it is placed.

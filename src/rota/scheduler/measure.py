@@ -19,7 +19,7 @@ class Measure:
         self.counted = UNLIMITED if settings.shares == "dominant" else Resources(mem_bytes=1)
         self._counted_total = total.only(self.counted)
         # Where sizes are rounded, limits are worked out in whole cores and MiB, as in YARN.
-        self._units = [
+        self.units = [
             gcd(step, unit) if step else 1
             for step, unit in zip(self.step, _YARN_UNITS, strict=True)
         ]
@@ -50,7 +50,7 @@ class Measure:
     def whole(
         self, amounts: list[Fraction], rounding: Callable[[Fraction], int] = floor
     ) -> Resources:
-        pairs = zip(amounts, self._units, strict=True)
+        pairs = zip(amounts, self.units, strict=True)
         return Resources(*(rounding(amount / unit) * unit for amount, unit in pairs))
 
     def times(

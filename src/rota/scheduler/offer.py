@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import partial
 
-from rota.model.resources import NOTHING, Resources
-from rota.scheduler import locality, reservations
-from rota.scheduler.candidates import Candidates, tradable
-from rota.scheduler.caps import masters_cap_reached, user_cap_reached
+from rota.model.resources import Resources
+from rota.scheduler import firm_reservations, locality
+from rota.scheduler.candidates import Candidates, Options, tradable
+from rota.scheduler.caps import user_cap_reached
 from rota.scheduler.gang import Gang
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass, Step
-from rota.scheduler.placement.filters import is_avoided, unsuitable
+from rota.scheduler.placement.filters import is_avoided
 from rota.scheduler.request import Locality, Request
+from rota.scheduler.reservations import Reserver
 from rota.scheduler.state import Application, Node
 
 
@@ -42,45 +44,50 @@ class Offer:
         self.nodes = nodes
         self.borrowing = borrowing
         self._label = partition.label
-        self._asked_label = "" if borrowing else partition.label
+        self.asked_label = "" if borrowing else partition.label
         self._settings = this_pass.settings
         self._cluster_size = this_pass.cluster_size
+        self._least = self._settings.round_to.at_least(Resources(millicores=1))
+        self._parts: dict[Request, Candidates] = {}
         self._searches: dict[Request, Iterator[tuple[Node, Locality]]] = {}
-        self._hopeless: set[tuple[Resources, Resources]] = set()
 
     def has_space(self) -> bool:
-        least = self._settings.round_to
-        return any(
-            node.offered.millicores > 0 and least.fits_in(node.offered) for node in self.nodes
-        )
+        return self._has_room_for(self._least)
 
     def serve_gang(self, application: Application) -> Step | Skip:
         """A gang may need any node, so it looks at them all, whichever are on offer."""
-        asks_here = any(request.label == self._asked_label for request in application.gang)
-        if asks_here and Gang(self.this_pass, application, self.borrowing).start_or_reserve():
-            return Step.ALLOCATED
+        if any(request.label == self.asked_label for request in application.gang):
+            step = Gang(self.this_pass, application, self.borrowing).start_or_reserve()
+            return step or Skip.APPLICATION
         return Skip.APPLICATION
 
     def serve(self, application: Application, request: Request) -> Step | Skip:
-        size, part = request.next_step, Candidates(self.this_pass, application, request)
-        spare = tradable(application, self._label, self._settings)
-        if size is None or not self._may_ask(part, size - spare.only(size)):
+        size, settings = request.next_step, self._settings
+        if size is None or request.label != self.asked_label:
             return Skip.REQUEST
-        stops_at_room = self._settings.strict_order or self._settings.reservations.firm
+        if request not in self._parts:
+            self._parts[request] = Candidates(self.this_pass, application, request)
+        part, spare = self._parts[request], tradable(application, self._label, settings)
+        if self.this_pass.masters_cap_reached(application, request):
+            for reservation in list(filter(part.precedence.is_own, application.reservations)):
+                self.this_pass.give_up(reservation)
+            return Skip.REQUEST
+        if settings.reservations.firm and not self._may_ask(part, size - spare.only(size)):
+            return Skip.REQUEST
+        stops_at_room = settings.strict_order or settings.reservations.firm
         if stops_at_room and not size.fits_in(part.room(self._label) + spare):
             return Skip.QUEUE
-        if self._settings.trigger == "heartbeat":
+        if settings.trigger == "heartbeat":
             return self._serve_from_one_node(part)
-        return self._serve_from_all_nodes(part, size)
+        return self._serve_from_all_nodes(part, size, spare)
+
+    def _has_room_for(self, size: Resources) -> bool:
+        return next(self.partition.with_room(self.nodes, size), None) is not None
 
     def _may_ask(self, part: Candidates, added: Resources) -> bool:
-        application, request, rules = part.application, part.request, self._settings.reservations
         return (
-            request.label == self._asked_label
-            and not masters_cap_reached(application, request, self.this_pass.ledger, self._settings)
-            and (not rules.firm or rules.keep_looking or self._wants_node(part))
-            and not user_cap_reached(application, added)
-        )
+            self._settings.reservations.keep_looking or firm_reservations.wants_another(part)
+        ) and not user_cap_reached(part.application, added)
 
     def _serve_from_one_node(self, part: Candidates) -> Step | Skip:
         [node], request, waits = self.nodes, part.request, self._settings.locality
@@ -97,7 +104,9 @@ class Offer:
         if isinstance(level, bool):
             return Skip.APPLICATION if level else Skip.REQUEST
         step = (
-            self._allocate(part, node, level) if part.accepts(node) else self._reserve(part, [node])
+            self._allocate(part, node, level)
+            if part.accepts(node)
+            else self._reserve(part, lambda: [{part: [node]}])
         )
         if step is None:
             return Skip.APPLICATION
@@ -106,74 +115,29 @@ class Offer:
             request.offers_unlabelled = 0
         return step
 
-    def _serve_from_all_nodes(self, part: Candidates, size: Resources) -> Step | Skip:
-        # Many jobs wait for the same thing, and the nodes are searched only for the first.
-        room = size.at_most(
-            part.room(self._label) + tradable(part.application, self._label, self._settings)
-        )
-        if (size, room) in self._hopeless:
-            return Skip.APPLICATION
-        if part.request not in self._searches:
-            self._searches[part.request] = part.search(self.nodes)
-        if found := next(self._searches[part.request], None):
-            return self._allocate(part, *found) or Skip.APPLICATION
-        if step := self._reserve(part, part.near_enough(self.nodes)):
-            return step
-        if not any(self._is_of_use(size, node, room) for node in self.nodes):
-            self._hopeless.add((size, room))
-        return Skip.APPLICATION
-
-    def _is_of_use(self, size: Resources, node: Node, room: Resources) -> bool:
-        if size.fits_in(node.offered) and size.fits_in(room):
-            return True
-        return bool(reservations.holdable(size, node, room, self._settings.reservations.firm))
+    def _serve_from_all_nodes(
+        self, part: Candidates, size: Resources, spare: Resources
+    ) -> Step | Skip:
+        request = part.request
+        if self._has_room_for(size) and part.within_limits(self._label, size, spare):
+            if request not in self._searches:
+                self._searches[request] = part.search(self.nodes)
+            if found := next(self._searches[request], None):
+                return self._allocate(part, *found) or Skip.APPLICATION
+        return self._reserve(part, partial(part.options, self.nodes)) or Skip.APPLICATION
 
     def _allocate(self, part: Candidates, node: Node, level: Locality) -> Step | None:
         application, request = part.application, part.request
         size = request.step_on(node.name)
-        if size and application.reservations and not self._can_add(part, size):
-            # It can have this node only in exchange for one that it has reserved.
-            for reservation in application.reservations_for(request):
-                if part.within_limits(self._label, size, without=reservation.size):
-                    self.this_pass.unreserve(reservation)
-                    break
-            else:
-                return None
-        return self.this_pass.allocate(application, request, node, level)
-
-    def _reserve(self, part: Candidates, nodes: list[Node]) -> Step | None:
-        application, request, rules = part.application, part.request, self._settings.reservations
-        size = request.size
-        if (
-            self.borrowing
-            or not (request.outstanding and request.may_reserve)
-            or not reservations.within_bound(application, rules, self._cluster_size)
-            or not size.fits_in(self.partition.maximum(application.queue))
-            or not self._can_add(part, size, needs_room=rules.firm)
-        ):
+        if size and not firm_reservations.trade(self.this_pass, part, self._label, size):
             return None
-        room = part.room(self._label)
-        options = [
-            (held, node)
-            for node in nodes
-            if (held := reservations.holdable(size, node, room, rules.firm))
-            and not unsuitable(application, request, node)
-            # Its own master will not leave to make room.
-            and size.fits_in(node.capacity - application.master_on(node))
-        ]
-        if not options:
+        return self.this_pass.allocate(application, request, node, level, part.in_way(node))
+
+    def _reserve(self, part: Candidates, options: Options) -> Step | None:
+        if self.borrowing or not part.request.outstanding:
             return None
-        measure = self.partition.measure
-        held, node = min(options, key=lambda option: measure.rank(size.beyond(option[1].free)))
-        return self.this_pass.reserve(application, request, node, held)
-
-    def _can_add(self, part: Candidates, size: Resources, needs_room: bool = True) -> bool:
-        """Whether it may take one more node while keeping all of its reservations."""
-        return (
-            (size != part.request.size or self._wants_node(part))
-            and not user_cap_reached(part.application, size)
-            and part.within_limits(self._label, size if needs_room else NOTHING, NOTHING)
-        )
-
-    def _wants_node(self, part: Candidates) -> bool:
-        return reservations.wants_another(part.application, part.request, self.partition)
+        if self._settings.reservations.firm:
+            reserved = firm_reservations.reserve(self.this_pass, part, options()[0][part])
+        else:
+            reserved = Reserver(self.this_pass, [part], options).reserve()
+        return Step.RESERVED if reserved else None

@@ -7,13 +7,12 @@ from rota.model.node import is_model
 from rota.model.resources import MIB
 from rota.scheduler.caps import milligpus_of_model
 from rota.scheduler.history import History
+from rota.scheduler.lines import Rank
 from rota.scheduler.partition import Partition
 from rota.scheduler.state import Application, Node, Queue
 
-Key = tuple[float, ...]
 
-
-def queue_key(queue: Queue, partition: Partition, nodes: list[Node], was_reserving: bool) -> Key:
+def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
     """Least served first. Priority decides between queues on the same side of their guarantees."""
     label, measure = partition.label, partition.measure
     allotment = partition.allotments[queue.path]
@@ -34,17 +33,17 @@ def queue_key(queue: Queue, partition: Partition, nodes: list[Node], was_reservi
         served >= 1,
         -queue.config.priority,
         served,
-        not was_reserving,  # or an idle queue with a stream of small jobs would win every tie
         -measure.ratio(allotment.guarantee, measure.total),
     )
 
 
-def application_key(application: Application, partition: Partition, history: History) -> Key:
+def application_rank(application: Application, partition: Partition, history: History) -> Rank:
     """Ties go to the earlier submission."""
+    order = application.queue.config.order
+    if order is Order.PRIORITY:
+        return (-application.priority,)
     measure, used = partition.measure, application.used.total()
-    match application.queue.config.order:
-        case Order.PRIORITY:
-            return (-application.priority,)
+    match order:
         case Order.FIFO:
             return ()
         case Order.FAIR:

@@ -1,13 +1,16 @@
 """The nodes that share a label, and the limits of queues and users on them."""
 
+from collections.abc import Iterator
 from fractions import Fraction
-from functools import reduce
+from functools import cached_property, reduce
 from math import ceil, floor
 
 from rota.model.config import Settings
-from rota.model.resources import NOTHING, UNLIMITED, Resources
+from rota.model.resources import NO_LIMIT, NOTHING, UNLIMITED, Resources
 from rota.scheduler.allotment import Allotment, allot, allot_nominally
+from rota.scheduler.bounds import Bound
 from rota.scheduler.measure import Measure
+from rota.scheduler.shelf import Shelf, scan
 from rota.scheduler.state import Node, Queue
 
 
@@ -27,6 +30,27 @@ class Partition:
         self.total = sum(sizes, NOTHING)
         self.measure = Measure(settings, self.total)
         self.allotments: dict[str, Allotment] = allot(root.config, label, self.measure)
+        self._bounds: dict[tuple[Queue, str], list[Bound]] = {}
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.nodes)
+
+    def with_room(self, nodes: list[Node], size: Resources) -> Iterator[Node]:
+        """Those of `nodes` that have the size free, the fullest first."""
+        return self.shelf.with_room(size) if nodes is self.nodes else iter(scan(nodes, size))
+
+    def bounds(self, leaf: Queue, user: str) -> list[Bound]:
+        if (leaf, user) not in self._bounds:
+            found = self._bounds[leaf, user] = []
+            for queue in leaf.lineage:
+                pairs = zip(self.maximum(queue), self.total, strict=True)
+                most = Resources(*(part if part < whole else NO_LIMIT for part, whole in pairs))
+                if most != UNLIMITED:
+                    found.append(Bound(queue, most, label=self.label))
+                if queue.config.max_per_user != UNLIMITED:
+                    found.append(Bound(queue, queue.config.max_per_user, user=user))
+        return self._bounds[leaf, user]
 
     def guarantee(self, queue: Queue) -> Resources:
         return self.allotments[queue.path].guarantee
@@ -53,6 +77,8 @@ class Partition:
         A user is refused only when already above it, and so may end one allocation past it.
         """
         shares, measure, label = leaf.config.user_shares, self.measure, self.label
+        if not shares.sets_limits:
+            return None
         weight = shares.weights.get(user, Fraction(1))
         if shares.min_share == 1 and shares.factor is None and weight >= 1:
             return None

@@ -1,22 +1,21 @@
 """One scheduling pass over a set of nodes: all of them on a change, or one on its heartbeat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from math import inf
+from operator import attrgetter
 from random import Random
 from typing import Any
 
 from rota.model.config import Settings
-from rota.model.resources import ONE_CORE, Resources
-from rota.scheduler.caps import masters_cap_reached
+from rota.model.resources import ONE_CORE
 from rota.scheduler.ledger import Ledger
-from rota.scheduler.locality import level_when_reserved
+from rota.scheduler.lines import Rank
+from rota.scheduler.ordering import application_rank
 from rota.scheduler.partition import Partition
 from rota.scheduler.placement.devices import choose_gpus, choose_ports
-from rota.scheduler.placement.filters import occupied, unsuitable
 from rota.scheduler.request import Locality, Request
-from rota.scheduler.reservations import gpus_to_close
-from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
+from rota.scheduler.state import Allocation, Application, Node, Reservation
 
 
 class Step(Enum):
@@ -45,7 +44,12 @@ class Pass:
         self.random = random
         self.now = ledger.history.now
         self.granted: list[Allocation] = []
-        self.was_reserving: set[Queue] = set()
+        # Nodes that may have become a better place for a reservation.
+        self.freed: list[Node] = []
+        # Set when a reservation ends, as what has been refused may then fit.
+        self.has_loosened = False
+        # The longest wait for a reserved start that stood in the way of the last one asked.
+        self.longest_gap_s = 0.0
         self.wake_at = inf
         self._memos: dict[int, tuple[list[Node], dict[str, Any]]] = {}
 
@@ -53,11 +57,38 @@ class Pass:
         # The list is kept, so that its id is not given to another.
         return self._memos.setdefault(id(nodes), (nodes, {}))[1]
 
+    def rank(self, application: Application, label: str) -> Rank:
+        """Its place in its leaf."""
+        goes_first = self.settings.masters.first and application.awaits_master
+        key = application_rank(application, self.partition(label), self.ledger.history)
+        return (not goes_first, *key, application.id)
+
+    def outranks(self, application: Application, reservation: Reservation) -> bool:
+        holder, label = reservation.application, reservation.label
+        return (
+            reservation.is_plain
+            and holder.queue is application.queue
+            and self.rank(application, label) < self.rank(holder, label)
+        )
+
+    def masters_cap_reached(self, application: Application, request: Request) -> bool:
+        cap = self.settings.masters.max_running
+        return (
+            cap is not None
+            and self.ledger.running_masters >= cap
+            and application.is_master(request.priority)
+        )
+
     def allocate(
-        self, application: Application, request: Request, node: Node, at: Locality
+        self,
+        application: Application,
+        request: Request,
+        node: Node,
+        at: Locality,
+        in_way: Sequence[Reservation],
     ) -> Step:
         if node.name not in request.stretching:
-            self.grant(self.charge(application, request, node), request, at)
+            self.grant(self.charge(application, request, node, in_way), request, at)
             return Step.ALLOCATED
         allocation = application.allocations[request.stretching[node.name]]
         self.ledger.resize(allocation, allocation.size + ONE_CORE)
@@ -65,13 +96,19 @@ class Pass:
         self.ledger.note_demand(application)
         return Step.STRETCHED
 
-    def charge(self, application: Application, request: Request, node: Node) -> Allocation:
-        gpus, ports = (
-            choose_gpus(application, request, node),
-            choose_ports(request, node, self.random),
-        )
+    def charge(
+        self, application: Application, request: Request, node: Node, in_way: Sequence[Reservation]
+    ) -> Allocation:
         allocation = Allocation(
-            next(self.ledger.ids), application, request.priority, node, request.size, gpus, ports
+            next(self.ledger.ids),
+            application,
+            request.priority,
+            node,
+            request.size,
+            choose_gpus(application, request, node, in_way),
+            choose_ports(request, node, self.random),
+            since=self.now,
+            ends_at=self.now + application.span_s,
         )
         self.ledger.charge(allocation)
         return allocation
@@ -89,47 +126,34 @@ class Pass:
             allocation.plan_position = request.plan.index(node.name)
             del request.plan[allocation.plan_position]
         self.ledger.note_demand(allocation.application)
+        if allocation.application.reservations:
+            self._redeem(allocation, request)
+        for other in node.reservations:
+            if other.is_plain and self.outranks(allocation.application, other):
+                other.overtaken = True
+                self.ledger.unsettled[other.application] = None
 
-    def reserve(
-        self, application: Application, request: Request, node: Node, size: Resources
-    ) -> Step:
-        request.re_reservations = 0
-        firm = self.settings.reservations.firm
-        self.ledger.reserve(
-            Reservation(application, request, node, size, firm, gpus_to_close(node, size))
-        )
-        return Step.RESERVED
+    def _redeem(self, allocation: Allocation, request: Request) -> None:
+        """Ends the reservation that this was for, or one that it has made needless."""
+        own = [
+            each
+            for each in allocation.application.reservations
+            if each.request is request and not each.firm
+        ]
+        used = [each for each in own if each.gang or each.node in (None, allocation.node)]
+        if not used and (len(own) > request.outstanding or not request.may_reserve):
+            used = sorted(own, key=attrgetter("cost"), reverse=True)
+        for reservation in used[:1]:
+            if reservation.is_claim:
+                self.ledger.won.add(allocation)
+            self.give_up(reservation)
 
-    def unreserve(self, reservation: Reservation) -> None:
-        reservation.request.re_reservations = 0
-        self.ledger.unreserve(reservation)
-
-    def revisit(self, reservation: Reservation) -> None:
-        """Fills, keeps or drops a reservation. Filling needs no limit checked: it was counted."""
-        application, request, node = reservation.application, reservation.request, reservation.node
-        if not reservation.firm:
-            self.was_reserving.update(application.queue.lineage)
-            self.unreserve(reservation)
-        elif (
-            not request.outstanding
-            or application.gang
-            or (request.size, request.label) != (reservation.size, node.label)
-            or unsuitable(application, request, node)
-        ):
-            self.unreserve(reservation)
-        else:
+    def give_up(self, reservation: Reservation) -> None:
+        """With those that were to start with it. One that has already ended is left alone."""
+        if reservation in reservation.application.reservations:
+            reservation.request.re_reservations = 0
             self.ledger.unreserve(reservation)
-            if occupied(application, request, node) or masters_cap_reached(
-                application, request, self.ledger, self.settings
-            ):
-                self.ledger.reserve(reservation)
-                request.re_reservations += 1
-            else:
-                request.re_reservations = 0
-                level = level_when_reserved(
-                    request, node, self.settings.locality, self.cluster_size
-                )
-                self.allocate(application, request, node, level)
+            self.has_loosened = True
 
     def is_at_heartbeat_cap(self) -> bool:
         caps = self.settings.heartbeats

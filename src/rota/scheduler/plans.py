@@ -27,7 +27,7 @@ def make_plans(
     draft = Draft(this_pass)
 
     def plan(part: Candidates, node: Node) -> None:
-        draft.take(part.application, part.request, node)
+        draft.take(part, node)
         part.request.plan.append(node.name)
 
     for part in parts:

@@ -1,5 +1,6 @@
 """The request table: what an application still wants, by priority and by host, rack or anywhere."""
 
+from collections.abc import Hashable
 from enum import IntEnum
 
 from msgspec import Struct
@@ -70,6 +71,8 @@ class Request:
         self.gpu_models: tuple[str, ...] = ()
         self.fixed_ports: tuple[int, ...] = ()
         self.dynamic_ports = 0
+        # Equal for requests that fit in the same places.
+        self.shape: Hashable = None
         # How many of `count` a draft is trying, and the nodes that they are heading for.
         self.drafted = 0
         self.plan: list[str] = []
@@ -94,6 +97,10 @@ class Request:
         self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
         self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
         self.may_reserve = ask.may_reserve
+        self.shape = (
+            *(self.size, self.label, self.relax),
+            *(self.gpu_models, self.fixed_ports, self.dynamic_ports),
+        )
         del self.plan[self.count :]
 
     @property

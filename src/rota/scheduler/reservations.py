@@ -1,67 +1,264 @@
-"""When a request that does not fit may hold space, and how much."""
+"""A task or a gang that does not fit reserves the nodes where it will fit first.
 
-from math import ceil, floor
+The reservation lasts until it starts, and moves only to nodes that are better. It is made for a
+whole gang or not at all, so two gangs cannot each sit on half of the cluster.
+"""
 
-from msgspec.structs import replace
+from collections import Counter
+from collections.abc import Sequence
+from heapq import heapify, heappop
+from itertools import chain, repeat
+from math import inf
+from operator import attrgetter
 
 from rota.model.config import Reservations
-from rota.model.resources import MILLI, NO_LIMIT, NOTHING, Resources
-from rota.scheduler.partition import Partition
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.bounds import Bound
+from rota.scheduler.candidates import Candidates, Choices, Options
+from rota.scheduler.passes import Pass
+from rota.scheduler.placement.filters import unsuitable
 from rota.scheduler.request import Request
-from rota.scheduler.state import Application, Node
+from rota.scheduler.state import Application, Cost, Node, Reservation
+from rota.scheduler.vacancy import fitting_times
+
+_Plan = dict[Node, list[Request]]
+
+_A_LITTLE = Resources(1, 1, 1)
 
 
-def wants_another(application: Application, request: Request, partition: Partition) -> bool:
-    """Whether it needs more nodes than it has reserved. Each vain wait on one adds to the need."""
-    held = len(application.reservations_for(request))
-    starvation = 0
-    if held and request.re_reservations:
-        measure = partition.measure
-        pairs = zip(application.queue.config.max_task, partition.largest_node, strict=True)
-        largest = Resources(*(node if limit == NO_LIMIT else limit for limit, node in pairs))
-        bulk = min(
-            measure.exact_ratio(request.size, largest),
-            measure.exact_ratio(largest - measure.step, largest),
+def most_nodes(rules: Reservations, cluster_size: int) -> int:
+    share = rules.max_nodes_share
+    return max(1, share.numerator * cluster_size // share.denominator) if share else 0
+
+
+class Reserver:
+    """For parts that have just failed to start: one request, or those of a gang."""
+
+    def __init__(self, this_pass: Pass, parts: Sequence[Candidates], options: Options) -> None:
+        self._pass = this_pass
+        self._parts = parts
+        self._options = options
+        self._lead = parts[0]
+        self._application = application = parts[0].application
+        self._own = list(filter(self._lead.precedence.is_own, application.reservations))
+
+    def reserve(self) -> bool:
+        """Says whether it now holds something that it did not."""
+        request = self._lead.request
+        if not (request.gang or request.may_reserve) or any(each.is_claim for each in self._own):
+            return False
+        placed = [each for each in self._own if each.node]
+        if short := self._bounds_passed(1):
+            # Backfill may fill a limit for a while, and must not cost it its nodes.
+            room_at = max(self._room_at(*each) for each in short) if placed else inf
+            for each in placed:
+                self._pass.ledger.set_start(each, max(each.start, room_at))
+            return room_at == inf and self._keep_turn(short)
+        for turn in self._own:
+            if not turn.node:
+                turn.start = self._pass.now
+        if placed and self._move(max(placed, key=attrgetter("cost"))):
+            return True
+        if placed and (
+            request.gang
+            or len(placed) >= request.outstanding
+            or self._bounds_passed(len(placed) + 1)
+        ):
+            return False
+        return self._is_wide() and self._is_within_share() and self._book(self._best_plan(()))
+
+    def _bounds_passed(self, times: int) -> list[tuple[Bound, Resources]]:
+        """Each with what is asked of it."""
+        passed = []
+        for part in self._parts:
+            for bound in part.bounds:
+                need = sum(
+                    (
+                        each.request.size * (each.request.gang or times)
+                        for each in self._parts
+                        if bound.covers(self._application, each.request.label)
+                    ),
+                    NOTHING,
+                )
+                if not need.fits_in(part.left_in(bound)):
+                    passed.append((bound, need))
+        return passed
+
+    def _keep_turn(self, short: list[tuple[Bound, Resources]]) -> bool:
+        """At a queue's maximum, it reserves part of that, and idles no node.
+
+        At its user's cap it reserves nothing: it would only hold up the user's own smaller jobs.
+        """
+        may_keep = all(need.fits_in(bound.most) and not bound.user for bound, need in short)
+        for each in self._own:
+            if each.node or not may_keep:
+                self._pass.give_up(each)
+        if self._own or not (may_keep and self._pass.settings.reservations.max_nodes_share):
+            return False
+        for bound, need in short:
+            if not _A_LITTLE.only(need).fits_in(self._lead.left_in(bound)):
+                return False
+        start = max(self._room_at(bound, need) for bound, need in short)
+        for part in self._parts:
+            count = part.request.gang or 1
+            self._pass.ledger.reserve(
+                Reservation(self._application, part.request, None, count, start=start)
+            )
+        return True
+
+    def _room_at(self, bound: Bound, need: Resources) -> float:
+        left = self._lead.left_in(bound)
+        if self._pass.settings.reservations.timed:
+            for allocation in sorted(bound.allocations(), key=attrgetter("ends_at")):
+                if need.fits_in(left := left + allocation.size):
+                    return allocation.ends_at
+        return inf
+
+    def _is_wide(self) -> bool:
+        """Until a node has some of all that it needs, nothing smaller could get in ahead of it."""
+        return any(
+            self._may_reserve(part, node, ())
+            and not unsuitable(self._application, part.request, node)
+            for part in self._parts
+            for node in part.partition.shelf.with_room(_A_LITTLE.only(part.request.size))
         )
-        starvation = floor(request.re_reservations * (1 - bulk) / held)
-    return starvation + request.outstanding > held
+
+    def _is_within_share(self) -> bool:
+        ahead = {
+            each.node
+            for each in self._application.queue.reservations
+            if each.node and each.is_plain and not self._lead.precedence.outranks(each)
+        }
+        return len(ahead) < most_nodes(self._pass.settings.reservations, self._pass.cluster_size)
+
+    def _may_reserve(self, part: Candidates, node: Node, moving: Sequence[Reservation]) -> bool:
+        return all(each in moving or part.precedence.outranks(each) for each in node.reservations)
+
+    def _move(self, worst: Reservation) -> bool:
+        moving = worst.group
+        if not any(each.overtaken for each in moving) and not any(
+            node.label == part.request.label
+            and min(self._costs(part.request, node, ()), default=(inf, inf)) < worst.cost
+            and self._may_reserve(part, node, moving if part.request.gang else ())
+            for node in self._pass.freed
+            for part in self._parts
+        ):
+            return False
+        for each in moving:
+            each.overtaken = False
+        plan = self._best_plan(moving)
+        if not plan or plan[0] >= sorted(chain(*(each.costs for each in moving)), reverse=True):
+            return False
+        self._pass.give_up(worst)
+        return self._book(plan)
+
+    def _best_plan(self, moving: Sequence[Reservation]) -> tuple[list[Cost], _Plan] | None:
+        plans = filter(None, (self._plan(choices, moving) for choices in self._options()))
+        return min(plans, key=lambda plan: plan[0], default=None)
+
+    def _plan(
+        self, choices: Choices, moving: Sequence[Reservation]
+    ) -> tuple[list[Cost], _Plan] | None:
+        """With the costs of its tasks, the worst first."""
+        plan: _Plan = {}
+        costs = []
+        for part, nodes in choices.items():
+            request, left = part.request, part.request.gang or 1
+            slots = [
+                (cost, at)
+                for at, node in enumerate(nodes)
+                if not node.reservations or self._may_reserve(part, node, moving)
+                for cost in self._costs(request, node, plan.get(node, ()))
+            ]
+            heapify(slots)
+            while left and slots:
+                cost, at = heappop(slots)
+                is_taken = self._application.one_per_node and nodes[at] in plan
+                if not (is_taken or unsuitable(self._application, request, nodes[at])):
+                    plan.setdefault(nodes[at], []).append(request)
+                    costs.append(cost)
+                    left -= 1
+            if left:
+                return None
+        return sorted(costs, reverse=True), plan
+
+    def _costs(self, request: Request, node: Node, before: Sequence[Request]) -> list[Cost]:
+        """Of each task of the request that the node could take, after those `before`."""
+        key = (request.shape, request.gang)
+        is_alike = not before and node not in self._application.nodes
+        if not (is_alike and key in node.memo):
+            tasks = [*before, *repeat(request, request.gang or 1)]
+            costs = task_costs(self._pass, self._application, node, tasks)[len(before) :]
+            if not is_alike:
+                return costs
+            node.memo[key] = costs
+        return node.memo[key]
+
+    def _book(self, found: tuple[list[Cost], _Plan] | None) -> bool:
+        if found is None:
+            return False
+        for turn in self._own:
+            if not turn.node:
+                self._pass.give_up(turn)
+        since = min((each.since for each in self._own if each.node), default=self._pass.now)
+        for node, tasks in found[1].items():
+            for displaced in list(node.reservations):
+                if displaced.application is not self._application:
+                    self._pass.give_up(displaced)
+            for request, count in Counter(tasks).items():
+                reservation = Reservation(self._application, request, node, count, since=since)
+                self._pass.ledger.reserve(reservation)
+        return retime(self._pass, reservation.group)
 
 
-def within_bound(application: Application, settings: Reservations, nodes: int) -> bool:
-    share = settings.max_nodes_share
-    return bool(share) and len(application.reservations) < max(1, floor(share * nodes))
+def task_costs(
+    this_pass: Pass, application: Application, node: Node, tasks: Sequence[Request]
+) -> list[Cost]:
+    costs, left, timed = [], node.free, this_pass.settings.reservations.timed
+    for task, time in zip(tasks, fitting_times(node, application, tasks), strict=False):
+        pairs = zip(task.size, left, strict=True)
+        lack = max(min(1, 1 - has / needs) for needs, has in pairs if needs)
+        costs.append((time if timed or not time else inf, max(0, lack)))
+        left -= task.size
+    return costs
 
 
-def holdable(size: Resources, node: Node, room: Resources, firm: bool) -> Resources:
-    """What a reservation on the node would hold; nothing if it would be of no use."""
-    if node.reservation or not size.fits_in(node.capacity):
-        return NOTHING
-    if firm:
-        return size
-    gathered = gathered_on(node, size, room)
-    # Until some of what it lacks is free, holding the rest would only idle it.
-    return gathered if gathered.only(size - gathered) else NOTHING
+def retime(this_pass: Pass, group: list[Reservation]) -> bool:
+    """Sets when plain reservations that start together can start. False if they never could."""
+    by_node: dict[Node, list[Reservation]] = {}
+    for each in group:
+        if each.node:
+            by_node.setdefault(each.node, []).append(each)
+    for node, here in by_node.items():
+        tasks = [each.request for each in here for _ in range(each.count)]
+        costs = task_costs(this_pass, group[0].application, node, tasks)
+        if len(costs) < len(tasks):
+            return False
+        for each in here:
+            each.costs, costs = costs[: each.count], costs[each.count :]
+    start = max(each.cost[0] for each in group)
+    for each in chain(*by_node.values()):
+        this_pass.ledger.set_start(each, start)
+    return True
 
 
-def gathered_on(node: Node, size: Resources, room: Resources) -> Resources:
-    """The part of `size` that is free, counting only as many GPUs as it would take."""
-    emptiest = _emptiest_gpus(node)[: ceil(size.milligpus / MILLI)] if size.milligpus else []
-    free = replace(node.free, milligpus=sum(free for free, _ in emptiest))
-    return size.at_most(free).at_most(room).at_least(NOTHING)
-
-
-def gpus_to_close(node: Node, held: Resources) -> frozenset[int]:
-    """A shared GPU is closed to new fractions while it empties."""
-    closed, left = set(), held.milligpus
-    for free, index in _emptiest_gpus(node):
-        if left > 0:
-            closed.add(index)
-            left -= free
-    return frozenset(closed)
-
-
-def _emptiest_gpus(node: Node) -> list[tuple[int, int]]:
-    gpus = node.free_gpus + node.shared_gpus
-    return sorted(
-        ((MILLI - node.gpus_held.get(gpu.index, 0), gpu.index) for gpu in gpus), reverse=True
-    )
+def review(this_pass: Pass, application: Application) -> None:
+    """After its requests or its reserved nodes have changed. A reservation ends with its use."""
+    counted: Counter[Request] = Counter()
+    for each in list(application.reservations):
+        request = each.request
+        counted[request] += each.count * (not each.firm)
+        if each.firm and not application.gang:
+            continue
+        if (
+            each.shape != request.shape
+            or each.gang != application.gang_counts
+            or counted[request] > request.outstanding
+            or not (each.is_claim or request.gang or request.may_reserve)
+            or (each.node and unsuitable(application, request, each.node))
+        ):
+            this_pass.give_up(each)
+    plain = [each for each in application.reservations if each.is_plain and each.node]
+    for each in plain[:1] if application.gang else plain:
+        if not retime(this_pass, each.group):
+            this_pass.give_up(each)

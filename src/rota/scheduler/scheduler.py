@@ -8,15 +8,17 @@ from random import Random
 from rota.model.config import Config, QueueConfig
 from rota.model.node import NO_LABEL, NodeInfo, NodeState
 from rota.model.resources import NOTHING, Resources
-from rota.scheduler import activation
+from rota.scheduler import activation, firm_reservations, reservations
 from rota.scheduler.history import History
 from rota.scheduler.ledger import Ledger
 from rota.scheduler.offer import Offer
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass, Step
 from rota.scheduler.plans import make_plans
+from rota.scheduler.preemption.preemptor import Preemptor
+from rota.scheduler.preemption.victims import Eviction
 from rota.scheduler.request import Ask, Request
-from rota.scheduler.state import Allocation, Application, Node
+from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.tree import build_tree
 from rota.scheduler.walk import Walk
 
@@ -27,7 +29,9 @@ class Scheduler:
         self.applications: dict[int, Application] = {}
         self.history = History(config.settings.usage_half_life_s)
         self.ledger = Ledger(self.history)
-        self.wake_at = inf
+        self.preemptor = Preemptor(self.ledger)
+        self._pass_at = inf
+        self._round_due = False
         self._random = random
         self._partitions: dict[tuple[str, bool], Partition] = {}
         self._labels: list[str] | None = None
@@ -38,11 +42,18 @@ class Scheduler:
     def configure(self, config: Config, *also_occupied: QueueConfig) -> None:
         applications = list(self.applications.values())
         occupied = {each.queue.path: each.queue.config for each in applications}
-        self.root = build_tree(config.root, [*occupied.values(), *also_occupied])
+        held = self.root.reservations[:] if applications else []
+        self.root: Queue = build_tree(config.root, [*occupied.values(), *also_occupied])
         self.queues = {queue.path: queue for queue in self.root.walk()}
         self.config, self.settings = config, config.settings
         self.history.half_life_s = config.settings.usage_half_life_s
-        with self._rebooking(list(self.nodes.values())):
+        self.preemptor.warned.clear()
+        self.may_preempt = config.settings.preemption.enabled and (
+            sum(not queue.children for queue in self.queues.values()) > 1
+            or any(queue.config.preempt_by_priority for queue in self.queues.values())
+        )
+        self.ledger.start_afresh(config.settings)
+        with self._rebooking(list(self.nodes.values()), held):
             for application in applications:
                 application.queue = self.queues[application.queue.path]
                 for request in application.requests.values():
@@ -68,10 +79,11 @@ class Scheduler:
 
     def set_node(self, info: NodeInfo, state: NodeState) -> None:
         node = self.nodes.get(info.name) or self.nodes.setdefault(info.name, Node(info))
-        if node.reservation:
-            self.ledger.unreserve(node.reservation)
-        with self._rebooking([node]):
+        while node.reservations:
+            self.ledger.unreserve(node.reservations[0])
+        with self._rebooking([node], []):
             node.describe(info)
+        self.ledger.note_freed(node)
         node.state, node.online = state, state == "online"
         self._cluster_changed()
 
@@ -98,6 +110,7 @@ class Scheduler:
             id, user, self.queues[queue], priority, master_size, master_label, held
         )
         self.ledger.enter(application)
+        self.preemptor.note_outside_event()
         self._activation_due = True
         return application
 
@@ -108,8 +121,9 @@ class Scheduler:
     def remove(self, application: Application) -> None:
         for allocation in list(application.allocations.values()):
             self.release(allocation)
-        for reservation in list(application.reservations):
-            self.ledger.unreserve(reservation)
+        while application.reservations:
+            self.ledger.unreserve(application.reservations[0])
+        self.preemptor.note_outside_event()
         self.ledger.leave(application)
         del self.applications[application.id]
         self._activation_due = self._pass_due = True
@@ -119,8 +133,13 @@ class Scheduler:
     def ask(self, application: Application, ask: Ask) -> None:
         request = application.requests.setdefault(ask.priority, Request(ask.priority))
         request.update(ask, application.queue.config.defaults.label, self.history.now)
-        self.ledger.note_demand(application)
-        self._pass_due = True
+        self._note_changed(application)
+
+    def avoid(self, application: Application, places: set[str], for_master: set[str]) -> None:
+        """Hosts and racks that it keeps off."""
+        if (places, for_master) != (application.blacklist, application.master_blacklist):
+            application.blacklist, application.master_blacklist = places, for_master
+            self._note_changed(application)
 
     def adopt(
         self,
@@ -130,6 +149,7 @@ class Scheduler:
         size: Resources,
         gpus: tuple[int, ...] = (),
         ports: tuple[int, ...] = (),
+        since: float = 0,
     ) -> Allocation:
         """Charges something that already runs, whatever limit it passes."""
         if not application.active:
@@ -137,6 +157,7 @@ class Scheduler:
         allocation = Allocation(
             next(self.ledger.ids), application, priority, self.nodes[node], size, gpus, ports
         )
+        allocation.since, allocation.ends_at = since, since + application.span_s
         self.ledger.charge(allocation)
         self._cluster_changed()
         return allocation
@@ -144,8 +165,15 @@ class Scheduler:
     def release(self, allocation: Allocation) -> None:
         if allocation.node.counted != allocation.node.capacity or not allocation.node.online:
             self._cluster_changed()
+        if not allocation.is_leaving:
+            self.preemptor.note_outside_event()
         self.ledger.discharge(allocation)
+        self.ledger.note_freed(allocation.node)
         self._pass_due = True
+
+    def expect_release(self, allocation: Allocation) -> None:
+        """It has been told to stop, and will have within its grace period."""
+        self.ledger.note_leaving(allocation, self.history.now + allocation.application.grace_s)
 
     def headroom(self, application: Application) -> Resources:
         """Summed over the labels that it asks in."""
@@ -159,8 +187,18 @@ class Scheduler:
 
     def advance(self, now: float) -> None:
         self.history.now = now
-        if now >= self.wake_at:
-            self._pass_due, self.wake_at = True, inf
+        if now >= self._pass_at:
+            self._pass_due, self._pass_at = True, inf
+        if now >= self.preemptor.wake_at:
+            self._round_due, self.preemptor.wake_at = True, inf
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._pass_at, self.preemptor.wake_at)
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._pass_due
 
     def activate(self) -> None:
         """Lets in waiting applications by priority, then age. One that does not fit is passed."""
@@ -183,21 +221,21 @@ class Scheduler:
             self.activate()
         if not self._pass_due:
             return []
-        this_pass = self._new_pass()
+        this_pass = self._begin_pass()
+        self._pass_due, self._round_due = False, True
         if not on_change:
-            make_plans(this_pass, self.applications.values(), self.nodes)
-            self._pass_due = False
+            leaves = (queue for queue in self.queues.values() if queue.asking)
+            heads = [
+                line.members[0] for leaf in leaves for line in self.ledger.lines(leaf).current()
+            ]
+            make_plans(this_pass, sorted(heads, key=lambda each: each.id), self.nodes)
             return []
-        for node in list(self.ledger.reserved_nodes.values()):
-            assert node.reservation
-            this_pass.revisit(node.reservation)
-        shared = [label for label in self.labels if label in self.settings.shared_labels]
-        for labels, borrowing in ((self.labels, False), (shared, True)):
-            for label in labels:
-                walk = self._walk(this_pass, label, self.partition(label).nodes, borrowing)
-                while walk.step():
-                    pass
-        self._pass_due, self.wake_at = self._drop_spare_reservations(), this_pass.wake_at
+        for reservation in self.root.reservations[:]:
+            if reservation.firm and reservation.node:
+                firm_reservations.revisit(this_pass, reservation.node)
+        while not self._walk_everywhere(this_pass):
+            pass
+        self._pass_due, self._pass_at = self._drop_spare_reservations(), this_pass.wake_at
         return this_pass.finish() + self.schedule()
 
     def heartbeat(self, name: str, *, one_offer: bool = False) -> list[Allocation]:
@@ -205,20 +243,50 @@ class Scheduler:
         node = self.nodes[name]
         if self.settings.trigger != "heartbeat" or not node.online:
             return []
-        this_pass = self._new_pass()
-        for each in list(self.ledger.reserved_nodes.values()):
-            if each.reservation and each.reservation.request.gang:
-                this_pass.revisit(each.reservation)  # a gang's are decided afresh, all together
-        reservation = node.reservation
-        if reservation:
-            this_pass.revisit(reservation)
-        if not (reservation and reservation.firm):
+        this_pass, before = self._begin_pass(), node.reservations[:]
+        this_pass.freed = [node]
+        if node.is_closed:
+            firm_reservations.revisit(this_pass, node)
+        else:
             while self._offer(this_pass, node):
-                is_closed = node.reservation and node.reservation.firm
-                if one_offer or is_closed or this_pass.is_at_heartbeat_cap():
+                if one_offer or node.is_closed or this_pass.is_at_heartbeat_cap():
                     break
-        self._pass_due |= bool(this_pass.granted) or node.reservation is not reservation
+        self._pass_due |= bool(this_pass.granted) or node.reservations != before
         return this_pass.finish()
+
+    def preempt(self) -> list[Eviction]:
+        """After scheduling. Whoever is told must stop the victims, and release them in the end."""
+        if not (self._round_due and self.may_preempt):
+            return []
+        self._round_due, this_pass = False, self.new_pass()
+        evictions = self.preemptor.run(this_pass, self.root, map(self.partition, self.labels))
+        self._pass_due |= this_pass.has_loosened
+        return evictions
+
+    def new_pass(self) -> Pass:
+        nodes = sum(len(self.partition(label).nodes) for label in self.labels)
+        return Pass(self.ledger, self.settings, self.partition, nodes, self._random)
+
+    def _begin_pass(self) -> Pass:
+        this_pass, ledger = self.new_pass(), self.ledger
+        while ledger.unsettled:
+            reservations.review(this_pass, ledger.unsettled.popitem()[0])
+        this_pass.freed = [node for node in ledger.freed if node.online]
+        ledger.freed.clear()
+        return this_pass
+
+    def _walk_everywhere(self, this_pass: Pass) -> bool:
+        """False if it must begin again, as a reservation has ended."""
+        this_pass.has_loosened = False
+        shared = [label for label in self.labels if label in self.settings.shared_labels]
+        for labels, borrowing in ((self.labels, False), (shared, True)):
+            for label in labels:
+                walk = self._walk(this_pass, label, self.partition(label).nodes, borrowing)
+                while walk.step() and not this_pass.has_loosened:
+                    pass
+                if this_pass.has_loosened:
+                    return False
+        return True
 
     def _offer(self, this_pass: Pass, node: Node) -> Step | None:
         step = self._walk(this_pass, node.label, [node], borrowing=False).step()
@@ -226,34 +294,45 @@ class Scheduler:
             step = self._walk(this_pass, node.label, [node], borrowing=True).step()
         return step
 
-    def _new_pass(self) -> Pass:
-        nodes = sum(len(self.partition(label).nodes) for label in self.labels)
-        return Pass(self.ledger, self.settings, self.partition, nodes, self._random)
-
     def _walk(self, this_pass: Pass, label: str, nodes: list[Node], borrowing: bool) -> Walk:
         return Walk(self.root, Offer(this_pass, self.partition(label), nodes, borrowing))
 
     def _drop_spare_reservations(self) -> bool:
         """Those of requests that were served elsewhere. Says whether there were any."""
-        dropped = False
-        for node in list(self.ledger.reserved_nodes.values()):
-            if node.reservation and not node.reservation.request.outstanding:
-                self.ledger.unreserve(node.reservation)
-                dropped = True
-        return dropped
+        spare = [
+            each for each in self.root.reservations if each.firm and not each.request.outstanding
+        ]
+        for reservation in spare:
+            self.ledger.unreserve(reservation)
+        return bool(spare)
+
+    def _note_changed(self, application: Application) -> None:
+        self.ledger.note_demand(application)
+        if application.reservations:
+            self.ledger.unsettled[application] = None
+        self._pass_due = True
 
     def _cluster_changed(self) -> None:
         self._partitions.clear()
         self._labels = None
+        self.preemptor.note_outside_event()
         self._activation_due = self._pass_due = True
 
     @contextmanager
-    def _rebooking(self, nodes: list[Node]) -> Iterator[None]:
-        """Takes what is on the nodes off the books while the thing it is booked under changes."""
+    def _rebooking(self, nodes: list[Node], held: list[Reservation]) -> Iterator[None]:
+        """Takes what is on the nodes off the books while the thing it is booked under changes.
+
+        Plain reservations are made anew, under the limits that then hold.
+        """
         allocations = [each for node in nodes for each in node.allocations.values()]
-        with self.ledger.set_aside(node.reservation for node in nodes if node.reservation):
-            for allocation in allocations:
-                self.ledger.discharge(allocation)
-            yield
-            for allocation in allocations:
-                self.ledger.charge(allocation)
+        for reservation in held:
+            if reservation in reservation.application.reservations:
+                self.ledger.unreserve(reservation)
+        for allocation in allocations:
+            self.ledger.discharge(allocation)
+        yield
+        for allocation in allocations:
+            self.ledger.charge(allocation)
+        for reservation in held:
+            if reservation.firm or (reservation.is_claim and self.may_preempt):
+                self.ledger.reserve(reservation)

@@ -1,13 +1,17 @@
 """The things that the scheduler keeps track of. Only the ledger changes their totals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 
 from rota.model.config import QueueConfig
 from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.scheduler.request import MASTER_PRIORITY, Locality, Request, rack_location
+
+# When a task would fit on a node, and then how much of it is not free yet.
+Cost = tuple[float, float]
 
 
 class Tally(dict[str, Resources]):
@@ -32,7 +36,8 @@ class Node:
         self.state: NodeState = "unknown"
         self.online = False  # whether it may be given work
         self.allocations: dict[int, Allocation] = {}
-        self.reservation: Reservation | None = None
+        self.reservations: list[Reservation] = []  # oldest first
+        self.moved: set[Node] = set()  # of the shelf that it is on
         self.allocated = NOTHING
         self.gpus_held: dict[int, int] = {}  # thousandths, by index
         self.ports_held: set[int] = set()
@@ -42,6 +47,7 @@ class Node:
         self.info = info
         self.capacity = info.capacity
         self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
+        self.usable_gpus = [gpu for gpu in info.gpus if not gpu.unavailable]
         self.rack = rack_location(info.rack)
         self.label = info.label or NO_LABEL
         self.refresh()
@@ -55,21 +61,29 @@ class Node:
         """What it adds to the size of the cluster."""
         return self.allocated.at_least(self.capacity) if self.online else self.allocated
 
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.reservations) and self.reservations[0].firm
+
+    @property
+    def is_emptying(self) -> bool:
+        return any(each.is_leaving for each in self.allocations.values())
+
     def refresh(self) -> None:
-        usable = [gpu for gpu in self.info.gpus if not gpu.unavailable]
-        self.free_gpus = [gpu for gpu in usable if gpu.index not in self.gpus_held]
-        self.shared_gpus = [gpu for gpu in usable if self.gpus_held.get(gpu.index, MILLI) < MILLI]
-        spare = sum(MILLI - self.gpus_held[gpu.index] for gpu in self.shared_gpus)
+        usable, held = self.usable_gpus, self.gpus_held
+        self.free_gpus = [gpu for gpu in usable if gpu.index not in held]
+        self.shared_gpus = [gpu for gpu in usable if held.get(gpu.index, MILLI) < MILLI]
+        milligpus = len(self.free_gpus) * MILLI
+        for gpu in self.shared_gpus:
+            milligpus += MILLI - held[gpu.index]
         left = self.capacity - self.allocated
-        self.free = Resources(left.millicores, left.mem_bytes, len(self.free_gpus) * MILLI + spare)
-        # What others may have.
-        self.offered = self.free
-        if self.reservation:
-            self.offered = NOTHING if self.reservation.firm else self.free - self.reservation.size
+        self.free = Resources(left.millicores, left.mem_bytes, milligpus)
+        self.memo: dict[Hashable, list[Cost]] = {}  # good until it next changes
+        self.moved.add(self)
 
 
 class Queue:
-    """Totals cover everything below the queue, and `used` includes what is reserved."""
+    """Totals cover everything below the queue. `used` includes what is firmly `reserved`."""
 
     def __init__(self, config: QueueConfig, parent: "Queue | None") -> None:
         self.config = config
@@ -84,7 +98,10 @@ class Queue:
         self.used_by_user: defaultdict[str, Tally] = defaultdict(Tally)
         self.milligpus_by_model: Counter[str] = Counter()
         self.active_by_user: Counter[str] = Counter()
+        self.reservations: list[Reservation] = []  # oldest first
         # In leaves only.
+        self.holding: dict[Application, None] = {}
+        self.changed: dict[Application, None] = {}  # since its lines were last read
         self.applications: dict[int, Application] = {}
         self.applications_by_user: Counter[str] = Counter()
         self.inactive: dict[int, Application] = {}
@@ -105,7 +122,10 @@ class Queue:
 
 @dataclass(eq=False)
 class Application:
-    """Ids rise in order of submission. It is served only once `active`, and not while `held`."""
+    """Ids rise in order of submission. It is served only once `active`, and not while `held`.
+
+    `span_s` is the longest that one of its allocations can last.
+    """
 
     id: int
     user: str
@@ -114,6 +134,8 @@ class Application:
     master_size: Resources = NOTHING
     master_label: str = NO_LABEL
     held: bool = False
+    span_s: float = inf
+    grace_s: float = 0
     active: bool = False
     host_reuse: bool = False
     one_per_node: bool = False
@@ -140,6 +162,10 @@ class Application:
         return [request for request in self.requests.values() if request.gang]
 
     @property
+    def gang_counts(self) -> list[tuple[int, int]]:
+        return [(request.priority, request.gang) for request in self.gang]
+
+    @property
     def gang_size(self) -> Tally:
         tally = Tally()
         for request in self.gang:
@@ -153,10 +179,6 @@ class Application:
             tally.add(request.label, request.size * request.outstanding)
         return tally
 
-    def held_on(self, node: Node) -> Resources:
-        here = node.allocations.values() if node in self.nodes else ()
-        return sum((each.size for each in here if each.application is self), NOTHING)
-
     def master_on(self, node: Node) -> Resources:
         masters = (each for each in self.allocations.values() if self.is_master(each.priority))
         return (
@@ -165,12 +187,21 @@ class Application:
             else NOTHING
         )
 
-    def reservations_for(self, request: Request) -> list["Reservation"]:
-        return [each for each in self.reservations if each.request is request]
+    def waits_on(self, label: str) -> bool:
+        """For something that it cannot do without. Growth does not count."""
+        return any(
+            each.label == label and each.outstanding and each.may_reserve
+            for each in self.requests.values()
+        )
+
+    def firm_for(self, request: Request) -> list["Reservation"]:
+        return [each for each in self.reservations if each.firm and each.request is request]
 
 
 @dataclass(eq=False)
 class Allocation:
+    """`ends_at` is the latest that it can end. The application cannot run without a `vital` one."""
+
     id: int
     application: Application
     priority: int
@@ -178,6 +209,10 @@ class Allocation:
     size: Resources
     gpus: tuple[int, ...] = ()
     ports: tuple[int, ...] = ()
+    since: float = 0
+    ends_at: float = inf
+    vital: bool = False
+    is_leaving: bool = False
     locality: Locality = Locality.ANYWHERE
     plan_position: int = 0  # which of the request's waiting tasks had planned on this node
 
@@ -188,16 +223,41 @@ class Allocation:
 
 @dataclass(eq=False)
 class Reservation:
-    """Space held on a node for a request that does not fit yet.
+    """Room for `count` tasks that do not fit yet: on a node, or only under a queue's maximum.
 
-    A firm one is YARN's: it closes the node until it is filled, and `size` is the whole request.
-    Otherwise `size` is the part that is free so far, and each pass decides afresh who holds it.
+    A plain one has a `start`, which is infinite if time limits do not tell it. A firm one is
+    YARN's, and closes the node. A claim holds what preemption frees, until `claimed_until`.
     """
 
     application: Application
     request: Request
-    node: Node
-    size: Resources
-    firm: bool
-    gpus: frozenset[int]
-    ports: frozenset[int] = frozenset()
+    node: Node | None
+    count: int = 1
+    start: float = inf
+    firm: bool = False
+    claimed_until: float | None = None
+    since: float = 0
+    # What it keeps of the node's free resources, and the GPUs that it is waiting for.
+    held: Resources = NOTHING
+    gpus: frozenset[int] = frozenset()
+    # How good the node is for each task, and whether a job ahead has since taken some of it.
+    costs: list[Cost] = field(default_factory=list)
+    overtaken: bool = False
+
+    def __post_init__(self) -> None:
+        request = self.request
+        self.size, self.shape, self.label = request.size * self.count, request.shape, request.label
+        self.gang = self.application.gang_counts
+        self.is_claim = self.claimed_until is not None
+        self.is_plain = not (self.firm or self.is_claim)
+
+    @property
+    def cost(self) -> Cost:
+        return max(self.costs, default=(inf, inf))
+
+    @property
+    def group(self) -> list["Reservation"]:
+        """Those that start together, and so end together."""
+        return (
+            [each for each in self.application.reservations if each.gang] if self.gang else [self]
+        )

@@ -5,16 +5,15 @@ queue is chosen afresh every time. Free space only shrinks during a walk, so wha
 asked again. The exception is a user above the user limit, which rises as others are served.
 """
 
-from heapq import heapify, heappop, heappush
+from functools import partial
 
 from rota.model.resources import Resources
 from rota.scheduler.candidates import tradable, within_user_limit
+from rota.scheduler.lines import Lineup, Place, Rank
 from rota.scheduler.offer import Offer, Skip
-from rota.scheduler.ordering import Key, application_key, queue_key
+from rota.scheduler.ordering import queue_rank
 from rota.scheduler.passes import Step
 from rota.scheduler.state import Application, Queue
-
-_Entry = tuple[bool, Key, int, Application]
 
 
 class Walk:
@@ -24,9 +23,9 @@ class Walk:
         self._pass = offer.this_pass
         self._partition = offer.partition
         self._open_children: dict[Queue, list[Queue]] = {}
-        self._lines: dict[Queue, list[_Entry]] = {}
+        self._lineups: dict[Queue, Lineup] = {}
         # Those above the user limit, in groups that pass or fail it together.
-        self._parked: dict[Queue, dict[tuple[str, Resources], list[Application]]] = {}
+        self._parked: dict[Queue, dict[tuple[str, Resources], list[Place]]] = {}
 
     def step(self) -> Step | None:
         return self._descend(self._root) if self._offer.has_space() else None
@@ -42,38 +41,54 @@ class Walk:
             ]
         children = self._open_children[queue]
         if len(children) > 1:
-            children.sort(key=self._queue_key)
+            children.sort(key=self._queue_rank)
         while children:
             if step := self._descend(children[0]):
                 return step
             del children[0]
         return None
 
-    def _queue_key(self, queue: Queue) -> Key:
-        return queue_key(
-            queue, self._partition, self._offer.nodes, queue in self._pass.was_reserving
-        )
+    def _queue_rank(self, queue: Queue) -> Rank:
+        return queue_rank(queue, self._partition, self._offer.nodes)
 
     def _serve_leaf(self, leaf: Queue) -> Step | None:
-        line, parked = self._line(leaf), self._parked.setdefault(leaf, {})
-        for key in [
-            key for key, waiting in parked.items() if self._is_within_user_limit(waiting[0])
-        ]:
-            for application in parked.pop(key):
-                heappush(line, self._entry(application))
-        while line:
-            application = heappop(line)[-1]
-            key = (application.user, self._tradable(application))
-            if key in parked or not self._is_within_user_limit(application):
-                parked.setdefault(key, []).append(application)
+        if leaf not in self._lineups:
+            rank = partial(self._pass.rank, label=self._partition.label)
+            self._lineups[leaf] = Lineup(self._pass.ledger.lines(leaf), rank)
+        lineup, parked = self._lineups[leaf], self._parked.setdefault(leaf, {})
+        for key in list(parked):
+            if self._is_within_user_limit(parked[key][0].application):
+                for waiting in parked.pop(key):
+                    lineup.put_back(waiting)
+        while place := lineup.pop():
+            application = place.application
+            if leaf.config.user_shares.sets_limits and self._park(place, parked):
                 continue
+            self._pass.longest_gap_s = 0
             result = self._serve_application(application)
-            if result is Skip.QUEUE:
-                return None
             if isinstance(result, Step):
-                heappush(line, self._entry(application))
+                lineup.serve_again(place)
                 return result
+            if result is Skip.QUEUE or self._blocks_the_rest(application):
+                return None
+            lineup.call_next(place, within_s=self._pass.longest_gap_s)
         return None
+
+    def _park(self, place: Place, parked: dict[tuple[str, Resources], list[Place]]) -> bool:
+        application = place.application
+        key = (application.user, self._tradable(application))
+        if any(each.is_claim for each in application.reservations):
+            return False  # the limit was checked before anyone was evicted for it
+        if key not in parked and self._is_within_user_limit(application):
+            return False
+        parked.setdefault(key, []).append(place)
+        for reservation in list(application.reservations):
+            if reservation.is_plain and reservation.label == self._partition.label:
+                self._pass.give_up(reservation)
+        return True
+
+    def _blocks_the_rest(self, application: Application) -> bool:
+        return not self._pass.settings.overtaking and application.waits_on(self._offer.asked_label)
 
     def _tradable(self, application: Application) -> Resources:
         return tradable(application, self._partition.label, self._pass.settings)
@@ -94,19 +109,3 @@ class Walk:
             if result is not Skip.REQUEST and self._pass.settings.strict_order:
                 return result
         return Skip.APPLICATION
-
-    def _line(self, leaf: Queue) -> list[_Entry]:
-        if leaf not in self._lines:
-            self._lines[leaf] = [
-                self._entry(application)
-                for applications in leaf.asking.values()
-                for application in applications.values()
-                if application.active
-            ]
-            heapify(self._lines[leaf])
-        return self._lines[leaf]
-
-    def _entry(self, application: Application) -> _Entry:
-        goes_first = self._pass.settings.masters.first and application.awaits_master
-        key = application_key(application, self._partition, self._pass.ledger.history)
-        return not goes_first, key, application.id, application

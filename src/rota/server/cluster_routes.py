@@ -11,16 +11,20 @@ from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
 from rota.formats.queue_file import read_config
 from rota.jobs.describe import job as describe_job
+from rota.jobs.history import arrival
 from rota.model import events, views
 from rota.model.config import Config
+from rota.model.trace import History
 from rota.scheduler import describe
-from rota.server.gate import Who, admins_only
+from rota.server.gate import Caller, Who, admins_only
 from rota.server.hub import Hub
+from rota.server.job_routes import MAX_ID
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
 _SHUTDOWN_MARGIN_S = 5
 # Time for those who follow a cancelled job to ask how it ended.
 _LAST_WORDS_S = 0.5
+_HISTORY_PAGE = 500
 
 Instant = Annotated[float | None, Parameter(ge=0, le=1e11)]
 
@@ -72,6 +76,29 @@ async def usage(hub: Hub, since: Instant = None, until: Instant = None) -> list[
     """Total what was allocated between two Unix times, by user and queue."""
     now = time.time()
     return hub.store.usage(since or 0, now if until is None else min(until, now))
+
+
+@get("/history", guards=[admins_only])
+async def history(
+    hub: Hub,
+    since: Instant = None,
+    before: Annotated[int | None, Parameter(ge=0, le=MAX_ID)] = None,
+) -> History:
+    """List the jobs submitted since a Unix time with their run times, for `rota simulate`."""
+    page, now = hub.store.jobs(before=before, limit=_HISTORY_PAGE), time.time()
+    records = [each for each in page if each.submitted_at >= (since or 0)]
+    owners = {name: Caller(name, "user").as_user() for name in {each.user for each in records}}
+    found = {
+        each.id: arrival(each, hub.store.attempts(each.id), owners[each.user], now)
+        for each in records
+    }
+    return History(
+        hub.cluster.scheduler.config.source,
+        [each.info for each in hub.cluster.presence.records() if before is None],
+        list(filter(None, found.values())),
+        [id for id, each in found.items() if each is None],
+        page[-1].id if len(records) == _HISTORY_PAGE else None,
+    )
 
 
 def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport:
@@ -130,6 +157,7 @@ router = Router(
         info,
         queues,
         usage,
+        history,
         check_config,
         apply_config,
         shutdown,

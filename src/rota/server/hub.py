@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from rota.host.home import Home
 from rota.jobs.cluster import Cluster
@@ -22,6 +23,7 @@ from rota.store.store import Store
 
 # Kept back for the results of what already runs.
 _LEAST_FREE_BYTES = 64 * 1024**2
+_MAX_THINKERS = 32
 
 
 class Link:
@@ -45,6 +47,7 @@ class Hub:
         self.failure: RotaError | None = None
         self.writer = Writer(store, self._announce, self._drop_agents, self.fail)
         self._home = home
+        self._thinking, self._thinkers = asyncio.Lock(), 0
 
     @property
     def cluster(self) -> Cluster:
@@ -75,6 +78,18 @@ class Hub:
     def check_disk(self) -> None:
         if problem := self.disk_problem():
             raise UnavailableError(f"{problem}; free some space there")
+
+    @asynccontextmanager
+    async def turn_to_think(self) -> AsyncIterator[None]:
+        """Looking ahead takes a thread and a copy of the cluster, so requests take turns."""
+        if self._thinkers >= _MAX_THINKERS:
+            raise UnavailableError("the server is busy looking ahead for others; ask again shortly")
+        self._thinkers += 1
+        try:
+            async with self._thinking:
+                yield
+        finally:
+            self._thinkers -= 1
 
     async def until_ended(self, id: int, timeout_s: float) -> None:
         await self.watchers.until(id, lambda: id not in self.cluster.jobs, timeout_s)

@@ -1,5 +1,6 @@
 """/v1/jobs"""
 
+import asyncio
 import time
 from hashlib import sha256
 from typing import Annotated, Literal
@@ -8,7 +9,8 @@ from litestar import Router, get, post, put
 from litestar.params import Parameter
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
-from rota.jobs import describe
+from rota.jobs import describe, why
+from rota.jobs.fork import Fork
 from rota.model import events, views
 from rota.model.errors import AccessError, InputError, NotFoundError
 from rota.model.records import JobRecord
@@ -19,9 +21,9 @@ from rota.server.hub import Hub
 MAX_PAGE = 1000
 MAX_WAIT_S = 60
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
-_MAX_ID = 10**15
+MAX_ID = 10**15
 
-JobId = Annotated[int, Parameter(ge=0, le=_MAX_ID)]
+JobId = Annotated[int, Parameter(ge=0, le=MAX_ID)]
 WaitSeconds = Annotated[float, Parameter(ge=0, le=MAX_WAIT_S)]
 
 
@@ -59,8 +61,14 @@ async def submit(
 
 @post("/dry-run", status_code=HTTP_200_OK)
 async def dry_run(data: JobSpec, hub: Hub, caller: Who) -> views.DryRun:
-    """Check a job, and show how it would be understood."""
-    return describe.dry_run(hub.cluster.check(_submission(data, hub, caller)))
+    """Check a job, and say how it would be understood and when it would start."""
+    submission = _submission(data, hub, caller)
+    admitted = hub.cluster.check(submission)
+    async with hub.turn_to_think():
+        fork = Fork(hub.cluster, time.time())
+        return describe.dry_run(
+            admitted, await asyncio.to_thread(why.before_submitting, fork, submission)
+        )
 
 
 @put(
@@ -84,7 +92,7 @@ async def list_jobs(
     hub: Hub,
     caller: Who,
     ended: bool | None = None,
-    before: Annotated[int | None, Parameter(ge=0, le=_MAX_ID)] = None,
+    before: Annotated[int | None, Parameter(ge=0, le=MAX_ID)] = None,
     limit: Annotated[int, Parameter(ge=1, le=MAX_PAGE)] = 100,
 ) -> list[views.Job]:
     """List jobs, newest first. For the next page, pass the last id as `before`."""
@@ -97,6 +105,18 @@ async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
     job = hub.job(id)
     status = describe.job_status(hub.cluster, job, hub.store.attempts(id))
     return status if hub.may_manage(caller, job) else describe.for_others(status)
+
+
+@get("/{id:int}/why")
+async def explain(id: JobId, hub: Hub, caller: Who) -> views.Why:
+    """Say why a job waits, when it will start, and what would start it now."""
+    async with hub.turn_to_think():
+        record = hub.job(id)
+        answer = why.present(hub.cluster, record)
+        if why.has_future(hub.cluster.jobs.get(id)):
+            fork, owner = Fork(hub.cluster, time.time()), Caller(record.user, "user").as_user()
+            answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
+    return answer if hub.may_manage(caller, record) else describe.for_others(answer)
 
 
 @get("/{id:int}/wait")
@@ -154,6 +174,6 @@ async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
 
 router = Router(
     "/jobs",
-    route_handlers=[submit, dry_run, list_jobs, status, wait, logs, cancel, scale],
+    route_handlers=[submit, dry_run, list_jobs, status, explain, wait, logs, cancel, scale],
     tags=["jobs"],
 )

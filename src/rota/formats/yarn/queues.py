@@ -8,6 +8,7 @@ from rota.formats.yarn.properties import Properties
 from rota.model.config import EVERYONE
 
 MAX_LEVELS = 16
+PREEMPTION = "yarn.resourcemanager.monitor.capacity.preemption"
 _BY_PRIORITY = "priority-utilization"
 
 
@@ -53,6 +54,7 @@ class Queues:
             "max_task": self._max_task(path),
             "max_time": get(f"{path}.maximum-application-lifetime", values.if_positive("s")),
             "max_running_jobs": self._max_running(path),
+            "preemptible": get(f"{path}.disable_preemption", _negated),
         }
         if queue["stopped"] and not any(
             get(f"{above}.state", _if_stopped) for above in _lineage(path)
@@ -176,7 +178,20 @@ class Queues:
                 lambda text: text if values.signed(text) >= 0 else None,
             ),
             "max_masters": get(f"{path}.maximum-am-resource-percent", values.fraction_as_percent),
+            "preempt_by_priority": "true" if self._preempts_within(path) else None,
         }
+
+    def _preempts_within(self, path: str) -> bool:
+        exempt = False
+        for name in ("disable_preemption", "intra-queue-preemption.disable_preemption"):
+            stated = False
+            for above in _lineage(path):
+                stated = self._properties.value(f"{above}.{name}", flag, stated)
+            exempt |= stated
+        enabled = self._properties.value(
+            f"{PREEMPTION}.intra-queue-preemption.enabled", flag, False
+        )
+        return enabled and not exempt
 
 
 def user_limit(properties: Properties, before: str) -> dict[str, Tree]:
@@ -184,6 +199,10 @@ def user_limit(properties: Properties, before: str) -> dict[str, Tree]:
         "min_share": properties.get(f"{before}minimum-user-limit-percent", values.percent),
         "factor": properties.get(f"{before}user-limit-factor", values.cap),
     }
+
+
+def _negated(text: str) -> str:
+    return str(not flag(text)).lower()
 
 
 def _if_stopped(state: str) -> str | None:

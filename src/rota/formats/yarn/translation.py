@@ -1,14 +1,17 @@
 """YARN's cluster-wide properties, and its defaults where they differ from rota's."""
 
+from collections.abc import Callable
+
 from rota.formats import units
 from rota.formats.fields import Field, Tree, document, flag
 from rota.formats.yarn import values
 from rota.formats.yarn.properties import Properties
-from rota.formats.yarn.queues import Queues, user_limit
+from rota.formats.yarn.queues import PREEMPTION, Queues, user_limit
 from rota.model.config import EVERYONE
 from rota.model.errors import InputError, choices
 
 _CALCULATORS = ("DefaultResourceCalculator", "DominantResourceCalculator")
+_MONITOR = "yarn.resourcemanager.scheduler.monitor.enable"
 _AM_BLACKLIST = "yarn.resourcemanager.am-scheduling.node-blacklisting"
 
 
@@ -27,6 +30,7 @@ def translate(text: str, source: str) -> tuple[Field, list[str]]:
             "queue-mappings-override.enable", lambda text: "true" if flag(text) else None
         ),
         "user_limit": {**limit, "factor": limit["factor"] or "1"},
+        "min_run": "0",
         "max_priority": get("yarn.cluster.max-application-priority") or "0",
         "max_masters": get("maximum-am-resource-percent", values.fraction_as_percent) or "10%",
         "max_jobs": get("global-queue-max-application", values.if_positive()),
@@ -89,11 +93,29 @@ def _scheduler(properties: Properties, memory_only: bool) -> Tree:
             "firm": "true",
             "max_nodes": "100%",
             "keep_looking": get("reservations-continue-look-all-nodes"),
+            "timed": "false",
         },
+        "preemption": _preemption(properties),
         "masters": {
             "avoid_failed": avoid_failed if value(f"{_AM_BLACKLIST}-enabled", flag, False) else None
         },
     }
+
+
+def _preemption(properties: Properties) -> Tree:
+    def get(name: str, convert: Callable[[str], str | None]) -> Field | None:
+        return properties.get(f"{PREEMPTION}.{name}", convert)
+
+    rules: dict[str, Tree] = {
+        "targeted": get("select_based_on_reserved_containers", str) or "false",
+        "interval": get("monitoring_interval", values.milliseconds) or "3s",
+        "warning": get("max_wait_before_kill", values.milliseconds),
+        "dead_zone": get("max_ignored_over_capacity", values.fraction_as_percent),
+        "max_per_round": get("total_preemption_per_round", values.fraction_as_percent),
+        "pace": get("natural_termination_factor", values.fraction_as_percent),
+    }
+    observes = properties.value(f"{PREEMPTION}.observe_only", flag, False)
+    return rules if properties.value(_MONITOR, flag, False) and not observes else "false"
 
 
 def _mappings(field: Field | None) -> Field | None:
@@ -127,6 +149,8 @@ def _warn_of_surprises(properties: Properties, memory_only: bool) -> None:
     ):
         if properties.get(name) is None:
             properties.warn(None, f"{name} is not set, so by YARN's default {effect}")
+    if not properties.value(_MONITOR, flag, False):
+        properties.warn(None, f"{_MONITOR} is not true, so nothing that is borrowed is taken back")
     if not properties.between("root.", ".user-limit-factor") and not properties.get(
         "user-limit-factor"
     ):

@@ -41,6 +41,10 @@ def if_positive(unit: str = "") -> Callable[[str], str | None]:
     return lambda text: f"{signed(text)}{unit}" if signed(text) > 0 else None
 
 
+def milliseconds(text: str) -> str:
+    return f"{Decimal(signed(text)) / 1000:f}s"
+
+
 def cap(text: str) -> str:
     return "unlimited" if decimal(text) < 0 else text
 

@@ -9,12 +9,13 @@ from itertools import accumulate
 from math import inf
 
 from rota.scheduler.placement.search import Search, Siblings
+from rota.scheduler.shelf import room_left
 from rota.scheduler.state import Node
 
 
 def best_fit(search: Search) -> Iterator[Node]:
     siblings = search.siblings
-    nodes = _together(search, siblings) if siblings else sorted(search.nodes, key=_room_left)
+    nodes = _together(search, siblings) if siblings else _tightest(search)
     for node in nodes:
         while search.accepts(node):
             yield node
@@ -25,8 +26,13 @@ def nodes_needed(holds: Iterable[int], count: int) -> float:
     return next((nodes for nodes, total in totals if total >= count), inf)
 
 
+def _tightest(search: Search) -> Iterator[Node]:
+    while node := next(filter(search.accepts, search.with_room()), None):
+        yield node
+
+
 def _together(search: Search, siblings: Siblings) -> Iterator[Node]:
-    room = {node: siblings.holds(node) for node in search.nodes if search.accepts(node)}
+    room = {node: siblings.holds(node) for node in search.with_room() if search.accepts(node)}
     while room and siblings.left():
         node = _next_node(room, siblings)
         del room[node]
@@ -38,16 +44,14 @@ def _next_node(room: Mapping[Node, int], siblings: Siblings) -> Node:
     holds = {node: min(copies, count) for node, copies in room.items()}
     racks = {node.rack for node in siblings.nodes}
     if shared := [node for node in nodes if node in siblings.nodes]:
-        return min(shared, key=lambda node: (-holds[node], _room_left(node)))
-    if whole := [
-        node for node in nodes if holds[node] == count and everything.fits_in(node.offered)
-    ]:
-        return min(whole, key=lambda node: (node.rack not in racks, _room_left(node)))
+        return min(shared, key=lambda node: (-holds[node], room_left(node)))
+    if whole := [node for node in nodes if holds[node] == count and everything.fits_in(node.free)]:
+        return min(whole, key=lambda node: (node.rack not in racks, room_left(node)))
 
     rack_order = _rack_order(holds, count, racks)
 
     def left_over(node: Node) -> float:
-        pairs = zip(everything.beyond(node.offered), everything, strict=True)
+        pairs = zip(everything.beyond(node.free), everything, strict=True)
         return max(over / all_ for over, all_ in pairs if all_)
 
     fewest = nodes_needed(holds.values(), count)
@@ -61,7 +65,7 @@ def _next_node(room: Mapping[Node, int], siblings: Siblings) -> Node:
         key=lambda node: (
             rack_order[node.rack][1:],
             left_over(node),
-            _room_left(node),
+            room_left(node),
         ),
     )
 
@@ -82,7 +86,3 @@ def _rack_order(
 
 def _tightness(room: int, count: int) -> float:
     return -count - 1 / room if room >= count else -room
-
-
-def _room_left(node: Node) -> tuple[int, int, int, str]:
-    return node.offered.milligpus, node.offered.millicores, node.offered.mem_bytes, node.name

@@ -8,7 +8,10 @@ from rota.model.resources import MILLI, Resources
 from rota.scheduler.caps import within_model_caps
 from rota.scheduler.placement import links
 from rota.scheduler.request import Request
-from rota.scheduler.state import Application, Node
+from rota.scheduler.state import Application, Node, Reservation
+
+# The reservations on a node that a request must respect.
+InWay = Sequence[Reservation]
 
 # Below the range from which Linux gives ports to outgoing connections.
 DYNAMIC_PORTS = range(20_000, 32_768)
@@ -25,27 +28,31 @@ def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
     return [gpu for gpu in gpus if any(is_model(gpu.model, model) for model in models)]
 
 
-def open_gpus(request: Request, node: Node) -> Sequence[Gpu]:
+def open_gpus(request: Request, node: Node, in_way: InWay) -> Sequence[Gpu]:
     """Those with room for the request."""
     _, each = devices_for(request.size)
-    closed = node.reservation.gpus if node.reservation else ()
+    closed = {index for each in in_way for index in each.gpus}
     shared = [gpu for gpu in node.shared_gpus if node.gpus_held[gpu.index] + each <= MILLI]
     return of_models(
         [gpu for gpu in shared + node.free_gpus if gpu.index not in closed], request.gpu_models
     )
 
 
-def allowed_gpus(application: Application, request: Request, node: Node) -> Sequence[Gpu]:
+def allowed_gpus(
+    application: Application, request: Request, node: Node, in_way: InWay
+) -> Sequence[Gpu]:
     count, each = devices_for(request.size)
-    return within_model_caps(application.queue, open_gpus(request, node), count, each)
+    return within_model_caps(application.queue, open_gpus(request, node, in_way), count, each)
 
 
-def choose_gpus(application: Application, request: Request, node: Node) -> tuple[int, ...]:
+def choose_gpus(
+    application: Application, request: Request, node: Node, in_way: InWay
+) -> tuple[int, ...]:
     """For a request that fits. A fraction joins the fullest GPU that has room."""
     count, _ = devices_for(request.size)
     if not count:
         return ()
-    gpus, info = allowed_gpus(application, request, node), node.info
+    gpus, info = allowed_gpus(application, request, node, in_way), node.info
     if shared := [gpu.index for gpu in gpus if gpu.index in node.gpus_held]:
         return (max(shared, key=node.gpus_held.__getitem__),)
     free = tuple(sorted(node.gpu_positions[gpu.index] for gpu in gpus))
@@ -54,11 +61,13 @@ def choose_gpus(application: Application, request: Request, node: Node) -> tuple
     return tuple(info.gpus[position].index for position in chosen)
 
 
-def has_ports(request: Request, node: Node) -> bool:
+def has_ports(request: Request, node: Node, in_way: InWay) -> bool:
     wanted = request.dynamic_ports + len(request.fixed_ports)
+    if not wanted:
+        return True
     # Half of the range is kept clear, so that drawing at random is always quick.
-    roomy = not wanted or len(node.ports_held) + wanted <= len(DYNAMIC_PORTS) // 2
-    reserved = node.reservation.ports if node.reservation else frozenset()
+    roomy = len(node.ports_held) + wanted <= len(DYNAMIC_PORTS) // 2
+    reserved = {port for each in in_way for port in each.request.fixed_ports}
     return (
         roomy
         and reserved.isdisjoint(request.fixed_ports)

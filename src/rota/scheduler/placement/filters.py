@@ -6,6 +6,7 @@ from rota.model.resources import MILLI, Resources
 from rota.scheduler.caps import within_model_caps
 from rota.scheduler.locality import closeness
 from rota.scheduler.placement import devices
+from rota.scheduler.placement.devices import InWay
 from rota.scheduler.request import Request
 from rota.scheduler.state import Application, Node
 
@@ -59,35 +60,37 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
     return None
 
 
-def occupied(application: Application, request: Request, node: Node) -> Misfit | None:
+def left_by(node: Node, in_way: InWay) -> Resources:
+    free = node.free
+    for reservation in in_way:
+        free -= reservation.held
+    return free
+
+
+def occupied(
+    application: Application, request: Request, node: Node, in_way: InWay
+) -> Misfit | None:
     """What keeps one more of the request's allocations off the node just now."""
     size = request.size
-    if not size.fits_in(node.offered):
+    if not size.fits_in(node.free):
         lack = size.beyond(node.free)
-        if not lack:
-            return Misfit.RESERVED
         return Misfit.GPUS if lack.milligpus else Misfit.CPUS if lack.millicores else Misfit.MEMORY
-    if count := devices.devices_for(size)[0]:
-        if len(devices.open_gpus(request, node)) < count:
-            return Misfit.GPUS
-        if len(devices.allowed_gpus(application, request, node)) < count:
+    if not size.fits_in(left_by(node, in_way)):
+        return Misfit.RESERVED
+    count, each = devices.devices_for(size)
+    if count:
+        gpus = devices.open_gpus(request, node, in_way)
+        if len(gpus) < count:
+            is_reserved = in_way and len(devices.open_gpus(request, node, ())) >= count
+            return Misfit.RESERVED if is_reserved else Misfit.GPUS
+        if len(within_model_caps(application.queue, gpus, count, each)) < count:
             return Misfit.MODEL_CAP
-    return None if devices.has_ports(request, node) else Misfit.PORTS
+    return None if devices.has_ports(request, node, in_way) else Misfit.PORTS
 
 
-def copies_now(application: Application, request: Request, node: Node) -> int:
+def copies_now(application: Application, request: Request, node: Node, in_way: InWay) -> int:
     """How many of the request's allocations the node has room for, if it has room for one."""
-    gpus = devices.open_gpus(request, node) if request.size.milligpus else ()
+    gpus = devices.open_gpus(request, node, in_way) if request.size.milligpus else ()
     free = [MILLI - node.gpus_held.get(gpu.index, 0) for gpu in gpus]
-    return _at_most_one(application, request, devices.copies(request.size, node.offered, free))
-
-
-def copies_when_idle(
-    application: Application, request: Request, node: Node, room: Resources
-) -> int:
-    free = [MILLI] * len(devices.of_models(node.info.gpus, request.gpu_models))
-    return _at_most_one(application, request, devices.copies(request.size, room, free))
-
-
-def _at_most_one(application: Application, request: Request, copies: int) -> int:
+    copies = devices.copies(request.size, left_by(node, in_way), free)
     return min(copies, 1) if application.one_per_node or request.fixed_ports else copies

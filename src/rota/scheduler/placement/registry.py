@@ -20,11 +20,11 @@ _ORDERED: dict[str, Strategy] = {"spread": spread, "pack": pack}
 
 
 def _by_cpus(node: Node) -> tuple[int, str]:
-    return node.offered.millicores, node.name
+    return node.free.millicores, node.name
 
 
 def _by_mem(node: Node) -> tuple[int, str]:
-    return node.offered.mem_bytes, node.name
+    return node.free.mem_bytes, node.name
 
 
 # As in Spark, each "most" order is its "least" order reversed, ties included.

@@ -27,6 +27,7 @@ class Search:
     """One request's search for nodes during one pass.
 
     `accepts` tells whether a node can take the next allocation, as things stand at that moment.
+    `with_room` gives those that have enough free, the fullest first, and spares a look at the rest.
     `order` sorts nodes as the name's suffix asks.
     `memo` is shared by the pass's searches of these nodes.
     """
@@ -34,6 +35,7 @@ class Search:
     size: Resources
     nodes: Sequence[Node]
     accepts: Callable[[Node], bool]
+    with_room: Callable[[], Iterator[Node]]
     order: Callable[[Sequence[Node]], list[Node]]
     siblings: Siblings | None
     random: Random

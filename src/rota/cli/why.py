@@ -1,0 +1,97 @@
+"""rota why, and the same answer for --dry-run"""
+
+import time
+
+import click
+
+from rota.cli.jobs import one_id
+from rota.cli.terminal import amounts, json_option, print_json, print_table
+from rota.client.client import Client
+from rota.model import phrases, views
+from rota.model.records import State
+
+
+@click.command()
+@one_id
+@json_option
+def why(id: str, as_json: bool) -> None:
+    """Say why a job waits, when it will start, and what would start it now.
+
+    \b
+    Example:
+      rota why 12
+    """
+    (print_json if as_json else print_why)(Client().why(id))
+
+
+def print_why(answer: views.Why) -> None:
+    if answer.id is None and answer.state is State.RUNNING:
+        click.echo("it would start now")
+        return
+    subject = f"job {answer.id}" if answer.id else "it would be"
+    state = f"{answer.state}: {answer.reason}".removesuffix(": ")
+    facts = [[subject, state], ["queue", _standing(answer)], ["start", _start(answer)]]
+    again = "cancel it, and submit it again" if answer.id else "submit it"
+    for at, each in enumerate(answer.suggestions):
+        facts.append(["", f"or {each.text}"] if at else ["to start now", f"{again} {each.text}"])
+    print_table(None, [fact for fact in facts if fact[1]])
+    holders = [[*_who(each), amounts(each.size), _until(each)] for each in answer.holders]
+    _print_jobs(["HELD BY", "NAME", "USER", "QUEUE", "HAS", "UNTIL"], holders, answer.holders_total)
+    ahead = [[*_who(each), amounts(each.size)] for each in answer.ahead]
+    _print_jobs(["AHEAD", "NAME", "USER", "QUEUE", "WANTS"], ahead, answer.ahead_total)
+    if answer.nodes:
+        click.echo()
+        print_table(["NODES", "WHICH", "ARE"], map(_node_row, answer.nodes))
+
+
+def _standing(answer: views.Why) -> str:
+    if (load := answer.load) is None:
+        return ""
+    used = views.to_resources(load.used) - views.to_resources(load.reserved)
+    like = views.to_resources(load.demand)
+    guarantee = phrases.resources(views.to_resources(load.guarantee), like)
+    return f"{answer.queue} uses {phrases.resources(used, like)}, and is guaranteed {guarantee}"
+
+
+def _start(answer: views.Why) -> str:
+    if answer.start_at is None:
+        return answer.no_start and f"unknown: {answer.no_start}"
+    victims = answer.preempts
+    how = f"by preempting job{'s' * (len(victims) > 1)} {phrases.listing(victims)}"
+    return f"{_when(answer.start_at)}, {how if victims else 'if every job runs to its time limit'}"
+
+
+def _when(instant: float) -> str:
+    wait_s = instant - time.time()
+    if wait_s < 1:
+        return "any moment now"
+    clock = time.strftime(
+        "%H:%M" if wait_s < 12 * 3600 else "%a %d %b %H:%M", time.localtime(instant)
+    )
+    return f"in {phrases.duration(round(wait_s))} ({clock})"
+
+
+def _until(holder: views.Holder) -> str:
+    if holder.is_reserved:
+        return "reserved" + (f", to start {_when(holder.until)}" if holder.until else "")
+    return _when(holder.until) if holder.until else "no time limit"
+
+
+def _who(job: views.Waiter) -> list[str]:
+    return [job.id, phrases.shortened(job.name), job.user, job.queue.removeprefix("root.")]
+
+
+def _print_jobs(headers: list[str], rows: list[list[str]], total: int) -> None:
+    if rows:
+        click.echo()
+        print_table(headers, rows)
+    if total > len(rows):
+        click.echo(f"and {total - len(rows):,} more")
+
+
+def _node_row(group: views.NodeGroup) -> list[str]:
+    names = ", ".join(group.names[:3]) + ", …" * (group.count > 3)
+    return [f"{group.count:,}", names, group.reason or "able to take a task"]
+
+
+COMMANDS = [why]

@@ -1,0 +1,75 @@
+"""A cluster as it is at one moment, from which copies can be opened and tried things on."""
+
+from copy import deepcopy
+from random import Random
+from typing import NamedTuple
+
+from rota.jobs.cluster import Cluster, Saved
+from rota.jobs.rehearsal import SUCCESS, Rehearsal
+from rota.model.records import Attempt, Exit
+from rota.scheduler.state import Reservation
+
+
+class _Held(NamedTuple):
+    job: int
+    priority: int
+    node: str | None
+    count_: int
+    start: float
+    firm: bool
+    claimed_until: float | None
+    since: float
+
+
+class Fork:
+    """It shares nothing that changes, so another thread may open it."""
+
+    def __init__(self, cluster: Cluster, now: float) -> None:
+        scheduler = cluster.scheduler
+        self.now = max(now, cluster.now)
+        self._saved = Saved(
+            scheduler.config,
+            cluster.presence.records(),
+            [(job.record, list(job.latest_attempts())) for job in cluster.jobs.values()],
+            last_job_id=cluster.last_job_id,
+        )
+        self._states = {name: node.state for name, node in scheduler.nodes.items()}
+        self._history = deepcopy(scheduler.history.accounts)
+        self._active = [id for id, each in scheduler.applications.items() if each.active]
+        self._held = [
+            _Held(
+                each.application.id,
+                each.request.priority,
+                each.node.name if each.node else None,
+                each.count,
+                each.start,
+                each.firm,
+                each.claimed_until,
+                each.since,
+            )
+            for each in scheduler.root.reservations
+        ]
+
+    def open(self) -> Rehearsal:
+        """In it, every task runs for as long as it may, and succeeds."""
+        cluster = Cluster(self._saved, self.now, Random(0))
+        scheduler = cluster.scheduler
+        scheduler.history.accounts = deepcopy(self._history)
+        for name, state in self._states.items():
+            cluster.presence.assume(name, state)
+        cluster.settle()
+        for application in filter(None, map(scheduler.applications.get, self._active)):
+            if not application.active:
+                scheduler.ledger.activate(application)
+        for job, priority, node, *terms in self._held:
+            application = scheduler.applications[job]
+            where = scheduler.nodes[node] if node else None
+            scheduler.ledger.reserve(
+                Reservation(application, application.requests[priority], where, *terms)  # type: ignore[arg-type]
+            )
+            scheduler.ledger.unsettled[application] = None
+
+        def fate(attempt: Attempt) -> tuple[float, Exit]:
+            return cluster.jobs[attempt.id.job].application.span_s, SUCCESS
+
+        return Rehearsal(cluster, fate)

@@ -1,0 +1,43 @@
+"""A job that has run, as something to replay. Commands, folders and variables are left out."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from rota.model.records import Attempt, Cause, JobRecord, User
+from rota.model.spec import Array
+from rota.model.trace import Arrival
+
+
+def arrival(
+    record: JobRecord, attempts: Iterable[Attempt], owner: User, now: float
+) -> Arrival | None:
+    """A task's work is all of its attempts but those that were preempted. None if none ran."""
+    spec = record.admitted.spec
+    ran_s: dict[str, defaultdict[int, float]] = {
+        role.name: defaultdict(float) for role in spec.roles
+    }
+    for each in attempts:
+        length_s = (each.ended_at or now) - each.allocated_at
+        if not (each.exit and each.exit.cause is Cause.PREEMPTED):
+            ran_s[each.id.role][each.id.index] += length_s
+    runs_s = {
+        role: tuple(min(tasks[index], spec.time_s or tasks[index]) for index in sorted(tasks))
+        or (0,)
+        for role, tasks in ran_s.items()
+    }
+    if not any(ran_s.values()):
+        return None
+    tasks = len(runs_s[spec.roles[0].name])
+    spec = replace(
+        spec,
+        roles=tuple(replace(role, command=("replay",), env={}, retry=None) for role in spec.roles),
+        queue=record.admitted.queue,
+        array=spec.array and Array(tuple(range(tasks)), spec.array.max_running),
+        cwd="/",
+        env={},
+        retry=None,
+        snapshot=None,
+    )
+    return Arrival(record.id, record.submitted_at, owner, spec, runs_s)

@@ -1,0 +1,96 @@
+"""YARN's reservations: a node is closed, and the whole task charged, until the task fits there."""
+
+from math import floor
+
+from rota.model.resources import NO_LIMIT, NOTHING, Resources
+from rota.scheduler.candidates import Candidates
+from rota.scheduler.locality import level_when_reserved
+from rota.scheduler.passes import Pass
+from rota.scheduler.placement.filters import occupied, unsuitable
+from rota.scheduler.reservations import most_nodes
+from rota.scheduler.state import Node, Reservation
+
+
+def wants_another(part: Candidates) -> bool:
+    """Whether it needs more nodes than it has reserved. Each vain wait on one adds to the need."""
+    application, request, partition = part.application, part.request, part.partition
+    held = len(application.firm_for(request))
+    starvation = 0
+    if held and request.re_reservations:
+        measure = partition.measure
+        pairs = zip(application.queue.config.max_task, partition.largest_node, strict=True)
+        largest = Resources(*(node if limit == NO_LIMIT else limit for limit, node in pairs))
+        bulk = min(
+            measure.exact_ratio(request.size, largest),
+            measure.exact_ratio(largest - measure.step, largest),
+        )
+        starvation = floor(request.re_reservations * (1 - bulk) / held)
+    return starvation + request.outstanding > held
+
+
+def can_add(part: Candidates, label: str, size: Resources) -> bool:
+    """Whether it may take one more node while keeping all of its reservations."""
+    return (size != part.request.size or wants_another(part)) and part.within_limits(
+        label, size, NOTHING
+    )
+
+
+def trade(this_pass: Pass, part: Candidates, label: str, size: Resources) -> bool:
+    """Gives up a reserved node, if only that lets it take another. False if nothing would."""
+    held = part.application.firm_for(part.request)
+    if not part.application.reserved or can_add(part, label, size):
+        return True
+    for reservation in held:
+        if part.within_limits(label, size, without=reservation.size):
+            this_pass.give_up(reservation)
+            return True
+    return False
+
+
+def reserve(this_pass: Pass, part: Candidates, nodes: list[Node]) -> bool:
+    application, request, partition = part.application, part.request, part.partition
+    size, rules = request.size, this_pass.settings.reservations
+    if (
+        not (request.outstanding and request.may_reserve)
+        or len(application.reservations) >= most_nodes(rules, this_pass.cluster_size)
+        or any(each.is_claim for each in application.reservations)
+        or not can_add(part, partition.label, size)
+    ):
+        return False
+    options = [
+        node
+        for node in nodes
+        if all(map(part.precedence.outranks, node.reservations))
+        and not unsuitable(application, request, node)
+        # Its own master will not leave to make room.
+        and size.fits_in(node.capacity - application.master_on(node))
+    ]
+    if not options:
+        return False
+    node = min(options, key=lambda node: partition.measure.rank(size.beyond(node.free)))
+    while node.reservations:
+        this_pass.give_up(node.reservations[0])
+    request.re_reservations = 0
+    this_pass.ledger.reserve(Reservation(application, request, node, firm=True))
+    return True
+
+
+def revisit(this_pass: Pass, node: Node) -> None:
+    """Fills, keeps or drops the node's. Filling needs no limit checked: it was counted."""
+    [reservation], settings = node.reservations, this_pass.settings
+    application, request = reservation.application, reservation.request
+    if (
+        not request.outstanding
+        or application.gang
+        or (request.size, request.label) != (reservation.size, node.label)
+        or unsuitable(application, request, node)
+    ):
+        this_pass.give_up(reservation)
+    elif occupied(application, request, node, ()) or this_pass.masters_cap_reached(
+        application, request
+    ):
+        request.re_reservations += 1
+    else:
+        this_pass.give_up(reservation)
+        level = level_when_reserved(request, node, settings.locality, this_pass.cluster_size)
+        this_pass.allocate(application, request, node, level, ())

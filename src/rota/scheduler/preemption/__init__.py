@@ -1,0 +1,1 @@
+"""Taking back what was borrowed, and making room for higher priority."""

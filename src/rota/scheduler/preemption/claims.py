@@ -1,0 +1,163 @@
+"""Targeted preemption: evicts only for a placement that is known, and holds the space for it."""
+
+from collections import Counter
+from collections.abc import Container, Iterator
+from functools import partial
+
+from rota.model.resources import NOTHING
+from rota.scheduler.candidates import Candidates, Options, within_user_limit
+from rota.scheduler.gang import Gang
+from rota.scheduler.lines import Lineup
+from rota.scheduler.ordering import queue_rank
+from rota.scheduler.passes import Pass
+from rota.scheduler.preemption.grounds import Grounds
+from rota.scheduler.preemption.planner import Plan, Planner, allocations_of
+from rota.scheduler.preemption.shares import Shares
+from rota.scheduler.preemption.victims import Eviction, Victim, victims
+from rota.scheduler.state import Application, Queue, Reservation
+
+# How long a claim outlasts the grace periods, in case it cannot be used after all.
+PATIENCE_S = 30
+# So that no round takes long. The next one goes on from there.
+_MAX_PLANS = 50
+
+
+class Claims:
+    """One round on one partition. Those in `barred` are passed over."""
+
+    def __init__(self, this_pass: Pass, shares: Shares, barred: Container[Application]) -> None:
+        self.evictions: list[Eviction] = []
+        self.searches = 0
+        self.successes = 0
+        self._pass = this_pass
+        self._shares = shares
+        self._barred = barred
+        self._partition, self._label = shares.partition, shares.partition.label
+        self._victims: dict[Queue, list[Victim]] = {}
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.successes >= _MAX_PLANS
+
+    def make(self) -> None:
+        asking = [
+            leaf for leaf in self._shares.leaves if leaf.asking and leaf.config.may_use(self._label)
+        ]
+        for leaf in sorted(asking, key=lambda leaf: queue_rank(leaf, self._partition, [])):
+            lineup = Lineup(
+                self._pass.ledger.lines(leaf), partial(self._pass.rank, label=self._label)
+            )
+            while not self.is_cut_short and (place := lineup.pop()):
+                application = place.application
+                if application in self._barred or self._claim_for(application):
+                    lineup.call_next(place)
+                elif not self._pass.settings.overtaking and application.waits_on(self._label):
+                    break
+
+    def _claim_for(self, application: Application) -> bool:
+        claimed = False
+        for parts, options in self._wishes(application):
+            planner = None
+            need = sum((each.request.size * (each.request.gang or 1) for each in parts), NOTHING)
+            grounds = Grounds(self._pass, self._shares, application, need)
+            while self._is_unclaimed(parts[0]) and self._has_grounds(application, grounds):
+                if planner is None:
+                    self.searches += 1
+                    planner = Planner(
+                        self._pass, grounds, parts, self._listed(application, grounds)
+                    )
+                plans = filter(None, map(planner.plan, options()))
+                plan = min(plans, key=lambda each: each.cost, default=None)
+                if plan is None or not planner.is_needed(plan):
+                    break
+                self._carry_out(parts[0], plan)
+                claimed = True
+        self.successes += claimed
+        return claimed
+
+    def _wishes(self, application: Application) -> Iterator[tuple[list[Candidates], Options]]:
+        """Each thing that it waits for, with the nodes that would do."""
+        if application.gang:
+            if all(each.label == self._label for each in application.gang):
+                gang = Gang(self._pass, application, borrowing=False)
+                if not gang.is_at_masters_cap():
+                    yield gang.parts, gang.options
+            return
+        for _, request in sorted(application.requests.items()):
+            if request.label == self._label and not self._pass.masters_cap_reached(
+                application, request
+            ):
+                part = Candidates(self._pass, application, request)
+                yield [part], partial(part.options, self._partition.nodes)
+
+    def _is_unclaimed(self, part: Candidates) -> bool:
+        """Whether it wants more than it has claimed, and its user may have that."""
+        application, request = part.application, part.request
+        claims = [each for each in application.queue.reservations if each.is_claim]
+        own = sum(each.count for each in claims if each.request is request)
+        users = sum(
+            (each.size for each in claims if each.application.user == application.user), NOTHING
+        )
+        without = application.reserved[self._label] - users
+        return own < (request.gang or request.outstanding) and within_user_limit(
+            application, self._partition, False, without
+        )
+
+    def _has_grounds(self, application: Application, grounds: Grounds) -> bool:
+        leaf = application.queue
+        return (
+            any(map(grounds.against, self._shares.borrowers))
+            or (leaf.config.preempt_by_priority and any(map(grounds.is_less_urgent, leaf.holding)))
+            or any(
+                each.node and each.application.queue is not leaf and grounds.may_displace(each)
+                for each in self._shares.root.reservations
+                if self._pass.settings.preemption.targeted
+            )
+        )
+
+    def _listed(self, application: Application, grounds: Grounds) -> list[Victim]:
+        """The queue that is furthest above its guarantee comes first, and its own last."""
+        others = sorted(
+            filter(grounds.against, self._shares.borrowers),
+            key=lambda leaf: queue_rank(leaf, self._partition, []),
+            reverse=True,
+        )
+        listed = [victim for leaf in others for victim in self._victims_in(leaf)]
+        if application.queue.config.preempt_by_priority:
+            own = self._victims_in(application.queue)
+            less_urgent = (each for each in own if grounds.is_less_urgent(each.application))
+            listed += sorted(less_urgent, key=lambda each: each.application.priority)
+        return listed
+
+    def _victims_in(self, leaf: Queue) -> list[Victim]:
+        if leaf not in self._victims:
+            self._victims[leaf] = victims(self._pass, leaf, self._label)
+        return self._victims[leaf]
+
+    def _carry_out(self, part: Candidates, plan: Plan) -> None:
+        application, ledger, now = part.application, self._pass.ledger, self._pass.now
+        for victim in plan.victims:
+            reason = "a higher priority goes first"
+            if victim.application.queue is not application.queue:
+                reason = f"queue {application.queue.path} takes back its guarantee"
+            self.evictions.append(
+                Eviction(victim, f"{reason}, for job {application.id}", application)
+            )
+        for allocation in allocations_of(plan.victims):
+            if not allocation.is_leaving:
+                ledger.note_leaving(allocation, now + allocation.application.grace_s)
+                if allocation.node.label == self._label:
+                    self._shares.add(allocation.application.queue, allocation.size * -1)
+        in_way = [each for node in plan.tasks for each in node.reservations]
+        own = [
+            each for each in application.reservations if each.request is part.request or each.gang
+        ]
+        for each in in_way + own:
+            if not each.is_claim:
+                self._pass.give_up(each)
+        until = max([now, *(each.ends_at for each in ledger.leaving)]) + PATIENCE_S
+        for node, tasks in plan.tasks.items():
+            for request, count in Counter(tasks).items():
+                claim = Reservation(application, request, node, count, claimed_until=until)
+                ledger.reserve(claim)
+                self._shares.add(application.queue, claim.size)

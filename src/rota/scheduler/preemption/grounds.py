@@ -1,0 +1,98 @@
+"""Whom an application may evict, and whose reservations it may take."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from itertools import takewhile
+
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.passes import Pass
+from rota.scheduler.preemption.shares import Shares
+from rota.scheduler.preemption.victims import Victim, is_old_enough, size_on
+from rota.scheduler.state import Allocation, Application, Queue, Reservation
+
+
+class Tier(IntEnum):
+    """Victims are taken from the first tier that will do."""
+
+    NONE = 0
+    BORROWS_LABEL = 1
+    ABOVE_IDEAL = 2
+    ABOVE_GUARANTEE = 3
+    LOWER_PRIORITY = 4
+
+
+class Grounds:
+    """`need` is the least that would start something: a gang, or one task."""
+
+    def __init__(
+        self, this_pass: Pass, shares: Shares, application: Application, need: Resources
+    ) -> None:
+        self._pass = this_pass
+        self._shares = shares
+        self._application = application
+        self._leaf = application.queue
+        self._counted = shares.partition.measure.counted
+        self._need = need.only(self._counted)
+
+    def against(self, leaf: Queue) -> Resources:
+        """The resources that it may take from another leaf.
+
+        It must stay within the guarantees of its own queues, as far up as they are not the other's
+        too. A job with GPUs must do so in GPUs, whatever it is short of.
+        """
+        within = self._need if leaf is not self._leaf and leaf.config.preemptible else NOTHING
+        for queue in _apart(self._leaf, leaf):
+            within -= within.only(self._shares.above_guarantee(queue, self._need))
+        return within if within.milligpus == self._need.milligpus else NOTHING
+
+    def may_evict(self, victim: Victim, lack: Resources, gone: Iterable[Allocation]) -> bool:
+        """The other's queues must still be above their guarantees in something that it lacks."""
+        leaf, shares = victim.application.queue, self._shares
+        if any(each.is_claim for each in victim.application.reservations):
+            return False  # or others would have been evicted for it in vain
+        if leaf is self._leaf:
+            return self.is_less_urgent(victim.application)
+        grounds = self.against(leaf).only(lack.only(self._counted) or self._counted)
+        grounds = grounds.only(shares.borrowers.get(leaf, NOTHING))
+        grounds = grounds.only(size_on(shares.partition.label, victim.allocations))
+        for queue in _apart(leaf, self._leaf):
+            grounds = grounds.only(shares.above_guarantee(queue, self._lost(queue, gone) * -1))
+        return bool(grounds)
+
+    def is_less_urgent(self, other: Application) -> bool:
+        return self._leaf.config.preempt_by_priority and other.priority < self._application.priority
+
+    def may_displace(self, reservation: Reservation) -> bool:
+        """Another queue's, if that would take it past its guarantee. It counts as work begun."""
+        if self._pass.outranks(self._application, reservation):
+            return True
+        holder = reservation.application
+        grounds = self.against(holder.queue)
+        need = sum((each.size for each in reservation.group), NOTHING)
+        for queue in _apart(holder.queue, self._leaf):
+            grounds = grounds.only(self._shares.above_guarantee(queue, need))
+        return (
+            bool(grounds)
+            and not reservation.is_claim
+            and is_old_enough(self._pass, holder.queue, reservation.since)
+        )
+
+    def tier(self, victim: Victim, gone: Iterable[Allocation]) -> Tier:
+        leaf, shares = victim.application.queue, self._shares
+        if leaf is self._leaf:
+            return Tier.LOWER_PRIORITY
+        if victim.is_borrowing:
+            return Tier.BORROWS_LABEL
+        if len(shares.borrowers) == 1:  # nobody to tell it from, so the ideal is not needed
+            return Tier.ABOVE_IDEAL
+        excess = (shares.held(leaf) - self._lost(leaf, gone)).beyond(shares.fair[leaf])
+        return Tier.ABOVE_IDEAL if excess.only(self._need) else Tier.ABOVE_GUARANTEE
+
+    def _lost(self, queue: Queue, gone: Iterable[Allocation]) -> Resources:
+        below = (each for each in gone if queue in each.application.queue.lineage)
+        return size_on(self._shares.partition.label, below)
+
+
+def _apart(leaf: Queue, other: Queue) -> Iterable[Queue]:
+    """The leaf and its ancestors, up to the first that the two share."""
+    return takewhile(lambda queue: queue not in other.lineage, leaf.lineage)

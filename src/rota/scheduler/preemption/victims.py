@@ -1,0 +1,73 @@
+"""What can be evicted from a leaf, in YARN's order."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.passes import Pass
+from rota.scheduler.state import Allocation, Application, Queue
+
+
+class Victim(NamedTuple):
+    """One allocation; or all of an application's, if it cannot run without one of them."""
+
+    application: Application
+    allocations: tuple[Allocation, ...]
+    is_borrowing: bool
+    has_master: bool = False
+
+
+class Eviction(NamedTuple):
+    """`reason` completes "was preempted: "."""
+
+    victim: Victim
+    reason: str
+    claimant: Application | None = None
+
+
+def size_on(label: str, allocations: Iterable[Allocation]) -> Resources:
+    return sum((each.size for each in allocations if each.node.label == label), NOTHING)
+
+
+def is_old_enough(this_pass: Pass, leaf: Queue, since: float) -> bool:
+    """If not, asks for another look when it will be."""
+    due = since + leaf.config.min_run_s
+    if due > this_pass.now:
+        this_pass.wake_at = min(this_pass.wake_at, due)
+    return due <= this_pass.now
+
+
+def victims(this_pass: Pass, leaf: Queue, label: str) -> list[Victim]:
+    """Those that borrow a label, then the last in the order of service, and masters last of all."""
+    found, won = [], this_pass.ledger.won
+    for application in sorted(
+        leaf.holding, key=lambda each: this_pass.rank(each, label), reverse=True
+    ):
+        for victim, since in _of(application, label):
+            if is_old_enough(this_pass, leaf, since) and won.isdisjoint(victim.allocations):
+                found.append(victim)
+    return sorted(
+        found,
+        key=lambda each: (each.has_master, -each.allocations[0].id if each.is_borrowing else 0),
+    )
+
+
+def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
+    """Each with the time at which it began."""
+    staying = [each for each in application.allocations.values() if not each.is_leaving]
+    staying.sort(key=lambda each: (each.priority, each.id), reverse=True)
+    vital = []
+    for each in staying:
+        if each.vital or application.is_master(each.priority):
+            vital.append(each)
+        elif each.node.label == label:
+            yield Victim(application, (each,), _is_borrowing(each)), each.since
+    if here := [each for each in vital if each.node.label == label]:
+        has_master = any(application.is_master(each.priority) for each in vital)
+        whole = Victim(application, tuple(staying), any(map(_is_borrowing, here)), has_master)
+        yield whole, min(each.since for each in vital)
+
+
+def _is_borrowing(allocation: Allocation) -> bool:
+    request = allocation.application.requests.get(allocation.priority)
+    return request is not None and request.label != allocation.node.label

@@ -1,0 +1,1 @@
+"""Replays a workload through the real core, in virtual time, and reports how it fared."""

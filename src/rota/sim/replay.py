@@ -1,0 +1,198 @@
+"""One workload under one queue file. The result is a plain record of what happened."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from random import Random
+
+from msgspec.structs import replace
+
+from rota.jobs.cluster import Cluster, Saved
+from rota.jobs.rehearsal import SUCCESS, Rehearsal
+from rota.model import events
+from rota.model.config import Config
+from rota.model.effects import Outcome
+from rota.model.errors import RotaError
+from rota.model.records import Attempt, Cause, Exit, JobRecord, State
+from rota.model.resources import MILLI, Resources
+from rota.model.trace import Arrival, Skipped
+from rota.scheduler.state import Queue
+from rota.sim.workload import Workload
+
+_AT_LIMIT = Exit(Cause.TIME_LIMIT, 143, "reached its time limit")
+
+
+@dataclass
+class Life:
+    """`ready_at` is when it was submitted, or when the last job that it ran after ended."""
+
+    arrival: Arrival
+    queue: str
+    size: float
+    ready_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    is_cut_short: bool = False
+    nodes: set[str] = field(default_factory=set)  # of each task's first attempt
+
+
+@dataclass
+class Record:
+    """Amounts are of the resource that is measured. Each sample holds until the next."""
+
+    lives: dict[int, Life] = field(default_factory=dict)
+    refused: dict[str, Skipped] = field(default_factory=dict)
+    rerouted: int = 0
+    samples: list[tuple[float, float, int]] = field(default_factory=list)  # time, in use, waiting
+    under_guarantee_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    preemptions: int = 0
+    lost_s: float = 0
+
+
+class Replay:
+    """A preempted task loses all of its work, or that since its last checkpoint."""
+
+    def __init__(
+        self, workload: Workload, config: Config, seed: int, checkpoint_s: float | None
+    ) -> None:
+        self.record = Record()
+        self._workload = workload
+        self._checkpoint_s = checkpoint_s
+        self._counts_gpus = workload.counts_gpus
+        self._cluster = Cluster(Saved(config), 0, Random(seed))
+        self._rehearsal = Rehearsal(self._cluster, self._fate)
+        self._leaves = [
+            each for each in self._cluster.scheduler.queues.values() if not each.children
+        ]
+        self._arrivals = {str(each.id): each for each in workload.arrivals}
+        self._ids: dict[str, int] = {}
+        self._is_known: dict[str | None, bool] = {None: True}
+        self._saved_s: defaultdict[tuple[int, str, int], float] = defaultdict(float)
+        self._starved: list[str] = []
+        self._waiting = self._done = 0
+
+    def run(self, on_progress: Callable[[int], None]) -> Record:
+        """It is told now and then how many jobs are done."""
+        rehearsal, arrivals, next_one, told = self._rehearsal, self._workload.arrivals, 0, 0
+        rehearsal.advance(0, *map(events.NodeJoined, self._workload.nodes))
+        while True:
+            now = min(rehearsal.next_at, arrivals[next_one].at if next_one < len(arrivals) else inf)
+            if now == inf:
+                return self.record
+            batch: list[Arrival] = []
+            while next_one < len(arrivals) and arrivals[next_one].at <= now:
+                if batch and arrivals[next_one].spec.after:
+                    break  # it needs the ids of those before it
+                batch.append(arrivals[next_one])
+                next_one += 1
+            self._step(now, batch)
+            if self._done >= told + 100:
+                on_progress(told := self._done)
+
+    def _step(self, now: float, batch: list[Arrival]) -> None:
+        record = self.record
+        if now <= self._workload.arrivals[-1].at or not self._workload.arrivals[-1].at:
+            for path in self._starved:
+                record.under_guarantee_s[path] += now - self._cluster.now
+        outcomes = self._rehearsal.advance(now, *map(self._submission, batch))
+        for arrival, reply in zip(reversed(batch), reversed(outcomes[0].replies), strict=False):
+            if isinstance(reply, RotaError):
+                self._note_refusal(arrival, str(reply))
+        for outcome in outcomes:
+            self._note(outcome)
+        in_use = self._cluster.scheduler.root
+        held = self._measured(in_use.used.total() - in_use.reserved.total())
+        record.samples.append((now, held, self._waiting))
+        self._starved = [
+            leaf.path for leaf in self._leaves if leaf.asking and self._is_starved(leaf)
+        ]
+
+    def _submission(self, arrival: Arrival) -> events.Submit:
+        """A job whose queue does not exist here goes where one that names none would."""
+        spec = arrival.spec
+        if spec.queue not in self._is_known:
+            self._is_known[spec.queue] = any(
+                leaf.config.is_called(spec.queue or "") for leaf in self._leaves
+            )
+        if not self._is_known[spec.queue]:
+            self.record.rerouted += 1
+            spec = replace(spec, queue=None)
+        after = [self._ids[each] for each in spec.after if each in self._ids]
+        if spec.after:
+            spec = replace(spec, after=tuple(map(str, after)))
+        ended = {id: State.SUCCEEDED for id in after if id not in self._cluster.jobs}
+        return events.Submit(spec, arrival.user, ended, key=str(arrival.id))
+
+    def _fate(self, attempt: Attempt) -> tuple[float, Exit]:
+        id, job = attempt.id, self._cluster.jobs[attempt.id.job]
+        runs_s = self._arrivals[job.record.key or ""].runs_s[id.role]
+        left_s = runs_s[min(id.index, len(runs_s) - 1)] - self._saved_s.get(
+            (id.job, id.role, id.index), 0
+        )
+        limit_s = job.spec.time_s or inf
+        return (left_s, SUCCESS) if left_s <= limit_s else (limit_s, _AT_LIMIT)
+
+    def _note(self, outcome: Outcome) -> None:
+        for job in outcome.changes.jobs.values():
+            self._note_job(job)
+        for id, attempt in outcome.changes.attempts.items():
+            life = self.record.lives[id.job]
+            if id.number == 1:
+                life.nodes.add(attempt.node)
+            if attempt.exit and attempt.exit.cause is Cause.PREEMPTED:
+                self._note_preemption(attempt)
+            life.is_cut_short |= attempt.exit is _AT_LIMIT
+
+    def _note_job(self, job: JobRecord) -> None:
+        lives = self.record.lives
+        if job.id not in lives:
+            arrival, sizes = self._arrivals[job.key or ""], job.admitted.sizes
+            size = sum(
+                self._measured(sizes[role.name]) * max(1, role.fixed_tasks)
+                for role in arrival.spec.roles
+            )
+            lives[job.id] = Life(arrival, job.admitted.queue, size, job.submitted_at)
+            self._ids[job.key or ""] = job.id
+            self._waiting += 1
+        life = lives[job.id]
+        if life.started_at is None and (job.started_at is not None or job.ended_at is not None):
+            self._waiting -= 1
+            ends = (lives[int(each)].ended_at or 0 for each in job.admitted.spec.after)
+            life.ready_at = max([life.ready_at, *ends])
+        life.started_at, life.ended_at = job.started_at, job.ended_at
+        self._done += job.ended_at is not None
+
+    def _note_preemption(self, attempt: Attempt) -> None:
+        id, every_s = attempt.id, self._checkpoint_s
+        ran_s = (attempt.ended_at or 0) - attempt.allocated_at
+        lost_s = ran_s if every_s is None else every_s and ran_s % every_s
+        self._saved_s[id.job, id.role, id.index] += ran_s - lost_s
+        self.record.preemptions += 1
+        self.record.lost_s += lost_s * self._measured(attempt.size)
+
+    def _note_refusal(self, arrival: Arrival, message: str) -> None:
+        """Messages that differ only in their numbers are counted as one."""
+        kind, refused = re.sub(r"[\d.,]+( [KMGT]?i?B)?|s\b", "", message), self.record.refused
+        first = refused.get(kind) or Skipped(message, 0, f"job {arrival.id}")
+        refused[kind] = replace(first, count=first.count + 1)
+        self._done += 1
+
+    def _is_starved(self, leaf: Queue) -> bool:
+        """Whether a job waits that would fit within the queue's guarantee."""
+        scheduler = self._cluster.scheduler
+        for line in scheduler.ledger.lines(leaf).current():
+            application = line.members[0]
+            for request in application.requests.values():
+                label = request.label
+                need = application.gang_size[label] if request.gang else request.size
+                used = leaf.used[label] - leaf.reserved[label]
+                if request.outstanding and need.fits_in(
+                    scheduler.partition(label).guarantee(leaf) - used
+                ):
+                    return True
+        return False
+
+    def _measured(self, amount: Resources) -> float:
+        return (amount.milligpus if self._counts_gpus else amount.millicores) / MILLI

@@ -1,0 +1,159 @@
+"""Jobs to submit and the nodes to run them on: made from a trace, and then adjusted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from dataclasses import replace as changed
+from functools import reduce
+from itertools import groupby
+from math import ceil
+
+from msgspec.structs import replace
+
+from rota.model.errors import InputError
+from rota.model.node import Gpu, NodeInfo
+from rota.model.records import User
+from rota.model.resources import GIB, MILLI, NOTHING, Resources
+from rota.model.spec import MAX_SECONDS, MAX_TASKS, JobSpec, RoleSpec
+from rota.model.trace import Arrival, Part, Skipped, Trace, TraceJob
+
+MAX_NODES = 100_000
+MAX_ALL_GPUS = 1_000_000
+USUAL_NODE = Resources(64 * MILLI, 512 * GIB, 8 * MILLI)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Arrivals are in order, and the first is at 0."""
+
+    name: str
+    arrivals: list[Arrival]
+    nodes: list[NodeInfo]
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def counts_gpus(self) -> bool:
+        """Whether GPUs are what is measured. Otherwise it is CPUs."""
+        return any(role.gpus for each in self.arrivals for role in each.spec.roles) and any(
+            node.gpus for node in self.nodes
+        )
+
+    @property
+    def capacity(self) -> float:
+        total = sum((node.capacity for node in self.nodes), NOTHING)
+        return (total.milligpus if self.counts_gpus else total.millicores) / MILLI
+
+    @property
+    def load(self) -> float | None:
+        """The work that arrives, over what the nodes could do meanwhile."""
+        gpus = self.counts_gpus
+        work = sum(
+            (role.gpus if gpus else role.cpus or 1) * sum(each.runs_s[role.name])
+            for each in self.arrivals
+            for role in each.spec.roles
+        )
+        span_s = self.arrivals[-1].at
+        return work / (span_s * self.capacity) if span_s and work else None
+
+    def at_load(self, load: float) -> "Workload":
+        """Arrivals are moved closer together, or further apart."""
+        if (present := self.load) is None:
+            raise InputError("--load: the jobs all arrive at once or take no time; leave it out")
+        arrivals = [replace(each, at=each.at * present / load) for each in self.arrivals]
+        return changed(self, arrivals=arrivals)
+
+    def with_limits(self, factor: float) -> "Workload":
+        """Each job that has no time limit gets that many times its run time."""
+
+        def limited(arrival: Arrival) -> Arrival:
+            time_s = arrival.spec.time_s or min(MAX_SECONDS, max(1, arrival.longest_s * factor))
+            return replace(arrival, spec=replace(arrival.spec, time_s=time_s))
+
+        lacking = sum(not each.spec.time_s for each in self.arrivals)
+        note = f"{lacking:,} jobs have no time limit, so {factor:g} times their run time stands in"
+        arrivals = list(map(limited, self.arrivals))
+        return changed(self, arrivals=arrivals, notes=self.notes + [note] * bool(lacking))
+
+
+def like_nodes(count: int, size: Resources, models: Sequence[str] = ()) -> list[NodeInfo]:
+    if count > MAX_NODES or count * size.milligpus > MAX_ALL_GPUS * MILLI:
+        raise InputError(f"a cluster has at most {MAX_NODES:,} nodes and {MAX_ALL_GPUS:,} GPUs")
+    kinds = [
+        tuple(Gpu(index, model=model) for index in range(size.milligpus // MILLI))
+        for model in models or ["stand-in"]
+    ]
+    return [
+        NodeInfo(f"node{number}", size.millicores, size.mem_bytes, kinds[number % len(kinds)])
+        for number in range(count)
+    ]
+
+
+def node_for(trace: Trace) -> Resources:
+    """For a trace that tells nothing of its nodes: a usual one, or one that holds any task."""
+    parts = [(job, part) for job in trace.jobs for part in job.parts]
+    whole = reduce(Resources.at_least, (p.size for job, p in parts if not job.divisible), NOTHING)
+    if any(part.size.milligpus for _, part in parts):
+        return USUAL_NODE.at_least(whole)
+    cores = ceil(whole.millicores / MILLI) * MILLI or USUAL_NODE.millicores
+    return Resources(cores, max(whole.mem_bytes, USUAL_NODE.mem_bytes))
+
+
+def from_trace(name: str, trace: Trace, nodes: list[NodeInfo]) -> Workload:
+    largest = reduce(Resources.at_least, (node.capacity for node in nodes))
+    origin, arrivals, failed = trace.jobs[0].at, [], []
+    for number, job in enumerate(trace.jobs, 1):
+        try:
+            arrivals.append(_arrival(number, job, job.at - origin, largest))
+        except InputError:
+            failed.append(number)
+    skipped = [
+        Skipped("it is too wide for a gang", len(failed), f"job {first}") for first in failed[:1]
+    ]
+    if not arrivals:
+        raise InputError("every job is too wide for a gang on these nodes; make the nodes larger")
+    return Workload(name, arrivals, nodes, trace.skipped + skipped, list(trace.notes))
+
+
+def _arrival(number: int, job: TraceJob, at: float, largest: Resources) -> Arrival:
+    parts = list(_divided(job.parts[0], largest)) if job.divisible else job.parts
+    roles = tuple(
+        RoleSpec(
+            f"role{position}",
+            ("replay",),
+            tasks=len(part.runs_s),
+            cpus=part.size.millicores / MILLI or None,
+            mem_bytes=part.size.mem_bytes or None,
+            gpus=part.size.milligpus / MILLI,
+            gpu_models=job.gpu_models,
+        )
+        for position, part in enumerate(parts)
+    )
+    spec = JobSpec(roles, queue=job.queue, time_s=job.time_s, gang=None if job.gang else False)
+    runs_s = {role.name: part.runs_s for role, part in zip(roles, parts, strict=True)}
+    return Arrival(number, at, User(job.user), spec, runs_s)
+
+
+def _divided(whole: Part, node: Resources) -> Iterator[Part]:
+    """Into the fewest tasks that fit a node, as evenly as whole GPUs and CPUs allow."""
+    tasks = max(
+        [1, *(ceil(needs / has) for needs, has in zip(whole.size, node, strict=True) if has)]
+    )
+    if tasks == 1:
+        yield whole
+        return
+
+    def share(amount: int, unit: int, task: int) -> int:
+        each, left = divmod(ceil(amount / unit), tasks)
+        return (each + (task < left)) * unit
+
+    size = whole.size
+    sizes = (
+        Resources(
+            share(size.millicores, MILLI, task),
+            size.mem_bytes // tasks,
+            share(size.milligpus, MILLI, task),
+        )
+        for task in range(min(tasks, MAX_TASKS))
+    )
+    for each, alike in groupby(sizes):
+        yield Part(each, whole.runs_s * len(list(alike)))
