@@ -14,6 +14,8 @@ from rota.scheduler.placement import devices
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Node, Queue, Tally
 
+_MOST_REMEMBERED = 10_000
+
 
 def check_task(
     scheduler: Scheduler, spec: JobSpec, role: RoleSpec, size: Resources, leaf: Queue
@@ -22,6 +24,16 @@ def check_task(
     _check_user_caps("a task", size, leaf)
     if not scheduler.nodes:
         return
+    kind = (leaf, size, role.label, role.master, role.gpu_models, role.require, spec.avoid)
+    if kind not in scheduler.feasible:
+        _check_nodes(scheduler, spec, role, size, leaf)
+        if len(scheduler.feasible) < _MOST_REMEMBERED:
+            scheduler.feasible.add(kind)
+
+
+def _check_nodes(
+    scheduler: Scheduler, spec: JobSpec, role: RoleSpec, size: Resources, leaf: Queue
+) -> None:
     nodes = _usable_nodes(scheduler, spec, role)
 
     def met(limit: Resources) -> tuple[float, ...]:

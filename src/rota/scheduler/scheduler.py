@@ -1,6 +1,6 @@
 """Nodes, queues and applications go in; allocations come out."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from math import inf
 from random import Random
@@ -30,6 +30,8 @@ class Scheduler:
         self.history = History(config.settings.usage_half_life_s)
         self.ledger = Ledger(self.history)
         self.preemptor = Preemptor(self.ledger)
+        # Kinds of task that admission has found a node for, until the nodes or queues change.
+        self.feasible: set[Hashable] = set()
         self._pass_at = inf
         self._round_due = False
         self._random = random
@@ -314,6 +316,7 @@ class Scheduler:
 
     def _cluster_changed(self) -> None:
         self._partitions.clear()
+        self.feasible.clear()
         self._labels = None
         self.preemptor.note_outside_event()
         self._activation_due = self._pass_due = True

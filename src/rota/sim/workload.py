@@ -70,7 +70,8 @@ class Workload:
             return replace(arrival, spec=replace(arrival.spec, time_s=time_s))
 
         lacking = sum(not each.spec.time_s for each in self.arrivals)
-        note = f"{lacking:,} jobs have no time limit, so {factor:g} times their run time stands in"
+        times = f"{factor:g} times " * (factor != 1)
+        note = f"{lacking:,} jobs have no time limit, so {times}their run time stands in for one"
         arrivals = list(map(limited, self.arrivals))
         return changed(self, arrivals=arrivals, notes=self.notes + [note] * bool(lacking))
 
