@@ -1,6 +1,6 @@
 """The real core in virtual time, with agents that only pretend. Forecasts and replays use it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -9,6 +9,8 @@ from rota.jobs.cluster import Cluster
 from rota.model import events
 from rota.model.effects import Launch, Outcome, Stop
 from rota.model.records import Attempt, AttemptId, Cause, Exit
+from rota.model.resources import MILLI
+from rota.scheduler.state import Application
 
 SUCCESS = Exit(Cause.EXITED, 0)
 # Enough for any wait that is counted in offers, at its default.
@@ -16,6 +18,13 @@ _PATIENT_ROUNDS = 100
 
 # How long an attempt runs if it is left alone, and how it then ends.
 Fate = Callable[[Attempt], tuple[float, Exit]]
+
+
+def _is_particular(application: Application) -> bool:
+    return bool(application.blacklist or application.one_per_node) or any(
+        each.rows or each.plan or each.gpu_models or each.fixed_ports or each.size.milligpus % MILLI
+        for each in application.requests.values()
+    )
 
 
 class Rehearsal:
@@ -57,15 +66,32 @@ class Rehearsal:
         return outcomes
 
     def _report_in(self) -> list[Outcome]:
-        scheduler, outcomes, idle_rounds = self.cluster.scheduler, [], 0
-        beats = [events.NodeHeartbeat(name) for name in scheduler.nodes]
-        while any(queue.asking for queue in scheduler.queues.values()):
-            found = self._apply(*beats)
+        outcomes, idle_rounds = [], 0
+        while idle_rounds < (1 if self.next_at < inf else _PATIENT_ROUNDS):
+            found = list(self._round())
             outcomes += found
-            idle_rounds = 0 if found[0].orders else idle_rounds + 1
-            if idle_rounds >= (1 if self.next_at < inf else _PATIENT_ROUNDS):
-                break
+            idle_rounds = 0 if found else idle_rounds + 1
         return outcomes
+
+    def _round(self) -> Iterator[Outcome]:
+        """Once an offer has been refused, nodes that are just like that one are spared theirs."""
+        scheduler, refused = self.cluster.scheduler, set()
+        leaves = [queue for queue in scheduler.queues.values() if queue.asking]
+        heads = (
+            line.members[0] for leaf in leaves for line in scheduler.ledger.lines(leaf).current()
+        )
+        tells_nodes_apart = scheduler.settings.shared_labels or any(map(_is_particular, heads))
+        for node in scheduler.nodes.values():
+            if not any(leaf.asking for leaf in leaves):
+                return
+            kind = (node.free, len(node.free_gpus), node.capacity, node.label, node.rack)
+            was_open = not node.reservations
+            if not (was_open and kind in refused):
+                outcomes = self._apply(events.NodeHeartbeat(node.name))
+                if outcomes[0].orders:
+                    yield from outcomes
+                elif was_open and not (node.reservations or tells_nodes_apart):
+                    refused.add(kind)
 
     def _apply(self, *batch: events.Event) -> list[Outcome]:
         outcomes = []

@@ -170,7 +170,7 @@ class LocalityWaits:
 
 @dataclass(frozen=True)
 class Reservations:
-    max_nodes_share: Fraction = Fraction(1, 10)
+    max_nodes_share: Fraction = Fraction(3, 10)
     firm: bool = False
     keep_looking: bool = True
     timed: bool = True

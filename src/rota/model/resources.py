@@ -46,14 +46,26 @@ class Resources(Struct, frozen=True, gc=False):
         )
 
     def at_most(self, other: "Resources") -> "Resources":
-        return Resources(*map(min, self, other))
+        return Resources(
+            min(self.millicores, other.millicores),
+            min(self.mem_bytes, other.mem_bytes),
+            min(self.milligpus, other.milligpus),
+        )
 
     def at_least(self, other: "Resources") -> "Resources":
-        return Resources(*map(max, self, other))
+        return Resources(
+            max(self.millicores, other.millicores),
+            max(self.mem_bytes, other.mem_bytes),
+            max(self.milligpus, other.milligpus),
+        )
 
     def only(self, other: "Resources") -> "Resources":
         """The resources of which `other` has some."""
-        return Resources(*(mine if theirs else 0 for mine, theirs in zip(self, other, strict=True)))
+        return Resources(
+            other.millicores and self.millicores,
+            other.mem_bytes and self.mem_bytes,
+            other.milligpus and self.milligpus,
+        )
 
     def beyond(self, room: "Resources") -> "Resources":
         """The part that does not fit."""

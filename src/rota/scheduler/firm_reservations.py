@@ -1,10 +1,12 @@
 """YARN's reservations: a node is closed, and the whole task charged, until the task fits there."""
 
-from math import floor
+from fractions import Fraction
+from functools import lru_cache
 
 from rota.model.resources import NO_LIMIT, NOTHING, Resources
 from rota.scheduler.candidates import Candidates
 from rota.scheduler.locality import level_when_reserved
+from rota.scheduler.measure import Measure
 from rota.scheduler.passes import Pass
 from rota.scheduler.placement.filters import occupied, unsuitable
 from rota.scheduler.reservations import most_nodes
@@ -14,18 +16,22 @@ from rota.scheduler.state import Node, Reservation
 def wants_another(part: Candidates) -> bool:
     """Whether it needs more nodes than it has reserved. Each vain wait on one adds to the need."""
     application, request, partition = part.application, part.request, part.partition
-    held = len(application.firm_for(request))
-    starvation = 0
+    held, starvation = len(application.firm_for(request)), 0
     if held and request.re_reservations:
-        measure = partition.measure
-        pairs = zip(application.queue.config.max_task, partition.largest_node, strict=True)
-        largest = Resources(*(node if limit == NO_LIMIT else limit for limit, node in pairs))
-        bulk = min(
-            measure.exact_ratio(request.size, largest),
-            measure.exact_ratio(largest - measure.step, largest),
-        )
-        starvation = floor(request.re_reservations * (1 - bulk) / held)
+        max_task = application.queue.config.max_task
+        ease = _ease(request.size, max_task, partition.largest_node, partition.measure)
+        starvation = request.re_reservations * ease.numerator // (ease.denominator * held)
     return starvation + request.outstanding > held
+
+
+@lru_cache(maxsize=1024)
+def _ease(size: Resources, max_task: Resources, node: Resources, measure: Measure) -> Fraction:
+    """How far the size is from the largest that there can be."""
+    pairs = zip(max_task, node, strict=True)
+    largest = Resources(*(has if limit == NO_LIMIT else limit for limit, has in pairs))
+    return 1 - min(
+        measure.exact_ratio(size, largest), measure.exact_ratio(largest - measure.step, largest)
+    )
 
 
 def can_add(part: Candidates, label: str, size: Resources) -> bool:

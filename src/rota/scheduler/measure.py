@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from math import floor, gcd
 
 from rota.model.config import QueueConfig, Settings
@@ -64,14 +65,19 @@ class Measure:
     def down(self, amount: Resources) -> Resources:
         if not self.step:
             return amount
-        pairs = zip(amount, self.step, strict=True)
-        return Resources(*(part - part % step if step else part for part, step in pairs))
+        return _round_down(amount, self.step)
 
 
 def charged_size(asked: Resources, settings: Settings, queue: QueueConfig) -> Resources:
     """Rounding alone never takes a task past the largest that the queue allows."""
     rounded = _round_up(asked.at_least(settings.round_to), settings.round_to)
     return rounded.at_most(queue.max_task).at_least(asked)
+
+
+@lru_cache(maxsize=1024)
+def _round_down(amount: Resources, step: Resources) -> Resources:
+    pairs = zip(amount, step, strict=True)
+    return Resources(*(part - part % each if each else part for part, each in pairs))
 
 
 def _round_up(amount: Resources, step: Resources) -> Resources:

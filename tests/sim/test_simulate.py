@@ -1,0 +1,168 @@
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from tests.support.live import BIN
+from tests.support.needs import shared
+
+ONE_NODE = ("--nodes", "1", "--gpus", "4")
+# The wide job has to wait for the first. The third fits before it, and the fourth does not.
+BACKFILL = "submit,duration,gpus,limit\n0,100,2,100\n10,100,4,100\n20,50,2,50\n100,200,2,200\n"
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    def run(*words, code=0, hash_seed="0", **files):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        done = subprocess.run(
+            [BIN / "rota", "simulate", *map(str, words)],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONHASHSEED": hash_seed, "ROTA_HOME": str(tmp_path / "home")},
+            capture_output=True,
+            text=True,
+        )
+        assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+        return json.loads(done.stdout) if "--json" in words else done.stdout + done.stderr
+
+    return run
+
+
+def test_the_figures_of_a_schedule_that_can_be_worked_out_by_hand(simulate):
+    result = simulate(
+        "jobs", *ONE_NODE, "--preset", "rota", "--preset", "fifo", "--json", jobs=BACKFILL
+    )
+    rota, fifo = result["runs"]
+    assert result["offered_load_percent"] == 275
+    assert rota["wait"] == {"jobs": 4, "mean_s": 47.5, "p50_s": 0, "p95_s": 100, "max_s": 100}
+    assert (rota["utilisation_percent"], rota["makespan_s"], rota["mean_slowdown"]) == (
+        75,
+        400,
+        1.35,
+    )
+    assert rota["wait_by_size"]["4-7"]["mean_s"] == 90
+    assert (fifo["wait"]["mean_s"], fifo["utilisation_percent"]) == (92.5, 50)
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "lost_hours", "hours"),
+    [((), 6, 12.5), (("--checkpoint", "1h"), 2, 11.5), (("--checkpoint", "0"), 0, 11)],
+)
+def test_work_is_lost_to_preemption_since_the_last_checkpoint(
+    simulate, checkpoint, lost_hours, hours
+):
+    jobs = "submit,duration,gpus,queue\n0,36000,4,b\n5390,3600,2,a\n"
+    words = ("jobs", *ONE_NODE, "--config", "teams", *checkpoint, "--json")
+    [run] = simulate(*words, jobs=jobs, teams="queues: {a: , b: }")["runs"]
+    assert (run["preemptions"], run["lost_hours"], run["makespan_s"] / 3600) == (
+        1,
+        lost_hours,
+        hours,
+    )
+
+
+def test_time_under_guarantee_shows_what_preemption_is_for(simulate):
+    jobs = "submit,duration,gpus,queue\n0,1000,4,b\n500,10,2,a\n1000,1,1,b\n"
+    configs = {
+        "on": "queues: {a: , b: }",
+        "off": "queues: {a: , b: }\nscheduler: {preemption: false}",
+    }
+    result = simulate(
+        "jobs", *ONE_NODE, "--config", "on", "--config", "off", "--json", jobs=jobs, **configs
+    )
+    assert [run["under_guarantee_percent"]["root.a"] for run in result["runs"]] == [1, 50]
+
+
+def test_a_wide_job_is_split_over_the_fewest_nodes(simulate):
+    result = simulate("jobs", "--nodes", "4", "--json", jobs="submit,duration,gpus\n0,3600,20\n")
+    assert (result["runs"][0]["nodes_per_job"], result["runs"][0]["utilisation_percent"]) == (
+        3,
+        62.5,
+    )
+
+
+def test_what_is_skipped_refused_or_cut_short_is_counted_and_explained(simulate):
+    jobs = "submit,duration,gpus,limit\n0,9,1,5\n1,x,1,\n2,9,64,\n3,9,32,\n"
+    told = simulate("jobs", *ONE_NODE, jobs=jobs)
+    assert re.search(r"1 skipped: .*duration.*line 3", told)
+    assert "rota refused 2, such as job 2: the nodes could never hold a gang of 16 tasks" in told
+    assert "under rota, 1 job reached a time limit" in told
+
+
+def test_the_same_seed_gives_the_same_result(simulate):
+    teams = "scheduler: {placement: round-robin}\nqueues: {a: , b: , c: }"
+    words = ("--jobs", "250", "--nodes", "4", "--config", "teams", "--preset", "yarn", "--json")
+    first = simulate(*words, "--seed", "7", teams=teams)
+    assert first == simulate(*words, "--seed", "7", hash_seed="1")
+    assert first["runs"] != simulate(*words, "--seed", "8")["runs"]
+    assert first["runs"][1]["preemptions"] > 0
+    assert [run["finished"] for run in first["runs"]] == [250, 250]
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(simulate, tmp_path):
+    simulate(
+        "<b>.csv",
+        *ONE_NODE,
+        "--config",
+        "<i>",
+        "--html",
+        "out.html",
+        **{"<b>.csv": BACKFILL, "<i>": ""},
+    )
+    page = (tmp_path / "out.html").read_text()
+    assert (page.count("<svg"), "&lt;b&gt;.csv" in page, "&lt;i&gt;" in page) == (4, True, True)
+    assert not re.search("<b>|<i>|<script|src=|href=", page)
+
+
+def test_a_terminal_is_shown_progress():
+    ours, theirs = pty.openpty()
+    env = {**os.environ, "TERM": "xterm"}
+    subprocess.run(
+        [BIN / "rota", "simulate", "--jobs", "50"],
+        stdout=subprocess.DEVNULL,
+        stderr=theirs,
+        env=env,
+        check=True,
+    )
+    assert b"100%" in os.read(ours, 65536)
+    os.close(ours)
+    os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--preset", "slurm"], "choose from fifo, rota, spark, yarn"),
+        (["--load", "0.9"], "write it like 90%"),
+        (["--nodes", "many"], "neither a number nor a file"),
+        (["--nodes", "100000", "--gpus", "1000"], "at most"),
+        (["--time-unit", "m"], "this is for a trace file"),
+        (["--html", "no/such.html"], "there is no folder"),
+        (["jobs", "--column", "gpus"], "write FIELD=HEADER"),
+        (["jobs", "--history", "1d"], "not both"),
+        (["absent.csv"], "absent.csv"),
+    ],
+)
+def test_bad_input_is_named(simulate, words, message):
+    assert message in simulate(*words, code=2, jobs=BACKFILL)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "philly_chronus_SLO.csv.gz",
+        "philly_103959.csv",
+        "openb_pod_list_default.csv.gz",
+        "NASA-iPSC-1993-3.1-cln.swf.gz",
+        "sacct_xdmod_phillips.log.gz",
+        "sacct_slurm2sql_with_steps.txt",
+        "yarn_inputsls.json",
+    ],
+)
+def test_each_public_trace_replays_with_no_options(simulate, name):
+    result = simulate(shared(f"traces/{name}"), "--jobs", "300", "--json")
+    assert result["runs"][0]["finished"] == result["jobs"] > 0
