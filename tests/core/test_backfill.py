@@ -154,3 +154,32 @@ def test_a_reservation_is_made_again_after_a_restart():
     lab.pass_time(HOUR)
     lab.restart()
     assert (reserved_start(lab, wide), lab.counts(small)) == (HOUR + 10, [0])
+
+
+def test_a_task_that_never_ends_does_not_starve_the_job_that_reserved_its_node():
+    lab = Lab(nodes=2, gpus=8)
+    lab.submit("gpus: 1\nrequire: {hosts: n0}")
+    stream = lab.submit("array: 0-99\ngpus: 4\nrequire: {hosts: n1}")
+    wide = lab.submit(gpus=8, priority=1)
+    for _ in range(5):
+        lab.pass_time(600)
+        lab.finish(stream, count=1)
+    assert (lab.nodes_of(wide), lab.reserved_nodes()) == (["n1"], [])
+
+
+@pytest.mark.parametrize(("nodes", "starts"), [(4, False), (5, True)])
+def test_on_a_cluster_with_nodes_to_spare_a_whole_node_empties_before_its_turn(nodes, starts):
+    lab = Lab(nodes=nodes, gpus=2)
+    backlog, wide = lab.submit(array="0-99", gpus=1, time="1h"), lab.submit(gpus=2, time="1h")
+    lab.pass_time(HOUR)
+    lab.finish(backlog)
+    assert lab.counts(wide) == [starts]
+
+
+def test_backfill_that_takes_a_user_past_the_user_limit_leaves_their_reservation():
+    lab = Lab("user_limit: {min_share: 25%}", gpus=8)
+    lab.submit(user="other", gpus=3, time="1h")
+    wide = lab.submit(gpus=8)
+    later = lab.submit(user="other", gpus=1, time="10h")
+    lab.finish(lab.submit(gpus=5, time="50m"))
+    assert (reserved_start(lab, wide), lab.counts(later)) == (HOUR + 10, [0])

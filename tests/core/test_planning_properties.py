@@ -177,6 +177,7 @@ def test_backfill_never_delays_a_reserved_start(seeds):
     kept = backfilled = 0
     for seed in seeds:
         config = {"queues": {"default": {"max": "75%"}}} if seed % 4 == 0 else {}
+        config["scheduler"] = {"reservations": {"head_start": "0%"}}
         lab = random_lab(random := Random(seed), lambda config=config: config)
         promises, ends = {}, {}
         for _ in range(60):

@@ -328,3 +328,30 @@ def test_yarns_rounds_warn_first_and_take_a_part_at_a_time():
         lab.heartbeat()
         lab.pass_time(30)
     assert lab.counts(borrower, owner) == [4, 4]
+
+
+def test_two_jobs_that_each_borrow_what_the_other_is_owed_do_not_take_turns():
+    lab = Lab(HALVES)
+    lab.submit(queue="b", cpus=3, mem="50G")
+    lab.submit(queue="a", cpus=6, mem="20G")
+    for _ in range(5):
+        lab.finish(lab.submit(queue="a", cpus=0.1))
+        settle(lab)
+    assert lab.evicted() == [1]
+
+
+def test_a_siblings_hold_on_a_shared_maximum_gives_way_to_a_guarantee():
+    lab = Lab("queues: {x: {max: {gpus: 8}, queues: {x1: {}, x2: {}}}, y: {}}", nodes=2, gpus=8)
+    lab.submit(queue="x1", gpus=1)
+    lab.submit(queue="x1", gpus=8)
+    owner = lab.submit(queue="x2", gpus=1)
+    settle(lab)
+    assert (lab.counts(owner), lab.evicted()) == ([1], [])
+
+
+def test_a_job_within_its_guarantee_evicts_for_whatever_it_lacks():
+    lab = Lab(HALVES, nodes=2, gpus=8, cpus=64)
+    lab.submit(queue="b", array="0-15", gpus=1, cpus=4)
+    owner = lab.submit(queue="a", gpus=4, cpus=56)
+    settle(lab)
+    assert (lab.counts(owner), len(lab.evicted())) == ([1], 6)

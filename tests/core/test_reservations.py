@@ -82,7 +82,7 @@ def test_a_reservation_ends_when_its_request_is_served_elsewhere(config):
 def test_one_job_cannot_reserve_every_node(config):
     lab = half_used(config, nodes=20)
     lab.submit(array="0-99", gpus=2)
-    assert len(lab.reserved_nodes()) == 6
+    assert len(lab.reserved_nodes()) == 2
     assert lab.counts(lab.submit(array="0-9", gpus=1)) == [10]
 
 

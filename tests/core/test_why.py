@@ -23,7 +23,7 @@ def test_it_names_who_holds_what_who_is_ahead_and_why_each_node_is_ruled_out():
     ]
     assert [(int(each.id), each.name) for each in answer.ahead] == [(ahead, "first")]
     assert [(each.reason, each.names) for each in answer.nodes] == [
-        ("short of free GPUs (at most 0 GPUs free)", ["n0", "n1"]),
+        ("short of free GPUs (0 GPUs free)", ["n0", "n1"]),
         ("too small", ["plain"]),
     ]
     assert answer.start_at - lab.now == 3 * HOUR + 20

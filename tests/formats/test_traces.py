@@ -203,8 +203,8 @@ def test_swf_prefers_what_was_requested(read):
 @pytest.mark.parametrize(
     ("header", "cores", "noted"),
     [
-        ("; MaxProcs: 8\n", [8], True),
-        ("; MaxNodes: 8\n; MaxProcs: 8\n", [8], True),
+        ("; MaxProcs: 8\n", [8], False),
+        ("; MaxNodes: 8\n; MaxProcs: 8\n", [8], False),
         ("; MaxNodes: 3\n; MaxProcs: 8\n", [3, 3, 2], False),
         ("; MaxProcs: 99999999999\n", [], True),
     ],

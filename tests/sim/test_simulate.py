@@ -89,7 +89,8 @@ def test_what_is_skipped_refused_or_cut_short_is_counted_and_explained(simulate)
     jobs = "submit,duration,gpus,limit\n0,9,1,5\n1,x,1,\n2,9,64,\n3,9,32,\n"
     told = simulate("jobs", *ONE_NODE, jobs=jobs)
     assert re.search(r"1 skipped: .*duration.*line 3", told)
-    assert "rota refused 2, such as job 2: the nodes could never hold a gang of 16 tasks" in told
+    assert "under rota, 2 refused, such as job 2: the nodes could never hold a gang of 16" in told
+    assert "--array" not in told
     assert "under rota, 1 job reached a time limit" in told
 
 
@@ -101,6 +102,17 @@ def test_the_same_seed_gives_the_same_result(simulate):
     assert first["runs"] != simulate(*words, "--seed", "8")["runs"]
     assert first["runs"][1]["preemptions"] > 0
     assert [run["finished"] for run in first["runs"]] == [250, 250]
+
+
+def test_a_run_does_not_depend_on_what_it_is_compared_with(simulate):
+    files = {"two": "queues: {a: , b: }", "three": "queues: {x: , y: , z: }"}
+    words = ("--jobs", "100", "--config", "two", "--json")
+    alone, beside = simulate(*words, **files), simulate(*words, "--config", "three")
+    assert alone["runs"][0] == beside["runs"][0]
+    assert [list(run["wait_by_queue"]) for run in beside["runs"]] == [
+        ["root.a", "root.b"],
+        ["root.x", "root.y", "root.z"],
+    ]
 
 
 def test_the_report_stands_alone_and_keeps_names_as_text(simulate, tmp_path):
@@ -144,6 +156,8 @@ def test_a_terminal_is_shown_progress():
         (["--html", "no/such.html"], "there is no folder"),
         (["jobs", "--column", "gpus"], "write FIELD=HEADER"),
         (["jobs", "--history", "1d"], "not both"),
+        (["jobs", "--html", "jobs"], "is one of the inputs"),
+        (["jobs", "--gpus", "0"], "no job could start"),
         (["absent.csv"], "absent.csv"),
     ],
 )

@@ -67,6 +67,11 @@ def simulate(
     configs = _configs(files, presets)
     if html and not html.absolute().parent.is_dir():
         raise InputError(f"--html: there is no folder {html.parent}; make it first")
+    inputs = filter(None, [trace, *files, stated["nodes"]])
+    if html and html.resolve() in (Path(each).resolve() for each in inputs):
+        raise InputError(f"--html: {html} is one of the inputs; name another file")
+    if columns and not trace:
+        raise InputError("--column: this is for a trace file; name one, or leave it out")
     if "history" in options:
         from rota.client.admin import Admin
 
@@ -78,9 +83,11 @@ def simulate(
     elif trace:
         workload = sources.from_file(trace, columns, options)
     else:
-        workload = sources.made_up(seed, configs.values(), options)
+        workload = sources.made_up(seed, options)
     records = _replay(workload, configs or _configs((), ("rota",)), seed, checkpoint_s)
     result = results.compare(workload, seed, records)
+    if not any(run.wait.jobs for run in result.runs):
+        raise InputError("; ".join(["no job could start", *summary.refusals(result)]))
     if as_json:
         print_json(result)
     else:

@@ -30,6 +30,7 @@ def print_why(answer: views.Why) -> None:
         return
     subject = f"job {answer.id}" if answer.id else "it would be"
     state = f"{answer.state}: {answer.reason}".removesuffix(": ")
+    state = answer.reason if answer.reason.startswith(answer.state) else state
     facts = [[subject, state], ["queue", _standing(answer)], ["start", _start(answer)]]
     again = "cancel it, and submit it again" if answer.id else "submit it"
     for at, each in enumerate(answer.suggestions):
@@ -58,7 +59,8 @@ def _start(answer: views.Why) -> str:
         return answer.no_start and f"unknown: {answer.no_start}"
     victims = answer.preempts
     how = f"by preempting job{'s' * (len(victims) > 1)} {phrases.listing(victims)}"
-    return f"{_when(answer.start_at)}, {how if victims else 'if every job runs to its time limit'}"
+    how += " (the minimum run time and the grace period come first)"
+    return f"{_when(answer.start_at)}, {how if victims else 'at the latest, as things stand'}"
 
 
 def _when(instant: float) -> str:

@@ -177,11 +177,14 @@ def _locality(settings: Section) -> LocalityWaits:
 
 def _reservations(settings: Section) -> Reservations:
     default = Reservations()
-    keys = settings["reservations"].section(["max_nodes", "firm", "keep_looking", "timed"])
+    keys = settings["reservations"].section(
+        ["max_nodes", "firm", "keep_looking", "timed", "head_start"]
+    )
     return Reservations(
         max_nodes_share=keys.get("max_nodes", units.percent, default.max_nodes_share),
         firm=keys.get("firm", flag, default.firm),
         keep_looking=keys.get("keep_looking", flag, default.keep_looking),
+        head_start_share=keys.get("head_start", units.percent, default.head_start_share),
         timed=keys.get("timed", flag, default.timed),
     )
 

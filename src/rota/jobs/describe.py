@@ -11,7 +11,7 @@ from rota.jobs.job import Job
 from rota.jobs.role import fixed_indices, is_gained
 from rota.jobs.task import task_state
 from rota.model import phrases, views
-from rota.model.records import Admitted, Attempt, JobRecord, State
+from rota.model.records import Admitted, Attempt, Cause, JobRecord, State
 from rota.model.spec import RoleSpec
 from rota.model.text import to_bytes
 from rota.scheduler.reasons import explain
@@ -52,6 +52,10 @@ def _why_waiting(cluster: Cluster, job: Job) -> str:
         return "; ".join(filter(None, [f"stopping: {verdict.message}".removesuffix(": "), away]))
     if away:
         return away
+    if told := next(
+        (each for each in job.live_attempts() if each.stopping is Cause.PREEMPTED), None
+    ):
+        return f"it is being preempted: {told.stop_reason}"
     if job.awaited:
         ids = phrases.listing([str(id) for id in sorted(job.awaited)])
         return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"

@@ -19,6 +19,7 @@ class _Held(NamedTuple):
     firm: bool
     claimed_until: float | None
     since: float
+    is_early: bool
 
 
 class Fork:
@@ -46,6 +47,7 @@ class Fork:
                 each.firm,
                 each.claimed_until,
                 each.since,
+                each.is_early,
             )
             for each in scheduler.root.reservations
         ]

@@ -18,10 +18,14 @@ def arrival(
     ran_s: dict[str, defaultdict[int, float]] = {
         role.name: defaultdict(float) for role in spec.roles
     }
+    preempted_s: dict[tuple[str, int], float] = {}
     for each in attempts:
         length_s = (each.ended_at or now) - each.allocated_at
-        if not (each.exit and each.exit.cause is Cause.PREEMPTED):
-            ran_s[each.id.role][each.id.index] += length_s
+        task = (each.id.role, each.id.index)
+        # A preempted attempt counts only until another takes its place.
+        ran_s[each.id.role][each.id.index] += length_s - preempted_s.pop(task, 0)
+        if each.exit and each.exit.cause is Cause.PREEMPTED:
+            preempted_s[task] = length_s
     runs_s = {
         role: tuple(min(tasks[index], spec.time_s or tasks[index]) for index in sorted(tasks))
         or (0,)

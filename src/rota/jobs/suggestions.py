@@ -13,7 +13,7 @@ from rota.model import events, phrases, views
 from rota.model.errors import InputError
 from rota.model.records import Cause, Exit
 from rota.model.resources import GIB
-from rota.model.spec import JobSpec, Places, RoleSpec
+from rota.model.spec import Array, JobSpec, Places, RoleSpec
 
 _MOST = 3
 _MOST_QUEUES = 10
@@ -71,6 +71,8 @@ class _Trials:
 def suggest(fork: Fork, submission: events.Submit, replaced: int | None) -> list[views.Suggestion]:
     """The smallest first. One change is preferred to two."""
     trials, spec = _Trials(fork, submission, replaced), submission.spec
+    if spec.array:  # one task tells as much as all of them
+        spec = replace(spec, array=Array((0,)))
     same = _Change(spec, [], {})
     if trials.starts(spec):
         return []
@@ -147,8 +149,9 @@ def _resized(base: _Change, role: RoleSpec, key: str, was: float, value: int) ->
         words = f"{phrases.size(value * GIB)} of memory"
     elif key == "tasks" and role.min_tasks:
         fields, option = {"min_tasks": value}, f"{value}-{role.max_tasks}"
-        words = f"at least {words}"
-    where = f" in role {base.role}" if base.role else ""
+        words = f"{value} to {role.max_tasks} tasks"
+    where = " for each task" * (key != "tasks" and role.max_tasks > 1)
+    where += f" in role {base.role}" if base.role else ""
     spec = _with_role(base.spec, role.name, **fields)
     return base.then(spec, f"with {words}{where}", value / was, **{key: option})
 

@@ -22,8 +22,8 @@ from rota.scheduler.state import Allocation, Application, Reservation
 
 _MOST_LISTED = 10
 _MOST_NAMES = 100
-# How far a forecast goes, in instants at which something happens.
-_MAX_STEPS = 5000
+# How far a forecast goes, in passes, starts and ends.
+_MAX_WORK = 20_000
 
 
 def present(cluster: Cluster, record: JobRecord) -> views.Why:
@@ -70,7 +70,11 @@ def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views
 
 def before_submitting(fork: Fork, submission: events.Submit) -> views.Why:
     rehearsal = fork.open()
-    cluster, outcomes = rehearsal.cluster, rehearsal.advance(fork.now, submission)
+    cluster, scheduler = rehearsal.cluster, rehearsal.cluster.scheduler
+    # The answer tells of things as they are. Evictions belong to the forecast.
+    may_preempt, scheduler.may_preempt = scheduler.may_preempt, False
+    outcomes = rehearsal.advance(fork.now, submission)
+    scheduler.may_preempt = may_preempt
     if isinstance(id := outcomes[0].replies[-1], RotaError):
         raise id
     assert id
@@ -93,8 +97,10 @@ def _with_start(rehearsal: Rehearsal, why: views.Why, id: int) -> views.Why:
         for job in cluster.jobs.values()
         if any(each.preempted_for == id for each in job.live_attempts())
     }
-    for _ in range(_MAX_STEPS):
+    work = 0
+    while work < _MAX_WORK:
         for outcome in rehearsal.advance(now):
+            work += 1 + len(outcome.orders)
             attempts = outcome.changes.attempts.values()
             evicted |= {each.id.job for each in attempts if each.preempted_for == id}
             if any(
@@ -119,7 +125,9 @@ def _why_no_start(cluster: Cluster, id: int) -> str:
     if waiting.application.demand:
         holders = Diagnosis(cluster.scheduler, waiting.application).holders()
         endless += sorted({each.application.id for each in holders if isinstance(each, Allocation)})
-    if ids := [*map(str, dict.fromkeys(endless))]:
+    if set(endless) == {id}:
+        return "its own running tasks have no time limit"
+    if ids := [str(each) for each in dict.fromkeys(endless) if each != id]:
         which = f"job {ids[0]} has" if len(ids) == 1 else f"jobs {phrases.listing(ids)} have"
         return f"{which} no time limit"
     return f"waiting alone will not start it: {describe.job(cluster, job.record).reason}"
@@ -129,7 +137,8 @@ def _holders(cluster: Cluster, job: Job, diagnosis: Diagnosis) -> list[views.Hol
     """Those that hold most of what it needs come first."""
     found: defaultdict[tuple[Application, bool], list[Allocation | Reservation]] = defaultdict(list)
     for each in diagnosis.holders():
-        found[each.application, isinstance(each, Reservation)].append(each)
+        if each.application is not job.application:
+            found[each.application, isinstance(each, Reservation)].append(each)
     holders = []
     for (application, is_reserved), held in found.items():
         record = cluster.jobs[application.id].record

@@ -170,10 +170,11 @@ class LocalityWaits:
 
 @dataclass(frozen=True)
 class Reservations:
-    max_nodes_share: Fraction = Fraction(3, 10)
+    max_nodes_share: Fraction = Fraction(1, 10)
     firm: bool = False
     keep_looking: bool = True
     timed: bool = True
+    head_start_share: Fraction = Fraction(1, 5)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which nodes may take a request's next allocation, limits included, and in what order."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 
 from rota.model.config import Settings
@@ -173,6 +173,11 @@ class Candidates:
             else:
                 self._pass.wake_at = min(self._pass.wake_at, opens_at)
         return levels
+
+
+def least_need(parts: Iterable[Candidates]) -> Resources:
+    """What must fit before anything starts: a whole gang, or else one task."""
+    return sum((each.request.size * (each.request.gang or 1) for each in parts), NOTHING)
 
 
 # The nodes that each part of a gang may choose from.

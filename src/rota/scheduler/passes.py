@@ -68,6 +68,7 @@ class Pass:
         return (
             reservation.is_plain
             and holder.queue is application.queue
+            and not (reservation.is_early and application.priority <= holder.priority)
             and self.rank(application, label) < self.rank(holder, label)
         )
 
@@ -143,7 +144,7 @@ class Pass:
         used = [each for each in own if each.gang or each.node in (None, allocation.node)]
         if not used and (len(own) > request.outstanding or not request.may_reserve):
             used = sorted(own, key=attrgetter("cost"), reverse=True)
-        for reservation in used[:1]:
+        for reservation in used[:1] if request.outstanding else own:
             if reservation.is_claim:
                 self.ledger.won.add(allocation)
             self.give_up(reservation)

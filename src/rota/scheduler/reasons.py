@@ -232,7 +232,7 @@ def in_words(misfit: Misfit, nodes: list[Node]) -> str:
         return misfit
     best = max(nodes, key=lambda node: sum(node.free.only(like)))
     free = phrases.resources(best.free.at_least(NOTHING), like)
-    text = f"at most {free} free" if len(nodes) > 1 else f"{free} free"
+    text = f"at most {free} free" if len(nodes) > 1 and best.free.only(like) else f"{free} free"
     if misfit is Misfit.GPUS and (sick := [gpu for gpu in best.info.gpus if gpu.unavailable]):
         text += f"; GPU {sick[0].index} is {sick[0].unavailable}"
     return f"{misfit} ({text})"

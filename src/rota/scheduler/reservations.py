@@ -14,7 +14,7 @@ from operator import attrgetter
 from rota.model.config import Reservations
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.bounds import Bound
-from rota.scheduler.candidates import Candidates, Choices, Options
+from rota.scheduler.candidates import Candidates, Choices, Options, least_need
 from rota.scheduler.passes import Pass
 from rota.scheduler.placement.filters import unsuitable
 from rota.scheduler.request import Request
@@ -23,6 +23,7 @@ from rota.scheduler.vacancy import fitting_times
 
 _Plan = dict[Node, list[Request]]
 
+_MOST_HEDGES = 2
 _A_LITTLE = Resources(1, 1, 1)
 
 
@@ -59,13 +60,21 @@ class Reserver:
                 turn.start = self._pass.now
         if placed and self._move(max(placed, key=attrgetter("cost"))):
             return True
+        if placed and (node := self._hedge(placed)):
+            return self._book(([], {node: [request]}), is_early=False)
         if placed and (
             request.gang
             or len(placed) >= request.outstanding
             or self._bounds_passed(len(placed) + 1)
         ):
             return False
-        return self._is_wide() and self._is_within_share() and self._book(self._best_plan(()))
+        if not placed and self._has_head_start():
+            plan = self._best_plan(())
+            if plan and max(plan[0])[0] < inf:
+                return self._book(plan, is_early=True)
+        return (
+            self._is_wide() and self._is_within_share() and self._book(self._best_plan(()), False)
+        )
 
     def _bounds_passed(self, times: int) -> list[tuple[Bound, Resources]]:
         """Each with what is asked of it."""
@@ -123,16 +132,50 @@ class Reserver:
             for node in part.partition.shelf.with_room(_A_LITTLE.only(part.request.size))
         )
 
+    def _has_head_start(self) -> bool:
+        """A whole node takes long to empty, so that may begin before its turn has come."""
+        rules, partition = self._pass.settings.reservations, self._lead.partition
+        nodes = partition.measure.ratio(least_need(self._parts), partition.largest_node)
+        if nodes < 1 or not (self._pass.settings.overtaking and self._application.span_s < inf):
+            return False
+        early = {
+            each.node for each in self._application.queue.lineage[-1].reservations if each.is_early
+        }
+        share = rules.head_start_share if rules.max_nodes_share else 0
+        return len(early) + nodes <= share * len(partition.nodes)
+
     def _is_within_share(self) -> bool:
         ahead = {
             each.node
             for each in self._application.queue.reservations
-            if each.node and each.is_plain and not self._lead.precedence.outranks(each)
+            if each.node
+            and each.is_plain
+            and not (each.is_early or self._lead.precedence.outranks(each))
         }
         return len(ahead) < most_nodes(self._pass.settings.reservations, self._pass.cluster_size)
 
     def _may_reserve(self, part: Candidates, node: Node, moving: Sequence[Reservation]) -> bool:
         return all(each in moving or part.precedence.outranks(each) for each in node.reservations)
+
+    def _hedge(self, placed: list[Reservation]) -> Node | None:
+        """With no start time, it may be waiting for a task that never ends. So it also takes a node
+        where all has changed hands since its own last gained anything.
+        """
+        lead, request = self._lead, self._lead.request
+        if request.gang or len(placed) > _MOST_HEDGES or any(each.start < inf for each in placed):
+            return None
+        gained_at = max(each.gained_at for each in placed)
+        for node in self._pass.freed:
+            if (
+                node.label == request.label
+                and not node.reservations
+                and all(each.since > gained_at for each in node.allocations.values())
+                and self._costs(request, node, ())
+                and lead.near_enough([node])
+                and not unsuitable(self._application, request, node)
+            ):
+                return node
+        return None
 
     def _move(self, worst: Reservation) -> bool:
         moving = worst.group
@@ -150,7 +193,7 @@ class Reserver:
         if not plan or plan[0] >= sorted(chain(*(each.costs for each in moving)), reverse=True):
             return False
         self._pass.give_up(worst)
-        return self._book(plan)
+        return self._book(plan, worst.is_early)
 
     def _best_plan(self, moving: Sequence[Reservation]) -> tuple[list[Cost], _Plan] | None:
         plans = filter(None, (self._plan(choices, moving) for choices in self._options()))
@@ -194,7 +237,7 @@ class Reserver:
             node.memo[key] = costs
         return node.memo[key]
 
-    def _book(self, found: tuple[list[Cost], _Plan] | None) -> bool:
+    def _book(self, found: tuple[list[Cost], _Plan] | None, is_early: bool) -> bool:
         if found is None:
             return False
         for turn in self._own:
@@ -206,7 +249,9 @@ class Reserver:
                 if displaced.application is not self._application:
                     self._pass.give_up(displaced)
             for request, count in Counter(tasks).items():
-                reservation = Reservation(self._application, request, node, count, since=since)
+                reservation = Reservation(
+                    self._application, request, node, count, since=since, is_early=is_early
+                )
                 self._pass.ledger.reserve(reservation)
         return retime(self._pass, reservation.group)
 
@@ -235,7 +280,9 @@ def retime(this_pass: Pass, group: list[Reservation]) -> bool:
         if len(costs) < len(tasks):
             return False
         for each in here:
-            each.costs, costs = costs[: each.count], costs[each.count :]
+            before, each.costs, costs = each.cost, costs[: each.count], costs[each.count :]
+            if each.cost < before:
+                each.gained_at = this_pass.now
     start = max(each.cost[0] for each in group)
     for each in chain(*by_node.values()):
         this_pass.ledger.set_start(each, start)
@@ -253,7 +300,8 @@ def review(this_pass: Pass, application: Application) -> None:
         if (
             each.shape != request.shape
             or each.gang != application.gang_counts
-            or counted[request] > request.outstanding
+            or counted[request] > request.outstanding + _MOST_HEDGES * each.is_plain
+            or not request.outstanding
             or not (each.is_claim or request.gang or request.may_reserve)
             or (each.node and unsuitable(application, request, each.node))
         ):

@@ -237,12 +237,14 @@ class Reservation:
     firm: bool = False
     claimed_until: float | None = None
     since: float = 0
+    is_early: bool = False  # made before its turn, so that only a higher priority outranks it
     # What it keeps of the node's free resources, and the GPUs that it is waiting for.
     held: Resources = NOTHING
     gpus: frozenset[int] = frozenset()
     # How good the node is for each task, and whether a job ahead has since taken some of it.
     costs: list[Cost] = field(default_factory=list)
     overtaken: bool = False
+    gained_at: float = 0
 
     def __post_init__(self) -> None:
         request = self.request

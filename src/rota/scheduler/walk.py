@@ -6,6 +6,7 @@ asked again. The exception is a user above the user limit, which rises as others
 """
 
 from functools import partial
+from math import inf
 
 from rota.model.resources import Resources
 from rota.scheduler.candidates import tradable, within_user_limit
@@ -83,7 +84,9 @@ class Walk:
             return False
         parked.setdefault(key, []).append(place)
         for reservation in list(application.reservations):
-            if reservation.is_plain and reservation.label == self._partition.label:
+            if self._pass.now < reservation.start < inf:  # its user may be back within it by then
+                self._pass.wake_at = min(self._pass.wake_at, reservation.start)
+            elif reservation.is_plain and reservation.label == self._partition.label:
                 self._pass.give_up(reservation)
         return True
 

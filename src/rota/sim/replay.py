@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from rota.jobs.cluster import Cluster, Saved
 from rota.jobs.rehearsal import SUCCESS, Rehearsal
+from rota.jobs.routing import DEFAULT_QUEUE
 from rota.model import events
 from rota.model.config import Config
 from rota.model.effects import Outcome
@@ -68,7 +69,11 @@ class Replay:
         ]
         self._arrivals = {str(each.id): each for each in workload.arrivals}
         self._ids: dict[str, int] = {}
-        self._is_known: dict[str | None, bool] = {None: True}
+        self._is_known: dict[str | None, bool] = {}
+        self._users: dict[str, int] = {}
+        self._has_default = bool(config.mappings or len(self._leaves) == 1) or any(
+            leaf.config.is_called(DEFAULT_QUEUE) for leaf in self._leaves
+        )
         self._saved_s: defaultdict[tuple[int, str, int], float] = defaultdict(float)
         self._starved: list[str] = []
         self._waiting = self._done = 0
@@ -110,20 +115,26 @@ class Replay:
         ]
 
     def _submission(self, arrival: Arrival) -> events.Submit:
-        """A job whose queue does not exist here goes where one that names none would."""
-        spec = arrival.spec
-        if spec.queue not in self._is_known:
-            self._is_known[spec.queue] = any(
-                leaf.config.is_called(spec.queue or "") for leaf in self._leaves
-            )
-        if not self._is_known[spec.queue]:
-            self.record.rerouted += 1
-            spec = replace(spec, queue=None)
+        spec = replace(arrival.spec, queue=self._queue_for(arrival))
         after = [self._ids[each] for each in spec.after if each in self._ids]
         if spec.after:
             spec = replace(spec, after=tuple(map(str, after)))
         ended = {id: State.SUCCEEDED for id in after if id not in self._cluster.jobs}
         return events.Submit(spec, arrival.user, ended, key=str(arrival.id))
+
+    def _queue_for(self, arrival: Arrival) -> str | None:
+        """Its own, or else the default. Failing that, users are dealt out among the leaves."""
+        named, leaves = arrival.spec.queue, self._leaves
+        if named not in self._is_known:
+            self._is_known[named] = any(leaf.config.is_called(named or "") for leaf in leaves)
+        if self._is_known[named]:
+            return named
+        if self._has_default and not self._workload.is_made_up:
+            return None
+        self.record.rerouted += not self._workload.is_made_up
+        return leaves[
+            self._users.setdefault(arrival.user.name, len(self._users)) % len(leaves)
+        ].path
 
     def _fate(self, attempt: Attempt) -> tuple[float, Exit]:
         id, job = attempt.id, self._cluster.jobs[attempt.id.job]
@@ -174,6 +185,7 @@ class Replay:
 
     def _note_refusal(self, arrival: Arrival, message: str) -> None:
         """Messages that differ only in their numbers are counted as one."""
+        message = re.sub(";[^;]*--.*", "", message)  # advice for `rota submit`
         kind, refused = re.sub(r"[\d.,]+( [KMGT]?i?B)?|s\b", "", message), self.record.refused
         first = refused.get(kind) or Skipped(message, 0, f"job {arrival.id}")
         refused[kind] = replace(first, count=first.count + 1)

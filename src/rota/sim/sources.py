@@ -11,7 +11,6 @@ from rota.formats import job_file, units
 from rota.formats.fields import Section, whole, word
 from rota.formats.traces import FORMATS, read_nodes, read_trace
 from rota.model import phrases
-from rota.model.config import Config
 from rota.model.errors import InputError
 from rota.model.node import NodeInfo
 from rota.model.resources import MILLI, NOTHING, Resources, to_milli
@@ -37,21 +36,24 @@ def from_file(path: Path, columns: Iterable[str], options: Section) -> Workload:
     trace = read_trace(
         path, options.get("format", word(*FORMATS), None), headers, _UNITS_S.get(unit or "")
     )
-    trace = replace(trace, jobs=trace.jobs[: options.get("jobs", whole(1), None)])
+    if (most := options.get("jobs", whole(1), len(trace.jobs))) < len(trace.jobs):
+        note = f"only the first {most:,} of {len(trace.jobs):,} jobs are replayed"
+        trace = replace(trace, jobs=trace.jobs[:most], notes=[*trace.notes, note])
     if trace.nodes and not any(key in options for key in _NODE_KEYS):
-        return _adjusted(from_trace(path.name, trace, trace.nodes), options)
+        pooled = "the file's processors are pooled in one node"
+        notes = trace.notes + [pooled] * (len(trace.nodes) == 1)
+        return _adjusted(from_trace(path.name, replace(trace, notes=notes), trace.nodes), options)
     return _adjusted(_on_stated_nodes(path.name, trace, options), options)
 
 
-def made_up(seed: int, configs: Iterable[Config], options: Section) -> Workload:
-    """Its users are spread over the leaves of the queue file that has most."""
+def made_up(seed: int, options: Section) -> Workload:
     _refuse_file_options(options)
-    trees = ([each.path for each in config.root.walk() if not each.children] for config in configs)
     nodes = _nodes(options, USUAL_NODE, _MADE_UP_NODES)
     total = sum((node.capacity for node in nodes), NOTHING)
     jobs = options.get("jobs", whole(2, _MOST_MADE_UP), _MADE_UP_JOBS)
-    trace = synthetic.generate(jobs, seed, max(trees, key=len, default=[]), total)
-    return _adjusted(from_trace("made-up jobs", trace, nodes).at_load(_USUAL_LOAD), options)
+    trace = synthetic.generate(jobs, seed, total)
+    workload = from_trace("made-up jobs", trace, nodes).at_load(_USUAL_LOAD)
+    return _adjusted(changed(workload, is_made_up=True), options)
 
 
 def from_history(past: History, options: Section) -> Workload:
@@ -84,7 +86,7 @@ def _on_stated_nodes(name: str, trace: Trace, options: Section) -> Workload:
     count = min(MAX_NODES, max(1, widest, len(models), ceil((workload.load or 0) / _USUAL_LOAD)))
     nodes = _nodes(options, size, count, models)
     note = (
-        f"the file names no nodes, so each has {phrases.resources(nodes[0].capacity)}; "
+        f"the nodes are made up, and each has {phrases.resources(nodes[0].capacity)}; "
         "--nodes, --gpus, --cpus and --mem change that"
     )
     return changed(workload, nodes=nodes, notes=[*workload.notes, note])

@@ -19,19 +19,24 @@ def headline(result: Comparison) -> str:
     return (
         f"{result.workload}: {phrases.count(result.jobs, 'job')} on "
         f"{phrases.count(result.nodes, 'node')} with {capacity}"
-        + (f", at an offered load of {load:.3g}%" if load else "")
+        + (f", at an offered load of {load:,.1f}%" if load else "")
     )
+
+
+def refusals(result: Comparison) -> Iterator[str]:
+    for run in result.runs:
+        for each in run.refused:
+            yield f"under {run.name}, {each.count:,} refused, such as {each.first}: {each.reason}"
 
 
 def remarks(result: Comparison) -> Iterator[str]:
     for each in result.skipped:
         yield f"{each.count:,} skipped: {each.reason} (first at {each.first})"
     yield from result.notes
+    yield from refusals(result)
     for run in result.runs:
-        for each in run.refused:
-            yield f"{run.name} refused {each.count:,}, such as {each.first}: {each.reason}"
         for count, what in (
-            (run.rerouted * (len(run.wait_by_queue) > 1), "named a queue that it does not have"),
+            (run.rerouted, "named none of its queues, so each user was given one"),
             (run.cut_short, "reached a time limit"),
             (run.unfinished, "never finished; those that never started count in no wait"),
         ):

@@ -13,7 +13,7 @@ _LIMITS_S = [900, 3600, 4 * 3600, 12 * 3600, _DAY_S, 3 * _DAY_S, 7 * _DAY_S]
 _USERS = 20
 
 
-def generate(jobs: int, seed: int, queues: list[str], largest: Resources) -> Trace:
+def generate(jobs: int, seed: int, largest: Resources) -> Trace:
     """Arrivals are about a minute apart, to be scaled to a load. No job is above `largest`."""
     random, made, at = Random(seed), [], 0.0
     unit = Resources(2 * MILLI, 16 * GIB, MILLI) if largest.milligpus else Resources(MILLI)
@@ -33,7 +33,6 @@ def generate(jobs: int, seed: int, queues: list[str], largest: Resources) -> Tra
                 at,
                 (Part(unit * units, (round(run_s),)),),
                 user=f"user{user}",
-                queue=queues[user % len(queues)] if queues else None,
                 time_s=next(each for each in _LIMITS_S if each >= wanted_s),
                 divisible=True,
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import groupby
 from math import ceil
 
@@ -30,30 +30,41 @@ class Workload:
     nodes: list[NodeInfo]
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_made_up: bool = False
 
-    @property
+    @cached_property
     def counts_gpus(self) -> bool:
-        """Whether GPUs are what is measured. Otherwise it is CPUs."""
-        return any(role.gpus for each in self.arrivals for role in each.spec.roles) and any(
-            node.gpus for node in self.nodes
+        """Whether GPUs are what is measured, as they are more in demand. Otherwise it is CPUs."""
+        (gpu_s, cpu_s), total = self._work_s, self._total
+        return (
+            bool(gpu_s and total.milligpus) and gpu_s * total.millicores >= cpu_s * total.milligpus
         )
 
     @property
     def capacity(self) -> float:
-        total = sum((node.capacity for node in self.nodes), NOTHING)
-        return (total.milligpus if self.counts_gpus else total.millicores) / MILLI
+        return (self._total.milligpus if self.counts_gpus else self._total.millicores) / MILLI
 
     @property
     def load(self) -> float | None:
         """The work that arrives, over what the nodes could do meanwhile."""
-        gpus = self.counts_gpus
-        work = sum(
-            (role.gpus if gpus else role.cpus or 1) * sum(each.runs_s[role.name])
+        work_s, span_s = self._work_s[not self.counts_gpus], self.arrivals[-1].at
+        return work_s / (span_s * self.capacity) if span_s and work_s else None
+
+    @cached_property
+    def _total(self) -> Resources:
+        return sum((node.capacity for node in self.nodes), NOTHING)
+
+    @cached_property
+    def _work_s(self) -> tuple[float, float]:
+        """In GPU-seconds and CPU-seconds."""
+        roles = [
+            (role, sum(each.runs_s[role.name]))
             for each in self.arrivals
             for role in each.spec.roles
+        ]
+        return sum(role.gpus * s for role, s in roles), sum(
+            (role.cpus or 1) * s for role, s in roles
         )
-        span_s = self.arrivals[-1].at
-        return work / (span_s * self.capacity) if span_s and work else None
 
     def at_load(self, load: float) -> "Workload":
         """Arrivals are moved closer together, or further apart."""

@@ -9,7 +9,6 @@ from rota.formats.traces.source import Source
 from rota.formats.traces.table import TOO_FEW, TOO_MANY
 from rota.formats.traces.tally import RowError, Tally
 from rota.model.node import NodeInfo
-from rota.model.phrases import count
 from rota.model.resources import MILLI
 from rota.model.spec import MAX_BYTES, MAX_CPUS
 from rota.model.trace import Part, Trace, TraceJob
@@ -73,7 +72,6 @@ def _cluster(source: Source, notes: list[str]) -> list[NodeInfo]:
         notes.append(f"the header's cluster is ignored: it has more than {MAX_CPUS:,} processors")
         return []
     if not 0 < nodes < cpus or nodes > values.MAX_NODES:
-        notes.append(f"the cluster is one pooled node with all {count(cpus, 'processor')}")
         nodes = 1
     each, spare = divmod(cpus, nodes)
     return [_node(f"node-{index + 1}", each + (index < spare)) for index in range(nodes)]

@@ -94,6 +94,7 @@ def _scheduler(properties: Properties, memory_only: bool) -> Tree:
             "max_nodes": "100%",
             "keep_looking": get("reservations-continue-look-all-nodes"),
             "timed": "false",
+            "head_start": "0%",
         },
         "preemption": _preemption(properties),
         "masters": {

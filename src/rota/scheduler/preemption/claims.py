@@ -3,23 +3,27 @@
 from collections import Counter
 from collections.abc import Container, Iterator
 from functools import partial
+from operator import attrgetter
 
 from rota.model.resources import NOTHING
-from rota.scheduler.candidates import Candidates, Options, within_user_limit
+from rota.scheduler.candidates import Candidates, Options, least_need, within_user_limit
 from rota.scheduler.gang import Gang
 from rota.scheduler.lines import Lineup
 from rota.scheduler.ordering import queue_rank
 from rota.scheduler.passes import Pass
 from rota.scheduler.preemption.grounds import Grounds
-from rota.scheduler.preemption.planner import Plan, Planner, allocations_of
+from rota.scheduler.preemption.planner import Plan, Planner
 from rota.scheduler.preemption.shares import Shares
 from rota.scheduler.preemption.victims import Eviction, Victim, victims
 from rota.scheduler.state import Application, Queue, Reservation
 
 # How long a claim outlasts the grace periods, in case it cannot be used after all.
 PATIENCE_S = 30
-# So that no round takes long. The next one goes on from there.
-_MAX_PLANS = 50
+# In nodes looked at. A round that has made claims stops there, and the next one goes on.
+WORK_PER_ROUND = 5000
+_WORK_OF_A_CLAIM = 10
+
+_cost = attrgetter("cost")
 
 
 class Claims:
@@ -27,8 +31,7 @@ class Claims:
 
     def __init__(self, this_pass: Pass, shares: Shares, barred: Container[Application]) -> None:
         self.evictions: list[Eviction] = []
-        self.searches = 0
-        self.successes = 0
+        self.work = self._fruitful_work = 0
         self._pass = this_pass
         self._shares = shares
         self._barred = barred
@@ -37,7 +40,7 @@ class Claims:
 
     @property
     def is_cut_short(self) -> bool:
-        return self.successes >= _MAX_PLANS
+        return self._fruitful_work >= WORK_PER_ROUND
 
     def make(self) -> None:
         asking = [
@@ -55,25 +58,27 @@ class Claims:
                     break
 
     def _claim_for(self, application: Application) -> bool:
-        claimed = False
-        for parts, options in self._wishes(application):
-            planner = None
-            need = sum((each.request.size * (each.request.gang or 1) for each in parts), NOTHING)
-            grounds = Grounds(self._pass, self._shares, application, need)
-            while self._is_unclaimed(parts[0]) and self._has_grounds(application, grounds):
-                if planner is None:
-                    self.searches += 1
-                    planner = Planner(
-                        self._pass, grounds, parts, self._listed(application, grounds)
-                    )
-                plans = filter(None, map(planner.plan, options()))
-                plan = min(plans, key=lambda each: each.cost, default=None)
-                if plan is None or not planner.is_needed(plan):
-                    break
-                self._carry_out(parts[0], plan)
-                claimed = True
-        self.successes += claimed
-        return claimed
+        return sum(self._claim(parts, options) for parts, options in self._wishes(application)) > 0
+
+    def _claim(self, parts: list[Candidates], options: Options) -> int:
+        """As many times as it can, and says how many."""
+        application, times, planner = parts[0].application, 0, None
+        grounds = Grounds(self._pass, self._shares, application, least_need(parts))
+        while self._has_grounds(application, grounds) and self._is_unclaimed(parts[0]):
+            if planner is None:
+                planner = Planner(self._pass, grounds, parts, self._listed(application, grounds))
+                choices = options()
+            plan = min(filter(None, map(planner.plan, choices)), key=_cost, default=None)
+            work, planner.work = planner.work, 0
+            self.work += work
+            if plan is None or not planner.is_needed(plan):
+                break
+            self._carry_out(parts[0], plan)
+            self._fruitful_work += work + _WORK_OF_A_CLAIM
+            times += 1
+            if self.is_cut_short:
+                break
+        return times
 
     def _wishes(self, application: Application) -> Iterator[tuple[list[Candidates], Options]]:
         """Each thing that it waits for, with the nodes that would do."""
@@ -109,7 +114,7 @@ class Claims:
             any(map(grounds.against, self._shares.borrowers))
             or (leaf.config.preempt_by_priority and any(map(grounds.is_less_urgent, leaf.holding)))
             or any(
-                each.node and each.application.queue is not leaf and grounds.may_displace(each)
+                each.application.queue is not leaf and grounds.may_displace(each)
                 for each in self._shares.root.reservations
                 if self._pass.settings.preemption.targeted
             )
@@ -143,7 +148,7 @@ class Claims:
             self.evictions.append(
                 Eviction(victim, f"{reason}, for job {application.id}", application)
             )
-        for allocation in allocations_of(plan.victims):
+        for allocation in (each for victim in plan.victims for each in victim.allocations):
             if not allocation.is_leaving:
                 ledger.note_leaving(allocation, now + allocation.application.grace_s)
                 if allocation.node.label == self._label:
@@ -155,6 +160,7 @@ class Claims:
         for each in in_way + own:
             if not each.is_claim:
                 self._pass.give_up(each)
+        self._pass.has_loosened = True  # a claim goes before what others have reserved of a limit
         until = max([now, *(each.ends_at for each in ledger.leaving)]) + PATIENCE_S
         for node, tasks in plan.tasks.items():
             for request, count in Counter(tasks).items():

@@ -7,8 +7,8 @@ from itertools import takewhile
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.passes import Pass
 from rota.scheduler.preemption.shares import Shares
-from rota.scheduler.preemption.victims import Victim, is_old_enough, size_on
-from rota.scheduler.state import Allocation, Application, Queue, Reservation
+from rota.scheduler.preemption.victims import Losses, Victim, is_old_enough, size_on
+from rota.scheduler.state import Application, Queue, Reservation
 
 
 class Tier(IntEnum):
@@ -45,18 +45,24 @@ class Grounds:
             within -= within.only(self._shares.above_guarantee(queue, self._need))
         return within if within.milligpus == self._need.milligpus else NOTHING
 
-    def may_evict(self, victim: Victim, lack: Resources, gone: Iterable[Allocation]) -> bool:
-        """The other's queues must still be above their guarantees in something that it lacks."""
+    def may_evict(self, victim: Victim, lack: Resources, losses: Losses) -> bool:
+        """The other's queues must still be above their guarantees, in what it may take."""
         leaf, shares = victim.application.queue, self._shares
         if any(each.is_claim for each in victim.application.reservations):
             return False  # or others would have been evicted for it in vain
         if leaf is self._leaf:
             return self.is_less_urgent(victim.application)
-        grounds = self.against(leaf).only(lack.only(self._counted) or self._counted)
+        grounds = self.against(leaf)
+        if grounds != self._need:
+            # It borrows something itself, so it must end up the less served, or they would swap.
+            theirs = shares.served(leaf, losses.of(leaf) * -1)
+            if shares.served(self._leaf, self._need) >= theirs:
+                return False
+            grounds = grounds.only(lack.only(self._counted) or self._counted)
         grounds = grounds.only(shares.borrowers.get(leaf, NOTHING))
         grounds = grounds.only(size_on(shares.partition.label, victim.allocations))
         for queue in _apart(leaf, self._leaf):
-            grounds = grounds.only(shares.above_guarantee(queue, self._lost(queue, gone) * -1))
+            grounds = grounds.only(shares.above_guarantee(queue, losses.of(queue) * -1))
         return bool(grounds)
 
     def is_less_urgent(self, other: Application) -> bool:
@@ -77,7 +83,7 @@ class Grounds:
             and is_old_enough(self._pass, holder.queue, reservation.since)
         )
 
-    def tier(self, victim: Victim, gone: Iterable[Allocation]) -> Tier:
+    def tier(self, victim: Victim, losses: Losses) -> Tier:
         leaf, shares = victim.application.queue, self._shares
         if leaf is self._leaf:
             return Tier.LOWER_PRIORITY
@@ -85,12 +91,8 @@ class Grounds:
             return Tier.BORROWS_LABEL
         if len(shares.borrowers) == 1:  # nobody to tell it from, so the ideal is not needed
             return Tier.ABOVE_IDEAL
-        excess = (shares.held(leaf) - self._lost(leaf, gone)).beyond(shares.fair[leaf])
+        excess = (shares.held(leaf) - losses.of(leaf)).beyond(shares.fair[leaf])
         return Tier.ABOVE_IDEAL if excess.only(self._need) else Tier.ABOVE_GUARANTEE
-
-    def _lost(self, queue: Queue, gone: Iterable[Allocation]) -> Resources:
-        below = (each for each in gone if queue in each.application.queue.lineage)
-        return size_on(self._shares.partition.label, below)
 
 
 def _apart(leaf: Queue, other: Queue) -> Iterable[Queue]:

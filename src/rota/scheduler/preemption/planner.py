@@ -3,30 +3,32 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.bounds import Bound
-from rota.scheduler.candidates import Candidates, Choices
+from rota.scheduler.candidates import Candidates, Choices, least_need
 from rota.scheduler.caps import within_model_caps
 from rota.scheduler.passes import Pass
 from rota.scheduler.placement import devices
 from rota.scheduler.placement.filters import unsuitable
 from rota.scheduler.preemption.grounds import Grounds, Tier
-from rota.scheduler.preemption.victims import Victim, size_on
+from rota.scheduler.preemption.victims import Losses, Victim, size_on
 from rota.scheduler.request import Request
 from rota.scheduler.state import Allocation, Node
 from rota.scheduler.vacancy import Vacancy
 
 # The last tier that it reaches, the share of the cluster that goes, and how far down the order.
 Cost = tuple[Tier, float, int]
+_FREE: Cost = (Tier.NONE, 0, 0)
 
 
 @dataclass
 class Plan:
     tasks: dict[Node, list[Request]] = field(default_factory=dict)
     victims: list[Victim] = field(default_factory=list)
-    cost: Cost = (Tier.NONE, 0, 0)
+    cost: Cost = _FREE
 
 
 class _Option(NamedTuple):
@@ -34,19 +36,33 @@ class _Option(NamedTuple):
 
     cost: Cost
     is_taken: bool
-    victims: list[Victim]
+    is_new: bool
+    position: int
 
 
-def allocations_of(victims: Iterable[Victim]) -> dict[Allocation, None]:
-    return {each: None for victim in victims for each in victim.allocations}
+class _Options:
+    """The cheapest first. Any may be out of date, so one is worked out again before it is used."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        self.heap = [_Option(_FREE, False, False, at) for at in range(len(nodes))]
+        self._positions = {node: at for at, node in enumerate(nodes)}
+
+    def reconsider(self, node: Node) -> None:
+        if node in self._positions:
+            heappush(self.heap, _Option(_FREE, False, False, self._positions[node]))
 
 
 class Planner:
-    """For one application, during one round. `victims` are in the order in which they should go."""
+    """For one application, during one round. `victims` are in the order in which they should go.
+
+    `work` counts the nodes that it has looked at.
+    """
 
     def __init__(
         self, this_pass: Pass, grounds: Grounds, parts: list[Candidates], victims: list[Victim]
     ) -> None:
+        self.work = 0
         self._pass = this_pass
         self._grounds = grounds
         self._parts = parts
@@ -54,109 +70,128 @@ class Planner:
         self._positions = {victim: at for at, victim in enumerate(victims)}
         self._on: defaultdict[Node, list[Victim]] = defaultdict(list)
         for victim in victims:
-            for node in dict.fromkeys(each.node for each in victim.allocations):
+            for node in victim.nodes:
                 self._on[node].append(victim)
-        self._plan = Plan()
-        # One may be out of date, as a queue has less left to give. So the best is checked again.
-        self._options: defaultdict[Node, dict[Request, _Option | None]] = defaultdict(dict)
+        self._options: dict[Request, _Options] = {}
+        self._plan, self._losses = Plan(), Losses(self._partition.label)
+        self._claimed: list[Node] = []
+        self._left_in: dict[Bound, Resources] = {}
 
     def plan(self, choices: Choices) -> Plan | None:
-        self._forget(self._plan.tasks, self._plan.victims)
+        self._reconsider(self._plan.victims)
         self._plan = plan = Plan()
-        if not all(map(self._make_room_in, self._parts[0].bounds)):
+        self._losses = losses = Losses(self._partition.label)
+        own = self._application.reservations
+        self._claimed = [each.node for each in own if each.is_claim and each.node]
+        self._left_in = {bound: self._soon_left_in(bound) for bound in self._parts[0].bounds}
+        if not all(map(self._make_room_in, self._left_in)):
             return None
         for part, nodes in choices.items():
             for _ in range(part.request.gang or 1):
                 if not self._place(part.request, nodes):
                     return None
         for victim in self._most_missed_first(plan.victims):
-            rest = [each for each in plan.victims if each is not victim]
-            if self._holds_with(rest):
-                self._forget((), [victim])
-                plan.victims = rest
-        plan.cost = self._cost(plan.victims, [])
+            losses.spare(victim)
+            if any(map(self._lack_in, self._left_in)) or not all(
+                self._vacancy(node, losses) for node in victim.nodes if node in plan.tasks
+            ):
+                losses.add(victim)
+            else:
+                plan.victims.remove(victim)
+                self._reconsider([victim])
+        plan.cost = self._cost(plan.victims, Losses(self._partition.label))
         return plan
 
     def is_needed(self, plan: Plan) -> bool:
         """False if it can start as things are."""
-        leaving = self._pass.ledger.leaving
+        lead, need = self._parts[0], least_need(self._parts)
         return bool(
             plan.victims
-            or any(map(self._is_taken, plan.tasks))
-            or (leaving and self._parts[0].bounds)
+            or any(map(_is_taken, plan.tasks))
+            or not all(need.fits_in(lead.left_in(bound)) for bound in lead.bounds)
         )
 
-    def _make_room_in(self, bound: Bound) -> bool:
-        chosen = self._plan.victims
-        for victim in self._positions:
-            if not (lack := self._lack_in(bound, chosen)):
-                break
-            if bound.covers(victim.application, self._partition.label) and self._is_of_use(
-                victim, victim.allocations, lack, chosen
-            ):
-                chosen.append(victim)
-                self._forget((), [victim])
-        return not self._lack_in(bound, chosen)
-
-    def _lack_in(self, bound: Bound, victims: list[Victim]) -> Resources:
+    def _soon_left_in(self, bound: Bound) -> Resources:
+        """Once what is leaving has gone, less the reservations that it must respect."""
         left = bound.left
-        for each in allocations_of(victims) | self._pass.ledger.leaving:
+        for each in self._pass.ledger.leaving:
             if bound.covers(each.application, each.node.label):
                 left += each.size
         for other in bound.queue.reservations:
-            if other.is_claim and bound.covers(other.application, other.label):
+            is_own = other.application is self._application
+            if bound.covers(other.application, other.label) and (
+                other.is_claim or not (other.firm or is_own or self._grounds.may_displace(other))
+            ):
                 left -= other.size
-        need = sum((each.request.size * (each.request.gang or 1) for each in self._parts), NOTHING)
-        return need.beyond(left)
+        return left
+
+    def _lack_in(self, bound: Bound) -> Resources:
+        freed = self._losses.of(bound.queue, bound.user)
+        return least_need(self._parts).beyond(self._left_in[bound] + freed)
+
+    def _make_room_in(self, bound: Bound) -> bool:
+        for victim in self._positions:
+            if not (lack := self._lack_in(bound)):
+                break
+            if bound.covers(victim.application, self._partition.label) and self._is_of_use(
+                victim, victim.allocations, lack, self._losses
+            ):
+                self._take([victim])
+        return not self._lack_in(bound)
 
     def _place(self, request: Request, nodes: list[Node]) -> bool:
-        while True:
-            options = {}
-            for node in nodes:
-                if request not in self._options[node]:
-                    self._options[node][request] = self._option(request, node)
-                if option := self._options[node][request]:
-                    options[node] = option
-            if not options:
-                return False
-            node = min(options, key=lambda each: (*options[each][:2], each not in self._plan.tasks))
-            self._options[node][request] = best = self._option(request, node)
-            if best and best.cost <= options[node].cost:
-                self._plan.tasks.setdefault(node, []).append(request)
-                self._plan.victims += best.victims
-                self._forget([node], best.victims)
-                return True
+        if request not in self._options or self._options[request].nodes is not nodes:
+            self._options[request] = _Options(nodes)
+        heap = self._options[request].heap
+        while heap:
+            node = nodes[at := heappop(heap).position]
+            if (victims := self._cheapest(request, node)) is None:
+                continue
+            is_new = node not in self._plan.tasks
+            option = _Option(self._cost(victims, self._losses), _is_taken(node), is_new, at)
+            if heap and heap[0] < option:
+                heappush(heap, option)
+                continue
+            self._plan.tasks.setdefault(node, []).append(request)
+            self._take(victims)
+            if not victims:
+                self._options[request].reconsider(node)
+            return True
+        return False
 
-    def _option(self, request: Request, node: Node) -> _Option | None:
+    def _take(self, victims: list[Victim]) -> None:
+        self._plan.victims += victims
+        for victim in victims:
+            self._losses.add(victim)
+        self._reconsider(victims)
+
+    def _reconsider(self, victims: Iterable[Victim]) -> None:
+        for node in dict.fromkeys(node for victim in victims for node in victim.nodes):
+            for options in self._options.values():
+                options.reconsider(node)
+
+    def _cheapest(self, request: Request, node: Node) -> list[Victim] | None:
+        self.work += 1
         if not self._may_use(request, node):
             return None
-        before = self._plan.victims
-        gone = allocations_of(before)
-        in_order = sorted(self._on[node], key=lambda each: self._grounds.tier(each, gone))
+        in_order = sorted(self._on[node], key=lambda each: self._grounds.tier(each, self._losses))
         smallest_first = sorted(in_order, key=lambda each: self._share(each.allocations))
         orders = [in_order] if in_order == smallest_first else [in_order, smallest_first]
-        found = (self._clear(request, node, order) for order in orders)
-        return min(
-            (
-                _Option(self._cost(victims, before), self._is_taken(node), victims)
-                for victims in found
-                if victims is not None
-            ),
-            key=lambda option: option.cost,
-            default=None,
-        )
+        found = [
+            each for order in orders if (each := self._clear(request, node, order)) is not None
+        ]
+        return min(found, key=lambda victims: self._cost(victims, self._losses), default=None)
 
     def _may_use(self, request: Request, node: Node) -> bool:
-        application = self._application
-        claimed = [each for each in application.reservations if each.is_claim]
-        siblings = [*self._plan.tasks, *filter(None, (each.node for each in claimed))]
+        application, planned = self._application, self._plan.tasks
+        sibling = next(iter(self._claimed or planned), node)
         count, each_gpu = devices.devices_for(request.size)
-        tasks = sum(part.request.gang or 1 for part in self._parts) + len(claimed)
+        tasks = sum(part.request.gang or 1 for part in self._parts) + len(self._claimed)
         gpus = devices.of_models(node.usable_gpus, request.gpu_models)
         return not (
             unsuitable(application, request, node)
-            or (application.one_per_node and node in siblings)
-            or (application.same_rack and siblings and node.rack != siblings[0].rack)
+            or (application.one_per_node and (node in planned or node in self._claimed))
+            or (application.same_rack and node.rack != sibling.rack)
             or len(within_model_caps(application.queue, gpus, count * tasks, each_gpu)) < len(gpus)
             or not all(
                 each.is_claim or each.application is application or self._grounds.may_displace(each)
@@ -166,65 +201,63 @@ class Planner:
 
     def _clear(self, request: Request, node: Node, order: list[Victim]) -> list[Victim] | None:
         """Takes victims until the task fits, and then spares those that it can do without."""
-        before, chosen, left = self._plan.victims, list[Victim](), iter(order)
-        while not (vacancy := self._vacancy(node, before + chosen)) or not vacancy.take(request):
-            lack = vacancy.lack(request) if vacancy else request.size
+        losses, chosen, left = self._losses.fork(), [], iter(order)
+        vacancy = self._vacancy(node, losses)
+        while vacancy and not vacancy.take(request):
+            lack = vacancy.lack(request)
             for victim in left:
-                here = [each for each in victim.allocations if each.node is node]
-                if self._is_of_use(victim, here, lack, before + chosen):
+                here = [each for each in node.allocations.values() if each in victim.allocations]
+                if self._is_of_use(victim, here, lack, losses):
+                    for each in here:
+                        if not (each.is_leaving or each in losses):
+                            vacancy.release(each)
                     chosen.append(victim)
+                    losses.add(victim)
                     break
             else:
                 return None
         for victim in self._most_missed_first(chosen[:-1]):
-            rest = [each for each in chosen if each is not victim]
-            if (vacancy := self._vacancy(node, before + rest)) and vacancy.take(request):
-                chosen = rest
-        return chosen
+            losses.spare(victim)
+            if (without := self._vacancy(node, losses)) and without.take(request):
+                chosen.remove(victim)
+            else:
+                losses.add(victim)
+        return chosen if vacancy else None
 
     def _is_of_use(
-        self, victim: Victim, freed: Iterable[Allocation], lack: Resources, chosen: list[Victim]
+        self, victim: Victim, freed: Iterable[Allocation], lack: Resources, losses: Losses
     ) -> bool:
         """With nothing in `lack`, it is a port that is lacking."""
-        gone = allocations_of(chosen)
         return any(
             (each.size.only(lack) if lack else each.ports)
             for each in freed
-            if each not in gone and not each.is_leaving
-        ) and self._grounds.may_evict(victim, lack, gone)
+            if not (each.is_leaving or each in losses)
+        ) and self._grounds.may_evict(victim, lack, losses)
 
-    def _vacancy(self, node: Node, victims: list[Victim]) -> Vacancy | None:
+    def _vacancy(self, node: Node, losses: Losses) -> Vacancy | None:
         """What is left once earlier claims and this plan's tasks have theirs, if they do."""
-        gone = allocations_of(victims)
         here = node.allocations.values()
-        vacancy = Vacancy(node, (each for each in here if each.is_leaving or each in gone))
+        vacancy = Vacancy(node, (each for each in here if each.is_leaving or each in losses))
         claims = (each for each in node.reservations if each.is_claim)
         tasks = [each.request for each in claims for _ in range(each.count)]
         return vacancy if all(map(vacancy.take, tasks + self._plan.tasks.get(node, []))) else None
 
-    def _holds_with(self, victims: list[Victim]) -> bool:
-        return all(self._vacancy(node, victims) for node in self._plan.tasks) and not any(
-            self._lack_in(bound, victims) for bound in self._parts[0].bounds
-        )
-
-    def _is_taken(self, node: Node) -> bool:
-        return bool(node.reservations) or node.is_emptying
-
     def _most_missed_first(self, victims: list[Victim]) -> list[Victim]:
-        return sorted(victims, key=lambda victim: self._cost([victim], []), reverse=True)
+        nothing_yet = Losses(self._partition.label)
+        return sorted(victims, key=lambda victim: self._cost([victim], nothing_yet), reverse=True)
 
-    def _cost(self, victims: list[Victim], before: list[Victim]) -> Cost:
-        tier, gone = Tier.NONE, allocations_of(before)
-        added = allocations_of(victims).keys() - gone.keys()
+    def _cost(self, victims: list[Victim], before: Losses) -> Cost:
+        tier, losses, size = Tier.NONE, before.fork(), NOTHING
         for victim in victims:
-            tier = max(tier, self._grounds.tier(victim, gone))
-            gone |= allocations_of([victim])
-        return tier, self._share(added), max(map(self._positions.__getitem__, victims), default=0)
+            tier = max(tier, self._grounds.tier(victim, losses))
+            size += losses.add(victim)
+        last = max(map(self._positions.__getitem__, victims), default=0)
+        return tier, self._partition.measure.ratio(size, self._partition.total), last
 
     def _share(self, allocations: Iterable[Allocation]) -> float:
         partition = self._partition
         return partition.measure.ratio(size_on(partition.label, allocations), partition.total)
 
-    def _forget(self, nodes: Iterable[Node], victims: Iterable[Victim]) -> None:
-        for node in (*nodes, *(each.node for each in allocations_of(victims))):
-            self._options.pop(node, None)
+
+def _is_taken(node: Node) -> bool:
+    return bool(node.reservations) or node.is_emptying

@@ -11,7 +11,7 @@ from math import inf
 from rota.scheduler.ledger import Ledger
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass
-from rota.scheduler.preemption.claims import PATIENCE_S, Claims
+from rota.scheduler.preemption.claims import PATIENCE_S, WORK_PER_ROUND, Claims
 from rota.scheduler.preemption.rounds import Round
 from rota.scheduler.preemption.shares import Shares
 from rota.scheduler.preemption.victims import Eviction, Victim
@@ -47,7 +47,7 @@ class Preemptor:
                 else:
                     self._barred.add(claim.application)
                     this_pass.give_up(claim)
-        evictions, chosen, has_worked, has_more = [], [], False, False
+        evictions, chosen, work, has_more = [], [], 0, False
         for partition in partitions:
             shares = Shares(this_pass, partition, root)
             if not rules.targeted:
@@ -56,11 +56,11 @@ class Preemptor:
             claims = Claims(this_pass, shares, self._barred)
             claims.make()
             evictions += claims.evictions
-            has_worked |= claims.searches > 0
+            work += claims.work
             has_more |= claims.is_cut_short
         evictions += self._after_warning(chosen, now, rules.warning_s)
-        if has_worked or chosen:
-            self._rests_until = now + rules.interval_s
+        if work or chosen:  # after a long search, a longer rest
+            self._rests_until = now + rules.interval_s * max(1, work // WORK_PER_ROUND)
         lapses = (each.claimed_until or inf for each in root.reservations)
         self.wake_at = min(
             this_pass.wake_at, *lapses, self._rests_until if has_more or chosen else inf

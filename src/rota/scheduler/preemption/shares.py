@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.partition import Partition
@@ -47,6 +48,13 @@ class Shares:
     def above_guarantee(self, queue: Queue, change: Resources = NOTHING) -> Resources:
         over = (self.held(queue) + change).beyond(self.partition.guarantee(queue))
         return over.only(self.partition.measure.counted)
+
+    def served(self, queue: Queue, change: Resources) -> float:
+        """How many times its guarantee it would hold, in the resource where that is most."""
+        guarantee = self.partition.guarantee(queue)
+        return (
+            self.partition.measure.ratio(self.held(queue) + change, guarantee) if guarantee else inf
+        )
 
     def pending(self, queue: Queue) -> Resources:
         """As far as its users' limits let them be served."""

@@ -1,20 +1,65 @@
 """What can be evicted from a leaf, in YARN's order."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.passes import Pass
-from rota.scheduler.state import Allocation, Application, Queue
+from rota.scheduler.state import Allocation, Application, Node, Queue
 
 
-class Victim(NamedTuple):
+@dataclass(eq=False)
+class Victim:
     """One allocation; or all of an application's, if it cannot run without one of them."""
 
     application: Application
     allocations: tuple[Allocation, ...]
     is_borrowing: bool
     has_master: bool = False
+
+    @property
+    def nodes(self) -> Iterable[Node]:
+        return dict.fromkeys(each.node for each in self.allocations)
+
+
+class Losses:
+    """What some victims would free on one label. Two of them may share an allocation."""
+
+    def __init__(self, label: str, base: "Losses | None" = None) -> None:
+        self._label = label
+        self._base = base
+        self._times: dict[Allocation, int] = {}
+        self._freed: dict[tuple[Queue, str | None], Resources] = {}
+
+    def __contains__(self, allocation: Allocation) -> bool:
+        return bool(self._times.get(allocation)) or bool(self._base and allocation in self._base)
+
+    def fork(self) -> "Losses":
+        return Losses(self._label, self)
+
+    def of(self, queue: Queue, user: str | None = None) -> Resources:
+        own = self._freed.get((queue, user), NOTHING)
+        return own + self._base.of(queue, user) if self._base else own
+
+    def add(self, victim: Victim) -> Resources:
+        """Gives what it adds."""
+        return self._count(victim, +1)
+
+    def spare(self, victim: Victim) -> None:
+        self._count(victim, -1)
+
+    def _count(self, victim: Victim, sign: int) -> Resources:
+        change = NOTHING
+        for each in victim.allocations:
+            was_in = each in self
+            self._times[each] = self._times.get(each, 0) + sign
+            if was_in != (each in self) and each.node.label == self._label and not each.is_leaving:
+                change += each.size * sign
+        for queue in victim.application.queue.lineage:
+            for key in ((queue, None), (queue, victim.application.user)):
+                self._freed[key] = self._freed.get(key, NOTHING) + change
+        return change
 
 
 class Eviction(NamedTuple):
