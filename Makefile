@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench setup-all clean
+.PHONY: demo test check bench proto setup-all clean
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -19,10 +19,13 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/dispatch.py
 	$(BIN)/python benchmarks/chaos.py
 
+proto: .venv/installed
+	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto
+
 # The rest of what the full tests need. The C compiler builds a stand-in for NVIDIA's library.
 setup-all: .venv/installed
-	.ci/system-packages gcc libc6-dev iproute2 postgresql util-linux
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
+	.ci/system-packages default-jre-headless gcc libc6-dev iproute2 postgresql util-linux
+	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

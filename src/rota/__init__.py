@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rota.client.client import Client
+    from rota.client.master import Master
     from rota.model.errors import (
         AccessError,
         InputError,
@@ -16,15 +17,19 @@ if TYPE_CHECKING:
         UnavailableError,
     )
     from rota.model.records import State
-    from rota.model.views import Job, JobStatus, LogChunk
+    from rota.model.views import Completion, Grant, Job, JobStatus, LogChunk, News
 
 __all__ = [
     "AccessError",
     "Client",
+    "Completion",
+    "Grant",
     "InputError",
     "Job",
     "JobStatus",
     "LogChunk",
+    "Master",
+    "News",
     "NotFoundError",
     "RotaError",
     "State",
@@ -35,7 +40,13 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that supervisors and the core do not load an HTTP client."""
     if name in __all__:
-        for module in ("model.errors", "model.records", "model.views", "client.client"):
+        for module in (
+            "model.errors",
+            "model.records",
+            "model.views",
+            "client.client",
+            "client.master",
+        ):
             if found := getattr(import_module(f"rota.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'rota' has no attribute {name!r}")

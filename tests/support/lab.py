@@ -101,7 +101,7 @@ class Lab:
             spec = read_job(read_yaml(f"command: work\n{file}", "job.yaml"), {}, "/", {}, 0o022)
         else:
             spec = build_spec(["work"], options)
-        return self.apply(events.Submit(spec, User(user, groups), self._ended()))
+        return self.apply(events.Submit(spec, User(user, groups), self._ended(), master_key="key"))
 
     def cancel(self, job):
         self.apply(events.Cancel(job, "cancelled"))

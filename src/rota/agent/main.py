@@ -12,10 +12,12 @@ from typing import Any
 
 import uvloop
 from msgspec import msgpack
+from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from rota.agent.machine import Machine
+from rota.agent.relay import Relay
 from rota.agent.runner import Runner
 from rota.host import daemon, locks, sockets
 from rota.host.endpoints import Address, Place
@@ -64,12 +66,14 @@ async def _stay_connected(machine: Machine, folder: Path, server: Address) -> No
     assert task
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    runner = Runner(machine, folder)
+    runner, relay = Runner(machine, folder, server), Relay()
     delay_s, announced, joined_at = _FIRST_RETRY_S, False, None
     for place in cycle(server.places):
         try:
             async with await _dial(server, place) as connection:
-                await _join(connection, runner, place, has_joined=joined_at is not None)
+                welcome = await _join(connection, runner, place, has_joined=joined_at is not None)
+                await relay.follow(welcome.relay)
+                machine.info = replace(machine.info, relay_port=relay.port)
                 log.info("joined the server at %s", place)
                 announced, joined_at = False, time.monotonic()
                 await _converse(connection, runner)
@@ -112,7 +116,7 @@ async def _dial(server: Address, place: Place) -> ClientConnection:
 
 async def _join(
     connection: ClientConnection, runner: Runner, place: Place, has_joined: bool
-) -> None:
+) -> protocol.Welcome:
     await connection.send(msgpack.encode(runner.greeting()))
     answer = msgpack.decode(
         await connection.recv(decode=False), type=protocol.Welcome | protocol.Rejected
@@ -127,6 +131,7 @@ async def _join(
         and sockets.peer_uid(connection.transport.get_extra_info("socket")) == 0
     )
     runner.resume(dict(answer.output_held), roots_own)
+    return answer
 
 
 async def _converse(connection: ClientConnection, runner: Runner) -> None:

@@ -17,9 +17,12 @@ from rota.agent.processes import MARKER
 from rota.agent.snapshots import Cache
 from rota.agent.spawn import cannot_start
 from rota.agent.supervisor import Assignment
+from rota.host.endpoints import Address
 from rota.model.effects import Forget, Launch, Order, Stop
 from rota.model.errors import RotaError
 from rota.model.protocol import (
+    MASTER_SERVER_VARIABLE,
+    MASTER_TOKEN_VARIABLE,
     VERSION,
     Changed,
     Exited,
@@ -31,12 +34,14 @@ from rota.model.protocol import (
     SnapshotWanted,
 )
 from rota.model.records import AttemptId, Cause, Exit
+from rota.model.tokens import NO_PIN, Token
 
 _MESSAGE_BYTES = 2 * 1024**2
 
 
 class Runner:
-    def __init__(self, machine: Machine, folder: Path) -> None:
+    def __init__(self, machine: Machine, folder: Path, server: Address) -> None:
+        self._server = server
         self.machine = machine
         self.attempts: dict[AttemptId, LocalAttempt] = {}
         self._journals = folder / "journals-v1"
@@ -155,6 +160,10 @@ class Runner:
         journal = str(self._journal(order.attempt))
         env = {**order.env, **machine.gpu_variables(order.gpus), MARKER: journal}
         env[notices.VARIABLE] = notices.stop_file(machine.options.work_dir)
+        if order.master_secret:
+            pin = self._server.token.pin if self._server.token else NO_PIN
+            env[MASTER_TOKEN_VARIABLE] = str(Token("master", pin, order.master_secret))
+            env[MASTER_SERVER_VARIABLE] = str(self._server)
         assignment = Assignment(
             launch=replace(order, env=env),
             journal=journal,

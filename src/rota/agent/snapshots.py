@@ -31,10 +31,15 @@ class Cache:
             path.unlink()
 
 
+def work_folder(work_root: str) -> Path:
+    """This user's."""
+    return private_folder(Path(work_root, f"rota-work-{os.getuid()}"))
+
+
 def unpacked(packed: IO[bytes], work_root: str, name: str) -> Path:
     """Called as the task's user. A job's tasks on one node share the folder, and so do retries."""
     try:
-        folder = private_folder(Path(work_root, f"rota-work-{os.getuid()}")) / name
+        folder = work_folder(work_root) / name
         if not folder.exists():
             draft = folder.with_name(f"{name}.{os.getpid()}")
             try:

@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from rota.agent import claims, notices, processes
+from rota.agent import claims, notices, processes, scratch
 from rota.agent.accounts import Account
 from rota.agent.cgroups import Group
 from rota.agent.journal import Claim, Entry, JournalWriter
@@ -124,6 +124,11 @@ class _Run:
                 return Exit(Cause.PORT_TAKEN, None, f"could not start: port {port} is not free")
             held.enter_context(claim)
         self._limits.create()
+        if self._launch.files is not None:
+            assignment = self._assignment
+            held.callback(
+                scratch.remove, assignment.work_dir, self._scratch_name, assignment.account
+            )
         with ExitStack() as write_ends:
             stdout, stderr = (
                 self._pipe(stream, held, write_ends) for stream in ("stdout", "stderr")
@@ -155,7 +160,13 @@ class _Run:
 
     @property
     def _needs_preparing(self) -> bool:
-        return bool(self._limits.are_needed or self._assignment.account or self._launch.snapshot)
+        has_folder = self._launch.snapshot or self._launch.files is not None
+        return bool(self._limits.are_needed or self._assignment.account or has_folder)
+
+    @property
+    def _scratch_name(self) -> str:
+        # Not with +, which Java reads as a space in some paths.
+        return f"task-{str(self._launch.attempt).replace('+', '-')}-{self._assignment.agent[:8]}"
 
     def _prepare(self) -> bytes | None:
         """In the new process. It gives up root before it touches anything of the job's."""
@@ -167,6 +178,8 @@ class _Run:
                 assignment.account.assume()
         except OSError as error:
             raise RotaError(f"the agent could not set it up ({error})") from None
+        if launch.files is not None:
+            return bytes(scratch.make(assignment.work_dir, self._scratch_name, launch.files))
         if not archive:
             return None
         name = f"job-{launch.attempt.job}-{assignment.agent[:8]}-{launch.snapshot!s:.12}"

@@ -39,6 +39,13 @@ _NODE_OPTIONS = [
 _config_option = click.option(
     "--config", type=click.Path(path_type=Path), help="A queue file, to replace the stored one."
 )
+_hadoop_option = click.option(
+    "--hadoop", metavar="HOST:PORT", help="Also speak YARN's protocols, such as on 127.0.0.1:8030."
+)
+
+
+def _read_hadoop(text: str | None) -> HostPort | None:
+    return HostPort.parse(text, default_port=8030) if text else None
 
 
 def _node_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -81,9 +88,10 @@ def _read_queue_file(path: Path) -> "Config":
 
 @click.command()
 @_node_options
-@click.option("--reset", is_flag=True, help="Forget the node options of the last start.")
+@click.option("--reset", is_flag=True, help="Forget the options of the last start.")
 @_config_option
-def up(config: Path | None, reset: bool, **node_options: str | None) -> None:
+@_hadoop_option
+def up(config: Path | None, reset: bool, hadoop: str | None, **node_options: str | None) -> None:
     """Start your own cluster on this machine, in the background.
 
     `run` and `submit` do this when they need to. With no node options, the last ones hold.
@@ -102,6 +110,7 @@ def up(config: Path | None, reset: bool, **node_options: str | None) -> None:
             f"you already have a server, at {address} (by {address.origin}), so none was started"
         )
     _read_node_options(node_options)
+    _read_hadoop(hadoop)
     if config:
         _read_queue_file(config)
     stated = {
@@ -111,7 +120,7 @@ def up(config: Path | None, reset: bool, **node_options: str | None) -> None:
     }
     for path in stated.keys() & {"gpu-topology", "work-dir"}:
         stated[path] = str(Path(stated[path]).absolute())
-    started = Embedded(home).up(stated if stated or reset else None, config)
+    started = Embedded(home).up(stated if stated or reset else None, config, hadoop)
     online = [
         f"{node.name} has {amounts(node.total)}"
         for node in Client().nodes()
@@ -147,6 +156,7 @@ def down(force: bool) -> None:
 @click.option(
     "--database", metavar="URL", envvar="ROTA_DATABASE", help="postgresql://USER@HOST/NAME"
 )
+@_hadoop_option
 def server(
     config: Path | None,
     listen: str | None,
@@ -154,6 +164,7 @@ def server(
     tls_key: Path | None,
     shared: bool,
     database: str | None,
+    hadoop: str | None,
 ) -> None:
     """Run the server in the foreground, with no node of its own.
 
@@ -170,7 +181,10 @@ def server(
     queues = _read_queue_file(config) if config else None
     from rota.server.main import ServerOptions, run_server
 
-    run_server(Home.find(), ServerOptions(queues, at, tls_cert, tls_key, shared, database))
+    run_server(
+        Home.find(),
+        ServerOptions(queues, at, tls_cert, tls_key, shared, database, _read_hadoop(hadoop)),
+    )
 
 
 @click.command()

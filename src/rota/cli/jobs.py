@@ -137,6 +137,8 @@ def print_roles(roles: list[views.Role]) -> None:
     click.echo()
     rows = (
         [role.name, _task_range(role), amounts(role.size), shlex.join(role.command)]
+        if role.size.cpus or role.tasks
+        else [role.name, "", "what the master asks for", ""]
         for role in roles
     )
     print_table(["ROLE", "TASKS", "CHARGED FOR EACH", "COMMAND"], rows)
@@ -150,7 +152,9 @@ def _print_tasks(tasks: list[views.Task], most: int) -> None:
         name = f"{task.role}.{task.index}"
         for attempt in task.attempts:
             state: str = task.state if task.node and attempt is task.attempts[-1] else "retried"
-            if attempt.cause is Cause.PREEMPTED:
+            if attempt.stage in ("allocated", "acquired"):
+                state = attempt.stage
+            elif attempt.cause is Cause.PREEMPTED:
                 state = "preempted"
             gpus = ",".join(map(str, attempt.gpus))
             ran = _span(attempt.started_at, attempt.ended_at)

@@ -7,7 +7,7 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
-from rota.cli import admin, cluster, doctor, jobs, queues, simulate, submit, why
+from rota.cli import admin, cluster, doctor, hadoop, jobs, queues, simulate, submit, why
 from rota.cli.terminal import say
 from rota.model.errors import InputError, RotaError
 
@@ -39,7 +39,7 @@ def completion(shell: str) -> None:
     click.echo(kind(rota, {}, "rota", "_ROTA_COMPLETE").source())
 
 
-for module in (submit, jobs, why, queues, simulate, cluster, admin, doctor):
+for module in (submit, jobs, why, queues, simulate, cluster, admin, hadoop, doctor):
     for command in module.COMMANDS:
         rota.add_command(command)
 

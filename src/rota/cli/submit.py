@@ -41,6 +41,9 @@ _OPTIONS = [
     click.option("--after", metavar="ID", multiple=True, help="Start once that job has succeeded."),
     click.option("--placement", metavar="NAME", help="best-fit, spread, pack or round-robin."),
     click.option("--gang/--no-gang", default=None, help="Whether tasks must all start together."),
+    click.option(
+        "--master", is_flag=True, default=None, help="It asks for its own tasks: see rota.Master."
+    ),
     click.option("--one-per-node", is_flag=True, default=None, help="Give each task its own node."),
     click.option("--same-rack", is_flag=True, default=None, help="Keep all tasks in one rack."),
     click.option(

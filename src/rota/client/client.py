@@ -10,12 +10,15 @@ from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
+from msgspec.structs import replace
+
 from rota.client.address import find_server
 from rota.client.transport import Transport
 from rota.host.home import Home
 from rota.model import views
 from rota.model.errors import NotFoundError
 from rota.model.spec import JobSpec, Scaling, job_id
+from rota.model.tokens import NO_PIN, Token
 
 if TYPE_CHECKING:
     from rota.client.submission import JobOptions
@@ -43,7 +46,7 @@ class Client:
         Where the user has no server, this starts their own cluster.
         """
         spec, archive = self._prepare(command, options)
-        once = {"Idempotency-Key": os.urandom(16).hex()}
+        once = _once()
         try:
             return self._transport.call("POST", "/jobs", views.Job, spec, once)
         except NotFoundError:
@@ -152,14 +155,32 @@ class Client:
     def _prepare(
         self, command: Sequence[str] | None, options: JobOptions
     ) -> tuple[JobSpec, bytes | None]:
-        from rota.client.embedded import Embedded
         from rota.client.submission import build_spec, with_snapshot
 
         spec = build_spec(command or (), options)
         prepared = with_snapshot(spec) if options.get("snapshot") else (spec, None)
+        self._ensure_server()
+        return prepared
+
+    def _ensure_server(self) -> None:
+        from rota.client.embedded import Embedded
+
         if self._transport.address.origin is None:
             Embedded(self._home).ensure()
-        return prepared
+
+    def _submit_unmanaged(self, spec: JobSpec) -> tuple[str, str]:
+        """Gives the server and the token that its master is to use."""
+        self._ensure_server()
+        call, address = self._transport.call, self._transport.address
+        job = call("POST", "/jobs", views.Job, replace(spec, unmanaged=True), _once())
+        secret = call("GET", f"{_job_path(job.id)}/master-secret", dict[str, str])["secret"]
+        return str(address), str(
+            Token("master", address.token.pin if address.token else NO_PIN, secret)
+        )
+
+
+def _once() -> dict[str, str]:
+    return {"Idempotency-Key": os.urandom(16).hex()}
 
 
 def _job_path(id: str) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
 from rota.client.transport import Transport
 from rota.host import locks, sockets
@@ -28,6 +29,7 @@ class _LastStart(Struct, frozen=True):
 
     node_options: dict[str, str] = {}
     agent_pid: int | None = None
+    hadoop: str | None = None
 
     @property
     def name(self) -> str:
@@ -49,20 +51,27 @@ class Embedded:
         with locks.in_turn(self._turn):
             if self._server_is_up():
                 return False
-            self._start(self._last_start().node_options, None)
+            last = self._last_start()
+            self._start(last.node_options, None, last.hadoop)
             return True
 
-    def up(self, node_options: dict[str, str] | None, config: Path | None) -> bool:
-        """None stands for the node options of the last start."""
+    def up(
+        self, node_options: dict[str, str] | None, config: Path | None, hadoop: str | None
+    ) -> bool:
+        """Without node options, those of the last start hold, and so does its `hadoop`."""
         self._home.create()
         with locks.in_turn(self._turn):
             last = self._last_start()
             if not self._server_is_up():
                 self._stop_agent()  # left over from a server that died; its tasks go on
-                self._start(last.node_options if node_options is None else node_options, config)
+                if node_options is None:
+                    node_options, hadoop = last.node_options, hadoop or last.hadoop
+                self._start(node_options, config, hadoop)
                 return True
             if config:
                 raise RotaError(f"the cluster is already up; use `rota config apply {config}`")
+            if hadoop and hadoop != last.hadoop:
+                raise RotaError("the cluster is already up; `rota down` first to change --hadoop")
             if node_options is not None and (
                 node_options != last.node_options or not last.agent_pid
             ):
@@ -96,8 +105,11 @@ class Embedded:
         )
         return sockets.answers(home.socket)
 
-    def _start(self, node_options: dict[str, str], config: Path | None) -> None:
-        server = self._spawn("server", [f"--config={config.absolute()}"] if config else [])
+    def _start(self, node_options: dict[str, str], config: Path | None, hadoop: str | None) -> None:
+        stated = {"config": config and config.absolute(), "hadoop": hadoop}
+        server = self._spawn(
+            "server", [f"--{key}={value}" for key, value in stated.items() if value]
+        )
         agent = self._start_agent(node_options)
         try:
             _await(
@@ -105,6 +117,7 @@ class Embedded:
                 "the server",
             )
             self._await_node(agent)
+            self._remember(hadoop=hadoop)
         except RotaError:
             for process in filter(None, (server, agent)):
                 process.terminate()
@@ -115,7 +128,7 @@ class Embedded:
         if locks.holder(self._home.agent_lock(_LastStart(node_options).name)):
             return None
         agent = self._spawn("agent", [f"--{key}={value}" for key, value in node_options.items()])
-        self._record.write_bytes(json.encode(_LastStart(node_options, agent.pid)))
+        self._remember(node_options=node_options, agent_pid=agent.pid)
         return agent
 
     def _await_node(self, agent: "subprocess.Popen[bytes] | None") -> None:
@@ -136,7 +149,10 @@ class Embedded:
             with suppress(ProcessLookupError):
                 os.kill(last.agent_pid, signal.SIGTERM)
             _await(lambda: locks.holder(lock) != last.agent_pid, "the agent to stop")
-        self._record.write_bytes(json.encode(_LastStart(last.node_options)))
+        self._remember(agent_pid=None)
+
+    def _remember(self, **changes: object) -> None:
+        self._record.write_bytes(json.encode(replace(self._last_start(), **changes)))
 
     def _spawn(self, command: str, arguments: list[str]) -> "subprocess.Popen[bytes]":
         with (self._home.path / f"{command}.log").open("ab") as log:

@@ -17,7 +17,7 @@ from rota.model.spec import JobSpec
 from rota.model.text import to_bytes
 
 # A job's environment is stored, and sent to nodes.
-_CREDENTIALS = ("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE")
+_CREDENTIALS = ("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE", "ROTA_MASTER_TOKEN")
 
 
 class JobOptions(TypedDict, total=False):
@@ -38,6 +38,7 @@ class JobOptions(TypedDict, total=False):
     after: Sequence[str] | str | None
     placement: str | None
     gang: bool | None
+    master: bool | None
     one_per_node: bool | None
     same_rack: bool | None
     gpu_models: Sequence[str] | str | None

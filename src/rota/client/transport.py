@@ -29,12 +29,15 @@ class UnreachableError(UnavailableError):
 
 class Transport:
     def __init__(
-        self, address: Address, answer_timeout_s: float | None = _ANSWER_TIMEOUT_S
+        self,
+        address: Address,
+        answer_timeout_s: float | None = _ANSWER_TIMEOUT_S,
+        expects_server: bool = False,
     ) -> None:
         self.address = address
         self._answer_timeout_s = answer_timeout_s
         self._places = address.places
-        self._has_connected = False
+        self._has_connected = expects_server
 
     def call(
         self,

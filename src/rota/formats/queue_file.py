@@ -139,7 +139,10 @@ def _settings(field: Field) -> Settings:
 def _server(field: Field) -> ServerSettings:
     default, kept = ServerSettings(), or_unlimited(units.seconds)
     keys = field.section(
-        ["node_unknown_after", "node_lost_after", "max_job_log", "keep_logs", "keep_jobs"]
+        [
+            *("node_unknown_after", "node_lost_after", "master_silent_after", "grant_unused_after"),
+            *("max_job_log", "keep_logs", "keep_jobs"),
+        ]
     )
     unknown_after_s = keys.get("node_unknown_after", units.seconds, default.node_unknown_after_s)
     if unknown_after_s < 2 * HEARTBEAT_S:
@@ -149,6 +152,12 @@ def _server(field: Field) -> ServerSettings:
     return ServerSettings(
         node_unknown_after_s=unknown_after_s,
         node_lost_after_s=keys.get("node_lost_after", units.seconds, default.node_lost_after_s),
+        master_silent_after_s=keys.get(
+            "master_silent_after", units.seconds, default.master_silent_after_s
+        ),
+        grant_unused_after_s=keys.get(
+            "grant_unused_after", units.seconds, default.grant_unused_after_s
+        ),
         max_job_log_bytes=keys.get("max_job_log", units.size_bytes, default.max_job_log_bytes),
         keep_logs_s=keys.get("keep_logs", kept, default.keep_logs_s),
         keep_jobs_s=keys.get("keep_jobs", kept, default.keep_jobs_s),

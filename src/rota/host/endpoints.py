@@ -23,7 +23,7 @@ class HostPort(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @classmethod
-    def parse(cls, text: str) -> "HostPort":
+    def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> "HostPort":
         text = text.strip().removeprefix("https://").removesuffix("/")
         match = re.fullmatch(
             r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{1,253}))(?::([0-9]{1,5}))?", text, re.A
@@ -32,7 +32,14 @@ class HostPort(NamedTuple):
             raise InputError(
                 f"{text[:80]!r} is not HOST:PORT; rota uses TLS, or the full path of a socket"
             )
-        return cls(match[1] or match[2], int(match[3] or DEFAULT_PORT))
+        return cls(match[1] or match[2], int(match[3] or default_port))
+
+
+class HadoopPlaces(NamedTuple):
+    """Where Hadoop's RPC is served: to users of this machine, and to the holders of tokens."""
+
+    clients: HostPort
+    masters: HostPort
 
 
 Place = Path | HostPort

@@ -1,13 +1,14 @@
-"""Unix sockets at paths of any length."""
+"""Sockets: Unix ones at paths of any length, and who is at the other end of a local one."""
 
 import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _MAX_ADDRESS_BYTES = 107
+_ESTABLISHED = "01"
 
 
 def connect(path: Path) -> socket.socket:
@@ -38,6 +39,29 @@ def listen(path: Path, mode: int) -> socket.socket:
     path.chmod(mode)
     listener.listen(4096)
     return listener
+
+
+def listen_on(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=4096)
+
+
+def loopback_uid(peer: tuple[str, int], ours: tuple[str, int]) -> int | None:
+    """The owner of the other end of a TCP connection over IPv4's loopback, if it is still open."""
+
+    def written(address: bytes, port: int) -> str:
+        words = struct.unpack(f"={len(address) // 4}I", address)
+        return "".join(f"{word:08X}" for word in words) + f":{port:04X}"
+
+    # Java reaches IPv4 addresses through IPv6 sockets.
+    for table, prefix in (("tcp", b""), ("tcp6", bytes(10) + b"\xff\xff")):
+        ends = [written(prefix + socket.inet_aton(host), port) for host, port in (peer, ours)]
+        with suppress(FileNotFoundError), Path("/proc/net", table).open() as rows:
+            for row in map(str.split, rows):
+                # One that has been closed has no inode, and is shown as root's.
+                if row[1:4] == [*ends, _ESTABLISHED] and row[9] != "0":
+                    return int(row[7])
+    return None
 
 
 def peer_uid(connection: socket.socket) -> int:

@@ -9,8 +9,9 @@ from rota.jobs.routing import route
 from rota.model import phrases
 from rota.model.config import QueueConfig
 from rota.model.errors import InputError, choices
+from rota.model.events import Amend
 from rota.model.records import Admitted, User
-from rota.model.resources import Resources, to_milli
+from rota.model.resources import NOTHING, Resources, to_milli
 from rota.model.spec import NO_RETRY, JobSpec, RetryPolicy, RoleSpec
 from rota.scheduler.measure import charged_size
 from rota.scheduler.placement import registry
@@ -25,21 +26,46 @@ def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
     spec = _with_defaults(spec, leaf.config)
     sizes = {}
     for role in spec.roles:
-        asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
-        sizes[role.name] = size = charged_size(asked, scheduler.settings, leaf.config)
         try:
-            _check_role(role, leaf)
-            if scheduler.nodes:
-                _check_total(role, size)
-            check_task(scheduler, spec, role, size, leaf)
+            sizes[role.name] = (
+                NOTHING if role.granted else checked_size(scheduler, spec, role, leaf)
+            )
         except InputError as refusal:
-            where = f"role {role.name}: " if len(spec.roles) > 1 else ""
+            where = f"role {role.name}: " if len(spec.roles) > 1 and not spec.has_own_master else ""
             raise InputError(f"{where}{refusal}") from None
     admitted = Admitted(spec, spec.name or _default_name(spec), leaf.path, sizes)
     check_master(scheduler, admitted)
     if spec.is_gang:
         check_gang(scheduler, admitted, leaf, _OR_APART)
     return admitted
+
+
+def checked_size(scheduler: Scheduler, spec: JobSpec, role: RoleSpec, leaf: Queue) -> Resources:
+    """What a task of the role is charged."""
+    if spec.unmanaged and role.master:
+        return NOTHING
+    asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
+    size = charged_size(asked, scheduler.settings, leaf.config)
+    _check_role(role, leaf)
+    if scheduler.nodes:
+        _check_total(role, size)
+    check_task(scheduler, spec, role, size, leaf)
+    return size
+
+
+def amend(scheduler: Scheduler, admitted: Admitted, change: Amend) -> Admitted:
+    """A job that moves must be one that its new queue would take."""
+    spec, leaf = admitted.spec, scheduler.queues[admitted.queue]
+    if change.queue is not None and not leaf.config.is_called(change.queue):
+        leaf = scheduler.queues[
+            admit(scheduler, replace(spec, queue=change.queue), change.owner).queue
+        ]
+        if leaf.config.max_time_s and not spec.time_s:
+            raise InputError(f"queue {leaf.path} needs a time limit, and the job has none")
+    priority = leaf.config.job_priority(
+        spec.priority if change.priority is None else change.priority
+    )
+    return replace(admitted, queue=leaf.path, spec=replace(spec, priority=priority))
 
 
 def rescale(scheduler: Scheduler, admitted: Admitted, tasks: Mapping[str, int]) -> Admitted:
@@ -49,8 +75,8 @@ def rescale(scheduler: Scheduler, admitted: Admitted, tasks: Mapping[str, int]) 
     for name, count in tasks.items():
         if name not in roles:
             raise InputError(f"the job has no role {name!r}; {choices(name, roles)}")
-        if spec.array or roles[name].master:
-            raise InputError("an array and a master cannot be scaled")
+        if spec.array or roles[name].master or roles[name].granted:
+            raise InputError("an array, a master and a master's grants cannot be scaled")
         roles[name] = replace(roles[name], tasks=count)
     # Built anew, so that the checks on a spec are made again.
     scaled = replace(admitted, spec=JobSpec(**{**asdict(spec), "roles": tuple(roles.values())}))
@@ -67,6 +93,13 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
         raise InputError(
             f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "
             f"and the job asks for {phrases.duration(time_s)}"
+        )
+    if spec.has_own_master:
+        master = spec.roles[0]
+        # As in YARN, it has a second attempt.
+        spec = replace(
+            spec,
+            roles=(replace(master, retry=master.retry or RetryPolicy(max=1)), _granted(master)),
         )
     roles = tuple(
         replace(
@@ -89,6 +122,11 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
         time_s=time_s,
         priority=queue.job_priority(spec.priority),
     )
+
+
+def _granted(master: RoleSpec) -> RoleSpec:
+    name = "worker" if master.name != "worker" else "granted"
+    return RoleSpec(name, ("granted",), granted=True, min_failed="never")
 
 
 def _default_name(spec: JobSpec) -> str:

@@ -44,14 +44,14 @@ def asks(job: JobSpec, role: Role, count: int, scheduler: Scheduler) -> list[Ask
         fixed_ports=tuple(port for each in ports for port in each.fixed),
         dynamic_ports=sum(each.count for each in ports if not each.start),
     )
-    places = _places(spec, scheduler).items()
+    places = place_rows(spec, scheduler).items()
     return [
         *(Ask(role.priority, role.size, count, where, relax) for where, relax in places),
         demand,
     ]
 
 
-def _places(role: RoleSpec, scheduler: Scheduler) -> dict[str, bool]:
+def place_rows(role: RoleSpec, scheduler: Scheduler) -> dict[str, bool]:
     """Hosts and racks, and whether each may serve the request."""
     places, strict = role.require or role.prefer, bool(role.require)
     nodes = scheduler.nodes

@@ -1,5 +1,7 @@
 """The nodes that a job keeps off: those it named, and those where it has come to grief."""
 
+from collections.abc import Iterable
+
 from rota.model.records import Attempt, Cause
 from rota.model.spec import JobSpec, RoleSpec
 from rota.scheduler.request import rack_location
@@ -36,14 +38,22 @@ class Avoidance:
             self._shunned_until[attempt.node] = (attempt.ended_at or 0) + _PORT_SHUN_S
 
     def apply(
-        self, spec: JobSpec, application: Application, scheduler: Scheduler, now: float
+        self, spec: JobSpec, blocked: Iterable[str], application: Application, scheduler: Scheduler
     ) -> None:
         """What it has learnt is set aside if it would rule out too much."""
         nodes = len(scheduler.nodes)
-        places = {*spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
-        shunned = {node for node, until in self._shunned_until.items() if until > now}
+        places = {*blocked, *spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
+        shunned = {
+            node for node, until in self._shunned_until.items() if until > scheduler.history.now
+        }
         failed = self._master_failed_on
-        is_few = failed and len(failed) < scheduler.settings.masters.avoid_failed_share * nodes
+        is_few = (
+            bool(failed) and len(failed) < scheduler.settings.masters.avoid_failed_share * nodes
+        )
+        is_few = is_few and any(
+            node.name not in failed | places and application.master_size.fits_in(node.capacity)
+            for node in scheduler.partition(application.master_label).nodes
+        )
         scheduler.avoid(
             application,
             places | shunned if len(shunned) < nodes else places,

@@ -8,18 +8,22 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from rota.jobs.admission import admit, rescale
+from rota.jobs import credentials
+from rota.jobs.admission import admit, amend, rescale
 from rota.jobs.context import Context
 from rota.jobs.job import Job
+from rota.jobs.mastered import MasteredJob
 from rota.jobs.presence import Presence
 from rota.model import events, phrases
 from rota.model.config import Config
 from rota.model.effects import Forget, Outcome
 from rota.model.errors import InputError, RotaError, UnavailableError
 from rota.model.node import NodeRecord
-from rota.model.records import Admitted, Attempt, JobRecord, PastUse, State, Verdict
+from rota.model.records import Admitted, Attempt, JobRecord, MasterRecord, PastUse, State, Verdict
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Allocation
+
+_MOST_PROMISED = 10_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Cluster:
         self._context = Context(self.scheduler)
         self.presence = Presence(self._context, self.jobs)
         self.last_job_id = saved.last_job_id
+        self._promised: dict[int, str] = {}
         self._changed: dict[int, Job] = {}
         self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
         # What happened in this batch of events, which the store cannot know of yet.
@@ -86,6 +91,10 @@ class Cluster:
         self._just_submitted.clear()
         return self._context.take_outcome()
 
+    def expect_no_masters(self) -> None:
+        """For a rehearsal: masters and their grants no longer expire."""
+        self._context.expires = False
+
     def check(self, event: events.Submit) -> Admitted:
         """The job as it would be accepted. Changes nothing."""
         if self.closing:
@@ -103,13 +112,24 @@ class Cluster:
                 self._report(event)
             case events.Submit():
                 return self._submit(event)
+            case events.PromiseId():
+                return self._promise_id(event.user)
+            case events.Amend():
+                job = self._unfinished(event.job, "changed")
+                job.amend(amend(self.scheduler, job.record.admitted, event))
+            case (
+                events.MasterRegisters()
+                | events.MasterExchanges()
+                | events.MasterReleases()
+                | events.MasterLaunches()
+                | events.MasterFinishes()
+            ):
+                self._hear_master(event)
             case events.Cancel():
-                if job := self.jobs.get(event.job):
-                    job.decide(Verdict(State.CANCELLED, message=event.message))
+                if event.job in self.jobs:
+                    self.jobs[event.job].decide(Verdict(State.CANCELLED, message=event.message))
             case events.Scale():
-                job = self.jobs.get(event.job)
-                if job is None or job.record.verdict:
-                    raise RotaError(f"job {event.job} has ended, so it cannot be scaled")
+                job = self._unfinished(event.job, "scaled")
                 job.scale(rescale(self.scheduler, job.record.admitted, event.tasks))
             case events.NodeHeartbeat():
                 if not self.closing and self.scheduler.settings.trigger == "heartbeat":
@@ -141,17 +161,44 @@ class Cluster:
         if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
             return earlier
         admitted = self.check(event)
-        self.last_job_id += 1
-        record = JobRecord(self.last_job_id, event.user.name, admitted, self.now, key=event.key)
+        id = event.id or self._promise_id(event.user.name)
+        if self._promised.get(id) != event.user.name:
+            raise InputError(f"the id {id} was not given to you, or has lapsed; get a new one")
+        del self._promised[id]
+        master = None
+        if admitted.spec.has_own_master:
+            master = MasterRecord(event.master_key, attempt=int(admitted.spec.unmanaged))
+        record = JobRecord(id, event.user.name, admitted, self.now, key=event.key, master=master)
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._take_on(record, (), {**event.ended, **self._just_ended})
         return record.id
 
+    def _promise_id(self, user: str) -> int:
+        self.last_job_id += 1
+        self._promised[self.last_job_id] = user
+        if len(self._promised) > _MOST_PROMISED:
+            del self._promised[next(iter(self._promised))]
+        return self.last_job_id
+
+    def _unfinished(self, id: int, verb: str) -> Job:
+        job = self.jobs.get(id)
+        if job is None or job.record.verdict:
+            raise RotaError(f"job {id} has ended, so it cannot be {verb}")
+        return job
+
+    def _hear_master(self, event: events.FromMaster) -> None:
+        job = self.jobs.get(credentials.job_named(event.secret) or 0)
+        if isinstance(job, MasteredJob):
+            job.hear(event)
+        elif not isinstance(event, events.MasterFinishes):  # which may be a repeat
+            raise RotaError("this master's job has ended")
+
     def _take_on(
         self, record: JobRecord, attempts: Iterable[Attempt], ended: Mapping[int, State]
     ) -> None:
-        job = self.jobs[record.id] = Job(self._context, record, attempts, self._note_change)
+        kind = MasteredJob if record.master else Job
+        job = self.jobs[record.id] = kind(self._context, record, attempts, self._note_change)
         job.awaited = set(map(int, job.spec.after))
         for id in sorted(job.awaited):
             if id in self.jobs:

@@ -13,6 +13,7 @@ class Context:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.now = 0.0
+        self.expires = True
         self.outcome = Outcome(Changes())
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._tie_breaks = count()
@@ -26,6 +27,10 @@ class Context:
 
     def at(self, time: float, action: Callable[[], None]) -> None:
         heappush(self._timers, (time, next(self._tie_breaks), action))
+
+    def expire_at(self, time: float, action: Callable[[], None]) -> None:
+        """For a master's silence, which means nothing where masters only pretend."""
+        self.at(time, lambda: action() if self.expires else None)
 
     def advance(self, now: float) -> None:
         self.now = max(self.now, now)

@@ -22,7 +22,7 @@ AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
 def job(cluster: Cluster, record: JobRecord) -> views.Job:
     verdict, live = record.verdict, cluster.jobs.get(record.id)
     if live:
-        state = State.RUNNING if live.is_running else State.WAITING
+        state = State.RUNNING if live.is_running or _runs_outside(record) else State.WAITING
         reason, exit_code, counts = _why_waiting(cluster, live), None, live.counts
     else:
         assert verdict
@@ -45,6 +45,10 @@ def job(cluster: Cluster, record: JobRecord) -> views.Job:
     )
 
 
+def _runs_outside(record: JobRecord) -> bool:
+    return record.admitted.spec.unmanaged and record.started_at is not None
+
+
 def _why_waiting(cluster: Cluster, job: Job) -> str:
     offline = sorted(node.name for node in job.application.nodes if not node.is_reachable)
     away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
@@ -63,6 +67,8 @@ def _why_waiting(cluster: Cluster, job: Job) -> str:
         return reason
     if job.spec.array and any(role.is_capped for role in job.roles.values()):
         return f"the array runs {job.spec.array.max_running} at a time"
+    if job.spec.unmanaged and not _runs_outside(job.record):
+        return "its master runs outside the cluster, and has not registered"
     if job.is_restarting:
         return "it is restarting, once its tasks have stopped"
     if due := job.next_due:
@@ -177,7 +183,16 @@ def _attempt(attempt: Attempt) -> views.Attempt:
         cause=exit.cause if exit else None,
         exit_code=exit.code if exit else None,
         message=exit.message if exit else "",
+        stage=_stage(attempt),
     )
+
+
+def _stage(attempt: Attempt) -> views.Stage | None:
+    if (grant := attempt.grant) is None:
+        return None
+    if attempt.exit:
+        return "completed"
+    return "running" if grant.program else "acquired" if grant.told else "allocated"
 
 
 def dry_run(admitted: Admitted, why: views.Why) -> views.DryRun:
@@ -198,7 +213,7 @@ def _roles(admitted: Admitted) -> list[views.Role]:
     return [
         views.Role(
             name=role.name,
-            command=[_readable(word) for word in role.command],
+            command=[] if role.granted else [_readable(word) for word in role.command],
             tasks=len(array.indices) if array else _most_tasks(role),
             min_tasks=len(array.indices) if array else role.fixed_tasks,
             size=views.to_amounts(admitted.sizes[role.name]),
@@ -209,7 +224,7 @@ def _roles(admitted: Admitted) -> list[views.Role]:
 
 def _most_tasks(role: RoleSpec) -> int | None:
     """None where only a total of CPUs bounds them."""
-    return None if role.total_cpus and role.tasks is None else role.max_tasks
+    return None if role.is_unbounded and role.tasks is None else role.max_tasks
 
 
 def _readable(portable: str) -> str:

@@ -65,7 +65,7 @@ def check_master(scheduler: Scheduler, admitted: Admitted) -> None:
     """A master holds its place while the other roles wait for theirs."""
     spec, sizes = admitted.spec, admitted.sizes
     master = next((role for role in spec.roles if role.master), None)
-    if master is None or not scheduler.nodes:
+    if master is None or spec.has_own_master or not scheduler.nodes:
         return
 
     def homes(role: RoleSpec) -> set[Node]:

@@ -1,17 +1,18 @@
 """A job that has run, as something to replay. Commands, folders and variables are left out."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from rota.model.records import Attempt, Cause, JobRecord, User
-from rota.model.spec import Array
+from rota.model.resources import MILLI, Resources
+from rota.model.spec import MAX_ROLES, MAX_TASKS, Array, JobSpec, RoleSpec
 from rota.model.trace import Arrival
 
 
 def arrival(
-    record: JobRecord, attempts: Iterable[Attempt], owner: User, now: float
+    record: JobRecord, attempts: Sequence[Attempt], owner: User, now: float
 ) -> Arrival | None:
     """A task's work is all of its attempts but those that were preempted. None if none ran."""
     spec = record.admitted.spec
@@ -33,10 +34,15 @@ def arrival(
     }
     if not any(ran_s.values()):
         return None
+    if spec.has_own_master:
+        return _without_its_master(record, attempts, owner, now)
     tasks = len(runs_s[spec.roles[0].name])
     spec = replace(
         spec,
-        roles=tuple(replace(role, command=("replay",), env={}, retry=None) for role in spec.roles),
+        roles=tuple(
+            replace(role, command=("replay",), env={}, retry=None, files=None)
+            for role in spec.roles
+        ),
         queue=record.admitted.queue,
         array=spec.array and Array(tuple(range(tasks)), spec.array.max_running),
         cwd="/",
@@ -44,4 +50,24 @@ def arrival(
         retry=None,
         snapshot=None,
     )
+    return Arrival(record.id, record.submitted_at, owner, spec, runs_s)
+
+
+def _without_its_master(
+    record: JobRecord, attempts: Sequence[Attempt], owner: User, now: float
+) -> Arrival:
+    """What a master asked for, and when, is not kept. So all that it held is asked for at once."""
+    by_size: defaultdict[Resources, list[float]] = defaultdict(list)
+    for each in attempts[:MAX_TASKS]:
+        by_size[each.size].append((each.ended_at or now) - each.allocated_at)
+    runs_s, roles = {}, list[RoleSpec]()
+    for size, lengths_s in list(by_size.items())[:MAX_ROLES]:
+        name = f"role{len(roles)}"
+        runs_s[name] = tuple(lengths_s)
+        cpus, gpus = size.millicores / MILLI, size.milligpus / MILLI
+        roles.append(
+            RoleSpec(name, ("replay",), len(lengths_s), None, cpus, size.mem_bytes or None, gpus)
+        )
+    admitted = record.admitted
+    spec = JobSpec(tuple(roles), queue=admitted.queue, priority=admitted.spec.priority, gang=False)
     return Arrival(record.id, record.submitted_at, owner, spec, runs_s)

@@ -17,7 +17,17 @@ from rota.jobs.ranks import Ranks
 from rota.jobs.role import Role
 from rota.jobs.task import Step, Task
 from rota.model.effects import Stop
-from rota.model.records import Admitted, Attempt, AttemptId, Cause, Exit, JobRecord, State, Verdict
+from rota.model.records import (
+    Admitted,
+    Attempt,
+    AttemptId,
+    Cause,
+    Exit,
+    JobRecord,
+    Retry,
+    State,
+    Verdict,
+)
 from rota.model.resources import NOTHING
 from rota.model.spec import NO_RETRY, JobSpec
 from rota.scheduler.state import Allocation
@@ -117,13 +127,7 @@ class Job:
             self.record.verdict or now < self.record.retry.at or (restarts and self.is_restarting)
         )
         for role in sorted(self.roles.values(), key=lambda role: role.priority):
-            if paused or not self._master_lets(role):
-                wanted = 0
-                role.withdraw()
-            else:
-                wanted = role.request(now)
-            for ask in asks(spec, role, wanted, scheduler):
-                scheduler.ask(application, ask)
+            self._file(role, bool(paused))
         times = [self.next_due or now, *self._avoidance.expiries]
         if (
             due := min((time for time in times if time > now), default=None)
@@ -134,7 +138,7 @@ class Job:
         several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
         application.host_reuse = spec.host_reuse and several
         application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
-        self._avoidance.apply(spec, application, scheduler, now)
+        self._avoidance.apply(spec, self._blocked(), application, scheduler)
 
     def granted(self, allocations: list[Allocation]) -> None:
         """All are bound before any is launched, so a gang's tasks can be told of each other."""
@@ -149,9 +153,8 @@ class Job:
             self._task(attempt).move("launch")
 
     def send_launches(self, attempts: list[Attempt]) -> None:
-        orders = launch_orders(
-            self.record, attempts, self._ranks().peers, self._context.scheduler.nodes
-        )
+        nodes, now = self._context.scheduler.nodes, self._context.now
+        orders = launch_orders(self.record, attempts, self._ranks().peers, nodes, now)
         for attempt, order in zip(attempts, orders, strict=True):
             self._context.send(attempt.node, order)
 
@@ -164,7 +167,7 @@ class Job:
                 self._changed()
 
     def exited(self, attempt: Attempt, at: float, exit: Exit) -> None:
-        role, task, now = self.roles[attempt.id.role], self._task(attempt), self._context.now
+        role, task = self.roles[attempt.id.role], self._task(attempt)
         assert task.allocation
         self._context.scheduler.release(task.allocation)
         task.allocation = None
@@ -174,7 +177,7 @@ class Job:
         exit, again = retry.as_understood(exit, attempt, attempt.round < self.record.round), None
         ran_s = at - (at if attempt.started_at is None else attempt.started_at)
         if not self.record.verdict:
-            again = retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, now)
+            again = self._next_try(role, task, exit, ran_s)
         attempt = replace(attempt, ended_at=at, exit=exit, retry=again)
         self._save_attempt(attempt)
         task.conclude(attempt, self.record)
@@ -199,6 +202,10 @@ class Job:
         ]
         self._stop(surplus, Cause.SCALED_DOWN)
         self._judge(None, 0)
+
+    def amend(self, admitted: Admitted) -> None:
+        self.save(replace(self.record, admitted=admitted))
+        self._context.scheduler.move(self.application, admitted.queue, admitted.spec.priority or 0)
 
     def preempt(self, allocations: Iterable[Allocation], reason: str, for_job: int | None) -> None:
         """They are asked for again in the job's old place. A gang that loses a task restarts."""
@@ -226,6 +233,25 @@ class Job:
 
     def save(self, record: JobRecord) -> None:
         self.record = self._context.outcome.changes.jobs[self.id] = record
+
+    def _file(self, role: Role, paused: bool) -> None:
+        scheduler, wanted = self._context.scheduler, 0
+        if paused or not self._master_lets(role):
+            role.withdraw()
+        else:
+            wanted = role.request(self._context.now)
+        for ask in asks(self.spec, role, wanted, scheduler):
+            scheduler.ask(self.application, ask)
+
+    def _blocked(self) -> Iterable[str]:
+        """Hosts and racks to keep off, beside those in the spec."""
+        return ()
+
+    def _priority_of(self, attempt: Attempt) -> int:
+        return self.roles[attempt.id.role].priority
+
+    def _next_try(self, role: Role, task: Task, exit: Exit, ran_s: float) -> Retry | None:
+        return retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, self._context.now)
 
     def _master_lets(self, role: Role) -> bool:
         """A master's other roles wait until it runs; those of a gang, until it is asked for."""
@@ -305,7 +331,7 @@ class Job:
                 role.live[index] = task
                 task.allocation = self._context.scheduler.adopt(
                     self.application,
-                    role.priority,
+                    self._priority_of(attempt),
                     attempt.node,
                     attempt.size,
                     attempt.gpus,

@@ -3,9 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from rota.jobs import pai_variables
 from rota.jobs.asks import RENDEZVOUS
+from rota.jobs.credentials import master_secret
 from rota.model.effects import Launch
+from rota.model.master import Program
 from rota.model.node import LOOPBACK
 from rota.model.records import Attempt, JobRecord
 from rota.model.resources import MILLI
@@ -30,6 +34,7 @@ def launch_orders(
     attempts: Sequence[Attempt],
     peers: Sequence[Attempt],
     nodes: Mapping[str, Node],
+    now: float,
 ) -> Iterator[Launch]:
     """`peers` are the gang's tasks in order of rank. The agent adds the GPU variables."""
     job = record.admitted.spec
@@ -48,6 +53,10 @@ def launch_orders(
         about_peers |= pai_variables.of_job(record, peers, addresses)
     for attempt in attempts:
         role = roles[attempt.id.role]
+        time_s = job.time_s
+        if attempt.grant and (program := attempt.grant.program):
+            role = _as_launched(role, program, attempt)
+            time_s = time_s and max(0.001, attempt.allocated_at + time_s - now)
         rank = attempt.rank if is_ranked else None
         torch = {} if rank is None else _torch_variables(rank, peers, addresses)
         env = inherited | about_peers | torch | role.env | _own_variables(attempt)
@@ -67,9 +76,20 @@ def launch_orders(
             cpu_weight_millicores=_cpu_weight(role, attempt, nodes[attempt.node]),
             cpu_cap=role.cpu_cap,
             mem_limit_bytes=None if role.mem_bytes is None else attempt.size.mem_bytes,
-            time_s=job.time_s,
+            time_s=time_s,
             grace_s=job.grace_s,
+            files=role.files,
+            master_secret=master_secret(record, attempt.id.number)
+            if role.master and record.master
+            else None,
         )
+
+
+def _as_launched(role: RoleSpec, program: Program, attempt: Attempt) -> RoleSpec:
+    mem_bytes = attempt.size.mem_bytes or None
+    return replace(
+        role, command=program.command, env=program.env, files=program.files, mem_bytes=mem_bytes
+    )
 
 
 def _cpu_weight(role: RoleSpec, attempt: Attempt, node: Node) -> int:

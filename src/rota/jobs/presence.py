@@ -89,8 +89,9 @@ class Presence:
             self._context.send(name, Stop(stray))
         for id in (attempt.id for attempt in expected):
             job = self._jobs[id.job]
-            attempt = job.live_attempt(id)  # losing one may have marked the next to be stopped
-            assert attempt
+            attempt = job.live_attempt(id)  # losing one may have stopped the next
+            if attempt is None:
+                continue
             if id in reported:
                 if attempt.stopping:
                     self._context.send(name, Stop(id, attempt.stopping, attempt.stop_reason))

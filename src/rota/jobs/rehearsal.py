@@ -35,6 +35,7 @@ class Rehearsal:
 
     def __init__(self, cluster: Cluster, fate: Fate) -> None:
         self.cluster = cluster
+        cluster.expect_no_masters()
         self._fate = fate
         self._exits: list[tuple[float, int, events.AttemptExited]] = []
         self._running: set[AttemptId] = set()
@@ -107,7 +108,10 @@ class Rehearsal:
 
     def _launch(self, attempt: Attempt) -> None:
         self._running.add(attempt.id)
-        self._starts.append(events.AttemptStarted(attempt.node, attempt.id, attempt.allocated_at))
+        if not attempt.is_unused:
+            self._starts.append(
+                events.AttemptStarted(attempt.node, attempt.id, attempt.allocated_at)
+            )
         length_s, exit = self._fate(attempt)
         self._exit_at(attempt.allocated_at + length_s, attempt.node, attempt.id, exit)
 

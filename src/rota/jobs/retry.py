@@ -23,7 +23,7 @@ def classify(exit: Exit, policy: RetryPolicy) -> ExitClass:
     """An exit code says nothing of the platform, unless the policy lists it."""
     if exit.is_success:
         return ExitClass.SUCCESS
-    if exit.cause is not Cause.EXITED:
+    if exit.cause not in (Cause.EXITED, Cause.EXPIRED):
         return ExitClass.TRANSIENT if exit.cause in _PLATFORM_FAULTS else ExitClass.PERMANENT
     if exit.code in policy.transient_codes:
         return ExitClass.TRANSIENT
@@ -70,6 +70,8 @@ _STOP_MESSAGES = {
     Cause.RESTARTED: "was stopped so that the job could restart",
     Cause.SCALED_DOWN: "was stopped as its role was scaled down",
     Cause.PREEMPTED: "was preempted",
+    Cause.RELEASED: "was released by its master",
+    Cause.EXPIRED: "expired",
 }
 
 
@@ -79,10 +81,12 @@ def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
     One that ended before the order reached it keeps its result, unless it has to run again anyway.
     """
     stopping = attempt.stopping
-    may_stand = stopping is Cause.STOPPED or (stopping is Cause.PREEMPTED and not is_stale)
+    may_stand = stopping in (Cause.STOPPED, Cause.RELEASED) or (
+        stopping is Cause.PREEMPTED and not is_stale
+    )
     ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
     if stopping and not (may_stand and ended_by_itself):
-        why = f": {attempt.stop_reason}" if stopping is Cause.PREEMPTED else ""
+        why = f": {attempt.stop_reason}" if stopping in (Cause.PREEMPTED, Cause.EXPIRED) else ""
         return Exit(stopping, exit.code, _STOP_MESSAGES[stopping] + why)
     if exit.was_asked_for:
         return Exit(Cause.LOST, exit.code, "was stopped on its node, but not by rota")

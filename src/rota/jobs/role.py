@@ -13,12 +13,14 @@ from rota.scheduler.request import MASTER_PRIORITY
 
 
 def fixed_indices(job: JobSpec, role: RoleSpec) -> Iterable[int]:
+    if job.unmanaged:
+        return ()
     return sorted(job.array.indices) if job.array else range(role.fixed_tasks)
 
 
 def is_gained(role: RoleSpec, latest: Attempt, round: int) -> bool:
     """Whether a task beyond the fixed ones still belongs. After a restart it is gained afresh."""
-    if latest.exit is None:
+    if latest.exit is None or role.granted:
         return True
     given_up = latest.round < round or (latest.retry and latest.exit.was_asked_for)
     return latest.id.index < role.max_tasks and not given_up

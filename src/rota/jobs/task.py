@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from rota.model.records import Attempt, Cause, JobRecord, Retry, State
+from rota.model.records import Attempt, JobRecord, Retry, State
 from rota.scheduler.state import Allocation
 
 
@@ -59,7 +59,7 @@ class Task:
         if self.step is Step.COMPLETED:
             self.move("restart")
         self.attempt = attempt
-        self.move("request", "grant", "launch")
+        self.move("request", "grant", *[] if attempt.is_unused else ["launch"])
         if attempt.started_at is not None:
             self.move("start")
         if attempt.exit:
@@ -73,6 +73,6 @@ def task_state(latest: Attempt | None, round: int, job_decided: bool) -> State:
         return State.CANCELLED if job_decided else State.WAITING
     if latest.exit is None:
         return State.RUNNING
-    if latest.exit.cause is Cause.STOPPED:
+    if latest.exit.was_asked_for:
         return State.CANCELLED
     return State.SUCCEEDED if latest.exit.is_success else State.FAILED

@@ -56,13 +56,15 @@ def present(cluster: Cluster, record: JobRecord) -> views.Why:
 
 def has_future(job: Job | None) -> bool:
     """Whether some of it is yet to start."""
-    return bool(job and not job.record.verdict and job.counts[State.WAITING])
+    return bool(
+        job and not job.record.verdict and (job.counts[State.WAITING] or job.application.demand)
+    )
 
 
 def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views.Why:
     """Adds the start and the suggestions. This is the slow part."""
     why = _with_start(fork.open(), why, record.id)
-    if why.state is not State.WAITING or not why.nodes:
+    if why.state is not State.WAITING or not why.nodes or record.admitted.spec.unmanaged:
         return why
     spec = replace(record.admitted.spec, after=(), queue=record.admitted.queue)
     return replace(why, suggestions=suggest(fork, events.Submit(spec, owner), record.id))

@@ -195,7 +195,7 @@ class Masters:
     placement: str | None = None
     max_running: int | None = None
     first: bool = False
-    avoid_failed_share: Fraction = Fraction(0)
+    avoid_failed_share: Fraction = Fraction(1)
 
 
 @dataclass(frozen=True)
@@ -220,6 +220,8 @@ class Settings:
 class ServerSettings:
     node_unknown_after_s: float = 15
     node_lost_after_s: float = 300
+    master_silent_after_s: float = 600
+    grant_unused_after_s: float = 600
     max_job_log_bytes: int = 2 * 1024**3
     keep_logs_s: float | None = 90 * 86400
     keep_jobs_s: float | None = 730 * 86400

@@ -6,7 +6,7 @@ from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
-from rota.model.spec import Digest
+from rota.model.spec import Digest, Files
 
 
 class Launch(Struct, frozen=True, tag="launch"):
@@ -27,6 +27,8 @@ class Launch(Struct, frozen=True, tag="launch"):
     mem_limit_bytes: int | None
     time_s: float | None
     grace_s: float
+    files: Files | None = None
+    master_secret: str | None = None
 
 
 class Stop(Struct, frozen=True, tag="stop"):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from rota.model.config import Config
+from rota.model.master import Exchange, Finish, Registration, Row, Start
 from rota.model.node import NodeInfo
 from rota.model.records import AttemptId, Exit, State, User
 from rota.model.spec import JobSpec
@@ -19,13 +20,31 @@ class Tick(Struct, frozen=True):
 class Submit(Struct, frozen=True):
     """`ended` gives the states of those jobs in `spec.after` that have left the core.
 
-    A user's submissions with the same `key` are one job.
+    A user's submissions with the same `key` are one job. `id` is one that `PromiseId` gave.
+    `master_key` is a fresh random secret, since the core can make none.
     """
 
     spec: JobSpec
     user: User
     ended: Mapping[int, State] = {}
     key: str | None = None
+    id: int | None = None
+    master_key: str = ""
+
+
+class PromiseId(Struct, frozen=True):
+    """For a client that must know its job's id before it submits. A restart forgets the promise."""
+
+    user: str
+
+
+class Amend(Struct, frozen=True):
+    """Moves a job to another queue, or changes its priority."""
+
+    job: int
+    owner: User
+    queue: str | None = None
+    priority: int | None = None
 
 
 class Cancel(Struct, frozen=True):
@@ -93,9 +112,42 @@ class AttemptExited(Struct, frozen=True):
     exit: Exit
 
 
+class MasterRegisters(Struct, frozen=True):
+    secret: str
+    registration: Registration
+
+
+class MasterExchanges(Struct, frozen=True):
+    """`rows` are asks in YARN's form."""
+
+    secret: str
+    exchange: Exchange
+    rows: tuple[Row, ...] = ()
+
+
+class MasterReleases(Struct, frozen=True):
+    secret: str
+    grants: tuple[int, ...]
+
+
+class MasterLaunches(Struct, frozen=True):
+    secret: str
+    start: Start
+
+
+class MasterFinishes(Struct, frozen=True):
+    secret: str
+    finish: Finish
+
+
+FromMaster = MasterRegisters | MasterExchanges | MasterReleases | MasterLaunches | MasterFinishes
+
 Event = (
     Tick
     | Submit
+    | PromiseId
+    | Amend
+    | FromMaster
     | Cancel
     | Scale
     | Configure

@@ -42,6 +42,7 @@ class NodeInfo(Struct, frozen=True):
     address: Annotated[str, Meta(pattern=ADDRESS_PATTERN)] | None = None
     links: Links = ()
     incarnation: Annotated[str, Meta(max_length=100)] = ""
+    relay_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):

@@ -17,6 +17,9 @@ VERSION = 1
 HEARTBEAT_S = 1.0
 MAX_MESSAGE_BYTES = 32 * 1024**2
 
+# What an agent tells a job's own master.
+MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MASTER_TOKEN"
+
 Stream = Literal["stdout", "stderr"]
 
 
@@ -24,6 +27,14 @@ class Hello(Struct, frozen=True):
     version: int
     node: NodeInfo
     attempts: frozenset[AttemptId]
+
+
+class RelayOrder(Struct, frozen=True):
+    """The agent is to listen on its address, and pass what comes on to this host and port."""
+
+    listen_on: str
+    host: str
+    port: int
 
 
 class Welcome(Struct, frozen=True, tag="welcome"):
@@ -34,6 +45,7 @@ class Welcome(Struct, frozen=True, tag="welcome"):
 
     output_held: list[tuple[AttemptId, int]]
     private: bool
+    relay: RelayOrder | None = None
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):

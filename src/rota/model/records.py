@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from rota.model.master import Program, Registration, Row
 from rota.model.resources import Resources
 from rota.model.spec import JobSpec
 
@@ -33,9 +34,14 @@ class Cause(StrEnum):
     RESTARTED = "restarted"
     SCALED_DOWN = "scaled_down"
     PREEMPTED = "preempted"
+    RELEASED = "released"
+    EXPIRED = "expired"
     LOST = "lost"
     PORT_TAKEN = "port_taken"
     GPU_TAKEN = "gpu_taken"
+
+
+_ASKED_FOR = (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED, Cause.RELEASED)
 
 
 class Exit(Struct, frozen=True):
@@ -52,7 +58,7 @@ class Exit(Struct, frozen=True):
 
     @property
     def was_asked_for(self) -> bool:
-        return self.cause in (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED)
+        return self.cause in _ASKED_FOR
 
 
 class Retry(Struct, frozen=True):
@@ -79,6 +85,17 @@ class AttemptId(Struct, frozen=True, order=True, array_like=True, gc=False):
         return cls(int(job), role, int(index), int(number))
 
 
+class GrantRecord(Struct, frozen=True):
+    """For that attempt of the job's master. `told` and `end_told` are numbers of its exchanges."""
+
+    priority: int
+    master: int
+    told: int | None = None
+    program: Program | None = None
+    warned: bool = False
+    end_told: int | None = None
+
+
 class Attempt(Struct, frozen=True):
     """`stopping` is set once the server wants it stopped. An exit with no retry is final."""
 
@@ -97,6 +114,12 @@ class Attempt(Struct, frozen=True):
     ports: dict[str, tuple[int, ...]] = {}
     round: int = 1
     rank: int | None = None
+    grant: GrantRecord | None = None
+
+    @property
+    def is_unused(self) -> bool:
+        """A grant in which nothing has been launched, so its node knows nothing of it."""
+        return self.grant is not None and self.grant.program is None
 
     @property
     def all_ports(self) -> tuple[int, ...]:
@@ -127,6 +150,19 @@ class Admitted(Struct, frozen=True):
     sizes: dict[str, Resources]
 
 
+class MasterRecord(Struct, frozen=True):
+    """What the latest attempt of a job's own master has said. `rows` are the asks still open."""
+
+    key: str
+    attempt: int = 0
+    registration: Registration | None = None
+    sequence: int = 0
+    rows: tuple[Row, ...] = ()
+    blacklist: tuple[str, ...] = ()
+    progress: float = 0
+    final: Verdict | None = None
+
+
 class JobRecord(Struct, frozen=True):
     """`round` rises each time the whole job restarts, and `retry` is the decision that it did."""
 
@@ -141,6 +177,7 @@ class JobRecord(Struct, frozen=True):
     round: int = 1
     retry: Retry = Retry()
     key: str | None = None
+    master: MasterRecord | None = None
 
 
 class PastUse(Struct, frozen=True):

@@ -91,8 +91,27 @@ class Places(Spec, frozen=True):
         return host in self.hosts or rack in self.racks
 
 
+class File(Spec, frozen=True):
+    """A file that every node can read, to be copied or unpacked as `name`."""
+
+    name: Annotated[Text, Meta(min_length=1, max_length=1000)]
+    path: Annotated[Text, Meta(min_length=1, max_length=4096)]
+    unpack: bool = False
+
+    def __post_init__(self) -> None:
+        if self.name.startswith("/") or ".." in self.name.split("/") or self.path[:1] != "/":
+            raise InputError("a file needs a full path, and a name within the task's folder")
+
+
+Files = Annotated[tuple[File, ...], Meta(max_length=10_000)]
+
+
 class RoleSpec(Spec, frozen=True):
-    """Sizes are per task. One left out takes the queue's default."""
+    """Sizes are per task. One left out takes the queue's default.
+
+    With `files`, each task runs in a scratch folder that holds them. A `granted` role has whatever
+    the job's master asks for, and is added to a job whose only role is a master.
+    """
 
     name: Name
     command: Annotated[tuple[Text, ...], Meta(min_length=1)]
@@ -115,11 +134,11 @@ class RoleSpec(Spec, frozen=True):
     label: Name | None = None
     prefer: Places = Places()
     require: Places = Places()
+    files: Files | None = None
+    granted: bool = False
 
     def __post_init__(self) -> None:
-        _check_variable_names(self.env)
-        if not self.command or not self.command[0]:
-            raise InputError("the command is empty; name a program to run")
+        check_program(self.command, self.env)
         if self.master and (self.tasks not in (None, 1) or self.total_cpus):
             raise InputError("a master is one task; remove 'tasks' and 'total_cpus' from it")
         if self.prefer and self.require:
@@ -138,16 +157,20 @@ class RoleSpec(Spec, frozen=True):
 
     @property
     def max_tasks(self) -> int:
-        return (MAX_TASKS if self.total_cpus else 1) if self.tasks is None else self.tasks
+        return (MAX_TASKS if self.is_unbounded else 1) if self.tasks is None else self.tasks
 
     @property
     def fixed_tasks(self) -> int:
         """Those that it must run. It gains the rest as room appears."""
-        return 0 if self.total_cpus else min(self.min_tasks or MAX_TASKS, self.max_tasks)
+        return 0 if self.is_unbounded else min(self.min_tasks or MAX_TASKS, self.max_tasks)
 
     @property
     def joins_gang(self) -> bool:
-        return not (self.master or self.total_cpus)
+        return not (self.master or self.is_unbounded)
+
+    @property
+    def is_unbounded(self) -> bool:
+        return bool(self.total_cpus or self.granted)
 
 
 class JobSpec(Spec, frozen=True):
@@ -170,6 +193,16 @@ class JobSpec(Spec, frozen=True):
     retry: RetryPolicy | None = None
     pai_variables: bool = False
     snapshot: Digest | None = None
+    # Its master runs outside the cluster.
+    unmanaged: bool = False
+    # For Hadoop's clients, which sort applications by these.
+    kind: Title | None = None
+    tags: Annotated[tuple[Title, ...], Meta(max_length=100)] = ()
+
+    @property
+    def has_own_master(self) -> bool:
+        first, *others = self.roles
+        return first.master and all(role.granted for role in others)
 
     @property
     def gang_tasks(self) -> int:
@@ -191,6 +224,14 @@ class JobSpec(Spec, frozen=True):
             raise InputError(f"a job has at most {MAX_TASKS:,} tasks; split it")
         if not any(role.max_tasks for role in self.roles):
             raise InputError("a job needs at least one task")
+        if (self.unmanaged or any(role.granted for role in self.roles)) and (
+            not self.has_own_master or len(self.roles) > 2 or self.roles[0].granted
+        ):
+            raise InputError(
+                "a job that brings its own master has that one role; remove the others"
+            )
+        if self.has_own_master and self.gang:
+            raise InputError("a master asks for its tasks one by one; remove 'gang'")
         if self.array:
             self._check_array(self.array)
         if self.is_gang and self.gang_tasks > MAX_GANG:
@@ -210,6 +251,12 @@ class Scaling(Spec, frozen=True):
     """The new number of tasks, by role."""
 
     tasks: dict[Name, Annotated[int, Meta(ge=0, le=MAX_TASKS)]]
+
+
+def check_program(command: tuple[str, ...], env: dict[str, str]) -> None:
+    _check_variable_names(env)
+    if not command or not command[0]:
+        raise InputError("the command is empty; name a program to run")
 
 
 def _check_variable_names(env: dict[str, str]) -> None:

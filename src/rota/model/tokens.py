@@ -14,6 +14,9 @@ Role = Literal["user", "admin", "node", "join"]
 UserName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}$(?!\n)")]
 Secret = Annotated[str, Meta(pattern=r"^[0-9a-f]{48}$(?!\n)")]
 
+# For a token that is only ever shown over a Unix socket.
+NO_PIN = "0" * 64
+
 
 class Token(NamedTuple):
     """`pin` is the SHA-256 of the server's public key. The role here is only a hint."""

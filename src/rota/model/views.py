@@ -13,6 +13,8 @@ from rota.model.records import Cause, State
 from rota.model.resources import MILLI, Resources, to_milli
 from rota.model.spec import Title
 
+Stage = Literal["allocated", "acquired", "running", "completed"]
+
 
 class Amounts(Struct, frozen=True):
     cpus: float
@@ -70,6 +72,8 @@ class Attempt(Struct, frozen=True):
     cause: Cause | None
     exit_code: int | None
     message: str
+    # Of a grant to the job's own master.
+    stage: Stage | None = None
 
 
 class Task(Struct, frozen=True):
@@ -112,6 +116,57 @@ class JobStatus(Job, frozen=True):
     time_s: float | None
     roles: list[Role]
     tasks: list[Task]
+
+
+class Registered(Struct, frozen=True):
+    """`largest` is the most of each resource that one grant can have."""
+
+    job_id: str
+    attempt: int
+    queue: str
+    largest: Amounts
+    sequence: int
+
+
+class Grant(Struct, frozen=True):
+    """An allocation for the master to launch in. `id` is its task's index in `rota status`."""
+
+    id: int
+    priority: int
+    node: str
+    address: str
+    size: Amounts
+    gpus: list[int]
+    token: str
+
+
+class Completion(Struct, frozen=True):
+    """Of the grant with this `id`."""
+
+    id: int
+    cause: Cause
+    exit_code: int | None
+    message: str
+
+    @property
+    def succeeded(self) -> bool:
+        return self.cause is Cause.EXITED and self.exit_code == 0
+
+
+class News(Struct, frozen=True):
+    """Grants and completions are told once. `preempting` has grants about to be taken."""
+
+    grants: list[Grant]
+    completed: list[Completion]
+    preempting: list[int]
+    headroom: Amounts
+
+
+class HadoopPorts(Struct, frozen=True):
+    """Each is HOST:PORT."""
+
+    clients: str
+    masters: str
 
 
 class LogChunk(Struct, frozen=True):
@@ -286,6 +341,7 @@ class Info(Struct, frozen=True):
     version: str
     now: float
     problem: str | None
+    hadoop: HadoopPorts | None = None
 
 
 class Problem(Struct, frozen=True):

@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from rota.model.config import Order, Settings
-from rota.model.resources import UNLIMITED
+from rota.model.resources import NOTHING, UNLIMITED, Resources
 from rota.scheduler.state import Application, Queue, Tally
 
 Rank = tuple[float, ...]
@@ -59,6 +59,14 @@ class Lines:
             if application.active and (demand := application.demand):
                 self._put_in(application, demand)
         self._leaf.changed.clear()
+
+    def demand_before(self, application: Application, label: str) -> Resources:
+        """Of those submitted earlier, taking each line's first for all in it."""
+        total = NOTHING
+        for line in self._lines.values():
+            earlier = bisect_left(line.members, application.id, key=_by_id)
+            total += self._filed[line.members[0]].demand[label] * earlier
+        return total
 
     def _put_in(self, application: Application, demand: Tally) -> None:
         filed = self._filed[application] = _Filed(

@@ -142,7 +142,12 @@ class Reserver:
             each.node for each in self._application.queue.lineage[-1].reservations if each.is_early
         }
         share = rules.head_start_share if rules.max_nodes_share else 0
-        return len(early) + nodes <= share * len(partition.nodes)
+        if len(early) + nodes > share * len(partition.nodes):
+            return False
+        # Far back in a backlog, it would start long before its turn, and small jobs never would.
+        lines = self._pass.ledger.lines(self._application.queue)
+        before = lines.demand_before(self._application, partition.label)
+        return partition.measure.ratio(before, partition.total) <= 1
 
     def _is_within_share(self) -> bool:
         ahead = {

@@ -120,6 +120,20 @@ class Scheduler:
         application.held = False
         self._activation_due = True
 
+    def move(self, application: Application, queue: str, priority: int) -> None:
+        before, requests = application.queue, dict(application.requests)
+        is_running = bool(application.allocations)
+        while application.reservations:
+            self.ledger.unreserve(application.reservations[0])
+        with self._rebooking(list(application.nodes), []):
+            self.ledger.leave(application)
+            application.queue, application.priority = self.queues[queue], priority
+            application.requests = requests
+            application.active &= is_running  # or else its new queue must let it in
+            self.ledger.enter(application)
+        self._activation_due = self._pass_due = True
+        self._drop_if_drained(before)
+
     def remove(self, application: Application) -> None:
         for allocation in list(application.allocations.values()):
             self.release(allocation)
@@ -129,7 +143,10 @@ class Scheduler:
         self.ledger.leave(application)
         del self.applications[application.id]
         self._activation_due = self._pass_due = True
-        if application.queue.draining and not application.queue.applications:
+        self._drop_if_drained(application.queue)
+
+    def _drop_if_drained(self, leaf: Queue) -> None:
+        if leaf.draining and not leaf.applications:
             self.configure(self.config)
 
     def ask(self, application: Application, ask: Ask) -> None:

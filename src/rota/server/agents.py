@@ -10,12 +10,12 @@ from litestar.exceptions import WebSocketDisconnect
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
+from rota.host.callers import Caller
 from rota.model import events, protocol
 from rota.model.effects import Order
 from rota.model.errors import RotaError
 from rota.model.node import NodeInfo
 from rota.model.records import AttemptId, JobRecord
-from rota.server.gate import Caller
 from rota.server.hub import Hub, Link
 
 log = logging.getLogger(__name__)
@@ -73,8 +73,10 @@ class _Conversation:
         hub.links[name] = self._link
         hub.writer.post(events.NodeJoined(self._described(hello.node), hello.attempts))
         log.info("node %s joined", name)
+        address = hello.node.address or self._address
+        relay = protocol.RelayOrder(address, *hub.hadoop.masters) if hub.hadoop else None
         tasks = [
-            asyncio.create_task(self._send(protocol.Welcome(held, hub.is_private))),
+            asyncio.create_task(self._send(protocol.Welcome(held, hub.is_private, relay))),
             asyncio.create_task(self._receive()),
         ]
         try:

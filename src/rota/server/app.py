@@ -15,14 +15,14 @@ from rota.model import phrases
 from rota.model.errors import RotaError, status_of
 from rota.model.spec import MAX_REQUEST_BYTES
 from rota.model.views import Problem
-from rota.server import cluster_routes, job_routes, token_routes
+from rota.server import cluster_routes, job_routes, master_routes, token_routes
 from rota.server.agents import agent_connection
 from rota.server.hub import Hub
 
 log = logging.getLogger(__name__)
 
 
-def create_app(hub: Hub) -> Litestar:
+def create_app(hub: Hub, *more: Router) -> Litestar:
     return Litestar(
         route_handlers=[
             Router(
@@ -30,11 +30,13 @@ def create_app(hub: Hub) -> Litestar:
                 route_handlers=[
                     job_routes.router,
                     job_routes.put_snapshot,
+                    master_routes.router,
                     cluster_routes.router,
                     token_routes.router,
                 ],
             ),
             agent_connection,
+            *more,
         ],
         dependencies={
             "hub": Provide(lambda: hub, sync_to_thread=False),

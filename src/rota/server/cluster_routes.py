@@ -10,13 +10,14 @@ from litestar.params import Parameter
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
 from rota.formats.queue_file import read_config
+from rota.host.callers import user_called
 from rota.jobs.describe import job as describe_job
 from rota.jobs.history import arrival
 from rota.model import events, views
 from rota.model.config import Config
 from rota.model.trace import History
 from rota.scheduler import describe
-from rota.server.gate import Caller, Who, admins_only
+from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub
 from rota.server.job_routes import MAX_ID
 
@@ -62,7 +63,10 @@ async def remove(name: str, hub: Hub) -> None:
 @get("/info")
 async def info(hub: Hub, caller: Who) -> views.Info:
     """Say who the caller is, and how the server is."""
-    return views.Info(caller.name, caller.role, version("rota"), time.time(), hub.disk_problem())
+    ports = views.HadoopPorts(*map(str, hub.hadoop)) if hub.hadoop else None
+    return views.Info(
+        caller.name, caller.role, version("rota"), time.time(), hub.disk_problem(), ports
+    )
 
 
 @get("/queues")
@@ -87,7 +91,7 @@ async def history(
     """List the jobs submitted since a Unix time with their run times, for `rota simulate`."""
     page, now = hub.store.jobs(before=before, limit=_HISTORY_PAGE), time.time()
     records = [each for each in page if each.submitted_at >= (since or 0)]
-    owners = {name: Caller(name, "user").as_user() for name in {each.user for each in records}}
+    owners = {name: user_called(name) for name in {each.user for each in records}}
     found = {
         each.id: arrival(each, hub.store.attempts(each.id), owners[each.user], now)
         for each in records

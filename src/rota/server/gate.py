@@ -1,12 +1,11 @@
 """The one gate: every request is identified here, before any route sees it."""
 
 import asyncio
-import grp
-import os
-import pwd
 import socket
+from base64 import b64decode
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from litestar.connection import ASGIConnection
 from litestar.enums import ScopeType
@@ -17,31 +16,16 @@ from msgspec import json
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from rota.host import sockets
+from rota.host.callers import Caller
+from rota.jobs.credentials import SECRET_LENGTH
 from rota.model import protocol
 from rota.model.errors import AccessError
-from rota.model.records import User
-from rota.model.tokens import Role
 from rota.model.views import Problem
 from rota.server.keyring import Keyring
 
+_FOR_MASTERS = "/v1/master/"
 _ALL_MAY_ASK = "/v1/info"
 _MACHINES_ONLY = {protocol.PATH: "node", "/v1/join": "join"}
-
-
-class Caller(NamedTuple):
-    """`token` is the id of the one that was shown. It is None on a Unix socket."""
-
-    name: str
-    role: Role
-    token: str | None = None
-
-    def as_user(self) -> User:
-        """With the groups that this machine knows for the name."""
-        with suppress(KeyError):
-            primary = pwd.getpwnam(self.name).pw_gid
-            gids = dict.fromkeys([primary, *os.getgrouplist(self.name, primary)])
-            return User(self.name, tuple(map(_group_name, gids)))
-        return User(self.name)
 
 
 # How a route asks for its caller.
@@ -59,13 +43,16 @@ class PeerAwareHttp(HttpToolsProtocol):
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+    def __init__(self, app: ASGIApp, keyring: Keyring, is_master: Callable[[str], bool]) -> None:
+        self._is_master = is_master
         self._app = app
         self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = self._identify(scope)
-        if caller is None:
+        if caller is None and scope["path"].startswith(_FOR_MASTERS):
+            await _refuse(scope, send, 401, "the token is not that of a job's present master")
+        elif caller is None:
             await _refuse(
                 scope, send, 401, "the token is missing, expired or revoked; see `rota login`"
             )
@@ -76,11 +63,23 @@ class Gate:
             await self._app(scope, receive, send)
 
     def _identify(self, scope: Scope) -> Caller | None:
+        shown = _token_in(dict(scope["headers"]).get(b"authorization", b""))
+        if scope["path"].startswith(_FOR_MASTERS):
+            secret = shown[-SECRET_LENGTH:]
+            return Caller(secret, "master") if self._is_master(secret) else None
         if (uid := scope["state"].get("peer_uid")) is not None:
-            return Caller(_user_name(uid), "admin" if uid in (0, os.getuid()) else "user")
-        scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        info = self._keyring.find(token.decode("latin-1")) if scheme.lower() == b"bearer" else None
+            return Caller.of_uid(uid)
+        info = self._keyring.find(shown)
         return Caller(info.name, info.role, info.id) if info else None
+
+
+def _token_in(header: bytes) -> str:
+    """As a bearer token, or as the password, for monitors that can send nothing else."""
+    scheme, _, value = header.partition(b" ")
+    if scheme.lower() == b"basic":
+        with suppress(ValueError):
+            return b64decode(value).partition(b":")[2].decode("latin-1")
+    return value.decode("latin-1") if scheme.lower() == b"bearer" else ""
 
 
 def admins_only(connection: ASGIConnection[Any, Any, Any, Any], _: BaseRouteHandler) -> None:
@@ -95,7 +94,7 @@ def _may_reach(caller: Caller, scope: Scope) -> bool:
         return path == protocol.PATH and (caller.role == "node" or is_local_admin)
     if path in _MACHINES_ONLY:
         return caller.role == _MACHINES_ONLY[path]
-    return caller.role in ("user", "admin") or path == _ALL_MAY_ASK
+    return caller.role in ("user", "admin", "master") or path == _ALL_MAY_ASK
 
 
 async def _refuse(scope: Scope, send: Any, status: int, message: str) -> None:
@@ -105,15 +104,3 @@ async def _refuse(scope: Scope, send: Any, status: int, message: str) -> None:
     headers = [(b"content-type", b"application/json"), (b"www-authenticate", b"Bearer")]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": json.encode(Problem(message))})
-
-
-def _user_name(uid: int) -> str:
-    with suppress(KeyError):  # containers often run under a uid with no name
-        return pwd.getpwuid(uid).pw_name
-    return str(uid)
-
-
-def _group_name(gid: int) -> str:
-    with suppress(KeyError):
-        return grp.getgrgid(gid).gr_name
-    return str(gid)

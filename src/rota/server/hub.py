@@ -1,20 +1,24 @@
 """The parts of a running server, joined together."""
 
 import asyncio
+import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from rota.host.callers import Caller
+from rota.host.endpoints import HadoopPlaces
 from rota.host.home import Home
+from rota.jobs import credentials
 from rota.jobs.cluster import Cluster
-from rota.model import phrases
+from rota.model import events, phrases
 from rota.model.effects import Order, Outcome
-from rota.model.errors import NotFoundError, RotaError, UnavailableError
+from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
 from rota.model.protocol import Snapshot
 from rota.model.records import JobRecord
+from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
-from rota.server.gate import Caller
 from rota.server.keyring import Keyring
 from rota.server.watchers import Watchers
 from rota.server.writer import Writer
@@ -35,10 +39,11 @@ class Link:
 
 
 class Hub:
-    def __init__(self, home: Home, store: Store, is_private: bool) -> None:
+    def __init__(self, home: Home, store: Store, is_private: bool, is_shared: bool) -> None:
         self.store = store
-        self.is_private = is_private
+        self.is_private, self.is_shared = is_private, is_shared
         self.own_host = LOOPBACK
+        self.hadoop: HadoopPlaces | None = None
         self.keyring = Keyring(store.tokens)
         self.logs = Logs(home.logs)
         self.watchers = Watchers()
@@ -69,6 +74,41 @@ class Hub:
         while path not in queues:  # the queue has since been removed
             path = path.rpartition(".")[0]
         return queues[path].config.admins.allows(caller.as_user())
+
+    def managed(self, caller: Caller, id: int) -> JobRecord:
+        if not self.may_manage(caller, job := self.job(id)):
+            raise AccessError(
+                f"job {id} is {job.user}'s; only they, or an administrator, may do this"
+            )
+        return job
+
+    def is_master(self, secret: str) -> bool:
+        """Also once its job has ended, so that it can repeat its last call."""
+        with suppress(RotaError):
+            return credentials.is_master(self.job(credentials.job_named(secret) or 0), secret)
+        return False
+
+    def submission(
+        self, spec: JobSpec, caller: Caller, key: str | None = None, id: int | None = None
+    ) -> events.Submit:
+        ended = self.store.final_states(map(int, spec.after))
+        return events.Submit(spec, caller.as_user(), ended, key, id, secrets.token_hex(32))
+
+    async def submit(
+        self, spec: JobSpec, caller: Caller, key: str | None, id: int | None = None
+    ) -> int:
+        """A repeat with the same key is the job that it first made."""
+        if key and (earlier := self.store.job_with_key(caller.name, key)):
+            return earlier
+        self.check_disk()
+        if spec.snapshot and not self.store.snapshots.has(caller.name, spec.snapshot):
+            raise NotFoundError("the server does not have this snapshot; upload it first")
+        made = await self.request(self.submission(spec, caller, key, id))
+        assert made is not None
+        return made
+
+    async def request(self, event: events.Event) -> int | None:
+        return await self.writer.request(event)
 
     def disk_problem(self) -> str | None:
         if (free := free_bytes(self._home.path)) < _LEAST_FREE_BYTES:

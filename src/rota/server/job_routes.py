@@ -9,13 +9,14 @@ from litestar import Router, get, post, put
 from litestar.params import Parameter
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
-from rota.jobs import describe, why
+from rota.host.callers import Caller, user_called
+from rota.jobs import credentials, describe, why
 from rota.jobs.fork import Fork
 from rota.model import events, views
-from rota.model.errors import AccessError, InputError, NotFoundError
+from rota.model.errors import AccessError, InputError
 from rota.model.records import JobRecord
 from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling
-from rota.server.gate import Caller, Who
+from rota.server.gate import Who
 from rota.server.hub import Hub
 
 MAX_PAGE = 1000
@@ -27,18 +28,9 @@ JobId = Annotated[int, Parameter(ge=0, le=MAX_ID)]
 WaitSeconds = Annotated[float, Parameter(ge=0, le=MAX_WAIT_S)]
 
 
-def _submission(spec: JobSpec, hub: Hub, caller: Caller, key: str | None = None) -> events.Submit:
-    return events.Submit(spec, caller.as_user(), hub.store.final_states(map(int, spec.after)), key)
-
-
 def _as_seen_by(caller: Caller, hub: Hub, record: JobRecord) -> views.Job:
     job = describe.job(hub.cluster, record)
     return job if hub.may_manage(caller, record) else describe.for_others(job)
-
-
-def _check_may_manage(hub: Hub, caller: Caller, id: int) -> None:
-    if not hub.may_manage(caller, job := hub.job(id)):
-        raise AccessError(f"job {id} is {job.user}'s; only they, or an administrator, may do this")
 
 
 @post()
@@ -49,20 +41,13 @@ async def submit(
     key: Annotated[str | None, Parameter(header="Idempotency-Key", pattern=NAME_PATTERN)] = None,
 ) -> views.Job:
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
-    id = hub.store.job_with_key(caller.name, key) if key else None
-    if id is None:
-        hub.check_disk()
-        if data.snapshot and not hub.store.snapshots.has(caller.name, data.snapshot):
-            raise NotFoundError("the server does not have this snapshot; upload it first")
-        id = await hub.writer.request(_submission(data, hub, caller, key))
-    assert id is not None
-    return describe.job(hub.cluster, hub.job(id))
+    return describe.job(hub.cluster, hub.job(await hub.submit(data, caller, key)))
 
 
 @post("/dry-run", status_code=HTTP_200_OK)
 async def dry_run(data: JobSpec, hub: Hub, caller: Who) -> views.DryRun:
     """Check a job, and say how it would be understood and when it would start."""
-    submission = _submission(data, hub, caller)
+    submission = hub.submission(data, caller)
     admitted = hub.cluster.check(submission)
     async with hub.turn_to_think():
         fork = Fork(hub.cluster, time.time())
@@ -114,7 +99,7 @@ async def explain(id: JobId, hub: Hub, caller: Who) -> views.Why:
         record = hub.job(id)
         answer = why.present(hub.cluster, record)
         if why.has_future(hub.cluster.jobs.get(id)):
-            fork, owner = Fork(hub.cluster, time.time()), Caller(record.user, "user").as_user()
+            fork, owner = Fork(hub.cluster, time.time()), user_called(record.user)
             answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
     return answer if hub.may_manage(caller, record) else describe.for_others(answer)
 
@@ -146,7 +131,7 @@ async def logs(
     timeout_s: WaitSeconds = 0,
 ) -> views.LogPage:
     """Read output from `cursor` on. If there is none yet, wait for some until the time-out."""
-    _check_may_manage(hub, caller, id)
+    hub.managed(caller, id)
     source, _, offset = (cursor or "").partition("-")
     start = int(offset) if source == hub.logs.id else 0
     await hub.watchers.until(
@@ -159,7 +144,7 @@ async def logs(
 @post("/{id:int}/cancel", status_code=HTTP_200_OK)
 async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
     """Cancel a job. It shows as running until its processes are gone."""
-    _check_may_manage(hub, caller, id)
+    hub.managed(caller, id)
     await hub.writer.request(events.Cancel(id, f"cancelled by {caller.name}"))
     return describe.job(hub.cluster, hub.job(id))
 
@@ -167,13 +152,33 @@ async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
 @post("/{id:int}/scale", status_code=HTTP_200_OK)
 async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
     """Set the number of tasks in some of a job's roles."""
-    _check_may_manage(hub, caller, id)
+    hub.managed(caller, id)
     await hub.writer.request(events.Scale(id, data.tasks))
     return describe.job(hub.cluster, hub.job(id))
 
 
+@get("/{id:int}/master-secret")
+async def master_secret(id: JobId, hub: Hub, caller: Who) -> dict[str, str]:
+    """Give the owner of a job with an unmanaged master the secret of that master's token."""
+    job = hub.job(id)
+    if job.user != caller.name or not job.admitted.spec.unmanaged:
+        raise AccessError("only the owner of a job with an unmanaged master may have its secret")
+    return {"secret": credentials.master_secret(job, 1)}
+
+
 router = Router(
     "/jobs",
-    route_handlers=[submit, dry_run, list_jobs, status, explain, wait, logs, cancel, scale],
+    route_handlers=[
+        submit,
+        dry_run,
+        list_jobs,
+        status,
+        explain,
+        wait,
+        logs,
+        cancel,
+        scale,
+        master_secret,
+    ],
     tags=["jobs"],
 )

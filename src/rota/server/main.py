@@ -6,20 +6,22 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 import uvloop
+from litestar import Router
 
 from rota.host import daemon, locks, sockets
-from rota.host.endpoints import HostPort
+from rota.host.endpoints import HadoopPlaces, HostPort
 from rota.host.home import Home, machine_socket
 from rota.model import events, protocol
 from rota.model.config import Config
 from rota.model.errors import InputError, RotaError
+from rota.model.node import LOOPBACK
 from rota.server.app import create_app
 from rota.server.gate import Gate, PeerAwareHttp
 from rota.server.housekeeping import keep_house
@@ -41,6 +43,7 @@ class ServerOptions:
     key: Path | None = None
     shared: bool = False
     database: str | None = None
+    hadoop: HostPort | None = None
 
 
 def run_server(home: Home, options: ServerOptions) -> None:
@@ -78,14 +81,15 @@ class _Http(uvicorn.Server):
 
 
 async def _serve(home: Home, store: Store, options: ServerOptions) -> None:
-    hub = Hub(home, store, is_private=not (options.shared or options.listen))
-    with ExitStack() as cleanup:
+    hub = Hub(home, store, not (options.shared or options.listen), options.shared)
+    async with AsyncExitStack() as cleanup:
         cleanup.callback(hub.writer.close)
         if options.config:
             await hub.writer.request(events.Configure(options.config))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, hub.stopping.set)
-        gate = Gate(create_app(hub), hub.keyring)
+        routers = [await _speak_yarn(hub, options.hadoop, cleanup)] if options.hadoop else []
+        gate = Gate(create_app(hub, *routers), hub.keyring, hub.is_master)
         servers = [_on_network(home, hub, gate, options, options.listen)] if options.listen else []
         listeners = [sockets.listen(home.socket, 0o600)]
         cleanup.callback(home.socket.unlink, missing_ok=True)
@@ -106,6 +110,28 @@ async def _serve(home: Home, store: Store, options: ServerOptions) -> None:
                 server.should_exit = True
     if hub.failure:
         raise hub.failure
+
+
+async def _speak_yarn(hub: Hub, at: HostPort, cleanup: AsyncExitStack) -> Router:
+    """Opens the RPC ports, and gives the REST routes."""
+    try:
+        from rota.hadoop import listeners, rest
+        from rota.hadoop.applications import Applications
+    except ModuleNotFoundError:
+        raise RotaError(
+            "--hadoop needs an extra; install rota as `pip install '.[hadoop]'`"
+        ) from None
+    applications = Applications(hub)
+    clients, masters = await cleanup.enter_async_context(listeners.listening(applications, at))
+    hub.hadoop = HadoopPlaces(
+        HostPort(LOOPBACK, clients), HostPort(_as_others_reach(at.host), masters)
+    )
+    log.info("speaking YARN's protocols to clients at %s, and to masters at %s", *hub.hadoop)
+    return rest.router(applications)
+
+
+def _as_others_reach(host: str) -> str:
+    return socket.gethostname() if host in ("0.0.0.0", "::") else host
 
 
 def _shared_socket() -> socket.socket:
@@ -131,11 +157,10 @@ def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: Ho
     certificate = options.certificate or tls.own_certificate(home, hub.store)
     hub.keyring.pin = tls.checked_pin(certificate, options.key)
     try:
-        family = socket.AF_INET6 if ":" in at.host else socket.AF_INET
-        listener = socket.create_server(at, family=family, backlog=4096)
+        listener = sockets.listen_on(*at)
     except OSError as error:
         raise RotaError(f"cannot listen on {at}: {error.strerror}") from None
-    hub.own_host = socket.gethostname() if at.host in ("0.0.0.0", "::") else at.host
+    hub.own_host = _as_others_reach(at.host)
     hub.keyring.address = str(HostPort(hub.own_host, listener.getsockname()[1]))
     hub.revoke(lambda info: (info.role, info.name) == ("join", _PRINTED))
     join = hub.keyring.create("join", _PRINTED, None)

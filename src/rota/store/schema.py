@@ -32,6 +32,7 @@ jobs = Table(
     Column("verdict", LargeBinary),
     Column("final_counts", LargeBinary),
     Column("admitted", LargeBinary, nullable=False),
+    Column("master", LargeBinary),
     Index("jobs_by_end", "ended_at"),
     Index("jobs_by_key", "owner", "key", unique=True),
 )

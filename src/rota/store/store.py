@@ -10,7 +10,16 @@ from sqlalchemy import Row, Table, case, delete, func, select
 from rota.model import views
 from rota.model.effects import Changes
 from rota.model.node import NodeRecord
-from rota.model.records import Admitted, Attempt, JobRecord, PastUse, Retry, State, Verdict
+from rota.model.records import (
+    Admitted,
+    Attempt,
+    JobRecord,
+    MasterRecord,
+    PastUse,
+    Retry,
+    State,
+    Verdict,
+)
 from rota.model.resources import GIB, MILLI, Resources
 from rota.store.database import Database
 from rota.store.schema import attempts, jobs, nodes, settings
@@ -158,6 +167,7 @@ def _job_row(job: JobRecord) -> dict[str, Any]:
         "verdict": job.verdict and json.encode(job.verdict),
         "final_counts": job.final_counts and json.encode(job.final_counts),
         "admitted": json.encode(job.admitted),
+        "master": job.master and json.encode(job.master),
     }
 
 
@@ -170,6 +180,7 @@ def _job(row: Row[*tuple[Any, ...]]) -> JobRecord:
         started_at=row.started_at,
         ended_at=row.ended_at,
         key=row.key,
+        master=row.master and json.decode(row.master, type=MasterRecord),
         round=row.round,
         retry=json.decode(row.retry, type=Retry),
         verdict=row.verdict and json.decode(row.verdict, type=Verdict),

@@ -11,6 +11,7 @@ from rota.model.config import EVERYONE
 from rota.model.errors import InputError, choices
 
 _CALCULATORS = ("DefaultResourceCalculator", "DominantResourceCalculator")
+_GRANTS = "yarn.resourcemanager.rm.container-allocation"
 _MONITOR = "yarn.resourcemanager.scheduler.monitor.enable"
 _AM_BLACKLIST = "yarn.resourcemanager.am-scheduling.node-blacklisting"
 
@@ -25,6 +26,12 @@ def translate(text: str, source: str) -> tuple[Field, list[str]]:
     limit = user_limit(properties, "")
     tree: dict[str, Tree] = {
         "scheduler": _scheduler(properties, memory_only),
+        "server": {
+            "master_silent_after": get(
+                "yarn.am.liveness-monitor.expiry-interval-ms", values.milliseconds
+            ),
+            "grant_unused_after": get(f"{_GRANTS}.expiry-interval-ms", values.milliseconds),
+        },
         "mappings": _mappings(get("queue-mappings")),
         "mappings_override": get(
             "queue-mappings-override.enable", lambda text: "true" if flag(text) else None
@@ -98,7 +105,7 @@ def _scheduler(properties: Properties, memory_only: bool) -> Tree:
         },
         "preemption": _preemption(properties),
         "masters": {
-            "avoid_failed": avoid_failed if value(f"{_AM_BLACKLIST}-enabled", flag, False) else None
+            "avoid_failed": avoid_failed if value(f"{_AM_BLACKLIST}-enabled", flag, False) else "0%"
         },
     }
 

@@ -1,0 +1,234 @@
+"""PyPI's pyspark, unmodified, on two agents."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.live import Site, until
+from tests.support.needs import require
+
+pytestmark = pytest.mark.timeout(600)
+
+PATIENCE_S = 240
+PRELUDE = """
+import os, sys, time
+from pathlib import Path
+from pyspark import SparkContext, TaskContext
+sc = SparkContext()
+def wait_for(condition):
+    while not condition():
+        time.sleep(0.1)
+def shuffle():
+    wait_for(lambda: sc._jsc.sc().getExecutorMemoryStatus().size() > 2)
+    pairs = sc.parallelize(range(1000), 8).map(lambda n: (n % 3, (n, {os.environ["ROTA_NODE"]})))
+    sums = sorted(pairs.reduceByKey(lambda a, b: (a[0] + b[0], a[1] | b[1])).collect())
+    print("ANSWER", [total for _, (total, _) in sums], sorted(set().union(*(nodes for _, (_, nodes) in sums))))
+"""
+ANSWER = "ANSWER [166833, 166167, 166500] ['a', 'b']"
+
+
+class Spark(Site):
+    def open(self):
+        self.spark = Path(find_spec("pyspark").origin).parent
+        queues = self.write(
+            "queues.yaml", "scheduler: {placement: spread}\nqueues: {default: , other: }"
+        )
+        self.server_process = self.server("--hadoop", "127.0.0.1:0", "--config", queues)
+        for name in "ab":
+            self.agent(name, "--cpus", "4", "--mem", "8G", "--gpus", "1", "--work-dir", self.folder)
+        exports = self.rota("hadoop", "env").stdout
+        self.env |= dict(re.findall("export (.*?)=(.*)", exports))
+        self.env |= {
+            "SPARK_HOME": str(self.spark),
+            "PYSPARK_PYTHON": sys.executable,
+            "SPARK_LOCAL_IP": "127.0.0.1",
+        }
+
+    def spark_submit(self, name, program, mode, *options, **conf):
+        quick = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+        settings = {
+            "yarn.jars": f"local:{self.spark}/jars/*",
+            "yarn.stagingDir": str(self.folder),
+            "yarn.appMasterEnv.SPARK_LOCAL_IP": "127.0.0.1",
+            "executorEnv.SPARK_LOCAL_IP": "127.0.0.1",
+            "ui.enabled": "false",
+            **dict.fromkeys(
+                [f"{who}.extraJavaOptions" for who in ("driver", "executor", "yarn.am")], quick
+            ),
+            **{key.replace("_", "."): value for key, value in conf.items()},
+        }
+        words = [
+            word for key, value in settings.items() for word in ("--conf", f"spark.{key}={value}")
+        ]
+        script = self.write(f"{name}.py", PRELUDE + program)
+        command = [
+            self.spark / "bin/spark-submit",
+            "--master",
+            "yarn",
+            "--deploy-mode",
+            mode,
+            "--name",
+            name,
+        ]
+        with (self.folder / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(
+                [*command, *words, *options, script],
+                env=self.env,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+            )
+        self.processes[process.pid] = process
+        process.log = self.folder / f"{name}.log"
+
+        def job():
+            assert process.poll() is None, process.log.read_text()[-3000:]
+            return next((each.id for each in self.client.list() if each.name == name), None)
+
+        process.job = until(job, PATIENCE_S)
+        return process
+
+    def yarn(self, *words):
+        tool = "org.apache.hadoop.yarn.client.cli.ApplicationCLI"
+        path = f"{self.env['HADOOP_CONF_DIR']}:{self.spark}/jars/*"
+        done = subprocess.run(
+            ["java", "-cp", path, tool, "application", *words],
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout
+
+    def executors(self, job, state="running"):
+        return [
+            task
+            for task in self.client.status(job).tasks
+            if task.role == "worker" and task.state == state
+        ]
+
+    def jvms(self, *words):
+        """Those that run in this cluster's folder."""
+        found = psutil.process_iter(["name", "cwd", "cmdline"])
+        return [
+            each
+            for each in found
+            if each.info["name"] == "java"
+            and (each.info["cwd"] or "").startswith(str(self.folder))
+            and all(word in " ".join(each.info["cmdline"]) for word in words)
+        ]
+
+    def outcome(self, process):
+        return process.wait(PATIENCE_S), self.client.wait(process.job, timeout=PATIENCE_S).state
+
+
+@pytest.fixture
+def spark(tmp_path):
+    require(find_spec("pyspark") and shutil.which("java"), "pyspark and Java; see `make setup-all`")
+    with closing(Spark(tmp_path)) as site:
+        site.open()
+        yield site
+        assert site.jvms() == []
+        assert list(tmp_path.glob("rota-work-*/*")) == []
+
+
+def test_two_applications_in_different_queues_shuffle_across_two_agents_in_both_modes(spark):
+    meet = f"Path('{spark.folder}', sc.appName).touch()\nwait_for(lambda: all(Path('{spark.folder}', n).exists() for n in ('one', 'two')))\n"
+    client = spark.spark_submit("one", meet + "shuffle()", "client")
+    cluster = spark.spark_submit("two", meet + "shuffle()", "cluster", "--queue", "other")
+    assert spark.outcome(client) == spark.outcome(cluster) == (0, "succeeded")
+    assert ANSWER in client.log.read_text()
+    assert ANSWER in spark.rota("logs", cluster.job, "--task", "master.0").stdout
+    assert "Finished task" in spark.rota("logs", cluster.job, "--task", "worker.0").stderr
+    assert [spark.client.status(each.job).queue for each in (client, cluster)] == [
+        "root.default",
+        "root.other",
+    ]
+
+
+def test_a_killed_executor_is_replaced_and_a_killed_master_has_a_second_attempt(spark):
+    go = spark.folder / "go"
+    run = spark.spark_submit("hardy", f"wait_for(Path('{go}').exists)\nshuffle()", "cluster")
+    until(lambda: len(spark.jvms("ExecutorBackend")) == 2, PATIENCE_S)
+    spark.jvms("ExecutorBackend")[0].kill()
+    until(
+        lambda: spark.executors(run.job, "failed") and len(spark.executors(run.job)) == 2,
+        PATIENCE_S,
+    )
+    spark.jvms("ApplicationMaster")[0].kill()
+    until(lambda: spark.client.status(run.job).tasks[0].attempt == 2, PATIENCE_S)
+    go.touch()
+    assert spark.outcome(run) == (0, "succeeded")
+    assert ANSWER in spark.output(run.job)
+    assert len({each.node for each in spark.client.status(run.job).tasks[0].attempts}) == 2
+
+
+def test_archives_gpus_and_dynamic_allocation_through_a_restart_of_the_server(spark):
+    (spark.folder / "word").write_text("unpacked")
+    with tarfile.open(spark.folder / "data.tar.gz", "w:gz") as archive:
+        archive.add(spark.folder / "word", "word")
+    go, end = spark.folder / "go", spark.folder / "end"
+    program = f"""
+def task(_):
+    wait_for(Path('{go}').exists)
+    return Path("data/word").read_text(), TaskContext.get().resources()["gpu"].addresses, os.environ["CUDA_VISIBLE_DEVICES"]
+print("SAW", sc.parallelize(range(2), 2).map(task).collect())
+wait_for(Path('{end}').exists)
+"""
+    run = spark.spark_submit(
+        "elastic",
+        program,
+        "client",
+        *("--archives", "data.tar.gz#data"),
+        dynamicAllocation_enabled="true",
+        dynamicAllocation_executorIdleTimeout="3s",
+        executor_resource_gpu_amount=1,
+        task_resource_gpu_amount=1,
+        executor_resource_gpu_discoveryScript=f"{spark.env['HADOOP_CONF_DIR']}/find-gpus.sh",
+    )
+    until(lambda: len(spark.jvms("ExecutorBackend")) == 2, PATIENCE_S)
+    assert [task.gpus for task in spark.executors(run.job)] == [[0], [0]]
+    masters = re.search(
+        r"scheduler.address</name><value>(.*?)<",
+        Path(spark.env["HADOOP_CONF_DIR"], "yarn-site.xml").read_text(),
+    )[1]
+    spark.kill(spark.server_process)
+    spark.server("--hadoop", masters)
+    go.touch()
+    until(lambda: "SAW" in run.log.read_text() and not spark.executors(run.job), PATIENCE_S)
+    end.touch()
+    assert spark.outcome(run) == (0, "succeeded")
+    assert f"SAW {[('unpacked', ['0'], '0')] * 2}" in run.log.read_text()
+    assert spark.client.status(run.job).tasks[0].attempt == 1
+
+
+def test_a_failing_job_exits_with_an_error(spark):
+    run = spark.spark_submit(
+        "faulty",
+        "raise ValueError('no good')",
+        "cluster",
+        "--num-executors",
+        "1",
+        yarn_maxAppAttempts=1,
+    )
+    assert spark.outcome(run) == (1, "failed")
+    assert "no good" in spark.output(run.job)
+
+
+def test_hadoops_own_tool_shows_and_kills_an_application(spark):
+    run = spark.spark_submit("endless", "time.sleep(999)", "cluster", "--num-executors", "1")
+    until(lambda: spark.jvms("ExecutorBackend"), PATIENCE_S)
+    application = re.search(r"application_\d+_\d+", run.log.read_text())[0]
+    assert re.search(
+        "Application-Type : SPARK.*State : RUNNING", spark.yarn("-status", application), re.S
+    )
+    spark.yarn("-kill", application)
+    assert spark.outcome(run) == (1, "cancelled")
