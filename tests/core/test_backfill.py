@@ -170,7 +170,7 @@ def test_a_task_that_never_ends_does_not_starve_the_job_that_reserved_its_node()
 @pytest.mark.parametrize(("nodes", "starts"), [(4, False), (5, True)])
 def test_on_a_cluster_with_nodes_to_spare_a_whole_node_empties_before_its_turn(nodes, starts):
     lab = Lab(nodes=nodes, gpus=2)
-    backlog, wide = lab.submit(array="0-99", gpus=1, time="1h"), lab.submit(gpus=2, time="1h")
+    backlog, wide = lab.submit(array="0-19", gpus=1, time="1h"), lab.submit(gpus=2, time="1h")
     lab.pass_time(HOUR)
     lab.finish(backlog)
     assert lab.counts(wide) == [starts]

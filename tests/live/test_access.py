@@ -129,6 +129,7 @@ OPEN_TO_USERS = {
         ("get", f"/v1/{path}")
         for path in ("info", "nodes", "queues", "usage", "jobs", "jobs/{id}", "jobs/{id}/wait")
     ),
+    ("get", "/v1/jobs/{id}/why"),
     *(("post", "/v1/jobs"), ("post", "/v1/jobs/dry-run"), ("put", "/v1/snapshots/{digest}")),
 }
 
@@ -150,6 +151,9 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
             return request(head, method.upper(), target, token, '{"tasks": {"main": 2}}')
 
         assert (ask(None)[0], ask(f"{node[:-1]}x")[0]) == (401, 401), path
+        if path.startswith("/v1/master/"):
+            assert {ask(token)[0] for token in (node, join, head.tokens["ada"])} == {401}, path
+            continue
         assert (ask(node)[0] == 403) == (path != "/v1/info"), path
         assert (ask(join)[0] == 403) == (path not in ("/v1/info", "/v1/join")), path
         status, answer = ask(head.tokens["grace"])
