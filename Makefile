@@ -26,6 +26,7 @@ proto: .venv/installed
 setup-all: .venv/installed
 	.ci/system-packages default-jre-headless gcc libc6-dev iproute2 postgresql util-linux
 	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0
+	.ci/kubernetes .venv/kubernetes
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -300,3 +300,35 @@ def test_whatever_happens_each_grant_and_each_completion_is_told_exactly_once():
         lab.finish_stopping()
         note(master.call())
         assert sorted(completed) == sorted(granted), seed
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_grant_that_expires_unfetched_is_asked_for_again_as_it_was(restart):
+    master = Master(lab := Lab("server: {grant_unused_after: 1m}", nodes=2))
+    master.call(Want(0, 1, cpus=2, places=Places(("n1",)), strict=True), fetch=False)
+    if restart:
+        lab.restart()
+    lab.pass_time(61)
+    assert [(each.node, each.size.cpus) for each in master.call().grants] == [("n1", 2)]
+    assert master.stages() == ["completed", "acquired"]
+
+
+def test_a_grant_on_its_way_is_not_delivered_against_a_later_ask_or_blacklist():
+    master = Master(lab := Lab(nodes=2))
+    lab.add_node("x", label="x")
+    for host in ("n0", "n1"):
+        master.call(Want(0, 1, places=Places((host,)), strict=True), fetch=False)
+    for label in (None, "x"):
+        master.call(Want(1, 1, label=label), fetch=False)
+    assert [each.node for each in master.call().grants] == ["n1", "x"]
+    master.call(Want(2, 1, places=Places(("n0",))), fetch=False)
+    master.call(block=Places(("n0",)), fetch=False)
+    lab.pass_time(60)
+    assert [each.node for each in master.call().grants] == ["n1"]
+
+
+def test_cancelled_asks_count_towards_no_limit():
+    master = Master(Lab())
+    for first in range(0, 11_000, 1000):
+        master.call(*(Want(first + each, 0) for each in range(1000)))
+    assert len(master.get(1)) == 1

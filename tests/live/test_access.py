@@ -157,6 +157,7 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
         assert (ask(node)[0] == 403) == (path != "/v1/info"), path
         assert (ask(join)[0] == 403) == (path not in ("/v1/info", "/v1/join")), path
         status, answer = ask(head.tokens["grace"])
+        assert ask(head.tokens["grace"], path=f"/{path}/")[0] == 403 or status != 403, path
         assert (status == 403) == ((method, path) not in OPEN_TO_USERS and "openapi" not in path), (
             path
         )

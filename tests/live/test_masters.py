@@ -80,3 +80,21 @@ def test_a_master_on_another_machine_survives_the_servers_death(site):
     site.listen(at=address)
     assert site.output(job) == "attempt 1 saw 2\n"
     assert [task.state for task in site.client.status(job).tasks] == ["succeeded"] * 3
+
+
+def test_an_interrupted_poll_loses_neither_its_grants_nor_the_next_call(cluster, monkeypatch):
+    with rota.Master.unmanaged(cluster.client) as master:
+        master.ask(1)
+        call = master._transport.call
+
+        def interrupted(*args, **more):
+            call(*args, **more)
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(master._transport, "call", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            master.poll()
+        monkeypatch.undo()
+        master.ask(1, priority=1)
+        polls = [master.poll(timeout=30), master.poll(timeout=30)]
+        assert [[each.priority for each in news.grants] for news in polls] == [[0], [1]]

@@ -43,7 +43,7 @@ def execute(store, statement):
 
 
 def writer_on(store, on_commit=lambda outcome: None):
-    return Writer(store, on_commit, lambda: None, pytest.fail)
+    return Writer(store, None, on_commit, lambda: None, pytest.fail)
 
 
 def test_the_migrations_give_the_schema_that_the_code_expects(store):
@@ -185,3 +185,11 @@ def test_logs_drop_repeats_and_mend_a_torn_end(tmp_path):
     assert logs.read(1, cursor) == ([], cursor, False)
     with pytest.raises(InputError, match="not a cursor"):
         logs.read(1, 5)
+
+
+def test_an_id_that_was_promised_is_not_given_again_after_a_restart(store):
+    async def promise():
+        with closing(writer_on(store)) as writer:
+            return await writer.request(events.PromiseId("ada"))
+
+    assert [asyncio.run(promise()) for _ in range(2)] == [1, 2]

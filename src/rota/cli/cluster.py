@@ -1,14 +1,13 @@
 """rota up, down, server, agent, nodes"""
 
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec.structs import replace
 
-from rota.cli.terminal import amounts, json_option, print_json, print_table, say, warn
+from rota.cli.terminal import amounts, json_option, print_json, print_table, say, warn, with_options
 from rota.client.address import find_server
 from rota.client.admin import node_address
 from rota.client.client import Client
@@ -20,6 +19,7 @@ from rota.model.node import DEFAULT_RACK, DEFAULT_WORK_DIR, NodeOptions
 
 if TYPE_CHECKING:
     from rota.model.config import Config
+    from rota.server.main import ServerOptions
 
 _NODE_OPTIONS = [
     click.option("--name", metavar="NAME", help="The node's name. [default: the host name]"),
@@ -46,12 +46,6 @@ _hadoop_option = click.option(
 
 def _read_hadoop(text: str | None) -> HostPort | None:
     return HostPort.parse(text, default_port=8030) if text else None
-
-
-def _node_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_NODE_OPTIONS):
-        function = option(function)
-    return function
 
 
 def _read_node_options(stated: dict[str, str | None]) -> NodeOptions:
@@ -87,7 +81,7 @@ def _read_queue_file(path: Path) -> "Config":
 
 
 @click.command()
-@_node_options
+@with_options(_NODE_OPTIONS)
 @click.option("--reset", is_flag=True, help="Forget the options of the last start.")
 @_config_option
 @_hadoop_option
@@ -147,25 +141,44 @@ def down(force: bool) -> None:
     say("no cluster of your own is running" if left is None else "the cluster is down")
 
 
-@click.command()
-@_config_option
-@click.option("--listen", metavar="HOST:PORT", help="Also serve the network, over TLS.")
-@click.option("--tls-cert", type=click.Path(path_type=Path), help="Your own certificate, as PEM.")
-@click.option("--tls-key", type=click.Path(path_type=Path), help="Its key, if not in that file.")
-@click.option("--shared", is_flag=True, help="Also serve every user of this machine.")
-@click.option(
-    "--database", metavar="URL", envvar="ROTA_DATABASE", help="postgresql://USER@HOST/NAME"
-)
-@_hadoop_option
-def server(
+_SERVER_OPTIONS = [
+    _config_option,
+    click.option("--listen", metavar="HOST:PORT", help="Also serve the network, over TLS."),
+    click.option(
+        "--tls-cert", type=click.Path(path_type=Path), help="Your own certificate, as PEM."
+    ),
+    click.option(
+        "--tls-key", type=click.Path(path_type=Path), help="Its key, if not in that file."
+    ),
+    click.option("--shared", is_flag=True, help="Also serve every user of this machine."),
+    click.option(
+        "--database", metavar="URL", envvar="ROTA_DATABASE", help="postgresql://USER@HOST/NAME"
+    ),
+]
+
+
+def _read_server_options(
     config: Path | None,
     listen: str | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     shared: bool,
     database: str | None,
-    hadoop: str | None,
-) -> None:
+    hadoop: str | None = None,
+) -> "ServerOptions":
+    if (tls_cert and not listen) or (tls_key and not tls_cert):
+        raise InputError("--tls-key needs --tls-cert, and that needs --listen")
+    at = HostPort.parse(listen) if listen else None
+    queues = _read_queue_file(config) if config else None
+    from rota.server.main import ServerOptions
+
+    return ServerOptions(queues, at, tls_cert, tls_key, shared, database, _read_hadoop(hadoop))
+
+
+@click.command()
+@with_options(_SERVER_OPTIONS)
+@_hadoop_option
+def server(**stated: Any) -> None:
     """Run the server in the foreground, with no node of its own.
 
     On PostgreSQL, a second server stands by and takes over when the first stops.
@@ -175,20 +188,62 @@ def server(
       rota server --config queues.yaml
       rota server --listen 0.0.0.0:7682 --shared
     """
-    if (tls_cert and not listen) or (tls_key and not tls_cert):
-        raise InputError("--tls-key needs --tls-cert, and that needs --listen")
-    at = HostPort.parse(listen) if listen else None
-    queues = _read_queue_file(config) if config else None
-    from rota.server.main import ServerOptions, run_server
+    options = _read_server_options(**stated)
+    from rota.server.main import run_server
 
-    run_server(
-        Home.find(),
-        ServerOptions(queues, at, tls_cert, tls_key, shared, database, _read_hadoop(hadoop)),
-    )
+    run_server(Home.find(), options)
 
 
 @click.command()
-@_node_options
+@with_options(_SERVER_OPTIONS)
+@click.option(
+    "--kubeconfig",
+    type=click.Path(path_type=Path),
+    help="[default: this pod's account, or kubectl's]",
+)
+@click.option(
+    "--namespace", metavar="NAME", help="For the pods of `rota submit`. [default: rota-jobs]"
+)
+@click.option("--lease-namespace", metavar="NAME", help="For the leader's Lease. [default: rota]")
+@click.option("--rack-label", metavar="KEY", help="[default: topology.kubernetes.io/zone]")
+@click.option("--gpu-resource", metavar="NAME", help="[default: nvidia.com/gpu]")
+@click.option(
+    "--gang-patience",
+    metavar="DURATION",
+    help="How long a gang may stay partly bound. [default: 1m]",
+)
+def kube(kubeconfig: Path | None, **stated: Any) -> None:
+    """Run the server in the foreground, as a scheduler for Kubernetes.
+
+    It places the pods whose schedulerName is rota, and runs submitted jobs as pods.
+
+    \b
+    Example:
+      rota kube --config queues.yaml
+    """
+    from rota.formats import fields
+    from rota.kube.settings import KubeSettings
+
+    names = ("namespace", "lease_namespace", "rack_label", "gpu_resource", "gang_patience")
+    own, default = fields.options({name: stated.pop(name) for name in names}), KubeSettings()
+    settings = KubeSettings(
+        kubeconfig,
+        own.get("namespace", fields.name, default.namespace),
+        own.get("lease_namespace", fields.name, default.lease_namespace),
+        own.get("rack_label", str.strip, default.rack_label),
+        own.get("gpu_resource", str.strip, default.gpu_resource),
+        own.get("gang_patience", fields.wait_s, default.gang_patience_s),
+    )
+    options = _read_server_options(**stated)
+    try:
+        from rota.server.kube import run_kube
+    except ModuleNotFoundError:
+        raise RotaError("this needs an extra; install rota as `pip install '.[kube]'`") from None
+    run_kube(Home.find(), options, settings)
+
+
+@click.command()
+@with_options(_NODE_OPTIONS)
 @click.option("--server", metavar="HOST:PORT", help="The server; for several, use commas.")
 @click.option(
     "--token", help="As the server printed it. Both are remembered.", envvar="ROTA_NODE_TOKEN"
@@ -254,4 +309,4 @@ def _node_row(node: views.Node) -> list[str]:
     ]
 
 
-COMMANDS = [nodes, up, down, server, agent]
+COMMANDS = [nodes, up, down, server, agent, kube]

@@ -18,6 +18,7 @@ from rota.model.spec import MAX_TASKS
 
 _ENDED_IN_TABLE, _ENDED_IN_JSON = 10, 1000
 _TASKS_IN_TABLE = 50
+_COMMAND_WIDTH = 200
 _CANCEL_PATIENCE_S = 2
 
 
@@ -136,7 +137,7 @@ def _task_range(role: views.Role) -> str:
 def print_roles(roles: list[views.Role]) -> None:
     click.echo()
     rows = (
-        [role.name, _task_range(role), amounts(role.size), shlex.join(role.command)]
+        [role.name, _task_range(role), amounts(role.size), _in_brief(shlex.join(role.command))]
         if role.size.cpus or role.tasks
         else [role.name, "", "what the master asks for", ""]
         for role in roles
@@ -282,3 +283,8 @@ def scale(id: str, counts: tuple[str, ...], as_json: bool) -> None:
 
 
 COMMANDS = [ps, status, logs, wait, cancel, scale]
+
+
+def _in_brief(command: str) -> str:
+    """`--json` has all of it."""
+    return command if len(command) <= _COMMAND_WIDTH else f"{command[:_COMMAND_WIDTH]}..."

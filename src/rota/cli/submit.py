@@ -11,7 +11,7 @@ import click
 
 from rota.cli.jobs import print_roles, say_how_it_ended
 from rota.cli.output import copy_output, has_several_tasks
-from rota.cli.terminal import json_option, print_json, say, warn
+from rota.cli.terminal import json_option, print_json, say, warn, with_options
 from rota.cli.why import print_why
 from rota.client.client import Client
 from rota.model import phrases, views
@@ -50,6 +50,7 @@ _OPTIONS = [
         "--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Accept this model."
     ),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder as it is now."),
+    click.option("--image", metavar="NAME", help="On Kubernetes, the image to run it in."),
     click.option("--no-image", is_flag=True, help="Run a file that names an image on the host."),
     click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
     click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),
@@ -59,8 +60,7 @@ _OPTIONS = [
 
 
 def _job_command(function: Callable[..., None]) -> click.Command:
-    for option in reversed(_OPTIONS):
-        function = option(function)
+    function = with_options(_OPTIONS)(function)
     # Whatever follows the program's name is the program's own, even without `--`.
     return click.command(context_settings={"allow_interspersed_args": False})(function)
 

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import reduce
 
 import click
 from msgspec import json
@@ -11,6 +12,8 @@ from msgspec import json
 from rota.model import phrases, views
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _COLOURS = {
     **dict.fromkeys(["waiting", "retried", "preempted", "drained", "unknown", "note"], "yellow"),
@@ -21,6 +24,10 @@ _COLOURS = {
 }
 # The last column holds sentences, and only it may wrap.
 _LEAST_WRAPPED_WIDTH = 24
+
+
+def with_options(options: Sequence[_Decorator]) -> _Decorator:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def safe(text: str) -> str:

@@ -14,7 +14,7 @@ from rota.client.transport import Transport
 from rota.formats import fields, units
 from rota.host.home import Home
 from rota.model import views
-from rota.model.errors import InputError, RotaError
+from rota.model.errors import InputError, RotaError, UnavailableError
 from rota.model.master import Exchange, Finish, Program, Registration, Start, Want
 from rota.model.protocol import MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE
 from rota.model.spec import Places
@@ -49,6 +49,8 @@ class Master:
         self.job_id: str = welcome.job_id
         self.attempt: int = welcome.attempt
         self._sequence = welcome.sequence
+        self._unanswered: Exchange | None = None
+        self._missed: views.News | None = None
 
     @classmethod
     def unmanaged(
@@ -91,6 +93,10 @@ class Master:
     def poll(self, timeout: float = 0) -> views.News:
         """What has happened since the last poll. It waits that many seconds for something to."""
         deadline = time.monotonic() + timeout
+        self._catch_up()
+        if missed := self._missed:
+            self._missed = None
+            return missed
         while True:
             if (left_s := round(min(_LONG_POLL_S, deadline - time.monotonic()), 3)) > 0:
                 began = time.monotonic()
@@ -145,8 +151,24 @@ class Master:
                 self.finish(False, f"its master raised {error!r}")
 
     def _exchange(self, **said: Any) -> views.News:
-        news = self._call("/exchange", views.News, Exchange(self._sequence + 1, **said))
-        self._sequence += 1
+        self._catch_up()
+        return self._send(Exchange(self._sequence + 1, **said))
+
+    def _catch_up(self) -> None:
+        """A call that was interrupted may have been heard, so it is made again before any other."""
+        if said := self._unanswered:
+            news = self._send(said)
+            if said.fetch and (news.grants or news.completed):
+                self._missed = news
+
+    def _send(self, said: Exchange) -> views.News:
+        self._unanswered = said
+        try:
+            news = self._call("/exchange", views.News, said)
+        except RotaError as error:
+            self._unanswered = said if isinstance(error, UnavailableError) else None
+            raise
+        self._sequence, self._unanswered = said.sequence, None
         return news
 
     def _call(self, path: str, answer: type[T], body: object) -> T:

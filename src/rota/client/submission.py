@@ -42,6 +42,7 @@ class JobOptions(TypedDict, total=False):
     one_per_node: bool | None
     same_rack: bool | None
     gpu_models: Sequence[str] | str | None
+    image: str | None
     no_image: bool | None
     snapshot: bool | None
     label: str | None

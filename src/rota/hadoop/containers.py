@@ -24,6 +24,7 @@ _REFERENCE = re.compile(rf"\{{\{{({_NAME})\}}\}}|\$\{{({_NAME})\}}|\$({_NAME})|<
 _PREAMBLE = """\
 umask 077 && mkdir -p tmp logs && ln -s /dev/stdout /dev/stderr logs || exit
 export PATH HOME=~ USER="$(id -un)" LOCAL_DIRS="$PWD/tmp" LOG_DIRS="$PWD/logs" LOG_DIR="$PWD/logs"
+export NM_HOST="${NM_HOST:-$ROTA_NODE}" NM_PORT=0 NM_HTTP_PORT=0
 java="$(readlink -f "$(command -v java)")" && export JAVA_HOME="${java%/bin/java}"
 """
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from msgspec.structs import asdict, replace
 
-from rota.jobs.feasibility import check_gang, check_master, check_task
+from rota.jobs.feasibility import check_gang, check_limits, check_master, check_task
 from rota.jobs.routing import route
 from rota.model import phrases
 from rota.model.config import QueueConfig
 from rota.model.errors import InputError, choices
 from rota.model.events import Amend
+from rota.model.pods import Kubernetes, PodRole
 from rota.model.records import Admitted, User
 from rota.model.resources import NOTHING, Resources, to_milli
 from rota.model.spec import NO_RETRY, JobSpec, RetryPolicy, RoleSpec
@@ -40,12 +41,58 @@ def admit(scheduler: Scheduler, spec: JobSpec, user: User) -> Admitted:
     return admitted
 
 
+def admit_pods(
+    scheduler: Scheduler, spec: JobSpec, user: User, pods: dict[str, PodRole]
+) -> Admitted:
+    """Their sizes are their own. One that fits no node may wait, as an autoscaler may add one."""
+    leaf = route(scheduler, spec.queue, user)
+    spec = replace(_with_defaults(spec, leaf.config), grace_s=spec.grace_s, roles=spec.roles)
+    sizes = {
+        role.name: charged_size(_asked(role), scheduler.settings, leaf.config)
+        for role in spec.roles
+    }
+    for role in spec.roles:
+        _check_role(role, leaf)
+        check_limits(sizes[role.name], leaf)
+    return Admitted(spec, spec.name or "pod", leaf.path, sizes, pods)
+
+
+def admit_as_pods(
+    scheduler: Scheduler, spec: JobSpec, user: User, kubernetes: Kubernetes
+) -> Admitted:
+    """For a job whose pods rota is to create. They run in their image, with none of the submitter's
+    environment.
+    """
+    if spec.has_own_master or spec.snapshot or any(role.files is not None for role in spec.roles):
+        raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
+    for role in spec.roles:
+        if not role.image:
+            raise InputError(
+                "this cluster runs pods, so the job needs an image; name one with --image"
+            )
+        if role.gpus % 1:
+            raise InputError("on Kubernetes a task takes whole GPUs; fractions need agents")
+        if "\0" in "".join([*role.command, *role.env, *role.env.values()]):
+            raise InputError("on Kubernetes, arguments and variables must be UTF-8")
+    bare = replace(
+        spec, env={}, cwd="/", roles=tuple(replace(role, image=None) for role in spec.roles)
+    )
+    admitted = admit(scheduler, bare, user)
+    pairs = zip(admitted.spec.roles, spec.roles, strict=True)
+    roles = tuple(replace(role, image=stated.image) for role, stated in pairs)
+    pods = {role.name: PodRole(kubernetes.needs(bool(role.gpus))) for role in roles}
+    return replace(admitted, spec=replace(admitted.spec, roles=roles), pods=pods)
+
+
+def _asked(role: RoleSpec) -> Resources:
+    return Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
+
+
 def checked_size(scheduler: Scheduler, spec: JobSpec, role: RoleSpec, leaf: Queue) -> Resources:
     """What a task of the role is charged."""
     if spec.unmanaged and role.master:
         return NOTHING
-    asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
-    size = charged_size(asked, scheduler.settings, leaf.config)
+    size = charged_size(_asked(role), scheduler.settings, leaf.config)
     _check_role(role, leaf)
     if scheduler.nodes:
         _check_total(role, size)
@@ -75,6 +122,8 @@ def rescale(scheduler: Scheduler, admitted: Admitted, tasks: Mapping[str, int]) 
     for name, count in tasks.items():
         if name not in roles:
             raise InputError(f"the job has no role {name!r}; {choices(name, roles)}")
+        if admitted.is_of_pods:
+            raise InputError("its pods are made by something else; scale that")
         if spec.array or roles[name].master or roles[name].granted:
             raise InputError("an array, a master and a master's grants cannot be scaled")
         roles[name] = replace(roles[name], tasks=count)

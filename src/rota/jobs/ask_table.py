@@ -12,10 +12,21 @@ from rota.model.resources import MILLI, NOTHING
 from rota.model.spec import JobSpec, Places, RoleSpec
 from rota.scheduler.request import ANYWHERE, MASTER_PRIORITY, Ask
 from rota.scheduler.scheduler import Scheduler
-from rota.scheduler.state import Application
+from rota.scheduler.state import Application, Node
 
 # The master's own request comes before all of its asks.
 OFFSET = MASTER_PRIORITY + 1
+
+
+def served_by(node: Node, priority: int, rows: Iterable[Row]) -> tuple[Row, ...]:
+    """The rows that a grant on the node counts against, the demand last. Empty if none wants it."""
+    at = {row.location: row for row in rows if row.priority == priority}
+    host, rack, demand = at.get(node.name), at.get(node.rack), at.get(ANYWHERE)
+    if demand and rack and host:
+        return host, rack, demand
+    if demand and rack and rack.relax:
+        return rack, demand
+    return (demand,) if demand and demand.relax else ()
 
 
 class AskTable:
@@ -48,8 +59,8 @@ class AskTable:
                 *_, demand = self._rows_of(job, replace(want, label=row.label), clears=False)
                 row = replace(row, size=demand.size, label=demand.label)
             found.append(row)
-        requests = self._application.requests.values()
-        if len(found) + sum(1 + len(each.rows) for each in requests) > MAX_ASKS:
+        after = {(row.priority, row.location): row.count for row in (*self.rows(), *found)}
+        if sum(map(bool, after.values())) > MAX_ASKS:
             raise InputError(
                 f"a master has at most {MAX_ASKS:,} priorities, hosts and racks in its asks"
             )
@@ -64,15 +75,17 @@ class AskTable:
             request = self._application.requests[ask.priority]
             if row.location != ANYWHERE and not row.count:
                 del request.rows[row.location]
+            self._scheduler.forget_if_empty(self._application, request)
 
     def clear(self) -> None:
         self.file(replace(row, count=0) for row in self.rows())
 
-    def put_back(self, priority: int) -> None:
-        """For a grant that was taken away before the master had heard of it."""
-        if request := self._application.requests.get(priority + OFFSET):
-            size, count = request.size, request.count + 1
-            self.file([Row(priority, size, count, ANYWHERE, request.relax, request.label)])
+    def recount(self, served: Iterable[Row], by: int) -> None:
+        """Counts a grant against these rows, or with `by` of 1, asks for it again."""
+        counts = {(row.priority, row.location): row.count for row in self.rows()}
+        self.file(
+            replace(row, count=counts.get((row.priority, row.location), 0) + by) for row in served
+        )
 
     def _rows_of(self, job: JobSpec, want: Want, clears: bool = True) -> Iterator[Row]:
         request = self._application.requests.get(want.priority + OFFSET)

@@ -43,6 +43,7 @@ def asks(job: JobSpec, role: Role, count: int, scheduler: Scheduler) -> list[Ask
         gpu_models=spec.gpu_models,
         fixed_ports=tuple(port for each in ports for port in each.fixed),
         dynamic_ports=sum(each.count for each in ports if not each.start),
+        needs=role.needs,
     )
     places = place_rows(spec, scheduler).items()
     return [

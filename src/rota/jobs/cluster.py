@@ -9,16 +9,18 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from rota.jobs import credentials
-from rota.jobs.admission import admit, amend, rescale
+from rota.jobs.admission import admit, admit_as_pods, admit_pods, amend, rescale
 from rota.jobs.context import Context
 from rota.jobs.job import Job
 from rota.jobs.mastered import MasteredJob
+from rota.jobs.pod_job import PodJob
 from rota.jobs.presence import Presence
 from rota.model import events, phrases
 from rota.model.config import Config
 from rota.model.effects import Forget, Outcome
 from rota.model.errors import InputError, RotaError, UnavailableError
 from rota.model.node import NodeRecord
+from rota.model.pods import Kubernetes
 from rota.model.records import Admitted, Attempt, JobRecord, MasterRecord, PastUse, State, Verdict
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Allocation
@@ -35,6 +37,7 @@ class Saved:
     jobs: Iterable[tuple[JobRecord, Iterable[Attempt]]] = ()
     past_use: Iterable[PastUse] = ()
     last_job_id: int = 0
+    kubernetes: Kubernetes | None = None
 
 
 class Cluster:
@@ -42,6 +45,7 @@ class Cluster:
         self.scheduler = Scheduler(saved.config, random)
         self.jobs: dict[int, Job] = {}
         self.closing = False
+        self.kubernetes = saved.kubernetes
         self._context = Context(self.scheduler)
         self.presence = Presence(self._context, self.jobs)
         self.last_job_id = saved.last_job_id
@@ -102,6 +106,10 @@ class Cluster:
         for id in map(int, event.spec.after):
             if id not in self.jobs and id not in event.ended and id not in self._just_ended:
                 raise InputError(f"there is no job {id} to run after; `rota ps` lists the jobs")
+        if event.pods:
+            return admit_pods(self.scheduler, event.spec, event.user, event.pods)
+        if self.kubernetes:
+            return admit_as_pods(self.scheduler, event.spec, event.user, self.kubernetes)
         return admit(self.scheduler, event.spec, event.user)
 
     def _handle(self, event: events.Event) -> int | None:  # noqa: C901
@@ -110,10 +118,13 @@ class Cluster:
                 self._context.advance(event.now)
             case events.AttemptStarted() | events.AttemptExited():
                 self._report(event)
+            case events.EvictionRefused():
+                self._unfinished(event.attempt.job, "spared").spare(event.attempt)
             case events.Submit():
                 return self._submit(event)
             case events.PromiseId():
-                return self._promise_id(event.user)
+                id = self._context.outcome.changes.promised_id = self._promise_id(event.user)
+                return id
             case events.Amend():
                 job = self._unfinished(event.job, "changed")
                 job.amend(amend(self.scheduler, job.record.admitted, event))
@@ -161,6 +172,8 @@ class Cluster:
         if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
             return earlier
         admitted = self.check(event)
+        if event.bound_to and event.bound_to not in self.scheduler.nodes:
+            raise InputError(f"its node, {event.bound_to}, is not one that rota can use")
         id = event.id or self._promise_id(event.user.name)
         if self._promised.get(id) != event.user.name:
             raise InputError(f"the id {id} was not given to you, or has lapsed; get a new one")
@@ -172,6 +185,8 @@ class Cluster:
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._take_on(record, (), {**event.ended, **self._just_ended})
+        if event.bound_to and isinstance(job := self.jobs[id], PodJob):
+            job.adopt(event.bound_to)
         return record.id
 
     def _promise_id(self, user: str) -> int:
@@ -197,7 +212,7 @@ class Cluster:
     def _take_on(
         self, record: JobRecord, attempts: Iterable[Attempt], ended: Mapping[int, State]
     ) -> None:
-        kind = MasteredJob if record.master else Job
+        kind = MasteredJob if record.master else PodJob if record.admitted.is_of_pods else Job
         job = self.jobs[record.id] = kind(self._context, record, attempts, self._note_change)
         job.awaited = set(map(int, job.spec.after))
         for id in sorted(job.awaited):
@@ -241,7 +256,10 @@ class Cluster:
                 self._note_change(job)
 
     def _close(self, force: bool) -> None:
-        running = [job for job in self.jobs.values() if job.is_running]
+        # Others' pods do without rota once they are bound.
+        running = [
+            job for job in self.jobs.values() if job.is_running and not isinstance(job, PodJob)
+        ]
         if running and not force:
             ids = phrases.listing([str(job.id) for job in running])
             which = f"job {ids} is" if len(running) == 1 else f"jobs {ids} are"

@@ -17,11 +17,15 @@ from rota.scheduler.state import Node, Queue, Tally
 _MOST_REMEMBERED = 10_000
 
 
+def check_limits(size: Resources, leaf: Queue) -> None:
+    _check_limit("a task", size, leaf.config.max_task, f"queue {leaf.path} allows one task")
+    _check_user_caps("a task", size, leaf)
+
+
 def check_task(
     scheduler: Scheduler, spec: JobSpec, role: RoleSpec, size: Resources, leaf: Queue
 ) -> None:
-    _check_limit("a task", size, leaf.config.max_task, f"queue {leaf.path} allows one task")
-    _check_user_caps("a task", size, leaf)
+    check_limits(size, leaf)
     if not scheduler.nodes:
         return
     kind = (leaf, size, role.label, role.master, role.gpu_models, role.require, spec.avoid)
@@ -174,7 +178,9 @@ def _usable_nodes(scheduler: Scheduler, spec: JobSpec, role: RoleSpec) -> list[N
         and (not role.require or role.require.names(node.name, node.info.rack))
     ]
     if not nodes:
-        raise InputError("'require' and 'avoid' leave no node to run on; see `rota nodes`")
+        raise InputError(
+            "the hosts and racks that it requires or avoids leave no node; see `rota nodes`"
+        )
     if role.gpus and role.gpu_models:
         gpus = [gpu for node in nodes for gpu in node.info.gpus]
         if not devices.of_models(gpus, role.gpu_models):

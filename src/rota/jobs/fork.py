@@ -33,6 +33,7 @@ class Fork:
             cluster.presence.records(),
             [(job.record, list(job.latest_attempts())) for job in cluster.jobs.values()],
             last_job_id=cluster.last_job_id,
+            kubernetes=cluster.kubernetes,
         )
         self._states = {name: node.state for name, node in scheduler.nodes.items()}
         self._history = deepcopy(scheduler.history.accounts)

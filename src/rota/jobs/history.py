@@ -40,7 +40,7 @@ def arrival(
     spec = replace(
         spec,
         roles=tuple(
-            replace(role, command=("replay",), env={}, retry=None, files=None)
+            replace(role, command=("replay",), env={}, retry=None, files=None, image=None)
             for role in spec.roles
         ),
         queue=record.admitted.queue,

@@ -17,6 +17,7 @@ from rota.jobs.ranks import Ranks
 from rota.jobs.role import Role
 from rota.jobs.task import Step, Task
 from rota.model.effects import Stop
+from rota.model.errors import RotaError
 from rota.model.records import (
     Admitted,
     Attempt,
@@ -31,6 +32,8 @@ from rota.model.records import (
 from rota.model.resources import NOTHING
 from rota.model.spec import NO_RETRY, JobSpec
 from rota.scheduler.state import Allocation
+
+_SPARED_S = 30
 
 
 class Job:
@@ -218,9 +221,22 @@ class Job:
         ]
         self._stop(attempts, Cause.PREEMPTED, reason)
         if attempts and any(each.vital for each in evicted):
-            self.save(replace(self.record, round=self.record.round + 1))
-            self._reshape()
+            self._restart_for_preemption()
         self._changed()
+
+    def spare(self, id: AttemptId) -> None:
+        """Takes back the order to evict it, unless the job has begun to restart."""
+        attempt = self.live_attempt(id)
+        if (
+            not attempt
+            or attempt.stopping is not Cause.PREEMPTED
+            or self._goes_with_the_rest(attempt)
+        ):
+            raise RotaError("it is too late to spare it")
+        self._save_attempt(replace(attempt, stopping=None, stop_reason="", preempted_for=None))
+        allocation = self._task(attempt).allocation
+        assert allocation
+        self._context.scheduler.spare(allocation, until=self._context.now + _SPARED_S)
 
     def decide(self, verdict: Verdict) -> None:
         """The first verdict stands. Whatever still runs is stopped, and nothing more starts."""
@@ -233,6 +249,10 @@ class Job:
 
     def save(self, record: JobRecord) -> None:
         self.record = self._context.outcome.changes.jobs[self.id] = record
+
+    def _restart_for_preemption(self) -> None:
+        self.save(replace(self.record, round=self.record.round + 1))
+        self._reshape()
 
     def _file(self, role: Role, paused: bool) -> None:
         scheduler, wanted = self._context.scheduler, 0
@@ -337,6 +357,7 @@ class Job:
                     attempt.gpus,
                     attempt.all_ports,
                     attempt.allocated_at,
+                    role.needs.extras,
                 )
                 if attempt.stopping:
                     self._context.scheduler.expect_release(task.allocation)

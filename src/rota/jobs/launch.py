@@ -11,7 +11,8 @@ from rota.jobs.credentials import master_secret
 from rota.model.effects import Launch
 from rota.model.master import Program
 from rota.model.node import LOOPBACK
-from rota.model.records import Attempt, JobRecord
+from rota.model.pods import TASK_SERVICE, task_host
+from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MILLI
 from rota.model.spec import RoleSpec
 from rota.scheduler.state import Node
@@ -39,10 +40,7 @@ def launch_orders(
     """`peers` are the gang's tasks in order of rank. The agent adds the GPU variables."""
     job = record.admitted.spec
     roles = {role.name: role for role in job.roles}
-    addresses = {
-        each.node: (each.node in nodes and nodes[each.node].info.address) or LOOPBACK
-        for each in (*attempts, *peers)
-    }
+    addresses = {each.id: _address(record, each, nodes) for each in (*attempts, *peers)}
     is_ranked = bool(peers) and job.gang_tasks > 1
     # Output goes to a pipe, where Python would hold it back.
     inherited = {"PYTHONUNBUFFERED": "1", **_without_an_outer_task(job.env)}
@@ -61,7 +59,7 @@ def launch_orders(
         torch = {} if rank is None else _torch_variables(rank, peers, addresses)
         env = inherited | about_peers | torch | role.env | _own_variables(attempt)
         if job.pai_variables:
-            env |= pai_variables.of_task(role, attempt, addresses[attempt.node], env)
+            env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         yield Launch(
             attempt=attempt.id,
             user=record.user,
@@ -83,6 +81,14 @@ def launch_orders(
             if role.master and record.master
             else None,
         )
+
+
+def _address(record: JobRecord, attempt: Attempt, nodes: Mapping[str, Node]) -> str:
+    id = attempt.id
+    if record.admitted.pods:
+        position = [role.name for role in record.admitted.spec.roles].index(id.role)
+        return f"{task_host(id.job, position, id.index)}.{TASK_SERVICE}"
+    return (attempt.node in nodes and nodes[attempt.node].info.address) or LOOPBACK
 
 
 def _as_launched(role: RoleSpec, program: Program, attempt: Attempt) -> RoleSpec:
@@ -127,10 +133,10 @@ def _own_variables(attempt: Attempt) -> dict[str, str]:
     }
 
 
-def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[str, str]) -> dict[str, str]:
+def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]) -> dict[str, str]:
     lists: dict[str, list[str]] = {}
     for peer in peers:
-        address = addresses[peer.node]
+        address = addresses[peer.id]
         lists.setdefault("ROTA_PEERS", []).append(address)
         lists.setdefault(_variable("ROTA_PEERS", peer.id.role), []).append(address)
         host = f"[{address}]" if ":" in address else address
@@ -142,11 +148,11 @@ def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[str, str]) -> d
 
 
 def _torch_variables(
-    rank: int, peers: Sequence[Attempt], addresses: Mapping[str, str]
+    rank: int, peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
 ) -> dict[str, str]:
     """A task sees only its own GPUs, so to PyTorch each task is a node, and its local rank is 0."""
     first, size = peers[0], (peers[-1].rank or 0) + 1
-    values = (addresses[first.node], first.ports[RENDEZVOUS][0], rank, size, 0, 1, rank, size)
+    values = (addresses[first.id], first.ports[RENDEZVOUS][0], rank, size, 0, 1, rank, size)
     variables = dict(zip(_TORCH, map(str, values), strict=True))
     return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}
 

@@ -11,7 +11,7 @@ from typing import Any, assert_never
 from msgspec.structs import replace
 
 from rota.jobs import credentials
-from rota.jobs.ask_table import OFFSET, AskTable
+from rota.jobs.ask_table import OFFSET, AskTable, served_by
 from rota.jobs.context import Context
 from rota.jobs.job import Job
 from rota.jobs.role import Role
@@ -31,6 +31,7 @@ from rota.model.records import (
     State,
     Verdict,
 )
+from rota.model.resources import Resources
 from rota.model.spec import Places
 from rota.scheduler.request import ANYWHERE, MASTER_PRIORITY, rack_location
 from rota.scheduler.state import Allocation
@@ -134,7 +135,8 @@ class MasteredJob(Job):
         if len(blocked) > MAX_ASKS:
             raise InputError(f"a blacklist has at most {MAX_ASKS:,} hosts and racks")
         self._release(said.release)
-        self._table.file([self._less_unfetched(row) for row in rows])
+        self._table.file(rows)
+        self._recheck_unfetched({row.priority for row in rows if row.location == ANYWHERE}, blocked)
         self.ended = {
             index: None
             for index in self.ended
@@ -151,18 +153,25 @@ class MasteredJob(Job):
         if blocked != set(side.blacklist):
             self._changed()
 
-    def _less_unfetched(self, row: Row) -> Row:
+    def _recheck_unfetched(self, replaced: set[int], blocked: set[str]) -> None:
         """The master counts what it has yet to receive, so grants on their way to it count too."""
-        if row.location != ANYWHERE:
-            return row
-        coming = [
-            each
-            for each in self.grants()
-            if each.grant and each.grant.priority == row.priority and not each.grant.told
-        ]
-        fitting = [each for each in coming if each.size == row.size][: row.count]
-        self._stop([each for each in coming if each not in fitting], Cause.RELEASED)
-        return replace(row, count=row.count - len(fitting))
+        for each in self.grants():
+            assert each.grant
+            if each.grant.told:
+                continue
+            node = self._context.scheduler.nodes[each.node]
+            is_blocked = node.name in blocked or node.rack in blocked
+            if each.grant.priority in replaced:
+                rows = served_by(node, each.grant.priority, self._table.rows())
+                before = each.grant.serves[-1:]
+                if rows and not is_blocked and _kinds(rows[-1:]) == _kinds(before):
+                    self._table.recount(rows, -1)
+                    self._note_grant(each, serves=rows)
+                else:
+                    self._stop([each], Cause.RELEASED)
+            elif is_blocked:
+                self._stop([each], Cause.RELEASED)
+                self._table.recount(each.grant.serves, 1)
 
     def _fetch(self, sequence: int) -> None:
         for each in self.grants():
@@ -228,14 +237,16 @@ class MasteredJob(Job):
         role, index = self.workers, len(self.workers.known)
         task = role.known[index] = role.tasks[index] = role.live[index] = Task(index)
         task.move("request", "grant")
-        task.allocation = allocation
+        task.allocation, priority = allocation, allocation.priority - OFFSET
         attempt = Attempt(
             id=AttemptId(self.id, role.spec.name, index, 1),
             node=allocation.node.name,
             size=allocation.size,
             gpus=allocation.gpus,
             allocated_at=self._context.now,
-            grant=GrantRecord(allocation.priority - OFFSET, self.side.attempt),
+            grant=GrantRecord(
+                priority, self.side.attempt, served_by(allocation.node, priority, self.side.rows)
+            ),
         )
         self._save_attempt(attempt)
         self._expire_later(attempt.id)
@@ -251,7 +262,7 @@ class MasteredJob(Job):
         elif self.is_known(attempt):
             self.ended[attempt.id.index] = None
         elif attempt.stopping is not Cause.RELEASED and self._is_served(attempt.grant):
-            self._table.put_back(attempt.grant.priority)
+            self._table.recount(attempt.grant.serves, 1)
             self._note(rows=self._table.rows())
 
     def _is_served(self, grant: GrantRecord) -> bool:
@@ -343,6 +354,10 @@ class MasteredJob(Job):
         if (grant := replace(attempt.grant, **changes)) != attempt.grant:
             self._save_attempt(attempt := replace(attempt, grant=grant))
         return attempt
+
+
+def _kinds(rows: Iterable[Row]) -> list[tuple[Resources, str | None]]:
+    return [(row.size, row.label) for row in rows]
 
 
 def _locations(places: Places) -> set[str]:

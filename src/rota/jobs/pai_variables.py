@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from string import Template
 
-from rota.model.records import Attempt, JobRecord
+from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MIB, MILLI, Resources
 from rota.model.spec import RoleSpec
 
@@ -12,7 +12,7 @@ FOLDERS = ("PAI_DATA_DIR", "PAI_OUTPUT_DIR", "PAI_CODE_DIR")
 
 
 def of_job(
-    record: JobRecord, peers: Sequence[Attempt], addresses: Mapping[str, str]
+    record: JobRecord, peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
 ) -> dict[str, str]:
     job = record.admitted.spec
     variables: dict[str, object] = {
@@ -38,7 +38,7 @@ def of_job(
         }
     hosts: dict[str, list[str]] = {}
     for peer in peers:
-        task, address = f"{peer.id.role}_{peer.id.index}", addresses[peer.node]
+        task, address = f"{peer.id.role}_{peer.id.index}", addresses[peer.id]
         variables[f"PAI_HOST_IP_{task}"] = address
         for label, ports in peer.ports.items():
             variables[f"PAI_PORT_LIST_{task}_{label}"] = variables[f"PAI_{task}_{label}_PORT"] = (

@@ -39,7 +39,7 @@ class _Standing:
     def state(self) -> NodeState:
         if self.away_since is not None:
             return "lost" if self.is_lost else "unknown"
-        if self.record.drained:
+        if self.record.drained or self.record.info.closed:
             return "drained"
         return "set-aside" if self.set_aside_for or self.strays else "online"
 
@@ -57,7 +57,7 @@ class Presence:
         if node.away_since is not None:
             return f"not heard from for {phrases.duration(now - node.away_since)}"
         stopping = "stopping tasks that were given up" if node.strays else ""
-        return node.record.drained or node.set_aside_for or stopping
+        return node.record.drained or node.record.info.closed or node.set_aside_for or stopping
 
     def restore(self, record: NodeRecord) -> None:
         self._nodes[record.info.name] = _Standing(record)

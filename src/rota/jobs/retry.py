@@ -15,7 +15,7 @@ class ExitClass(Enum):
     UNKNOWN = auto()
 
 
-_PLATFORM_FAULTS = (Cause.LOST, Cause.GPU_TAKEN, Cause.PORT_TAKEN)
+_PLATFORM_FAULTS = (Cause.LOST, Cause.GPU_TAKEN, Cause.PORT_TAKEN, Cause.DELETED, Cause.NOT_BOUND)
 _FIRST_FAULT_DELAY_S, _LAST_FAULT_DELAY_S = 0.5, 30
 
 
@@ -72,6 +72,7 @@ _STOP_MESSAGES = {
     Cause.PREEMPTED: "was preempted",
     Cause.RELEASED: "was released by its master",
     Cause.EXPIRED: "expired",
+    Cause.TIME_LIMIT: "was stopped at its time limit",
 }
 
 
@@ -86,7 +87,11 @@ def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
     )
     ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
     if stopping and not (may_stand and ended_by_itself):
-        why = f": {attempt.stop_reason}" if stopping in (Cause.PREEMPTED, Cause.EXPIRED) else ""
+        why = (
+            f": {attempt.stop_reason}"
+            if stopping in (Cause.PREEMPTED, Cause.EXPIRED, Cause.TIME_LIMIT)
+            else ""
+        )
         return Exit(stopping, exit.code, _STOP_MESSAGES[stopping] + why)
     if exit.was_asked_for:
         return Exit(Cause.LOST, exit.code, "was stopped on its node, but not by rota")

@@ -41,6 +41,7 @@ class Role:
         job = record.admitted.spec
         self.spec = spec = job.roles[self._position]
         self.size = record.admitted.sizes[spec.name]
+        self.needs = record.admitted.needs(spec.name)
         self.priority = MASTER_PRIORITY if spec.master else MASTER_PRIORITY + 1 + self._position
         self._round = record.round
         self._max_running = (job.array and job.array.max_running) or MAX_TASKS

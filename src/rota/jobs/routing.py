@@ -4,6 +4,7 @@ from math import floor
 
 from rota.model.config import Acl
 from rota.model.errors import InputError, choices
+from rota.model.pods import NAMESPACE_PREFIX
 from rota.model.records import User
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Queue
@@ -85,6 +86,7 @@ def _mapped(scheduler: Scheduler, user: User) -> str | None:
         if not Acl(frozenset([mapping.who])).allows(user):
             continue
         name = mapping.queue.replace("%user", user.name.replace(".", "_dot_"))
+        name = name.replace("%namespace", user.name.removeprefix(NAMESPACE_PREFIX))
         name = name.replace("%primary_group", user.groups[0] if user.groups else "")
         if "%secondary_group" not in name:
             return name

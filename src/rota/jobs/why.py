@@ -17,7 +17,7 @@ from rota.model.errors import RotaError
 from rota.model.records import JobRecord, State, User
 from rota.model.resources import NOTHING
 from rota.scheduler.describe import queue_load
-from rota.scheduler.reasons import Diagnosis, in_words
+from rota.scheduler.reasons import Diagnosis
 from rota.scheduler.state import Allocation, Application, Reservation
 
 _MOST_LISTED = 10
@@ -44,7 +44,7 @@ def present(cluster: Cluster, record: JobRecord) -> views.Why:
         ahead_total=len(ahead),
         nodes=[
             views.NodeGroup(
-                in_words(misfit, nodes) if misfit else None,
+                diagnosis.in_words(misfit, nodes) if misfit else None,
                 len(nodes),
                 sorted(node.name for node in nodes)[:_MOST_NAMES],
             )
@@ -67,7 +67,10 @@ def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views
     if why.state is not State.WAITING or not why.nodes or record.admitted.spec.unmanaged:
         return why
     spec = replace(record.admitted.spec, after=(), queue=record.admitted.queue)
-    return replace(why, suggestions=suggest(fork, events.Submit(spec, owner), record.id))
+    again = events.Submit(
+        spec, owner, pods=record.admitted.pods if record.admitted.is_of_pods else {}
+    )
+    return replace(why, suggestions=suggest(fork, again, record.id))
 
 
 def before_submitting(fork: Fork, submission: events.Submit) -> views.Why:

@@ -14,19 +14,19 @@ class Launch(Struct, frozen=True, tag="launch"):
 
     attempt: AttemptId
     user: str
-    snapshot: Digest | None
-    command: tuple[str, ...]
-    cwd: str
-    env: dict[str, str]
-    umask: int
     size: Resources
-    gpus: tuple[int, ...]
-    ports: tuple[int, ...]
-    cpu_weight_millicores: int
-    cpu_cap: bool
-    mem_limit_bytes: int | None
-    time_s: float | None
-    grace_s: float
+    snapshot: Digest | None = None
+    command: tuple[str, ...] = ()
+    cwd: str = "/"
+    env: dict[str, str] = {}
+    umask: int = 0o022
+    gpus: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
+    cpu_weight_millicores: int = 0
+    cpu_cap: bool = False
+    mem_limit_bytes: int | None = None
+    time_s: float | None = None
+    grace_s: float = 0
     files: Files | None = None
     master_secret: str | None = None
 
@@ -55,9 +55,11 @@ class Changes(Struct):
     attempts: dict[AttemptId, Attempt] = {}
     nodes: dict[str, NodeRecord | None] = {}
     config_source: str | None = None
+    promised_id: int | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.attempts or self.nodes or self.config_source is not None)
+        records = self.jobs or self.attempts or self.nodes or self.promised_id
+        return bool(records) or self.config_source is not None
 
 
 class Outcome(Struct):

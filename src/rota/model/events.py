@@ -7,6 +7,7 @@ from msgspec import Struct
 from rota.model.config import Config
 from rota.model.master import Exchange, Finish, Registration, Row, Start
 from rota.model.node import NodeInfo
+from rota.model.pods import PodRole
 from rota.model.records import AttemptId, Exit, State, User
 from rota.model.spec import JobSpec
 
@@ -30,6 +31,9 @@ class Submit(Struct, frozen=True):
     key: str | None = None
     id: int | None = None
     master_key: str = ""
+    # For a job of pods that exist; and the node, if it is one pod that is already bound.
+    pods: dict[str, PodRole] = {}
+    bound_to: str | None = None
 
 
 class PromiseId(Struct, frozen=True):
@@ -112,6 +116,12 @@ class AttemptExited(Struct, frozen=True):
     exit: Exit
 
 
+class EvictionRefused(Struct, frozen=True):
+    """The attempt is protected, and will go on running."""
+
+    attempt: AttemptId
+
+
 class MasterRegisters(Struct, frozen=True):
     secret: str
     registration: Registration
@@ -160,4 +170,5 @@ Event = (
     | RemoveNode
     | AttemptStarted
     | AttemptExited
+    | EvictionRefused
 )

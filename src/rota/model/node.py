@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from rota.model.resources import MILLI, Resources
+from rota.model.pods import Taint
+from rota.model.resources import MILLI, NOTHING, Resources
 from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, Name
 
 DEFAULT_WORK_DIR = "/var/tmp"
@@ -43,6 +44,13 @@ class NodeInfo(Struct, frozen=True):
     links: Links = ()
     incarnation: Annotated[str, Meta(max_length=100)] = ""
     relay_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    # From Kubernetes: what other schedulers' pods hold, what there is of other resources, its
+    # labels and taints, and why it takes no pods.
+    taken: Resources = NOTHING
+    extras: dict[str, int] = {}
+    tags: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    closed: str | None = None
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
@@ -52,7 +60,7 @@ class NodeInfo(Struct, frozen=True):
 
     @property
     def capacity(self) -> Resources:
-        return Resources(self.millicores, self.mem_bytes, len(self.gpus) * MILLI)
+        return Resources(self.millicores, self.mem_bytes, len(self.gpus) * MILLI) - self.taken
 
 
 class NodeRecord(Struct, frozen=True):

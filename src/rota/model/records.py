@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from rota.model.master import Program, Registration, Row
+from rota.model.pods import NO_NEEDS, Needs, PodRole
 from rota.model.resources import Resources
 from rota.model.spec import JobSpec
 
@@ -36,6 +37,8 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     RELEASED = "released"
     EXPIRED = "expired"
+    DELETED = "deleted"
+    NOT_BOUND = "not_bound"
     LOST = "lost"
     PORT_TAKEN = "port_taken"
     GPU_TAKEN = "gpu_taken"
@@ -86,10 +89,14 @@ class AttemptId(Struct, frozen=True, order=True, array_like=True, gc=False):
 
 
 class GrantRecord(Struct, frozen=True):
-    """For that attempt of the job's master. `told` and `end_told` are numbers of its exchanges."""
+    """For that attempt of the job's master. `told` and `end_told` are numbers of its exchanges.
+
+    `serves` are the rows of the master's asks that it was counted against.
+    """
 
     priority: int
     master: int
+    serves: tuple[Row, ...] = ()
     told: int | None = None
     program: Program | None = None
     warned: bool = False
@@ -148,6 +155,15 @@ class Admitted(Struct, frozen=True):
     name: str
     queue: str
     sizes: dict[str, Resources]
+    pods: dict[str, PodRole] = {}  # on Kubernetes
+
+    @property
+    def is_of_pods(self) -> bool:
+        """Whether its tasks are pods that something else has made."""
+        return any(role.uids for role in self.pods.values())
+
+    def needs(self, role: str) -> Needs:
+        return self.pods[role].needs if self.pods else NO_NEEDS
 
 
 class MasterRecord(Struct, frozen=True):

@@ -65,6 +65,8 @@ def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
     for each in allocations:
         gpus.update(dict.fromkeys(each.gpus, each.milligpus_each))
     yield f"{node.name} GPUs", node.gpus_held, dict(gpus)
+    extras = sum((Counter(dict(each.extras)) for each in allocations), Counter[str]())
+    yield f"{node.name} other resources", node.extras_held, dict(extras)
     ports = sorted(port for each in allocations for port in each.ports)
     yield f"{node.name} ports", sorted(node.ports_held), ports
     everywhere = _reservations(scheduler.applications.values())

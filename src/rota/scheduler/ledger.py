@@ -82,6 +82,13 @@ class Ledger:
         self._refresh(allocation.node)
         self.note_freed(allocation.node)
 
+    def note_staying(self, allocation: Allocation) -> None:
+        allocation.is_leaving = False
+        allocation.ends_at = allocation.since + allocation.application.span_s
+        self.leaving.pop(allocation, None)
+        self._refresh(allocation.node)
+        self.note_freed(allocation.node)
+
     def note_freed(self, node: Node) -> None:
         self.freed[node] = None
         for reservation in node.reservations:
@@ -153,6 +160,8 @@ class Ledger:
         _count(application.nodes, node, sign)
         for index in allocation.gpus:
             _count(node.gpus_held, index, sign * allocation.milligpus_each)
+        for name, each in allocation.extras:
+            _count(node.extras_held, name, sign * each)
         self._refresh(node)
         self._book(application, node.label, amount)
         self.history.change(application.queue.path, application.user, amount)

@@ -109,6 +109,7 @@ class Pass:
             choose_gpus(application, request, node, in_way),
             choose_ports(request, node, self.random),
             since=self.now,
+            extras=request.needs.extras,
             ends_at=self.now + application.span_s,
         )
         self.ledger.charge(allocation)

@@ -13,6 +13,7 @@ from rota.scheduler.candidates import Candidates, within_user_limit
 from rota.scheduler.lines import Lineup
 from rota.scheduler.ordering import queue_rank
 from rota.scheduler.placement.filters import Misfit, occupied, unsuitable
+from rota.scheduler.placement.rules import extra_copies
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 
@@ -66,6 +67,11 @@ class Diagnosis:
         return reason
 
     @property
+    def lacks_nodes(self) -> bool:
+        """Whether more nodes would start it."""
+        return self._application.active and not (self._limit or self._blocker())
+
+    @property
     def reserved_nodes(self) -> list[str]:
         return sorted({each.node.name for each in self._application.reservations if each.node})
 
@@ -85,7 +91,7 @@ class Diagnosis:
                 yield from bound.allocations()
                 yield from part.reserved_in(bound)
         else:
-            for misfit in (*_SHORTAGES, Misfit.PORTS, Misfit.RESERVED, None):
+            for misfit in (*_SHORTAGES, Misfit.PORTS, Misfit.EXTRAS, Misfit.RESERVED, None):
                 like = _SHORTAGES.get(misfit, part.request.size) if misfit else part.request.size
                 for node in groups.get(misfit, ()):
                     yield from (each for each in node.allocations.values() if each.size.only(like))
@@ -113,6 +119,37 @@ class Diagnosis:
             ]
         return found
 
+    def in_words(self, misfit: Misfit, nodes: list[Node]) -> str:
+        """With the numbers of the node that comes closest."""
+        if misfit is Misfit.EXTRAS:
+            extras = self._short[0].request.needs.extras
+            lacking = (
+                each[0]
+                for each in extras
+                if any(
+                    extra_copies((each,), node.info.extras, node.extras_held) < 1 for node in nodes
+                )
+            )
+            return f"{misfit} {phrases.listing(list(lacking)) or 'what another job has reserved'}"
+        if (like := _SHORTAGES.get(misfit)) is None:
+            return misfit
+        best = max(nodes, key=lambda node: sum(node.free.only(like)))
+        free = phrases.resources(best.free.at_least(NOTHING), like)
+        text = f"at most {free} free" if len(nodes) > 1 and best.free.only(like) else f"{free} free"
+        if misfit is Misfit.GPUS and (sick := [gpu for gpu in best.info.gpus if gpu.unavailable]):
+            text += f"; GPU {sick[0].index} is {sick[0].unavailable}"
+        return f"{misfit} ({text})"
+
+    def _ruled_out(self, groups: Groups) -> str:
+        parts = []
+        for misfit in reversed(Misfit):
+            if nodes := groups.get(misfit):
+                names = phrases.listing(sorted(node.name for node in nodes), most=3)
+                parts.append(
+                    f"{names} {'is' if len(nodes) == 1 else 'are'} {self.in_words(misfit, nodes)}"
+                )
+        return "; ".join(parts)
+
     def _blocker(self) -> Application | None:
         if self._pass.settings.overtaking:
             return None
@@ -126,7 +163,7 @@ class Diagnosis:
     def _task(self) -> str:
         part, groups = self._short
         if None not in groups:
-            return f"needs {phrases.resources(part.request.size)}; {_ruled_out(groups)}"
+            return f"needs {phrases.resources(part.request.size)}; {self._ruled_out(groups)}"
         if self._pass.settings.trigger == "heartbeat":
             return "a node has room, and will be offered on one of its next heartbeats"
         return "the free resources are held for jobs ahead of it"
@@ -138,7 +175,7 @@ class Diagnosis:
         if (room := _room(part, groups)) < part.request.gang:
             each = phrases.resources(part.request.size)
             fitting = f"there is room for {room} of the {part.request.gang} with {each}"
-            return "; ".join(filter(None, [lead, fitting, _ruled_out(groups)]))
+            return "; ".join(filter(None, [lead, fitting, self._ruled_out(groups)]))
         where = " in one rack" * self._application.same_rack
         if self._pass.settings.trigger == "heartbeat":
             return f"{lead}{where}, and is tried at each heartbeat"
@@ -215,24 +252,3 @@ def _room(part: Candidates, groups: Groups) -> int:
 
 def _against(used: Resources, limit: Resources, like: Resources) -> str:
     return f"{phrases.resources(used, like)} in use, of {phrases.resources(limit, like)}"
-
-
-def _ruled_out(groups: Groups) -> str:
-    parts = []
-    for misfit in reversed(Misfit):
-        if nodes := groups.get(misfit):
-            names = phrases.listing(sorted(node.name for node in nodes), most=3)
-            parts.append(f"{names} {'is' if len(nodes) == 1 else 'are'} {in_words(misfit, nodes)}")
-    return "; ".join(parts)
-
-
-def in_words(misfit: Misfit, nodes: list[Node]) -> str:
-    """With the numbers of the node that comes closest."""
-    if (like := _SHORTAGES.get(misfit)) is None:
-        return misfit
-    best = max(nodes, key=lambda node: sum(node.free.only(like)))
-    free = phrases.resources(best.free.at_least(NOTHING), like)
-    text = f"at most {free} free" if len(nodes) > 1 and best.free.only(like) else f"{free} free"
-    if misfit is Misfit.GPUS and (sick := [gpu for gpu in best.info.gpus if gpu.unavailable]):
-        text += f"; GPU {sick[0].index} is {sick[0].unavailable}"
-    return f"{misfit} ({text})"

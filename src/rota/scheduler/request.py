@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from rota.model.pods import NO_NEEDS, Needs
 from rota.model.resources import NOTHING, ONE_CORE, Resources
 
 ANYWHERE = "*"
@@ -47,6 +48,7 @@ class Ask(Struct, frozen=True):
     gpu_models: tuple[str, ...] = ()
     fixed_ports: tuple[int, ...] = ()
     dynamic_ports: int = 0
+    needs: Needs = NO_NEEDS
 
 
 class Row(Struct):
@@ -71,6 +73,7 @@ class Request:
         self.gpu_models: tuple[str, ...] = ()
         self.fixed_ports: tuple[int, ...] = ()
         self.dynamic_ports = 0
+        self.needs = NO_NEEDS
         # Equal for requests that fit in the same places.
         self.shape: Hashable = None
         # How many of `count` a draft is trying, and the nodes that they are heading for.
@@ -96,10 +99,10 @@ class Request:
         self.millicores_left, self.stretches = ask.total_millicores, ask.stretches
         self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
         self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
-        self.may_reserve = ask.may_reserve
+        self.may_reserve, self.needs = ask.may_reserve, ask.needs
         self.shape = (
             *(self.size, self.label, self.relax),
-            *(self.gpu_models, self.fixed_ports, self.dynamic_ports),
+            *(self.gpu_models, self.fixed_ports, self.dynamic_ports, self.needs),
         )
         del self.plan[self.count :]
 

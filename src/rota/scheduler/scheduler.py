@@ -7,6 +7,7 @@ from random import Random
 
 from rota.model.config import Config, QueueConfig
 from rota.model.node import NO_LABEL, NodeInfo, NodeState
+from rota.model.pods import Extras
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler import activation, firm_reservations, reservations
 from rota.scheduler.history import History
@@ -154,6 +155,11 @@ class Scheduler:
         request.update(ask, application.queue.config.defaults.label, self.history.now)
         self._note_changed(application)
 
+    def forget_if_empty(self, application: Application, request: Request) -> None:
+        is_reserved = any(each.request is request for each in application.reservations)
+        if not (request.count or request.rows or is_reserved):
+            del application.requests[request.priority]
+
     def avoid(self, application: Application, places: set[str], for_master: set[str]) -> None:
         """Hosts and racks that it keeps off."""
         if (places, for_master) != (application.blacklist, application.master_blacklist):
@@ -169,15 +175,25 @@ class Scheduler:
         gpus: tuple[int, ...] = (),
         ports: tuple[int, ...] = (),
         since: float = 0,
+        extras: Extras = (),
     ) -> Allocation:
         """Charges something that already runs, whatever limit it passes."""
         if not application.active:
             self.ledger.activate(application)
         allocation = Allocation(
-            next(self.ledger.ids), application, priority, self.nodes[node], size, gpus, ports
+            next(self.ledger.ids),
+            application,
+            priority,
+            self.nodes[node],
+            size,
+            gpus,
+            ports,
+            since,
+            extras,
         )
-        allocation.since, allocation.ends_at = since, since + application.span_s
+        allocation.ends_at = since + application.span_s
         self.ledger.charge(allocation)
+        self.ledger.note_freed(allocation.node)  # its reservations need a review
         self._cluster_changed()
         return allocation
 
@@ -193,6 +209,15 @@ class Scheduler:
     def expect_release(self, allocation: Allocation) -> None:
         """It has been told to stop, and will have within its grace period."""
         self.ledger.note_leaving(allocation, self.history.now + allocation.application.grace_s)
+
+    def spare(self, allocation: Allocation, until: float) -> None:
+        """It could not be evicted after all. Those that counted on it must look again."""
+        allocation.safe_until = until
+        self.ledger.note_staying(allocation)
+        for claim in allocation.node.reservations[:]:
+            if claim.is_claim and claim in claim.application.reservations:
+                self.ledger.unreserve(claim)
+        self._pass_due = True
 
     def headroom(self, application: Application) -> Resources:
         """Summed over the labels that it asks in."""

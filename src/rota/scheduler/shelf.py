@@ -37,7 +37,7 @@ class Shelf:
             del order[bisect_left(order, self._keys[node])]
             self._keys[node] = room_left(node)
             insort(order, self._keys[node])
-        at = bisect_left(order, (size.milligpus,))
+        at = bisect_left(order, (size.milligpus,)) if size.milligpus else 0
         while at < len(order):
             gpus, cores, mem_bytes, name = order[at]
             if millicores and cores < millicores:

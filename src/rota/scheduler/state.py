@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from math import inf
+from typing import Any
 
 from rota.model.config import QueueConfig
 from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
+from rota.model.pods import Extras, Needs
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.scheduler.request import MASTER_PRIORITY, Locality, Request, rack_location
 
@@ -41,11 +43,13 @@ class Node:
         self.allocated = NOTHING
         self.gpus_held: dict[int, int] = {}  # thousandths, by index
         self.ports_held: set[int] = set()
+        self.extras_held: dict[str, int] = {}
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:
         self.info = info
         self.capacity = info.capacity
+        self.verdicts: dict[Needs, Any] = {}  # what its labels and taints say of each
         self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
         self.usable_gpus = [gpu for gpu in info.gpus if not gpu.unavailable]
         self.rack = rack_location(info.rack)
@@ -73,7 +77,7 @@ class Node:
         usable, held = self.usable_gpus, self.gpus_held
         self.free_gpus = [gpu for gpu in usable if gpu.index not in held]
         self.shared_gpus = [gpu for gpu in usable if held.get(gpu.index, MILLI) < MILLI]
-        milligpus = len(self.free_gpus) * MILLI
+        milligpus = len(self.free_gpus) * MILLI - self.info.taken.milligpus
         for gpu in self.shared_gpus:
             milligpus += MILLI - held[gpu.index]
         left = self.capacity - self.allocated
@@ -210,6 +214,8 @@ class Allocation:
     gpus: tuple[int, ...] = ()
     ports: tuple[int, ...] = ()
     since: float = 0
+    extras: Extras = ()
+    safe_until: float = 0
     ends_at: float = inf
     vital: bool = False
     is_leaving: bool = False

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from rota.model.resources import MILLI, Resources
 from rota.scheduler.placement import devices
+from rota.scheduler.placement.rules import extra_copies
 from rota.scheduler.request import Request
 from rota.scheduler.state import Allocation, Application, Node
 
@@ -19,12 +20,15 @@ class Vacancy:
         held = node.gpus_held
         self.gpus = {gpu.index: MILLI - held.get(gpu.index, 0) for gpu in node.usable_gpus}
         self._ports = set(node.ports_held)
+        self._extras = dict(node.extras_held)
         for allocation in gone:
             self.release(allocation)
 
     def release(self, allocation: Allocation) -> None:
         self.free += allocation.size
         self._ports.difference_update(allocation.ports)
+        for name, amount in allocation.extras:
+            self._extras[name] -= amount
         for index in allocation.gpus:
             if index in self.gpus:
                 self.gpus[index] += allocation.milligpus_each
@@ -37,6 +41,9 @@ class Vacancy:
         """Takes room for one task, if there is any. A fraction joins the fullest GPU."""
         if not (request.size.fits_in(self.free) and self._ports.isdisjoint(request.fixed_ports)):
             return False
+        extras = request.needs.extras
+        if extras and extra_copies(extras, self._node.info.extras, self._extras) < 1:
+            return False
         count, each = devices.devices_for(request.size)
         if count:
             roomy = self._roomy_gpus(request)
@@ -46,13 +53,15 @@ class Vacancy:
                 self.gpus[index] -= each
         self.free -= request.size
         self._ports.update(request.fixed_ports)
+        for name, amount in extras:
+            self._extras[name] = self._extras.get(name, 0) + amount
         return True
 
     def lack(self, request: Request) -> Resources:
         """Some of each resource that one task would be short of."""
         count, _ = devices.devices_for(request.size)
         short = request.size.beyond(self.free)
-        gpus = request.size.milligpus if count > len(self._roomy_gpus(request)) else 0
+        gpus = request.size.milligpus if count > len(self._roomy_gpus(request)) else short.milligpus
         return Resources(short.millicores, short.mem_bytes, gpus)
 
     def _roomy_gpus(self, request: Request) -> list[int]:

@@ -47,6 +47,8 @@ async def _read_hello(socket: _Socket, hub: Hub, caller: Caller) -> protocol.Hel
     except DecodeError as error:
         raise RotaError(f"the server cannot read this agent's greeting ({error})") from None
     name = hello.node.name
+    if hub.cluster.kubernetes:
+        raise RotaError("this server takes its nodes from Kubernetes, and no agents")
     if hello.version != protocol.VERSION:
         raise RotaError("this agent and the server speak different protocols; upgrade the older")
     if caller.role == "node" and caller.name != name:
@@ -123,8 +125,7 @@ class _Conversation:
             case protocol.Exited():
                 hub.writer.post(events.AttemptExited(node, report.attempt, report.at, report.exit))
             case protocol.Output() if self._job_of(report.attempt):
-                hub.logs.append(report, hub.cluster.scheduler.config.server.max_job_log_bytes)
-                hub.watchers.wake(report.attempt.job)
+                hub.keep_output(report)
             case protocol.SnapshotWanted():
                 job = self._job_of(report.attempt)
                 digest = job and job.admitted.spec.snapshot

@@ -137,7 +137,7 @@ async def shutdown(hub: Hub, force: bool = False) -> list[views.Job]:
     The answer lists any that could not be stopped.
     """
     await hub.writer.request(events.Close(force))
-    stopping = [job for job in hub.cluster.jobs.values() if job.is_running]
+    stopping = [job for job in hub.cluster.jobs.values() if job.is_running and job.record.verdict]
     deadline = (
         time.monotonic()
         + max((job.spec.grace_s for job in stopping), default=0)

@@ -12,6 +12,7 @@ from litestar.enums import ScopeType
 from litestar.handlers import BaseRouteHandler
 from litestar.params import Dependency
 from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.utils import normalize_path
 from msgspec import json
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -49,6 +50,7 @@ class Gate:
         self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["path"] = normalize_path(scope["path"])  # as the router will read it
         caller = self._identify(scope)
         if caller is None and scope["path"].startswith(_FOR_MASTERS):
             await _refuse(scope, send, 401, "the token is not that of a job's present master")

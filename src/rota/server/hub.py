@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from rota.host.callers import Caller
@@ -15,7 +15,8 @@ from rota.model import events, phrases
 from rota.model.effects import Order, Outcome
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
-from rota.model.protocol import Snapshot
+from rota.model.pods import Kubernetes
+from rota.model.protocol import Output, Snapshot
 from rota.model.records import JobRecord
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
@@ -39,7 +40,14 @@ class Link:
 
 
 class Hub:
-    def __init__(self, home: Home, store: Store, is_private: bool, is_shared: bool) -> None:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        is_private: bool,
+        is_shared: bool,
+        kubernetes: Kubernetes | None,
+    ) -> None:
         self.store = store
         self.is_private, self.is_shared = is_private, is_shared
         self.own_host = LOOPBACK
@@ -50,7 +58,8 @@ class Hub:
         self.links: dict[str, Link] = {}
         self.stopping = asyncio.Event()
         self.failure: RotaError | None = None
-        self.writer = Writer(store, self._announce, self._drop_agents, self.fail)
+        self.on_commit: Callable[[Outcome], None] | None = None
+        self.writer = Writer(store, kubernetes, self._announce, self._drop_agents, self.fail)
         self._home = home
         self._thinking, self._thinkers = asyncio.Lock(), 0
 
@@ -110,6 +119,13 @@ class Hub:
     async def request(self, event: events.Event) -> int | None:
         return await self.writer.request(event)
 
+    async def request_all(self, batch: Sequence[events.Event]) -> list[int | RotaError | None]:
+        return await self.writer.request_all(batch)
+
+    def keep_output(self, output: Output) -> None:
+        self.logs.append(output, self.cluster.scheduler.config.server.max_job_log_bytes)
+        self.watchers.wake(output.attempt.job)
+
     def disk_problem(self) -> str | None:
         if (free := free_bytes(self._home.path)) < _LEAST_FREE_BYTES:
             return f"the server's disk is full ({phrases.size(free)} free), so it takes no new work"
@@ -149,6 +165,8 @@ class Hub:
         self.stopping.set()
 
     def _announce(self, outcome: Outcome) -> None:
+        if self.on_commit:
+            self.on_commit(outcome)
         by_node: defaultdict[str, list[Order | Snapshot]] = defaultdict(list)
         for node, order in outcome.orders:
             by_node[node].append(order)

@@ -5,7 +5,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from rota.model import events, protocol
 from rota.model.config import Config
 from rota.model.errors import InputError, RotaError
 from rota.model.node import LOOPBACK
+from rota.model.pods import Kubernetes
 from rota.server.app import create_app
 from rota.server.gate import Gate, PeerAwareHttp
 from rota.server.housekeeping import keep_house
@@ -48,12 +49,15 @@ class ServerOptions:
 
 def run_server(home: Home, options: ServerOptions) -> None:
     """Returns on SIGTERM, SIGINT or `rota down`. A standby listens nowhere until it leads."""
+    with sole_server(home), closing(Store(options.database or home.database)) as store:
+        uvloop.run(serve(home, store, options))
+
+
+@contextmanager
+def sole_server(home: Home) -> Iterator[None]:
     daemon.prepare(home)
-    with (
-        locks.sole(home.server_lock, f"a server for {home.path}", "stop it with `rota down`"),
-        closing(Store(options.database or home.database)) as store,
-    ):
-        uvloop.run(_serve(home, store, options))
+    with locks.sole(home.server_lock, f"a server for {home.path}", "stop it with `rota down`"):
+        yield
 
 
 class _Http(uvicorn.Server):
@@ -77,15 +81,23 @@ class _Http(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # `_serve` handles them, as it must end the long polls first
+        yield  # `serve` handles them, as it must end the long polls first
 
 
-async def _serve(home: Home, store: Store, options: ServerOptions) -> None:
-    hub = Hub(home, store, not (options.shared or options.listen), options.shared)
+async def serve(
+    home: Home,
+    store: Store,
+    options: ServerOptions,
+    kubernetes: Kubernetes | None = None,
+    attach: Callable[[Hub], None] | None = None,
+) -> None:
+    hub = Hub(home, store, not (options.shared or options.listen), options.shared, kubernetes)
     async with AsyncExitStack() as cleanup:
         cleanup.callback(hub.writer.close)
         if options.config:
             await hub.writer.request(events.Configure(options.config))
+        if attach:
+            attach(hub)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, hub.stopping.set)
         routers = [await _speak_yarn(hub, options.hadoop, cleanup)] if options.hadoop else []
@@ -162,6 +174,12 @@ def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: Ho
         raise RotaError(f"cannot listen on {at}: {error.strerror}") from None
     hub.own_host = _as_others_reach(at.host)
     hub.keyring.address = str(HostPort(hub.own_host, listener.getsockname()[1]))
+    if not hub.cluster.kubernetes:
+        _invite_agents(hub)
+    return _Http(gate, [listener], ssl_certfile=certificate, ssl_keyfile=options.key)
+
+
+def _invite_agents(hub: Hub) -> None:
     hub.revoke(lambda info: (info.role, info.name) == ("join", _PRINTED))
     join = hub.keyring.create("join", _PRINTED, None)
     print(
@@ -169,4 +187,3 @@ def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: Ho
         file=sys.stdout,
         flush=True,
     )
-    return _Http(gate, [listener], ssl_certfile=certificate, ssl_keyfile=options.key)

@@ -7,7 +7,7 @@ Events that arrive during a commit make up the next batch.
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 from random import Random
 
@@ -16,11 +16,14 @@ from rota.jobs.cluster import Cluster, Saved
 from rota.model.effects import Outcome
 from rota.model.errors import DeposedError, RotaError, UnavailableError
 from rota.model.events import Event, Tick
+from rota.model.pods import Kubernetes
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _HALF_LIVES_RECALLED = 8
+
+_Reply = int | RotaError | None
 
 
 class Writer:
@@ -29,32 +32,42 @@ class Writer:
     def __init__(
         self,
         store: Store,
+        kubernetes: Kubernetes | None,
         on_commit: Callable[[Outcome], None],
         on_reset: Callable[[], None],
         on_failure: Callable[[RotaError], None],
     ) -> None:
-        self.cluster = load_cluster(store, time.time(), Random())
+        self.cluster = load_cluster(store, time.time(), Random(), kubernetes)
         self._on_failure = on_failure
         self._store = store
         self._on_commit = on_commit
         self._on_reset = on_reset
-        self._batch: list[tuple[Event, asyncio.Future[int | None] | None]] = []
+        self._batch: list[Event] = []
+        self._waiters: list[tuple[asyncio.Future[list[_Reply]], slice]] = []
         self._next_flush: asyncio.Handle | None = None
         self._flush_at = inf
         self._flush_in(0)
 
     def post(self, event: Event) -> None:
-        self._batch.append((event, None))
+        self._batch.append(event)
         self._flush_in(0)
 
     async def request(self, event: Event) -> int | None:
         """Returns once the event is committed, or raises its refusal."""
+        [reply] = await self.request_all([event])
+        if isinstance(reply, RotaError):
+            raise reply
+        return reply
+
+    async def request_all(self, events: Sequence[Event]) -> list[_Reply]:
+        """In one batch."""
         if self._flush_at == -inf:
-            raise DeposedError("the server is stopping")
-        reply: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
-        self._batch.append((event, reply))
+            return [DeposedError("the server is stopping")] * len(events)
+        replies: asyncio.Future[list[_Reply]] = asyncio.get_running_loop().create_future()
+        self._waiters.append((replies, slice(len(self._batch), len(self._batch) + len(events))))
+        self._batch += events
         self._flush_in(0)
-        return await reply
+        return await replies
 
     def close(self) -> None:
         """Events not yet applied are dropped: none was acknowledged, and agents restate theirs."""
@@ -72,8 +85,9 @@ class Writer:
 
     def _flush(self) -> None:
         batch, self._batch, self._flush_at = self._batch, [], inf
+        waiters, self._waiters = self._waiters, []
         try:
-            outcome = self.cluster.apply(Tick(time.time()), *(event for event, _ in batch))
+            outcome = self.cluster.apply(Tick(time.time()), *batch)
             if outcome.changes:
                 self._store.commit(outcome.changes)
         except Exception as error:
@@ -81,16 +95,13 @@ class Writer:
         else:
             replies = outcome.replies[1:]
             self._on_commit(outcome)
-        for (_, waiter), reply in zip(batch, replies, strict=True):
-            if waiter and not waiter.done():
-                if isinstance(reply, RotaError):
-                    waiter.set_exception(reply)
-                else:
-                    waiter.set_result(reply)
+        for waiter, its_own in waiters:
+            if not waiter.done():
+                waiter.set_result(replies[its_own])
         if self.cluster.wake_at < inf:
             self._flush_in(max(0.001, self.cluster.wake_at - time.time()))
 
-    def _recover(self, error: Exception) -> int | RotaError | None:
+    def _recover(self, error: Exception) -> _Reply:
         """The core is ahead of the disk, so it is rebuilt, and agents restate what they have."""
         log.error(
             "a batch of events was not committed: %s",
@@ -100,7 +111,7 @@ class Writer:
         try:
             if isinstance(error, DeposedError):
                 raise error
-            self.cluster = load_cluster(self._store, time.time(), Random())
+            self.cluster = load_cluster(self._store, time.time(), Random(), self.cluster.kubernetes)
         except RotaError as failure:
             self.close()
             self._on_failure(failure)
@@ -110,7 +121,9 @@ class Writer:
         return UnavailableError("the server met an internal error and changed nothing; see its log")
 
 
-def load_cluster(store: Store, now: float, random: Random) -> Cluster:
+def load_cluster(
+    store: Store, now: float, random: Random, kubernetes: Kubernetes | None = None
+) -> Cluster:
     config, _ = read_config(store.queue_file(), "the stored queue file")
     unfinished = store.jobs(ended=False)[::-1]
     saved = Saved(
@@ -121,5 +134,6 @@ def load_cluster(store: Store, now: float, random: Random) -> Cluster:
             now - _HALF_LIVES_RECALLED * config.settings.usage_half_life_s, now
         ),
         last_job_id=store.last_job_id(),
+        kubernetes=kubernetes,
     )
     return Cluster(saved, now, random)

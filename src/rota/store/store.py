@@ -26,6 +26,7 @@ from rota.store.schema import attempts, jobs, nodes, settings
 from rota.store.side_tables import Snapshots, Tokens
 
 _QUEUE_FILE = "queue_file"
+_PROMISED_ID = "promised_id"
 _PURGE_BATCH = 2000
 
 
@@ -51,8 +52,12 @@ class Store:
                 if node
             ],
         }
-        if changes.config_source is not None:
-            rows[settings] = [{"name": _QUEUE_FILE, "value": changes.config_source}]
+        named = {_QUEUE_FILE: changes.config_source, _PROMISED_ID: changes.promised_id}
+        rows[settings] = [
+            {"name": name, "value": str(value)}
+            for name, value in named.items()
+            if value is not None
+        ]
         with self.database.writing() as connection:
             for table, values in rows.items():
                 if values:
@@ -91,7 +96,8 @@ class Store:
         return rows[0].id if rows else None
 
     def last_job_id(self) -> int:
-        return self._read(select(func.max(jobs.c.id)))[0][0] or 0
+        newest: int = self._read(select(func.max(jobs.c.id)))[0][0] or 0
+        return max(newest, int(self.setting(_PROMISED_ID) or 0))
 
     def job(self, id: int) -> JobRecord | None:
         return next(map(_job, self._read(select(jobs).where(jobs.c.id == id))), None)

@@ -1,14 +1,18 @@
 """Why a node cannot take a request. The walk and the explanations ask the same questions."""
 
 from enum import StrEnum
+from typing import cast
 
+from rota.model.pods import Needs
 from rota.model.resources import MILLI, Resources
 from rota.scheduler.caps import within_model_caps
 from rota.scheduler.locality import closeness
-from rota.scheduler.placement import devices
+from rota.scheduler.placement import devices, rules
 from rota.scheduler.placement.devices import InWay
 from rota.scheduler.request import Request
 from rota.scheduler.state import Application, Node
+
+_MOST_VERDICTS = 100
 
 
 class Misfit(StrEnum):
@@ -20,10 +24,13 @@ class Misfit(StrEnum):
     NOT_PREFERRED = "passed over for now, in the hope of a preferred node"
     OTHER_RACK = "outside the job's rack"
     HAS_SIBLING = "already running a task of the job"
+    NOT_SELECTED = "outside its node selector, its affinity or its volumes' reach"
+    TAINTED = "tainted in a way that it does not tolerate"
     TOO_SMALL = "too small"
     MODEL = "without enough GPUs of the accepted models"
     MODEL_CAP = "past the queue's maximum for the GPU model"
     PORTS = "short of the ports"
+    EXTRAS = "short of"  # and then which
     GPUS = "short of free GPUs"
     CPUS = "short of free CPUs"
     MEMORY = "short of free memory"
@@ -38,12 +45,29 @@ def is_avoided(application: Application, request: Request, node: Node) -> bool:
     )
 
 
+def against_rules(needs: Needs, node: Node) -> Misfit | None:
+    if needs not in node.verdicts:
+        misfit = None
+        if not all(rules.selects(each, node.info.tags) for each in needs.selectors):
+            misfit = Misfit.NOT_SELECTED
+        elif not all(rules.tolerates(needs.tolerations, each) for each in node.info.taints):
+            misfit = Misfit.TAINTED
+        if len(node.verdicts) > _MOST_VERDICTS:
+            node.verdicts.clear()
+        node.verdicts[needs] = misfit
+    return cast("Misfit | None", node.verdicts[needs])
+
+
 def unsuitable(application: Application, request: Request, node: Node) -> Misfit | None:
     """What waiting for other jobs' work on the node to end would not mend."""
     if is_avoided(application, request, node):
         return Misfit.AVOIDED
     if closeness(request, node) is None:
         return Misfit.NOT_REQUIRED
+    if (request.needs.selectors or node.info.taints) and (
+        misfit := against_rules(request.needs, node)
+    ):
+        return misfit
     if application.one_per_node and node in application.nodes:
         return Misfit.HAS_SIBLING
     if application.same_rack and node.rack != next(iter(application.nodes), node).rack:
@@ -85,7 +109,17 @@ def occupied(
             return Misfit.RESERVED if is_reserved else Misfit.GPUS
         if len(within_model_caps(application.queue, gpus, count, each)) < count:
             return Misfit.MODEL_CAP
+    if request.needs.extras and _extra_copies(request, node, in_way) < 1:
+        return Misfit.EXTRAS
     return None if devices.has_ports(request, node, in_way) else Misfit.PORTS
+
+
+def _extra_copies(request: Request, node: Node, in_way: InWay) -> int:
+    held = dict(node.extras_held) if in_way else node.extras_held
+    for reservation in in_way:
+        for name, amount in reservation.request.needs.extras:
+            held[name] = held.get(name, 0) + amount * reservation.count
+    return rules.extra_copies(request.needs.extras, node.info.extras, held)
 
 
 def copies_now(application: Application, request: Request, node: Node, in_way: InWay) -> int:
@@ -93,4 +127,5 @@ def copies_now(application: Application, request: Request, node: Node, in_way: I
     gpus = devices.open_gpus(request, node, in_way) if request.size.milligpus else ()
     free = [MILLI - node.gpus_held.get(gpu.index, 0) for gpu in gpus]
     copies = devices.copies(request.size, left_by(node, in_way), free)
+    copies = min(copies, _extra_copies(request, node, in_way))
     return min(copies, 1) if application.one_per_node or request.fixed_ports else copies

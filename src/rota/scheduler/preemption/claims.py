@@ -63,6 +63,8 @@ class Claims:
     def _claim(self, parts: list[Candidates], options: Options) -> int:
         """As many times as it can, and says how many."""
         application, times, planner = parts[0].application, 0, None
+        if not all(part.request.needs.may_preempt for part in parts):
+            return 0
         grounds = Grounds(self._pass, self._shares, application, least_need(parts))
         while self._has_grounds(application, grounds) and self._is_unclaimed(parts[0]):
             if planner is None:

@@ -227,9 +227,9 @@ class Planner:
     def _is_of_use(
         self, victim: Victim, freed: Iterable[Allocation], lack: Resources, losses: Losses
     ) -> bool:
-        """With nothing in `lack`, it is a port that is lacking."""
+        """With nothing in `lack`, it is a port or some other resource that is lacking."""
         return any(
-            (each.size.only(lack) if lack else each.ports)
+            (each.size.only(lack) if lack else each.ports or each.extras)
             for each in freed
             if not (each.is_leaving or each in losses)
         ) and self._grounds.may_evict(victim, lack, losses)

@@ -98,7 +98,7 @@ def victims(this_pass: Pass, leaf: Queue, label: str) -> list[Victim]:
 
 
 def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
-    """Each with the time at which it began."""
+    """Each with the time from which its minimum run counts."""
     staying = [each for each in application.allocations.values() if not each.is_leaving]
     staying.sort(key=lambda each: (each.priority, each.id), reverse=True)
     vital = []
@@ -106,11 +106,14 @@ def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
         if each.vital or application.is_master(each.priority):
             vital.append(each)
         elif each.node.label == label:
-            yield Victim(application, (each,), _is_borrowing(each)), each.since
+            yield (
+                Victim(application, (each,), _is_borrowing(each)),
+                max(each.since, each.safe_until),
+            )
     if here := [each for each in vital if each.node.label == label]:
         has_master = any(application.is_master(each.priority) for each in vital)
         whole = Victim(application, tuple(staying), any(map(_is_borrowing, here)), has_master)
-        yield whole, min(each.since for each in vital)
+        yield whole, max(min(each.since for each in vital), *(each.safe_until for each in staying))
 
 
 def _is_borrowing(allocation: Allocation) -> bool:

@@ -1,0 +1,1 @@
+"""Kubernetes in place of agents: pods and nodes in; bindings, evictions and new pods out."""

@@ -1,0 +1,90 @@
+"""Changes to the cluster. Each is made once for its subject, and only while rota leads."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from contextlib import suppress
+from typing import Any
+
+from rota.kube.api import Api, ApiError
+from rota.kube.lease import Lease
+from rota.kube.objects import Pod
+
+_AT_ONCE = 32
+# What failed for no lasting reason is tried again after this.
+_AGAIN_S = 5
+
+
+def _always() -> bool:
+    return True
+
+
+class Actions:
+    def __init__(self, api: Api, lease: Lease, tasks: asyncio.TaskGroup) -> None:
+        self.api = api
+        self._lease = lease
+        self._tasks = tasks
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._begun: dict[Hashable, dict[str, asyncio.Task[None]]] = {}
+
+    def once(
+        self, subject: Hashable, verb: str, action: Callable[[], Coroutine[Any, Any, None]]
+    ) -> bool:
+        """Says whether it is over."""
+        begun = self._begun.setdefault(subject, {})
+        if verb not in begun:
+            begun[verb] = self._tasks.create_task(action())
+        return begun[verb].done()
+
+    def allow_again(self, subject: Hashable, verb: str) -> None:
+        self._begun.get(subject, {}).pop(verb, None)
+
+    def forget(self, subject: Hashable) -> None:
+        for task in self._begun.pop(subject, {}).values():
+            task.cancel()
+
+    async def write(
+        self, method: str, path: str, body: object, is_wanted: Callable[[], bool] = _always
+    ) -> bool:
+        """False if it came to be unwanted first."""
+
+        async def may_try() -> bool:
+            await self._lease.until_trusted()
+            return is_wanted()
+
+        async with self._turns:
+            return await self.api.call(method, path, body, is_wanted=may_try) is not None
+
+    async def bind(self, pod: Pod, node: str, is_wanted: Callable[[], bool]) -> bool:
+        # With the uid, another pod of the same name is left alone.
+        metadata = {"name": pod.metadata.name, "uid": pod.key}
+        binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
+        return await self.write("POST", f"{pod.path}/binding", binding, is_wanted)
+
+    async def evict(self, pod: Pod) -> bool:
+        """False if that is refused, as by a disruption budget."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.metadata.name},
+            "deleteOptions": _only(pod),
+        }
+        try:
+            await self.write("POST", f"{pod.path}/eviction", eviction)
+        except ApiError as error:
+            return error.status in (404, 409)
+        return True
+
+    async def evict_in_the_end(self, pod: Pod) -> None:
+        while not await self.evict(pod):
+            await asyncio.sleep(_AGAIN_S)
+
+    async def delete(self, pod: Pod) -> None:
+        """Where rota may not, which is outside its own namespace, it evicts."""
+        with suppress(ApiError):
+            await self.write("DELETE", pod.path, _only(pod))
+            return
+        await self.evict_in_the_end(pod)
+
+
+def _only(pod: Pod) -> dict[str, Any]:
+    return {"preconditions": {"uid": pod.key}}

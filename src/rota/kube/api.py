@@ -1,0 +1,162 @@
+"""Requests to the API server. Those that fail for the moment are made again."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import yaml
+from kubernetes_asyncio import client, config
+from msgspec import DecodeError, json
+
+from rota.model.errors import InputError, RotaError
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 3.0
+_ANSWER = aiohttp.ClientTimeout(total=60)
+_STREAM = aiohttp.ClientTimeout(sock_connect=10)
+_BUDGET = "DisruptionBudget"
+
+BROKEN = (aiohttp.ClientError, TimeoutError)
+
+
+class ApiError(RotaError):
+    def __init__(self, status: int, body: bytes, retry_after: str = "") -> None:
+        said: Any = {}
+        with suppress(DecodeError):
+            said = json.decode(body, type=dict)
+        super().__init__(str(said.get("message") or f"HTTP status {status}")[:1000])
+        self.status = status
+        self.retry_after_s = min(30, int(retry_after)) if retry_after.isdigit() else 0
+        # Throttling and a disruption budget are both a 429, and only the causes tell them apart.
+        causes = (said.get("details") or {}).get("causes") or ()
+        self.is_passing = status in (401, 408, 429) or status >= 500
+        if any(each.get("reason") == _BUDGET for each in causes) or f"Pod{_BUDGET}" in str(self):
+            self.is_passing = False
+
+
+async def _always() -> bool:
+    return True
+
+
+class Api:
+    def __init__(self, settings: client.Configuration, renew: Callable[[], Awaitable[Any]]) -> None:
+        self.host = str(settings.host)
+        self._settings = settings
+        self._renew = renew
+        settings.connection_pool_maxsize = 0  # each followed log keeps one open
+        self._rest = client.rest.RESTClientObject(settings)
+        self._complained = False
+
+    @classmethod
+    async def connect(cls, kubeconfig: Path | None) -> "Api":
+        """By the file that is named, or else as the pod that this is, or else as kubectl would."""
+        settings = client.Configuration()
+        is_inside = "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ
+
+        async def load() -> None:
+            if is_inside and not kubeconfig:
+                config.load_incluster_config(settings)
+            else:
+                file = kubeconfig and str(kubeconfig)
+                await config.load_kube_config(
+                    file, client_configuration=settings, persist_config=False
+                )
+
+        try:
+            await load()
+            return cls(settings, load)
+        except (
+            config.ConfigException,
+            yaml.YAMLError,
+            OSError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ) as error:
+            gist = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"cannot use {kubeconfig or 'the kubeconfig'} ({gist}); see --kubeconfig"
+            ) from None
+
+    async def aclose(self) -> None:
+        await self._rest.close()
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str] = {},
+        is_wanted: Callable[[], Awaitable[bool]] = _always,
+    ) -> bytes | None:
+        """Until it is answered for good. None if, before some try, it is no longer wanted."""
+        delay_s = _FIRST_RETRY_S
+        while await is_wanted():
+            try:
+                return await self.call_once(method, path, body, query)
+            except (ApiError, *BROKEN) as error:
+                if isinstance(error, ApiError) and not error.is_passing:
+                    raise
+                await self.wait_after(error, delay_s)
+                delay_s = min(2 * delay_s, _LAST_RETRY_S)
+        return None
+
+    async def call_once(
+        self, method: str, path: str, body: object = None, query: Mapping[str, str] = {}
+    ) -> bytes:
+        async with self._open(method, path, body, query, _ANSWER) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, str]
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        async with self._open("GET", path, None, query, _STREAM) as response:
+            yield response.content
+
+    async def wait_after(self, error: BaseException, delay_s: float) -> None:
+        if not self._complained:
+            log.warning(
+                "the API server at %s is not serving: %s", self.host, str(error) or "no answer"
+            )
+        self._complained = True
+        await asyncio.sleep(max(delay_s, error.retry_after_s if isinstance(error, ApiError) else 0))
+        if isinstance(error, ApiError) and error.status == 401:  # credentials run out
+            with suppress(config.ConfigException, OSError):
+                await self._renew()
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str],
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Content-Type": kind, "User-Agent": "rota"}
+        if token := await self._settings.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = token
+        async with self._rest.pool_manager.request(
+            method,
+            self.host + path,
+            params=query,
+            data=None if body is None else json.encode(body),
+            headers=headers,
+            timeout=timeout,
+            proxy=self._settings.proxy,
+            server_hostname=self._settings.tls_server_name,
+        ) as response:
+            if response.status >= 300:
+                raise ApiError(
+                    response.status, await response.read(), response.headers.get("Retry-After", "")
+                )
+            self._complained = False
+            yield response

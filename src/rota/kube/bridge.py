@@ -1,0 +1,220 @@
+"""Keeps the core and Kubernetes in step: one loop looks at what has changed on either side."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rota.kube import accounting, nodes
+from rota.kube.guests import Guests
+from rota.kube.link import Link
+from rota.kube.notes import HELD_BACK, NO_ROOM, Notes
+from rota.kube.objects import Pod
+from rota.kube.settings import SCHEDULER_NAME
+from rota.kube.tasks import Tasks
+from rota.model import events
+from rota.model.effects import Launch, Outcome
+from rota.model.errors import RotaError
+from rota.model.node import NodeInfo
+from rota.model.pods import uids_of
+from rota.model.records import Attempt, AttemptId
+from rota.scheduler.reasons import Diagnosis
+
+log = logging.getLogger(__name__)
+
+_SWEEP_EVERY_S = 1
+_OBSTACLES_EVERY = 5  # sweeps
+_NOTES_BUDGET_S = 0.1
+
+
+class Bridge:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._backend, self._mirror = link.backend, link.mirror
+        self._notes = Notes(link.actions)
+        self._sweeps = 0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """With a core that has just been built from the database."""
+        mirror = self._mirror
+        self._cluster = self._backend.cluster
+        self._guests, self._tasks = Guests(self._link), Tasks(self._link)
+        self._described: dict[str, NodeInfo] = {}
+        self._to_see = dict.fromkeys(self._guests.uids)
+        mirror.changed_pods |= mirror.pods
+        mirror.changed_nodes |= dict.fromkeys([*mirror.nodes, *self._cluster.scheduler.nodes])
+        mirror.has_news.set()
+
+    def hear(self, outcome: Outcome) -> None:
+        """Of each batch that is committed."""
+        for record in outcome.changes.jobs.values():
+            if record.admitted.is_of_pods:
+                self._guests.note_job(record)
+                self._to_see |= dict.fromkeys(uids_of(record.admitted.pods))
+        for id in outcome.changes.attempts:
+            job = self._cluster.jobs.get(id.job)
+            if job and job.record.admitted.is_of_pods:
+                self._to_see[job.record.admitted.pods[id.role].uids[id.index]] = None
+            else:
+                self._tasks.note_change(id)
+        for node, order in outcome.orders:
+            job = self._cluster.jobs.get(order.attempt.job)
+            if isinstance(order, Launch) and job and not job.record.admitted.is_of_pods:
+                self._tasks.launch(node, order)
+        self._mirror.have_rules_changed |= outcome.changes.config_source is not None
+        if self._to_see or self._mirror.have_rules_changed:
+            self._mirror.has_news.set()
+
+    async def run(self) -> None:
+        sweep_at = time.monotonic() + _SWEEP_EVERY_S
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(sweep_at - time.monotonic()):
+                    await self._mirror.has_news.wait()
+            if self._backend.cluster is not self._cluster:
+                await asyncio.sleep(_SWEEP_EVERY_S)  # or a full disk would make this spin
+                self._start_afresh()
+            is_sweeping = time.monotonic() >= sweep_at
+            await self._step(self._sweep() if is_sweeping else [])
+            if is_sweeping:
+                self._explain()
+                sweep_at = time.monotonic() + _SWEEP_EVERY_S
+
+    async def _step(self, last: list[events.Event]) -> None:
+        """All in one batch, so that the core never schedules on half of the news."""
+        mirror = self._mirror
+        mirror.has_news.clear()
+        if mirror.have_rules_changed:
+            self._to_see |= dict.fromkeys(self._guests.waiting())
+            mirror.have_rules_changed = False
+        pods = {uid: mirror.pods.get(uid) for uid in self._to_see} | mirror.changed_pods
+        self._to_see, mirror.changed_pods = {}, {}
+        news = [event for uid, pod in pods.items() for event in self._look_at(uid, pod)]
+        there = [pod for uid in pods if (pod := mirror.pods.get(uid)) and self._is_guest(pod)]
+        offers = list(self._guests.offers(there, list(mirror.changed_jobs)))
+        mirror.changed_jobs.clear()
+        adopted = {
+            uid
+            for each in offers
+            if each.bound_to and self._is_acceptable(each)
+            for uid in uids_of(each.pods)
+        }
+        mirror.changed_nodes |= {
+            pod.spec.node_name: None for pod in pods.values() if pod and pod.spec.node_name
+        }
+        batch = [*self._node_events(adopted), *news, *last, *offers]
+        self._tasks.settle()
+        if batch:
+            self._link.is_in_step.clear()
+            replies = await self._backend.request_all(batch)
+            for offer, reply in zip(reversed(offers), reversed(replies), strict=False):
+                self._guests.note_reply(offer, reply)
+        self._link.is_in_step.set()
+        await asyncio.sleep(0)
+
+    def _look_at(self, uid: str, pod: Pod | None) -> Iterator[events.Event]:
+        if pod and (id := self._tasks.attempt_of(pod)):
+            yield from self._tasks.look_at(id, pod)
+        elif pod is None or pod.spec.scheduler_name == SCHEDULER_NAME:
+            yield from self._guests.look_at(uid, pod)
+        if uid not in self._mirror.pods:
+            self._link.actions.forget(uid)
+            self._notes.forget(uid)
+
+    def _is_guest(self, pod: Pod) -> bool:
+        return pod.spec.scheduler_name == SCHEDULER_NAME and not self._tasks.attempt_of(pod)
+
+    def _is_acceptable(self, offer: events.Submit) -> bool:
+        try:
+            self._cluster.check(offer)
+        except RotaError:
+            return False
+        return True
+
+    def _node_events(self, adopted: set[str]) -> Iterator[events.Event]:
+        mirror, known = self._mirror, self._cluster.scheduler.nodes
+        changed, mirror.changed_nodes = mirror.changed_nodes, {}
+        for name in changed:
+            node, before = mirror.nodes.get(name), self._described.pop(name, None)
+            info = node and nodes.describe(
+                node, self._uncharged(name, adopted), self._link.settings
+            )
+            if info:
+                self._described[name] = info
+                if before is None:
+                    yield events.NodeJoined(info, frozenset(self._attempts_on(name)))
+                elif info != before:
+                    yield events.NodeChanged(info)
+            elif name in known:
+                yield from (events.NodeLeft(name), events.RemoveNode(name))
+
+    def _attempts_on(self, name: str) -> Iterator[AttemptId]:
+        """Those that the core expects there, and that have a pod. The rest it launches again."""
+        node, jobs = self._cluster.scheduler.nodes.get(name), self._cluster.jobs
+        for id in {each.application.id for each in node.allocations.values()} if node else ():
+            for attempt in jobs[id].live_attempts():
+                if attempt.node == name and (
+                    jobs[id].record.admitted.is_of_pods or self._tasks.has_pod(attempt.id)
+                ):
+                    yield attempt.id
+
+    def _uncharged(self, node: str, adopted: set[str]) -> accounting.Amounts:
+        """Other schedulers' pods, and whatever rota's own take beyond their charge."""
+        total = accounting.Amounts()
+        for uid, pod in self._mirror.on_node.get(node, {}).items():
+            if uid not in adopted:
+                id = self._tasks.attempt_of(pod)
+                attempt = self._tasks.live(id) if id else self._guests.attempt(uid)
+                total += accounting.requested(pod) - self._charge(attempt)
+        return total
+
+    def _charge(self, attempt: Attempt | None) -> accounting.Amounts:
+        if attempt is None:
+            return Counter()
+        needs = self._cluster.jobs[attempt.id.job].record.admitted.needs(attempt.id.role)
+        return accounting.joined(attempt.size, dict(needs.extras), self._link.settings.gpu_resource)
+
+    def _sweep(self) -> list[events.Event]:
+        """What only time changes."""
+        self._sweeps += 1
+        if self._sweeps % _OBSTACLES_EVERY == 0:
+            self._to_see |= dict.fromkeys(self._guests.obstacles)
+        self._mirror.changed_jobs |= dict.fromkeys(self._guests.unsettled_gangs)
+        for pod in self._tasks.ending():
+            self._mirror.look_again(pod)
+        on_heartbeats = self._cluster.scheduler.settings.trigger == "heartbeat"
+        return [events.NodeHeartbeat(name) for name in self._described if on_heartbeats]
+
+    def _explain(self) -> None:
+        give_up_at = time.monotonic() + _NOTES_BUDGET_S
+        for pod, reason, message in self._reasons():
+            if not (pod.spec.node_name or pod.spec.scheduling_gates):
+                self._notes.say(pod, reason, message)
+            if self._notes.is_busy or time.monotonic() > give_up_at:
+                return
+
+    def _reasons(self) -> Iterator[tuple[Pod, str, str]]:
+        """For the pods that are due a note. Jobs in one line wait for the same reason."""
+        pods, scheduler = self._mirror.pods, self._backend.cluster.scheduler
+        for uid, obstacle in self._guests.obstacles.items():
+            if uid in pods and self._notes.is_due(uid):
+                yield pods[uid], HELD_BACK, obstacle
+        for leaf in [queue for queue in scheduler.queues.values() if queue.asking]:
+            lines = [line.members[:] for line in scheduler.ledger.lines(leaf).current()]
+            for members in [*lines, *([each] for each in leaf.inactive.values() if each.demand)]:
+                said = None
+                for application in members:
+                    for uid in uids_of(
+                        self._backend.cluster.jobs[application.id].record.admitted.pods
+                    ):
+                        if uid in pods and self._notes.is_due(uid):
+                            if said is None:
+                                diagnosis = Diagnosis(scheduler, members[0])
+                                said = (
+                                    (NO_ROOM if diagnosis.lacks_nodes else HELD_BACK),
+                                    diagnosis.reason,
+                                )
+                            yield pods[uid], said[0], f"job {application.id} waits: {said[1]}"

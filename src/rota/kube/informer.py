@@ -1,0 +1,114 @@
+"""Keeps a copy of all objects of one kind: by a list, and then by a watch from where that ended."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from msgspec import Raw, Struct, json
+
+from rota.kube.api import BROKEN, Api, ApiError
+from rota.kube.objects import Metadata, Object
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+
+_PAGE = 2000
+_WATCH_S = 300
+_GONE = 410
+
+
+class _Page(Struct):
+    metadata: Metadata
+    items: list[Raw] = []
+
+
+class _Change(Struct):
+    type: str
+    object: Raw
+
+
+class _Status(Struct):
+    code: int = 500
+
+
+class Informer(Generic[T]):
+    """`on_change` is given the object as it was and as it is, of which one may be None."""
+
+    def __init__(
+        self, api: Api, path: str, kind: type[T], on_change: Callable[[T | None, T | None], None]
+    ) -> None:
+        self.objects: dict[str, T] = {}
+        self.is_listed = asyncio.Event()
+        self._api = api
+        self._path = path
+        self._decode = json.Decoder(kind).decode
+        self._on_change = on_change
+        self._version: str | None = None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                if self._version is None:
+                    await self._list()
+                await self._watch()
+            except ApiError as error:
+                if error.status == _GONE:
+                    log.info("the watch of %s has expired; listing again", self._path)
+                elif error.is_passing or self.is_listed.is_set():
+                    await self._api.wait_after(error, 1)
+                else:
+                    raise
+                # A 504 says that the version is ahead of the server's, as after a restore.
+                if not error.is_passing or error.status == 504:
+                    self._version = None
+            except BROKEN as error:
+                await self._api.wait_after(error, 0.5)
+
+    async def _list(self) -> None:
+        found: dict[str, T] = {}
+        query = {"limit": str(_PAGE)}
+        while True:
+            page = json.decode(
+                await self._api.call_once("GET", self._path, query=query), type=_Page
+            )
+            found |= {each.key: each for each in map(self._decode, page.items)}
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        for key in self.objects.keys() - found.keys():
+            self._on_change(self.objects.pop(key), None)
+        for each in found.values():
+            self._put(each)
+        self._version = page.metadata.resource_version
+        self.is_listed.set()
+
+    async def _watch(self) -> None:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version or "",
+            "timeoutSeconds": str(_WATCH_S),
+        }
+        # A connection can die without a word, and then the server's own time-out never arrives.
+        async with asyncio.timeout(_WATCH_S + 30), self._api.stream(self._path, query) as lines:
+            async for line in lines:
+                if line.endswith(b"\n"):  # or else the connection broke in the middle of it
+                    self._note(json.decode(line, type=_Change))
+        await asyncio.sleep(0.1)  # a server that is stopping ends each watch at once
+
+    def _note(self, change: _Change) -> None:
+        if change.type == "ERROR":
+            raise ApiError(json.decode(change.object, type=_Status).code, bytes(change.object))
+        changed = self._decode(change.object)
+        self._version = changed.metadata.resource_version
+        if change.type == "DELETED":
+            self._on_change(self.objects.pop(changed.key, changed), None)
+        elif change.type != "BOOKMARK":
+            self._put(changed)
+
+    def _put(self, new: T) -> None:
+        old, self.objects[new.key] = self.objects.get(new.key), new
+        if old is None or old.metadata.resource_version != new.metadata.resource_version:
+            self._on_change(old, new)

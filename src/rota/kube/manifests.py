@@ -1,0 +1,118 @@
+"""The pod for an attempt of a submitted job, and what its status says of that attempt."""
+
+from math import ceil
+from typing import Any
+
+from rota.kube import settings as names
+from rota.kube.objects import Pod
+from rota.kube.settings import KubeSettings
+from rota.model.effects import Launch
+from rota.model.pods import TASK_SERVICE, task_host
+from rota.model.records import AttemptId, Cause, Exit, JobRecord
+from rota.model.resources import MILLI
+
+CONTAINER = "task"
+_HOPELESS = (
+    "InvalidImageName",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+)
+
+
+def pod_for(
+    launch: Launch, job: JobRecord, node: str, cluster_id: str, settings: KubeSettings
+) -> dict[str, Any]:
+    """It names its node, so it needs no binding."""
+    id, roles, size = launch.attempt, job.admitted.spec.roles, launch.size
+    position = [role.name for role in roles].index(id.role)
+    host = task_host(id.job, position, id.index)
+    gpus = {settings.gpu_resource: str(size.milligpus // MILLI)} if size.milligpus else {}
+    requests = {"cpu": f"{size.millicores}m", "memory": str(size.mem_bytes), **gpus}
+    limited = ["cpu"] * launch.cpu_cap + ["memory"] * bool(launch.mem_limit_bytes) + list(gpus)
+    container = {
+        "name": CONTAINER,
+        "image": roles[position].image,
+        "command": list(map(_literal, launch.command)),
+        "env": [{"name": name, "value": _literal(value)} for name, value in launch.env.items()],
+        "resources": {"requests": requests, "limits": {name: requests[name] for name in limited}},
+        # The default of 64 MiB is too little for PyTorch's data loaders.
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+    }
+    return {
+        "metadata": {
+            "name": f"rota-{cluster_id}-{host.removeprefix('task-')}-{id.number}",
+            "labels": {
+                names.CLUSTER_LABEL: cluster_id,
+                names.JOB_LABEL: str(id.job),
+                names.PEER_LABEL: "true",
+            },
+            "annotations": {names.ATTEMPT_ANNOTATION: str(id)},
+        },
+        "spec": {
+            "schedulerName": names.SCHEDULER_NAME,
+            "nodeName": node,
+            "hostname": host,
+            "subdomain": TASK_SERVICE,
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "activeDeadlineSeconds": launch.time_s and ceil(launch.time_s),
+            "terminationGracePeriodSeconds": ceil(launch.grace_s),
+            "tolerations": job.admitted.needs(id.role).tolerations,
+            "containers": [container],
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        },
+    }
+
+
+def attempt_of(pod: Pod, cluster_id: str, settings: KubeSettings) -> AttemptId | None:
+    """If this rota made it. Only rota should be able to create pods in its namespace."""
+    metadata = pod.metadata
+    if (metadata.namespace, metadata.labels.get(names.CLUSTER_LABEL)) != (
+        settings.namespace,
+        cluster_id,
+    ):
+        return None
+    try:
+        return AttemptId.parse(metadata.annotations.get(names.ATTEMPT_ANNOTATION, ""))
+    except ValueError:
+        return None
+
+
+def exit_of(pod: Pod) -> Exit:
+    """Of a pod that has ended."""
+    status = pod.status
+    ended = (
+        each.state.terminated for each in status.init_container_statuses + status.container_statuses
+    )
+    failed = next((each for each in ended if each and each.exit_code), None)
+    code = failed.exit_code if failed else None
+    if status.reason == "DeadlineExceeded":
+        return Exit(Cause.TIME_LIMIT, code, "was stopped at its time limit")
+    if pod.is_going:
+        return Exit(Cause.DELETED, code, "was deleted")
+    if status.phase == "Succeeded":
+        return Exit(Cause.EXITED, 0, "exited with code 0")
+    if status.reason:  # the kubelet turned it away, or put it out
+        return Exit(Cause.LOST, code, f"was lost: {status.reason}: {status.message[:300]}")
+    if failed and failed.reason == "OOMKilled":
+        return Exit(Cause.OUT_OF_MEMORY, code, "ran out of memory and was killed; raise --mem")
+    return Exit(Cause.EXITED, code or 1, f"exited with code {code or 1}")
+
+
+def failure_to_start(pod: Pod) -> Exit | None:
+    """The kubelet would go on trying, and hold the GPUs meanwhile."""
+    for waiting in (each.state.waiting for each in pod.status.container_statuses):
+        if waiting and waiting.reason in _HOPELESS:
+            return Exit(
+                Cause.CANNOT_START,
+                126,
+                f"could not start: {waiting.reason}: {waiting.message[:300]}",
+            )
+    return None
+
+
+def _literal(text: str) -> str:
+    """The kubelet reads $(NAME) as a variable, and $$ as $."""
+    return text.replace("$", "$$")

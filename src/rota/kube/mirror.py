@@ -1,0 +1,73 @@
+"""The cluster as the API server last told of it, and what has changed since rota looked."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Coroutine
+from typing import Any
+
+from rota.kube.api import Api
+from rota.kube.informer import Informer
+from rota.kube.objects import Claim, Job, Node, Object, Pod, Volume
+
+
+class Mirror:
+    def __init__(self, api: Api) -> None:
+        self._informers: list[Informer[Any]] = [
+            pods := Informer(api, "/api/v1/pods", Pod, self._pod_changed),
+            nodes := Informer(api, "/api/v1/nodes", Node, self._node_changed),
+            jobs := Informer(api, "/apis/batch/v1/jobs", Job, self._job_changed),
+            claims := Informer(api, "/api/v1/persistentvolumeclaims", Claim, self._other_changed),
+            volumes := Informer(api, "/api/v1/persistentvolumes", Volume, self._other_changed),
+        ]
+        self.pods, self.nodes, self.jobs = pods.objects, nodes.objects, jobs.objects
+        self.claims, self.volumes = claims.objects, volumes.objects
+        self.on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
+        self.repelling: dict[str, Pod] = {}  # those with a required anti-affinity
+        # Each pod is in its last known form. Dictionaries with no values are ordered sets.
+        self.changed_pods: dict[str, Pod] = {}
+        self.changed_nodes: dict[str, None] = {}
+        self.changed_jobs: dict[str, None] = {}
+        self.have_rules_changed = False
+        self.has_news = asyncio.Event()
+
+    def watchers(self) -> list[Coroutine[None, None, None]]:
+        return [each.run() for each in self._informers]
+
+    async def until_whole(self) -> None:
+        for each in self._informers:
+            await each.is_listed.wait()
+
+    def look_again(self, pod: Pod) -> None:
+        self.changed_pods.setdefault(pod.key, self.pods.get(pod.key, pod))
+        self.has_news.set()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        was_repelling = bool(old and self.repelling.pop(old.key, None))
+        if old and old.occupies:
+            self.on_node[old.occupies].pop(old.key, None)
+            if not self.on_node[old.occupies]:
+                del self.on_node[old.occupies]
+        if new and new.occupies:
+            self.on_node[new.occupies][new.key] = new
+            if new.spec.affinity.pod_anti_affinity.required:
+                self.repelling[new.key] = new
+        pod = new or old
+        assert pod
+        self.have_rules_changed |= was_repelling != (pod.key in self.repelling)
+        self.changed_pods[pod.key] = pod
+        self.has_news.set()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        self._note(self.changed_nodes, new or old)
+
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        self._note(self.changed_jobs, new or old)
+
+    def _other_changed(self, old: Object | None, new: Object | None) -> None:
+        self.have_rules_changed = True
+        self.has_news.set()
+
+    def _note(self, changed: dict[str, None], which: Object | None) -> None:
+        assert which
+        changed[which.key] = None
+        self.has_news.set()

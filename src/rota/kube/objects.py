@@ -1,0 +1,238 @@
+"""The fields of Kubernetes' objects that rota reads. The rest are skipped as they are parsed."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from rota.model.pods import Requirement, Taint, Toleration
+
+# Quantities are text, but a number is let through.
+Quantities = dict[str, str | float]
+
+
+class _Part(Struct, rename="camel", kw_only=True):
+    pass
+
+
+class Owner(_Part):
+    kind: str
+    name: str
+    uid: str
+
+
+class Metadata(_Part):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[Owner] = []
+    next_page: str = field(default="", name="continue")
+
+
+class Object(_Part):
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def key(self) -> str:
+        """What it is filed under."""
+        return self.metadata.uid
+
+    @property
+    def title(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}".removeprefix("/")
+
+
+class _Named(Object):
+    @property
+    def key(self) -> str:
+        return self.title
+
+
+class Condition(_Part):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class Term(_Part):
+    match_expressions: list[Requirement] = []
+    match_fields: list[Requirement] = []
+
+
+class NodeSelector(_Part):
+    node_selector_terms: list[Term] = []
+
+
+class LabelSelector(_Part):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[Requirement] = []
+
+
+class PodTerm(_Part):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] = []
+    namespace_selector: LabelSelector | None = None
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(_Part):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class PodAffinity(_Part):
+    required: list[PodTerm] = field(default_factory=list, name=_REQUIRED)
+
+
+class Affinity(_Part):
+    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
+    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
+    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
+
+
+class Requests(_Part):
+    requests: Quantities = {}
+
+
+class Port(_Part):
+    host_port: int = 0
+    protocol: str = "TCP"
+
+
+class Container(_Part):
+    name: str
+    image: str = ""
+    resources: Requests = field(default_factory=Requests)
+    ports: list[Port] = []
+    restart_policy: str = ""
+
+
+class PodSpec(_Part):
+    containers: list[Container] = []
+    init_containers: list[Container] = []
+    overhead: Quantities = {}
+    resources: Requests = field(default_factory=Requests)
+    scheduler_name: str = ""
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = field(default_factory=Affinity)
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: list[Any] = []
+    topology_spread_constraints: list[dict[str, Any]] = []
+    resource_claims: list[Any] = []
+    volumes: list[dict[str, Any]] = []
+    priority: int = 0
+    preemption_policy: str = ""
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
+
+
+class Phase(_Part):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(_Part):
+    waiting: Phase | None = None
+    terminated: Phase | None = None
+
+
+class ContainerStatus(_Part):
+    name: str
+    state: ContainerState = field(default_factory=ContainerState)
+    resources: Requests = field(default_factory=Requests)
+    allocated_resources: Quantities = {}
+
+
+class PodStatus(_Part):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: list[Condition] = []
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.metadata.namespace}/pods/{self.metadata.name}"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_going(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def occupies(self) -> str:
+        """The node on which it takes room, if any."""
+        return "" if self.has_ended else self.spec.node_name
+
+
+class NodeSpec(_Part):
+    unschedulable: bool = False
+    taints: list[Taint] = []
+
+
+class NodeStatus(_Part):
+    allocatable: Quantities = {}
+    conditions: list[Condition] = []
+
+
+class Node(_Named):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class JobSpec(_Part):
+    parallelism: int = 1
+    completions: int | None = None
+
+
+class JobStatus(_Part):
+    succeeded: int = 0
+
+
+class Job(Object):
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: JobStatus = field(default_factory=JobStatus)
+
+
+class ClaimSpec(_Part):
+    volume_name: str = ""
+    access_modes: list[str] = []
+
+
+class ClaimStatus(_Part):
+    phase: str = ""
+
+
+class Claim(_Named):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+    status: ClaimStatus = field(default_factory=ClaimStatus)
+
+
+class VolumeAffinity(_Part):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(_Part):
+    node_affinity: VolumeAffinity = field(default_factory=VolumeAffinity)
+
+
+class Volume(_Named):
+    spec: VolumeSpec = field(default_factory=VolumeSpec)

@@ -1,0 +1,79 @@
+"""A pod, or a gang of them, as a job."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from rota.kube import accounting, constraints
+from rota.kube.mirror import Mirror
+from rota.kube.objects import Pod
+from rota.kube.settings import PARTITION_LABEL, QUEUE_LABEL, KubeSettings
+from rota.model import events, phrases
+from rota.model.errors import InputError
+from rota.model.pods import NAMESPACE_PREFIX, Needs, PodRole
+from rota.model.records import User
+from rota.model.resources import MILLI, Resources
+from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_ROLES, MAX_SECONDS, JobSpec, RoleSpec
+
+
+class Shape(NamedTuple):
+    """All that the scheduler goes by. If it changes while the pod waits, its job is made anew."""
+
+    size: Resources
+    needs: Needs
+    queue: str | None
+    label: str | None
+
+
+def shape_of(pod: Pod, mirror: Mirror, settings: KubeSettings) -> Shape:
+    size, extras = accounting.split(accounting.requested(pod), settings.gpu_resource)
+    if not size.fits_in(Resources(MAX_CPUS * MILLI, MAX_BYTES, MAX_GPUS * MILLI)):
+        raise InputError(
+            f"it asks for {phrases.resources(size)}, which is more than any machine has"
+        )
+    needs = Needs(
+        tuple(extras.items()),
+        () if pod.spec.node_name else constraints.selectors(pod, mirror),
+        pod.spec.tolerations,
+        pod.spec.preemption_policy != "Never",
+    )
+    labels = pod.metadata.labels
+    # The core takes no task that asks for no CPU at all.
+    size = size.at_least(Resources(millicores=1))
+    return Shape(size, needs, labels.get(QUEUE_LABEL) or None, labels.get(PARTITION_LABEL) or None)
+
+
+def submission(name: str, members: list[tuple[Pod, Shape]]) -> events.Submit:
+    """Pods of one shape are a role. A pod that is already bound is taken on where it is."""
+    first, pods = members[0][0], [pod for pod, _ in members]
+    by_shape: defaultdict[Shape, list[Pod]] = defaultdict(list)
+    for pod, shape in members:
+        by_shape[shape].append(pod)
+    if len({shape.queue for shape in by_shape}) > 1 or len(by_shape) > MAX_ROLES:
+        raise InputError(f"the pods of a gang need the same queue, and at most {MAX_ROLES} shapes")
+    roles: list[RoleSpec] = []
+    described = {}
+    for (size, needs, _, label), alike in by_shape.items():
+        role = RoleSpec(
+            f"pods{len(roles) + 1}" if roles else "pod",
+            tuple(each.image.replace("\0", "") or "?" for each in alike[0].spec.containers),
+            tasks=len(alike),
+            cpus=size.millicores / MILLI,
+            mem_bytes=size.mem_bytes or None,
+            gpus=size.milligpus / MILLI,
+            label=label,
+        )
+        roles.append(role)
+        described[role.name] = PodRole(needs, tuple(pod.key for pod in alike))
+    deadlines_s = [pod.spec.active_deadline_seconds or 0 for pod in pods]
+    spec = JobSpec(
+        tuple(roles),
+        name=name[:200],
+        queue=members[0][1].queue,
+        priority=max(pod.spec.priority for pod in pods) or None,
+        time_s=min(MAX_SECONDS, max(deadlines_s)) if all(deadlines_s) else None,
+        grace_s=min(
+            MAX_SECONDS, max(0, *(pod.spec.termination_grace_period_seconds for pod in pods))
+        ),
+    )
+    user = User(NAMESPACE_PREFIX + first.metadata.namespace)
+    return events.Submit(spec, user, pods=described, bound_to=first.spec.node_name or None)

@@ -1,0 +1,140 @@
+"""The pods of jobs that were submitted to rota: created for each attempt, followed, and removed."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from rota.kube import manifests
+from rota.kube.api import BROKEN, ApiError
+from rota.kube.link import Link
+from rota.kube.objects import Pod
+from rota.model import events
+from rota.model.effects import Launch
+from rota.model.protocol import Output
+from rota.model.records import Attempt, AttemptId, Cause, Exit
+
+_ID_SETTING = "kubernetes_id"
+# How long the end of a pod waits for the last of its output, and a new pod for the watch.
+_LAST_OUTPUT_S, _WATCH_LAG_S = 5, 30
+
+
+class Tasks:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._backend, self._actions, self._mirror = link.backend, link.actions, link.mirror
+        store = link.backend.store
+        # It tells these pods from those of a rota with another database.
+        if not store.setting(_ID_SETTING):
+            store.set_setting(_ID_SETTING, secrets.token_hex(3))
+        self._cluster_id = store.setting(_ID_SETTING)
+        self._pods: dict[AttemptId, Pod] = {}
+        self._ended_at: dict[AttemptId, float] = {}
+        self._exited: set[AttemptId] = set()  # in the events that are being gathered
+
+    def attempt_of(self, pod: Pod) -> AttemptId | None:
+        return manifests.attempt_of(pod, self._cluster_id, self._link.settings)
+
+    def live(self, id: AttemptId) -> Attempt | None:
+        job = self._backend.cluster.jobs.get(id.job)
+        return job.live_attempt(id) if job and id not in self._exited else None
+
+    def has_pod(self, id: AttemptId) -> bool:
+        return id in self._pods
+
+    def ending(self) -> list[Pod]:
+        return [self._pods[id] for id in self._ended_at if id in self._pods]
+
+    def settle(self) -> None:
+        self._exited.clear()
+
+    def launch(self, node: str, launch: Launch) -> None:
+        self._actions.once(launch.attempt, "create", partial(self._create, node, launch))
+
+    def note_change(self, id: AttemptId) -> None:
+        if pod := self._pods.get(id):
+            self._mirror.look_again(pod)
+        elif not self.live(id):
+            self._actions.forget(id)
+
+    def look_at(self, id: AttemptId, last: Pod) -> Iterator[events.Event]:
+        attempt, is_there = self.live(id), last.key in self._mirror.pods
+        self._pods[id] = last
+        if (
+            attempt
+            and attempt.started_at is None
+            and (last.status.phase == "Running" or last.status.phase == "Succeeded")
+        ):
+            yield events.AttemptStarted(attempt.node, id, time.time())
+        if attempt and (exit := self._exit(id, last, is_there)):
+            self._exited.add(id)
+            yield events.AttemptExited(attempt.node, id, time.time(), exit)
+        elif attempt and attempt.stopping:
+            self._link.stop(last, attempt)
+        elif attempt is None and is_there and not last.is_going:
+            self._actions.once(last.key, "delete", partial(self._actions.delete, last))
+        if not (is_there and self.live(id)):
+            self._ended_at.pop(id, None)
+            self._actions.forget(id)
+        if not is_there:
+            del self._pods[id]
+
+    def _exit(self, id: AttemptId, pod: Pod, is_there: bool) -> Exit | None:
+        if not is_there:
+            return (
+                manifests.exit_of(pod)
+                if pod.has_ended
+                else Exit(Cause.DELETED, None, "was deleted")
+            )
+        if pod.status.phase == "Pending":
+            return manifests.failure_to_start(pod)
+        has_all_output = self._actions.once(id, "follow", partial(self._follow, id, pod))
+        if not pod.has_ended:
+            return None
+        waited_s = time.monotonic() - self._ended_at.setdefault(id, time.monotonic())
+        return manifests.exit_of(pod) if has_all_output or waited_s >= _LAST_OUTPUT_S else None
+
+    async def _create(self, node: str, launch: Launch) -> None:
+        await self._link.until_in_step()
+        id, settings = launch.attempt, self._link.settings
+        if (attempt := self.live(id)) is None:
+            return
+        record = self._backend.cluster.jobs[id.job].record
+        pod = manifests.pod_for(launch, record, node, self._cluster_id, settings)
+
+        def is_wanted() -> bool:
+            now = self.live(id)
+            return bool(now and not now.stopping) and self._link.has_room(attempt)
+
+        exit = Exit(Cause.DELETED, None, "was deleted")
+        try:
+            path = f"/api/v1/namespaces/{settings.namespace}/pods"
+            if not await self._actions.write("POST", path, pod, is_wanted):
+                exit = Exit(Cause.NOT_BOUND, None, f"could not start: {node} can no longer take it")
+        except ApiError as error:
+            if error.status != 409:  # which means that an earlier try made it
+                exit = Exit(Cause.CANNOT_START, 126, f"could not start: {error}")
+        if exit.cause is Cause.DELETED:
+            await asyncio.sleep(_WATCH_LAG_S)  # it may come and go between two lists, unseen
+        if id not in self._pods:
+            await self._backend.request_all([events.AttemptExited(node, id, time.time(), exit)])
+
+    async def _follow(self, id: AttemptId, pod: Pod) -> None:
+        """Each request starts from the beginning, and what is already kept is passed over."""
+        query = {"container": manifests.CONTAINER, "follow": "true"}
+        while True:
+            is_last = self._pods.get(id, pod).has_ended
+            try:
+                async with self._actions.api.stream(f"{pod.path}/log", query) as stream:
+                    end = 0
+                    async for data in stream.iter_any():
+                        end += len(data)
+                        if (new := end - self._backend.logs.held(id)) > 0:
+                            self._backend.keep_output(Output(id, "stdout", end, data[-new:]))
+            except (ApiError, *BROKEN):
+                pass
+            if is_last:
+                break
+            await asyncio.sleep(1)
+        asyncio.get_running_loop().call_soon(self._mirror.look_again, pod)

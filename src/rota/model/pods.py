@@ -1,0 +1,80 @@
+"""What Kubernetes adds to a task: rules about nodes, further resources, and the pods themselves."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+# The headless Service under which the tasks that rota creates have their names.
+TASK_SERVICE = "rota-tasks"
+POD_SLOTS = "pods"
+# Of resources whose names begin so, a node has one unless it says otherwise.
+PORT_PREFIX = "port "
+NAMESPACE_PREFIX = "ns:"
+# Matched like a label.
+NODE_NAME_KEY = "<name>"
+
+# Amounts of resources other than CPU, memory and GPU, by name and in order of it.
+Extras = tuple[tuple[str, int], ...]
+
+
+class Requirement(Struct, frozen=True, cache_hash=True):
+    """`operator` is In, NotIn, Exists, DoesNotExist, Gt or Lt."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+# It holds if all the requirements of any one of its terms do.
+Selector = tuple[tuple[Requirement, ...], ...]
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Needs(Struct, frozen=True, cache_hash=True):
+    """Of each task of a role. All of the selectors must hold."""
+
+    extras: Extras = ()
+    selectors: tuple[Selector, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    may_preempt: bool = True
+
+
+NO_NEEDS = Needs()
+
+
+class PodRole(Struct, frozen=True):
+    """`uids` are those of its tasks' pods, by index. It is empty where rota creates the pods."""
+
+    needs: Needs
+    uids: tuple[str, ...] = ()
+
+
+def uids_of(roles: Mapping[str, PodRole]) -> list[str]:
+    return [uid for role in roles.values() for uid in role.uids]
+
+
+class Kubernetes(Struct, frozen=True):
+    """That the nodes are its, and tasks are pods."""
+
+    gpu_resource: str
+
+    def needs(self, has_gpus: bool) -> Needs:
+        """Of a task for which rota creates the pod. Nodes with GPUs are often tainted as such."""
+        tolerations = (Toleration(self.gpu_resource, "Exists"),) * has_gpus
+        return Needs(((POD_SLOTS, 1),), tolerations=tolerations)
+
+
+def task_host(job: int, role_position: int, index: int) -> str:
+    return f"task-{job}-{role_position}-{index}"

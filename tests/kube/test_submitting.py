@@ -1,0 +1,92 @@
+import pytest
+
+import rota
+from tests.support.kubernetes import GPU, node, serving_logs
+from tests.support.live import until
+
+
+def pods_of(fleet, count):
+    until(lambda: len(fleet.plane.pods()) == count)
+    return [each for _, each in sorted(fleet.plane.pods().items())]
+
+
+def variables(pod):
+    return {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+
+
+def test_a_gang_runs_as_pods_that_know_each_other_through_to_success(fleet):
+    logs, nodes = {}, [node(name, 2) for name in ("n0", "n1")]
+    with serving_logs(fleet.plane, logs) as kubelet:
+        fleet.add_nodes(*({**each, "status": each["status"] | kubelet} for each in nodes))
+        text = '$(HOME) "\n---\nkind: x'
+        words = [
+            "--image",
+            "trainer:1",
+            "-n",
+            "2",
+            "-g",
+            "2",
+            "--env",
+            f"A={text}",
+            "--",
+            "say",
+            text,
+        ]
+        run = fleet.start("run", *words, env={"SECRET": "hush"})
+        pods = pods_of(fleet, 2)
+        main = pods[0]["spec"]["containers"][0]
+        assert (main["image"], main["resources"]["limits"][GPU]) == ("trainer:1", "2")
+        assert [main["command"][1], variables(pods[0])["A"]] == [f"${text}"] * 2
+        assert sorted(fleet.bound().values()) == ["n0", "n1"]
+        first = f"{pods[0]['spec']['hostname']}.{pods[0]['spec']['subdomain']}"
+        told = [
+            (env["RANK"], env["MASTER_ADDR"], env.get("SECRET")) for env in map(variables, pods)
+        ]
+        assert told == [("0", first, None), ("1", first, None)]
+        for phase, line in (("Running", "begun\n"), ("Succeeded", "begun\ndone\n")):
+            for each in pods:
+                logs[each["metadata"]["name"]] = line
+                fleet.report(each, phase)
+        output = run.communicate(timeout=60)[0]
+    assert (run.returncode, output.count("begun"), output.count("done")) == (0, 2, 2)
+    until(lambda: not fleet.plane.pods())
+
+
+def test_a_failed_pod_is_retried_and_a_cancelled_one_is_deleted(fleet):
+    fleet.add_nodes(count=1)
+    job = fleet.submit("--image", "x", "--retries", "1", "--", "work")
+    [first] = pods_of(fleet, 1)
+    fleet.report(first, "Failed", 3)
+    until(lambda: fleet.plane.pods().keys() - {first["metadata"]["name"]})
+    [second] = pods_of(fleet, 1)
+    fleet.report(second, "Running")
+    assert variables(second)["ROTA_ATTEMPT"] == "2"
+    assert fleet.client.status(job).tasks[0].attempts[0].exit_code == 3
+    fleet.client.cancel(job)
+    fleet.remove(*until(fleet.going))
+    assert fleet.client.wait(job).state == "cancelled"
+
+
+def test_an_openpai_file_brings_its_own_image(fleet):
+    fleet.add_nodes(count=1)
+    file = """
+protocolVersion: 2
+name: pai
+type: job
+prerequisites: [{type: dockerimage, name: base, uri: "trainer:2"}]
+taskRoles:
+  worker:
+    dockerImage: base
+    resourcePerInstance: {cpu: 1, memoryMB: 512, gpu: 0}
+    commands: [echo hello]
+"""
+    fleet.submit("-f", fleet.write("pai.yaml", file))
+    assert pods_of(fleet, 1)[0]["spec"]["containers"][0]["image"] == "trainer:2"
+
+
+def test_what_pods_cannot_do_is_refused_with_the_reason(fleet):
+    fleet.add_nodes(count=1, gpus=1)
+    with pytest.raises(rota.InputError, match="--image"):
+        fleet.client.submit(["work"])
+    with pytest.raises(rota.InputError, match="fractions need agents"):
+        fleet.client.submit(["work"], image="x", gpus=0.5)
