@@ -18,6 +18,7 @@ check: .venv/installed
 bench: .venv/installed
 	$(BIN)/python benchmarks/dispatch.py
 	$(BIN)/python benchmarks/chaos.py
+	$(BIN)/python benchmarks/kube.py
 
 proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto

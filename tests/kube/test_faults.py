@@ -71,20 +71,23 @@ def test_throttled_bindings_are_made_later_and_one_that_conflicts_is_accepted(fl
     schema = {**named, "kind": "FlowSchema", "spec": flow}
     fleet.create(level, schema)
     until(lambda: fleet.plane.call("GET", path_of(schema))["status"].get("conditions"))
-    fleet.create(*(pod(f"p{at}", 1) for at in range(40)))
+    fleet.create(*(pod(f"p{at}", 1) for at in range(200)))
     fleet.until_seen()
-    fleet.add_nodes(node("meant", 40))
+    fleet.add_nodes(node("meant", 200, cpu="64", pods="200"))
     until(lambda: counted(fleet, "apiserver_flowcontrol_rejected_requests_total", '"choke"'))
     fleet.create(node("other", 1, spec={"unschedulable": True}))
-    taken = next(name for name in fleet.plane.pods() if name not in fleet.bound())
-    binding = {"metadata": {"name": taken}, "target": {"name": "other"}}
-    fleet.plane.call("POST", f"{path_of(pod(taken))}/binding", binding)
+
+    def bind_elsewhere(name):
+        binding = {"metadata": {"name": name}, "target": {"name": "other"}}
+        return fleet.plane.request("POST", f"{path_of(pod(name))}/binding", binding)[0] == 201
+
+    assert any(bind_elsewhere(f"p{at}") for at in reversed(range(200)))
     fleet.remove(schema, level)
-    fleet.until_bound(40)
+    fleet.until_bound(200)
     until(
         lambda: (
             {each.name: each.used.gpus for each in fleet.client.nodes()}
-            == {"meant": 39, "other": 1}
+            == {"meant": 199, "other": 1}
         )
     )
 

@@ -1,5 +1,6 @@
 """What the server and the agent both do first."""
 
+import gc
 import logging
 import os
 import resource
@@ -20,3 +21,6 @@ def prepare(home: Home) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
     home.create()
+    # The default has the collector go over a large cluster's live objects again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import os
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import yaml
@@ -20,6 +23,7 @@ log = logging.getLogger(__name__)
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 3.0
 _ANSWER = aiohttp.ClientTimeout(total=60)
 _STREAM = aiohttp.ClientTimeout(sock_connect=10)
+_LONGEST_LINE = 4 * 1024**2  # of a watch: etcd takes no object above 1.5 MiB
 _BUDGET = "DisruptionBudget"
 
 BROKEN = (aiohttp.ClientError, TimeoutError)
@@ -44,13 +48,29 @@ async def _always() -> bool:
     return True
 
 
+def _tls(settings: client.Configuration) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # older clusters' certificates fail that
+    if settings.cert_file:
+        context.load_cert_chain(settings.cert_file, settings.key_file)
+    if not settings.verify_ssl:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 class Api:
     def __init__(self, settings: client.Configuration, renew: Callable[[], Awaitable[Any]]) -> None:
         self.host = str(settings.host)
         self._settings = settings
         self._renew = renew
-        settings.connection_pool_maxsize = 0  # each followed log keeps one open
-        self._rest = client.rest.RESTClientObject(settings)
+        # Left to itself, aiohttp would read the environment in a thread for every request.
+        place = urlsplit(self.host)
+        self._proxy = settings.proxy or (
+            None if proxy_bypass(place.netloc) else getproxies().get(place.scheme)
+        )
+        # With no limit on connections, as each followed log keeps one open.
+        connector = aiohttp.TCPConnector(limit=0, ssl=_tls(settings))
+        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=_LONGEST_LINE)
         self._complained = False
 
     @classmethod
@@ -85,7 +105,7 @@ class Api:
             ) from None
 
     async def aclose(self) -> None:
-        await self._rest.close()
+        await self._session.close()
 
     async def call(
         self,
@@ -144,14 +164,14 @@ class Api:
         headers = {"Content-Type": kind, "User-Agent": "rota"}
         if token := await self._settings.get_api_key_with_prefix("BearerToken"):
             headers["Authorization"] = token
-        async with self._rest.pool_manager.request(
+        async with self._session.request(
             method,
             self.host + path,
             params=query,
             data=None if body is None else json.encode(body),
             headers=headers,
             timeout=timeout,
-            proxy=self._settings.proxy,
+            proxy=self._proxy,
             server_hostname=self._settings.tls_server_name,
         ) as response:
             if response.status >= 300:

@@ -43,6 +43,7 @@ class Bridge:
         self._cluster = self._backend.cluster
         self._guests, self._tasks = Guests(self._link), Tasks(self._link)
         self._described: dict[str, NodeInfo] = {}
+        self._uncharged: dict[str, dict[str, accounting.Amounts]] = {}  # by node and pod
         self._to_see = dict.fromkeys(self._guests.uids)
         mirror.changed_pods |= mirror.pods
         mirror.changed_nodes |= dict.fromkeys([*mirror.nodes, *self._cluster.scheduler.nodes])
@@ -102,10 +103,10 @@ class Bridge:
             if each.bound_to and self._is_acceptable(each)
             for uid in uids_of(each.pods)
         }
-        mirror.changed_nodes |= {
-            pod.spec.node_name: None for pod in pods.values() if pod and pod.spec.node_name
-        }
-        batch = [*self._node_events(adopted), *news, *last, *offers]
+        for uid, pod in pods.items():
+            if pod and pod.spec.node_name:
+                self._count_uncharged(pod, is_adopted=uid in adopted)
+        batch = [*self._node_events(), *news, *last, *offers]
         self._tasks.settle()
         if batch:
             self._link.is_in_step.clear()
@@ -134,17 +135,17 @@ class Bridge:
             return False
         return True
 
-    def _node_events(self, adopted: set[str]) -> Iterator[events.Event]:
+    def _node_events(self) -> Iterator[events.Event]:
         mirror, known = self._mirror, self._cluster.scheduler.nodes
         changed, mirror.changed_nodes = mirror.changed_nodes, {}
         for name in changed:
             node, before = mirror.nodes.get(name), self._described.pop(name, None)
-            info = node and nodes.describe(
-                node, self._uncharged(name, adopted), self._link.settings
-            )
+            uncharged = sum(self._uncharged.get(name, {}).values(), accounting.Amounts())
+            info = node and nodes.describe(node, uncharged, self._link.settings)
             if info:
                 self._described[name] = info
                 if before is None:
+                    self._to_see |= dict.fromkeys(self._uncharged.get(name, ()))  # it came first
                     yield events.NodeJoined(info, frozenset(self._attempts_on(name)))
                 elif info != before:
                     yield events.NodeChanged(info)
@@ -161,15 +162,20 @@ class Bridge:
                 ):
                     yield attempt.id
 
-    def _uncharged(self, node: str, adopted: set[str]) -> accounting.Amounts:
+    def _count_uncharged(self, last: Pod, is_adopted: bool) -> None:
         """Other schedulers' pods, and whatever rota's own take beyond their charge."""
-        total = accounting.Amounts()
-        for uid, pod in self._mirror.on_node.get(node, {}).items():
-            if uid not in adopted:
-                id = self._tasks.attempt_of(pod)
-                attempt = self._tasks.live(id) if id else self._guests.attempt(uid)
-                total += accounting.requested(pod) - self._charge(attempt)
-        return total
+        pod, node, amounts = self._mirror.pods.get(last.key), last.spec.node_name, None
+        if pod and pod.occupies and not is_adopted:
+            id = self._tasks.attempt_of(pod)
+            attempt = self._tasks.live(id) if id else self._guests.attempt(pod.key)
+            amounts = accounting.requested(pod) - self._charge(attempt) or None
+        here = self._uncharged.setdefault(node, {})
+        if here.pop(last.key, None) != amounts:
+            self._mirror.changed_nodes[node] = None
+        if amounts:
+            here[last.key] = amounts
+        elif not here:
+            del self._uncharged[node]
 
     def _charge(self, attempt: Attempt | None) -> accounting.Amounts:
         if attempt is None:

@@ -1,7 +1,6 @@
 """The cluster as the API server last told of it, and what has changed since rota looked."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Coroutine
 from typing import Any
 
@@ -21,7 +20,6 @@ class Mirror:
         ]
         self.pods, self.nodes, self.jobs = pods.objects, nodes.objects, jobs.objects
         self.claims, self.volumes = claims.objects, volumes.objects
-        self.on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self.repelling: dict[str, Pod] = {}  # those with a required anti-affinity
         # Each pod is in its last known form. Dictionaries with no values are ordered sets.
         self.changed_pods: dict[str, Pod] = {}
@@ -43,14 +41,8 @@ class Mirror:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         was_repelling = bool(old and self.repelling.pop(old.key, None))
-        if old and old.occupies:
-            self.on_node[old.occupies].pop(old.key, None)
-            if not self.on_node[old.occupies]:
-                del self.on_node[old.occupies]
-        if new and new.occupies:
-            self.on_node[new.occupies][new.key] = new
-            if new.spec.affinity.pod_anti_affinity.required:
-                self.repelling[new.key] = new
+        if new and new.occupies and new.spec.affinity.pod_anti_affinity.required:
+            self.repelling[new.key] = new
         pod = new or old
         assert pod
         self.have_rules_changed |= was_repelling != (pod.key in self.repelling)
