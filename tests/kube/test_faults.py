@@ -1,6 +1,14 @@
+import asyncio
 import re
 import signal
+from contextlib import aclosing
+from pathlib import Path
 
+import pytest
+
+from rota.kube import informer
+from rota.kube.api import Api
+from rota.kube.objects import Pod
 from tests.support.kubernetes import node, path_of, pod
 from tests.support.live import Site, until
 
@@ -126,3 +134,23 @@ def test_a_kubeconfig_that_cannot_be_used_is_said_to_be_so(fleet, tmp_path):
     assert "see --kubeconfig" in said
     elsewhere = ["--kubeconfig", fleet.plane.kubeconfig, "--lease-namespace", "default"]
     assert "forbidden" in site.rota("kube", *elsewhere, code=1).stderr
+
+
+def test_the_bookmarks_of_a_watch_are_read(fleet, monkeypatch):
+    """The server sends one each minute, and one just before a watch ends."""
+    monkeypatch.setattr(informer, "_WATCH_S", 3)
+
+    async def watch_once():
+        async with aclosing(await Api.connect(Path(fleet.plane.kubeconfig))) as api:
+            pods = informer.Informer(api, "/api/v1/pods", Pod, pytest.fail)
+            await pods._list()
+            listed_at = pods._version
+            monkeypatch.setattr(pods, "_read", pytest.fail)
+            seen, note = [], pods._note
+            monkeypatch.setattr(
+                pods, "_note", lambda change: (seen.append(change.type), note(change))
+            )
+            await pods._watch()
+            return set(seen), int(pods._version) >= int(listed_at)
+
+    assert asyncio.run(watch_once()) == ({"BOOKMARK"}, True)

@@ -21,6 +21,10 @@ def prepare(home: Home) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _ENOUGH_FILES)), hard))
     home.create()
-    # The default has the collector go over a large cluster's live objects again and again.
+    tune_collector()
+
+
+def tune_collector() -> None:
+    """By default it would go over a large cluster's live objects again and again."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)

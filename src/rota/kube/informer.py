@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
 
 from rota.kube.api import BROKEN, Api, ApiError
-from rota.kube.objects import Metadata, Object
+from rota.kube.objects import Object
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,13 @@ _WATCH_S = 300
 _GONE = 410
 
 
+class _Position(Struct, rename={"resource_version": "resourceVersion", "next_page": "continue"}):
+    resource_version: str = ""
+    next_page: str = ""
+
+
 class _Page(Struct):
-    metadata: Metadata
+    metadata: _Position
     items: list[Raw] = []
 
 
@@ -73,7 +78,7 @@ class Informer(Generic[T]):
             page = json.decode(
                 await self._api.call_once("GET", self._path, query=query), type=_Page
             )
-            found |= {each.key: each for each in map(self._decode, page.items)}
+            found |= {each.key: each for each in map(self._read, page.items) if each}
             if not page.metadata.next_page:
                 break
             query["continue"] = page.metadata.next_page
@@ -101,12 +106,22 @@ class Informer(Generic[T]):
     def _note(self, change: _Change) -> None:
         if change.type == "ERROR":
             raise ApiError(json.decode(change.object, type=_Status).code, bytes(change.object))
-        changed = self._decode(change.object)
-        self._version = changed.metadata.resource_version
-        if change.type == "DELETED":
-            self._on_change(self.objects.pop(changed.key, changed), None)
-        elif change.type != "BOOKMARK":
-            self._put(changed)
+        if change.type == "BOOKMARK":  # which has nulls for all but its version
+            self._version = json.decode(change.object, type=_Page).metadata.resource_version
+        elif changed := self._read(change.object):
+            self._version = changed.metadata.resource_version
+            if change.type == "DELETED":
+                self._on_change(self.objects.pop(changed.key, changed), None)
+            else:
+                self._put(changed)
+
+    def _read(self, raw: Raw) -> T | None:
+        """One odd object must not stop the scheduler for all."""
+        try:
+            return self._decode(raw)
+        except ValidationError as error:
+            log.error("an object in %s cannot be read, and is left out: %s", self._path, error)
+            return None
 
     def _put(self, new: T) -> None:
         old, self.objects[new.key] = self.objects.get(new.key), new

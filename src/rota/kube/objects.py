@@ -30,7 +30,6 @@ class Metadata(_Part):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[Owner] = []
-    next_page: str = field(default="", name="continue")
 
 
 class Object(_Part):
