@@ -1,7 +1,7 @@
 """Placements a second through `Cluster.apply`, and how their cost grows with nodes and backlog.
 
-The time is all that is spent in `apply`: admission, scheduling, records and orders, and in the churn
-also the starts, exits and new jobs. Nothing is stored.
+The time is all that is spent in `apply`: admission, scheduling, records and orders, and in the
+churn also the starts, exits and new jobs. Nothing is stored.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from rota.formats.queue_file import read_config
 from rota.host.daemon import tune_collector
 from rota.jobs.cluster import Cluster, Saved
 from rota.model import events
-from rota.model.effects import Launch
+from rota.model.effects import Launch, Stop
 from rota.model.errors import RotaError
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, User
@@ -42,7 +42,7 @@ class Driver:
         self.cluster = Cluster(Saved(read_config(f"queues:\n{tree}", "")[0]), self.now, Random(0))
         self.capacity = nodes * GPUS_PER_NODE * MILLI
         self.held = self.placed = self.asked = 0
-        self.running, self.starting, self.spent_s = [], [], 0.0
+        self.running, self.starting, self.stopping, self.spent_s = [], [], [], 0.0
         gpus = tuple(Gpu(index, model="A100") for index in range(GPUS_PER_NODE))
         racks = (f"r{at // NODES_PER_RACK}" for at in range(nodes))
         infos = (
@@ -68,7 +68,13 @@ class Driver:
         return events.Submit(spec, User(f"user{self.jobs % 200}"))
 
     def exit(self):
+        """Of a task that has been evicted, or else of any."""
         at = self.random.randrange(len(self.running))
+        if self.stopping:
+            evicted = self.stopping.pop(0)
+            at = next(
+                (i for i, (_, each) in enumerate(self.running) if each.attempt == evicted), at
+            )
         self.running[at], self.running[-1] = self.running[-1], self.running[at]
         node, launch = self.running.pop()
         self.held -= launch.size.milligpus
@@ -85,6 +91,7 @@ class Driver:
         self.spent_s += time.perf_counter() - began
         if refusal := next((each for each in outcome.replies if isinstance(each, RotaError)), None):
             raise refusal
+        self.stopping += [each.attempt for _, each in outcome.orders if isinstance(each, Stop)]
         self.starting = [(node, each) for node, each in outcome.orders if isinstance(each, Launch)]
         self.running += self.starting
         self.placed += len(self.starting)
@@ -126,6 +133,7 @@ def backlog_event_s(waiting_tasks, events_=1000):
     driver, with_gpus = Driver(1000), [each for each in SHAPES if each[0]]
     driver.apply(driver.top_up())
     driver.apply([driver.job(shapes=with_gpus) for _ in range(waiting_tasks // TASKS_PER_JOB)])
+    driver.now += 3600  # so that what runs is old enough to be evicted
     driver.apply([])
     spent_s = driver.spent_s
     for _ in range(events_):

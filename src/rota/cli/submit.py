@@ -39,7 +39,9 @@ _OPTIONS = [
     click.option("--retries", metavar="N", help="Try a task that fails up to N more times."),
     click.option("--array", metavar="0-999[%50]", help="One task for each index, [50 at a time]."),
     click.option("--after", metavar="ID", multiple=True, help="Start once that job has succeeded."),
-    click.option("--placement", metavar="NAME", help="best-fit, spread, pack or round-robin."),
+    click.option(
+        "--placement", metavar="NAME", help="least-waste, best-fit, spread, pack or round-robin."
+    ),
     click.option("--gang/--no-gang", default=None, help="Whether tasks must all start together."),
     click.option(
         "--master", is_flag=True, default=None, help="It asks for its own tasks: see rota.Master."

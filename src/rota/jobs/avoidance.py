@@ -1,6 +1,6 @@
 """The nodes that a job keeps off: those it named, and those where it has come to grief."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from rota.model.records import Attempt, Cause
 from rota.model.spec import JobSpec, RoleSpec
@@ -38,9 +38,16 @@ class Avoidance:
             self._shunned_until[attempt.node] = (attempt.ended_at or 0) + _PORT_SHUN_S
 
     def apply(
-        self, spec: JobSpec, blocked: Iterable[str], application: Application, scheduler: Scheduler
+        self,
+        spec: JobSpec,
+        blocked: Collection[str],
+        application: Application,
+        scheduler: Scheduler,
     ) -> None:
         """What it has learnt is set aside if it would rule out too much."""
+        has_learnt = self._shunned_until or self._master_failed_on
+        if not (has_learnt or blocked or application.blacklist or spec.avoid):
+            return
         nodes = len(scheduler.nodes)
         places = {*blocked, *spec.avoid.hosts, *map(rack_location, spec.avoid.racks)}
         shunned = {

@@ -237,7 +237,7 @@ class Cluster:
         attempt = job.live_attempt(event.attempt) if job else None
         if job and attempt and attempt.node == event.node:
             # A node's clock may be wrong, and what it says decides what is charged.
-            at = min(self.now, max(attempt.allocated_at, event.at))
+            at = min(self._context.now, max(attempt.allocated_at, event.at))
             if isinstance(event, events.AttemptStarted):
                 self.presence.launch_worked(event.node)
                 job.started(attempt, at)

@@ -13,21 +13,18 @@ def verdict_after(
     final: Attempt | None, spec: JobSpec, roles: Mapping[str, Role]
 ) -> tuple[Verdict, Attempt | None] | None:
     """Asked each time a task ends for good. With the verdict comes any failure behind it."""
-    if final and final.exit and final.id.index in roles[final.id.role].tasks:
-        role = roles[final.id.role]
-        most = (
-            len(role.tasks) if spec.array else role.spec.max_tasks
-        )  # it may have been scaled down
-        failed, fatal = (
-            role.completed[State.FAILED],
-            role.spec.min_failed or ("never" if spec.array else 1),
-        )
-        if not final.exit.is_success and fatal != "never" and failed >= min(fatal, most):
+    role = roles[final.id.role] if final else next(iter(roles.values()))
+    if final and final.exit and final.id.index in role.tasks:
+        # It may have been scaled down.
+        most = len(role.tasks) if spec.array else role.spec.max_tasks
+        fatal = role.spec.min_failed or ("never" if spec.array else 1)
+        is_failure = not final.exit.is_success and fatal != "never"
+        if is_failure and (failed := role.completed[State.FAILED]) >= min(int(fatal), most):
             return _failed(final, roles, f"{failed:,} tasks failed; " * (failed > 1)), final
         enough = 1 if role.spec.master else role.spec.min_succeeded
         if enough and role.completed[State.SUCCEEDED] >= min(enough, most):
             return SUCCESS, None
-    if not all(role.is_done for role in roles.values()):
+    if role.live or not all(each.is_done for each in roles.values()):
         return None
     role = next(iter(roles.values()))
     if spec.array and role.spec.min_failed is None and role.completed[State.FAILED]:

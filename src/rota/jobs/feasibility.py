@@ -14,7 +14,8 @@ from rota.scheduler.placement import devices
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import Node, Queue, Tally
 
-_MOST_REMEMBERED = 10_000
+# One node of each kind, and how many there are of it.
+Kinds = dict[Node, int]
 
 
 def check_limits(size: Resources, leaf: Queue) -> None:
@@ -26,13 +27,8 @@ def check_task(
     scheduler: Scheduler, spec: JobSpec, role: RoleSpec, size: Resources, leaf: Queue
 ) -> None:
     check_limits(size, leaf)
-    if not scheduler.nodes:
-        return
-    kind = (leaf, size, role.label, role.master, role.gpu_models, role.require, spec.avoid)
-    if kind not in scheduler.feasible:
+    if scheduler.nodes:
         _check_nodes(scheduler, spec, role, size, leaf)
-        if len(scheduler.feasible) < _MOST_REMEMBERED:
-            scheduler.feasible.add(kind)
 
 
 def _check_nodes(
@@ -50,7 +46,7 @@ def _check_nodes(
         limit = UNLIMITED
         if node.label == (role.label or ""):  # no maximum holds on borrowed nodes
             limit = scheduler.partition(node.label, offline_too=True).maximum(leaf)
-        return replace(node.capacity, milligpus=len(gpus) * MILLI).at_most(limit)
+        return replace(node.size, milligpus=len(gpus) * MILLI).at_most(limit)
 
     fitting = [node for node in nodes if size.fits_in(_capacity(node, role))]
     if not fitting:
@@ -72,21 +68,19 @@ def check_master(scheduler: Scheduler, admitted: Admitted) -> None:
     if master is None or spec.has_own_master or not scheduler.nodes:
         return
 
-    def homes(role: RoleSpec) -> set[Node]:
+    def homes(role: RoleSpec) -> Kinds:
         return {
-            node
-            for node in _usable_nodes(scheduler, spec, role)
+            node: count
+            for node, count in _usable_nodes(scheduler, spec, role).items()
             if sizes[role.name].fits_in(_capacity(node, role))
         }
 
     master_homes = homes(master)
     for role in spec.roles:
         both = sizes[master.name] + sizes[role.name]
-        if role is not master and len(nodes := master_homes | homes(role)) == 1:
-            node = nodes.pop()
-            _check_limit(
-                f"the master with one {role.name}", both, node.capacity, f"{node.name} has"
-            )
+        if role is not master and sum((nodes := master_homes | homes(role)).values()) == 1:
+            [node] = nodes
+            _check_limit(f"the master with one {role.name}", both, node.size, f"{node.name} has")
 
 
 def check_gang(scheduler: Scheduler, admitted: Admitted, leaf: Queue, fix: str = "") -> None:
@@ -100,10 +94,10 @@ def check_gang(scheduler: Scheduler, admitted: Admitted, leaf: Queue, fix: str =
     _check_user_caps(what, by_label.total(), leaf)
     if not scheduler.nodes:
         return
-    groups: defaultdict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    groups: defaultdict[str, dict[str, Kinds]] = defaultdict(lambda: defaultdict(dict))
     for role in roles:
-        for node in _usable_nodes(scheduler, spec, role):
-            groups[node.rack if spec.same_rack else ""][role.name].append(node)
+        for node, count in _usable_nodes(scheduler, spec, role).items():
+            groups[node.rack if spec.same_rack else ""][role.name][node] = count
     largest_first = sorted(groups.values(), key=lambda group: -sum(map(len, group.values())))
     problems = [_shortfall(admitted, roles, group) for group in largest_first]
     if all(problems):
@@ -115,24 +109,22 @@ def check_gang(scheduler: Scheduler, admitted: Admitted, leaf: Queue, fix: str =
             _check_limit(what, size, maximum, f"queue {leaf.path} may use", fix)
 
 
-def _shortfall(
-    admitted: Admitted, roles: list[RoleSpec], nodes: dict[str, list[Node]]
-) -> str | None:
+def _shortfall(admitted: Admitted, roles: list[RoleSpec], nodes: dict[str, Kinds]) -> str | None:
     spec, total = admitted.spec, NOTHING
     for role in roles:
         size, room = admitted.sizes[role.name], 0
         alone = spec.one_per_node or any(ports.start for ports in role.ports.values())
-        for node in nodes[role.name]:
+        for node, count in nodes[role.name].items():
             capacity = _capacity(node, role)
             copies = devices.copies(size, capacity, [MILLI] * (capacity.milligpus // MILLI))
-            room += min(copies, 1) if alone else copies
+            room += count * (min(copies, 1) if alone else copies)
         if room < role.fixed_tasks:
             return f"the most tasks of {phrases.resources(size)} that would fit is {room}"
         total += size * role.fixed_tasks
-    every = {node for each in nodes.values() for node in each}
-    if spec.one_per_node and len(every) < sum(role.fixed_tasks for role in roles):
-        return f"with one task on each, the most that would fit is {len(every)}"
-    capacity = sum((node.capacity for node in every), NOTHING)
+    every = {node: count for each in nodes.values() for node, count in each.items()}
+    if spec.one_per_node and sum(every.values()) < sum(role.fixed_tasks for role in roles):
+        return f"with one task on each, the most that would fit is {sum(every.values())}"
+    capacity = sum((node.size * count for node, count in every.items()), NOTHING)
     if excess := total.beyond(capacity):
         return (
             f"it needs {phrases.resources(total, excess)}, of {phrases.resources(capacity, excess)}"
@@ -142,7 +134,7 @@ def _shortfall(
 
 def _capacity(node: Node, role: RoleSpec) -> Resources:
     accepted = devices.of_models(node.info.gpus, role.gpu_models)
-    return replace(node.capacity, milligpus=len(accepted) * MILLI)
+    return replace(node.size, milligpus=len(accepted) * MILLI)
 
 
 def _check_user_caps(what: str, size: Resources, leaf: Queue) -> None:
@@ -158,11 +150,13 @@ def _check_limit(what: str, size: Resources, limit: Resources, allows: str, fix:
         )
 
 
-def _usable_nodes(scheduler: Scheduler, spec: JobSpec, role: RoleSpec) -> list[Node]:
+def _usable_nodes(scheduler: Scheduler, spec: JobSpec, role: RoleSpec) -> Kinds:
     labels = {role.label} if role.label else {"", *scheduler.settings.shared_labels}
     if role.master:  # a master never borrows
         labels = {role.label or ""}
-    nodes = [node for node in scheduler.nodes.values() if node.label in labels]
+    tells_apart = spec.same_rack or spec.avoid or any(each.require for each in (role, *spec.roles))
+    kinds = dict.fromkeys(scheduler.nodes.values(), 1) if tells_apart else scheduler.kinds
+    nodes = {node: count for node, count in kinds.items() if node.label in labels}
     if not nodes:
         known = list(filter(None, scheduler.labels))
         if not role.label:
@@ -171,12 +165,12 @@ def _usable_nodes(scheduler: Scheduler, spec: JobSpec, role: RoleSpec) -> list[N
         raise InputError(
             f"no node has the label {role.label!r}, which the job or its queue names; {fix}"
         )
-    nodes = [
-        node
-        for node in nodes
+    nodes = {
+        node: count
+        for node, count in nodes.items()
         if not spec.avoid.names(node.name, node.info.rack)
         and (not role.require or role.require.names(node.name, node.info.rack))
-    ]
+    }
     if not nodes:
         raise InputError(
             "the hosts and racks that it requires or avoids leave no node; see `rota nodes`"

@@ -37,6 +37,7 @@ class Fork:
         )
         self._states = {name: node.state for name, node in scheduler.nodes.items()}
         self._history = deepcopy(scheduler.history.accounts)
+        self._workload = deepcopy(scheduler.ledger.workload)
         self._active = [id for id, each in scheduler.applications.items() if each.active]
         self._held = [
             _Held(
@@ -61,6 +62,7 @@ class Fork:
         for name, state in self._states.items():
             cluster.presence.assume(name, state)
         cluster.settle()
+        scheduler.ledger.workload = deepcopy(self._workload)
         for application in filter(None, map(scheduler.applications.get, self._active)):
             if not application.active:
                 scheduler.ledger.activate(application)

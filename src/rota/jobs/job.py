@@ -1,9 +1,10 @@
 """The job controller: writes a job's requests, launches what is granted, and judges each exit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from math import inf
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -35,6 +36,8 @@ from rota.scheduler.state import Allocation
 
 _SPARED_S = 30
 
+_next_due = attrgetter("next_due")
+
 
 class Job:
     """`on_change` is called whenever the job may need to ask again, or to end."""
@@ -55,7 +58,9 @@ class Job:
         self.awaited: set[int] = set()
         self._context = context
         self._changed = partial(on_change, self)
-        self._by_priority = {role.priority: role for role in self.roles.values()}
+        self._by_priority = {
+            role.priority: role for role in sorted(self.roles.values(), key=attrgetter("priority"))
+        }
         self._avoidance = Avoidance()
         self._wake_at = 0.0
         self.application = context.scheduler.add(
@@ -91,8 +96,7 @@ class Job:
     @property
     def next_due(self) -> float | None:
         """When a back-off ends."""
-        times = [self.record.retry.at, *(role.next_due or 0 for role in self.roles.values())]
-        return min((time for time in times if time > self._context.now), default=None)
+        return self._first_after_now(())
 
     @property
     def counts(self) -> dict[State, int]:
@@ -123,25 +127,15 @@ class Job:
         return task.attempt if task and task.attempt and task.attempt.id == id else None
 
     def file_requests(self) -> None:
-        spec, application = self.spec, self.application
-        scheduler, now = self._context.scheduler, self._context.now
-        restarts = self.record.round > 1 or self.master
-        paused = (
-            self.record.verdict or now < self.record.retry.at or (restarts and self.is_restarting)
-        )
-        for role in sorted(self.roles.values(), key=lambda role: role.priority):
+        record, now = self.record, self._context.now
+        restarts = record.round > 1 or self.master
+        paused = record.verdict or now < record.retry.at or (restarts and self.is_restarting)
+        for role in self._by_priority.values():
             self._file(role, bool(paused))
-        times = [self.next_due or now, *self._avoidance.expiries]
-        if (
-            due := min((time for time in times if time > now), default=None)
-        ) and due != self._wake_at:
+        if (due := self._first_after_now(self._avoidance.expiries)) and due != self._wake_at:
             self._wake_at = due
             self._context.at(due, self._changed)
-
-        several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
-        application.host_reuse = spec.host_reuse and several
-        application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
-        self._avoidance.apply(spec, self._blocked(), application, scheduler)
+        self._avoidance.apply(self.spec, self._blocked(), self.application, self._context.scheduler)
 
     def granted(self, allocations: list[Allocation]) -> None:
         """All are bound before any is launched, so a gang's tasks can be told of each other."""
@@ -250,6 +244,14 @@ class Job:
     def save(self, record: JobRecord) -> None:
         self.record = self._context.outcome.changes.jobs[self.id] = record
 
+    def _first_after_now(self, times: Iterable[float]) -> float | None:
+        """Of these, and the ends of its back-offs."""
+        first, now = None, self._context.now
+        for time in (self.record.retry.at, *times, *map(_next_due, self.roles.values())):
+            if time and now < time < (first or inf):
+                first = time
+        return first
+
     def _restart_for_preemption(self) -> None:
         self.save(replace(self.record, round=self.record.round + 1))
         self._reshape()
@@ -260,10 +262,13 @@ class Job:
             role.withdraw()
         else:
             wanted = role.request(self._context.now)
+        filed = self.application.requests.get(role.priority)
+        if filed and not (wanted or filed.count):
+            return
         for ask in asks(self.spec, role, wanted, scheduler):
             scheduler.ask(self.application, ask)
 
-    def _blocked(self) -> Iterable[str]:
+    def _blocked(self) -> Collection[str]:
         """Hosts and racks to keep off, beside those in the spec."""
         return ()
 
@@ -288,16 +293,18 @@ class Job:
         task.allocation = allocation
         role.live[task.index] = task
         allocation.vital = self._is_vital(role, task)
-        last = task.attempt
+        spec, last = self.spec, task.attempt
         number = last.id.number + 1 if last else 1
         attempt = Attempt(
             id=AttemptId(self.id, role.spec.name, task.index, number),
             node=allocation.node.name,
             size=allocation.size,
             gpus=allocation.gpus,
-            ports=name_ports(ports_of(self.spec, role.spec), allocation.ports),
+            ports=name_ports(ports_of(spec, role.spec), allocation.ports)
+            if allocation.ports
+            else {},
             round=self.record.round,
-            rank=ranks.next_for(last) if self.spec.is_gang and role.spec.joins_gang else None,
+            rank=ranks.next_for(last) if spec.is_gang and role.spec.joins_gang else None,
             allocated_at=self._context.now,
         )
         self._save_attempt(attempt)
@@ -364,6 +371,10 @@ class Job:
         self._reshape()
 
     def _reshape(self) -> None:
+        spec, application = self.spec, self.application
+        several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
+        application.host_reuse = spec.host_reuse and several
+        application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
         for role in self.roles.values():
             role.reshape(self.record)
             for task in role.live.values():

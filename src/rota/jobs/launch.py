@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -57,7 +58,7 @@ def launch_orders(
             time_s = time_s and max(0.001, attempt.allocated_at + time_s - now)
         rank = attempt.rank if is_ranked else None
         torch = {} if rank is None else _torch_variables(rank, peers, addresses)
-        env = inherited | about_peers | torch | role.env | _own_variables(attempt)
+        env = {**inherited, **about_peers, **torch, **role.env, **_own_variables(attempt)}
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         yield Launch(
@@ -119,18 +120,17 @@ def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
 
 def _own_variables(attempt: Attempt) -> dict[str, str]:
     id = attempt.id
-    return {
+    variables = {
         "ROTA_JOB_ID": str(id.job),
         "ROTA_ROLE": id.role,
         "ROTA_TASK_INDEX": str(id.index),
         "ROTA_ATTEMPT": str(id.number),
         "ROTA_NODE": attempt.node,
         "ROTA_CPUS": f"{attempt.size.millicores / MILLI:.10g}",
-        **{
-            _variable("ROTA_PORT", name): ",".join(map(str, ports))
-            for name, ports in attempt.ports.items()
-        },
     }
+    for name, ports in attempt.ports.items():
+        variables[_variable("ROTA_PORT", name)] = ",".join(map(str, ports))
+    return variables
 
 
 def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]) -> dict[str, str]:
@@ -157,5 +157,6 @@ def _torch_variables(
     return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}
 
 
+@lru_cache(maxsize=1024)
 def _variable(*parts: str) -> str:
     return re.sub("[^A-Z0-9]", "_", "_".join(parts).upper())

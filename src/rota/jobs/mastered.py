@@ -4,7 +4,7 @@ Each grant is a task of the job's second role, with one attempt. It is allocated
 the master fetches it, then running once the master launches something in it, and then completed.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any, assert_never
 
@@ -280,7 +280,7 @@ class MasteredJob(Job):
         elif paused:
             self._table.clear()
 
-    def _blocked(self) -> Iterable[str]:
+    def _blocked(self) -> Collection[str]:
         return self.side.blacklist
 
     def _priority_of(self, attempt: Attempt) -> int:

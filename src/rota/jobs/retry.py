@@ -1,6 +1,6 @@
 """What an exit means, and the one rule for trying again: for a task and a whole job alike."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from rota.model.records import Attempt, Cause, Exit, Retry
 from rota.model.spec import RetryPolicy
 
 
-class ExitClass(Enum):
+class ExitClass(IntEnum):
     SUCCESS = auto()
     TRANSIENT = auto()
     PERMANENT = auto()
@@ -16,6 +16,7 @@ class ExitClass(Enum):
 
 
 _PLATFORM_FAULTS = (Cause.LOST, Cause.GPU_TAKEN, Cause.PORT_TAKEN, Cause.DELETED, Cause.NOT_BOUND)
+_BLAMELESS = (Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED)
 _FIRST_FAULT_DELAY_S, _LAST_FAULT_DELAY_S = 0.5, 30
 
 
@@ -39,13 +40,9 @@ _RETRIED = {
 
 def decide(policy: RetryPolicy, last: Retry, exit: Exit, ran_s: float, now: float) -> Retry | None:
     """The next try, or None if this exit is final."""
-    exit_class = classify(exit, policy)
-    if exit.cause in (
-        Cause.RESTARTED,
-        Cause.SCALED_DOWN,
-        Cause.PREEMPTED,
-    ):  # through no fault of its own
+    if exit.cause in _BLAMELESS:
         return replace(last, at=now)
+    exit_class = classify(exit, policy)
     if exit_class is ExitClass.TRANSIENT and last.free < policy.platform_faults:
         # At once the first time. One that keeps failing to bind must leave room for others.
         delay_s = (
@@ -82,6 +79,8 @@ def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
     One that ended before the order reached it keeps its result, unless it has to run again anyway.
     """
     stopping = attempt.stopping
+    if not (stopping or exit.was_asked_for):
+        return exit
     may_stand = stopping in (Cause.STOPPED, Cause.RELEASED) or (
         stopping is Cause.PREEMPTED and not is_stale
     )

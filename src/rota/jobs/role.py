@@ -66,8 +66,9 @@ class Role:
 
     def file(self, task: Task) -> None:
         """Puts a task where its step belongs, or out of the role if it is no longer part of it."""
-        gained = task.attempt and is_gained(self.spec, task.attempt, self._round)
-        if task.index not in self._fixed and not gained:
+        if task.index not in self._fixed and not (
+            task.attempt and is_gained(self.spec, task.attempt, self._round)
+        ):
             self.tasks.pop(task.index, None)
             return
         self.tasks[task.index] = task

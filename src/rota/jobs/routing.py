@@ -55,16 +55,18 @@ def job_caps(scheduler: Scheduler, leaf: Queue) -> tuple[int, int]:
 
 def _matching(scheduler: Scheduler, name: str) -> list[Queue]:
     """A leaf goes before a parent, a draining one last."""
-    found = [queue for queue in scheduler.queues.values() if queue.config.is_called(name)]
+    found = scheduler.queues_called(name)
     return [queue for queue in found if not (queue.children or queue.draining)] or found
 
 
 def _leaf(scheduler: Scheduler, name: str | None) -> Queue:
+    found = _matching(scheduler, name or DEFAULT_QUEUE)
+    if len(found) == 1 and not (found[0].children or found[0].draining):
+        return found[0]
     leaves = [
         queue for queue in scheduler.queues.values() if not (queue.children or queue.draining)
     ]
     names = [leaf.path.removeprefix("root.") for leaf in leaves]
-    found = _matching(scheduler, name or DEFAULT_QUEUE)
     if name is None and not any(queue in leaves for queue in found):
         if len(leaves) > 1:
             raise InputError(f"there is no default queue; with --queue, {choices('', names)}")

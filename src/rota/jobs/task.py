@@ -1,12 +1,12 @@
 """A task's life, in OpenPAI's steps. Each try is a new attempt; an ended one is never revived."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from rota.model.records import Attempt, JobRecord, Retry, State
 from rota.scheduler.state import Allocation
 
 
-class Step(Enum):
+class Step(IntEnum):
     WAITING = auto()
     REQUESTED = auto()
     ALLOCATED = auto()

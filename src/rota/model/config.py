@@ -129,6 +129,14 @@ class QueueConfig:
         priority = self.defaults.priority if stated is None else stated
         return priority if self.max_priority is None else min(priority, self.max_priority)
 
+    @property
+    def names_models(self) -> bool:
+        return any(
+            quota.milligpus_by_model
+            for each in (self.capacity, *self.label_capacities.values())
+            for quota in (each.guarantee, each.maximum)
+        )
+
     def may_use(self, label: str) -> bool:
         return not label or label in self.labels or EVERYONE in self.labels
 
@@ -202,7 +210,7 @@ class Masters:
 class Settings:
     trigger: Literal["change", "heartbeat"] = "change"
     shares: Literal["dominant", "memory"] = "dominant"
-    placement: str = "best-fit"
+    placement: str = "least-waste"
     strict_order: bool = False
     overtaking: bool = True
     round_to: Resources = NOTHING

@@ -59,8 +59,13 @@ class NodeInfo(Struct, frozen=True):
             raise ValueError("the link matrix does not match the GPUs")
 
     @property
+    def size(self) -> Resources:
+        return Resources(self.millicores, self.mem_bytes, len(self.gpus) * MILLI)
+
+    @property
     def capacity(self) -> Resources:
-        return Resources(self.millicores, self.mem_bytes, len(self.gpus) * MILLI) - self.taken
+        """What rota has to share out there just now."""
+        return self.size - self.taken
 
 
 class NodeRecord(Struct, frozen=True):

@@ -47,7 +47,7 @@ class Cause(StrEnum):
 _ASKED_FOR = (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED, Cause.RELEASED)
 
 
-class Exit(Struct, frozen=True):
+class Exit(Struct, frozen=True, gc=False):
     """`code` is as a shell reports it: 128 + n after signal n. `tail` ends a failure's output."""
 
     cause: Cause
@@ -103,7 +103,7 @@ class GrantRecord(Struct, frozen=True):
     end_told: int | None = None
 
 
-class Attempt(Struct, frozen=True):
+class Attempt(Struct, frozen=True, gc=False):
     """`stopping` is set once the server wants it stopped. An exit with no retry is final."""
 
     id: AttemptId
@@ -130,7 +130,7 @@ class Attempt(Struct, frozen=True):
 
     @property
     def all_ports(self) -> tuple[int, ...]:
-        return tuple(port for ports in self.ports.values() for port in ports)
+        return sum(self.ports.values(), ())
 
 
 class Verdict(Struct, frozen=True):

@@ -73,6 +73,7 @@ class Resources(Struct, frozen=True, gc=False):
 
 
 NOTHING = Resources()
+A_LITTLE = Resources(1, 1, 1)
 ONE_CORE = Resources(millicores=MILLI)
 # Above any real amount, so a limit needs no special case for "none".
 NO_LIMIT = 2**62

@@ -21,6 +21,9 @@ class Allotment:
     guaranteed_share: Fraction
     max_share: Fraction
     scaled_down: bool
+    # For ranking, where fractions would be slow: whether it has a guarantee, and how large.
+    is_guaranteed: bool
+    weight: float
 
 
 def allot(root: QueueConfig, label: str, measure: Measure) -> dict[str, Allotment]:
@@ -39,6 +42,8 @@ def allot(root: QueueConfig, label: str, measure: Measure) -> dict[str, Allotmen
             max(share(guarantee)),
             min(share(maximum)),
             scaled_down,
+            bool(max(share(guarantee))),
+            measure.ratio(measure.whole(guarantee), measure.total),
         )
         capacities = [child.capacity_in(label) for child in queue.children]
         quotas = [capacity.guarantee for capacity in capacities]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from rota.model.resources import NOTHING
+from rota.model.resources import NOTHING, UNLIMITED
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.shelf import scan
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation, Tally
@@ -94,14 +94,16 @@ def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:
     yield f"{queue.path} reservations", set(queue.reservations), _reservations(below)
     reserved = _by_label([each for each in holdings if isinstance(each, Reservation)])
     yield f"{queue.path} reserved", queue.reserved, reserved
-    for user in {*queue.used_by_user, *(each.user for each in below)}:
+    counts_users = not queue.children or queue.config.max_per_user != UNLIMITED
+    for user in {*queue.used_by_user, *(each.user for each in below)} if counts_users else ():
         own = _by_label([each for each in holdings if each.application.user == user])
         yield f"{queue.path} used by {user}", queue.used_by_user.get(user, {}), own
     models: Counter[str] = Counter()
     for held in (allocation for each in below for allocation in each.allocations.values()):
         for gpu in held.node.info.gpus:
             models[gpu.model] += held.milligpus_each * (gpu.index in held.gpus)
-    yield f"{queue.path} GPU models", queue.milligpus_by_model, models
+    if queue.config.names_models:
+        yield f"{queue.path} GPU models", queue.milligpus_by_model, models
     active = [each for each in below if each.active]
     yield f"{queue.path} active", queue.active_by_user, Counter(each.user for each in active)
     if queue.children:

@@ -45,6 +45,9 @@ class Candidates:
         self.precedence = Precedence(this_pass, application, request)
         self._pass = this_pass
         self._holding_back = False
+        settings = this_pass.settings
+        # Then what a node has room for is within the limits too.
+        self.is_unlimited = not (self.bounds or settings.round_to or settings.reservations.firm)
 
     def room(self, label: str) -> Resources:
         """On a label that it only borrows, no queue's maximum holds."""
@@ -96,13 +99,12 @@ class Candidates:
         if size is None or not size.fits_in(node.free):
             return False
         in_way = self.in_way(node)
-        if not size.fits_in(left_by(node, in_way)):
+        if node.name in request.stretching:
+            if not size.fits_in(left_by(node, in_way)):
+                return False
+        elif occupied(application, request, node, in_way) or unsuitable(application, request, node):
             return False
-        if node.name not in request.stretching and (
-            occupied(application, request, node, in_way) or unsuitable(application, request, node)
-        ):
-            return False
-        return self.within_limits(
+        return self.is_unlimited or self.within_limits(
             node.label, size, tradable(application, node.label, self._pass.settings)
         )
 
@@ -147,17 +149,16 @@ class Candidates:
                 self.holds,
             )
         random, memo = self._pass.random, self._pass.memo(nodes)
-        with_room = partial(self.with_room, nodes)
-        for level in Locality if request.rows else [Locality.ANYWHERE]:
+        shelf, waste = self.partition.shelf_of(nodes), self._pass.ledger.workload.waste
+        has_places = bool(request.rows)
+        for level in Locality if has_places else [Locality.ANYWHERE]:
             # Asked again at each level: once the last host is served, nothing is left to wait for.
-            if level in self._open_levels():
-                accepts = partial(self._accepts_at, level)
+            if not has_places or level in self._open_levels():
+                accepts = partial(self._accepts_at, level) if has_places else self.accepts
                 search = Search(
-                    request.size, nodes, accepts, with_room, order, siblings, random, memo
+                    request.size, nodes, accepts, shelf, waste, order, siblings, random, memo
                 )
                 for node in strategy(search):
-                    if not accepts(node):
-                        break  # a strategy from elsewhere cannot overcommit a node
                     yield node, level
 
     def _accepts_at(self, level: Locality, node: Node) -> bool:

@@ -27,7 +27,7 @@ def within_model_caps(
     leaf: Queue, gpus: Sequence[Gpu], count: int, each: int, *, when_idle: bool = False
 ) -> Sequence[Gpu]:
     """Those of `gpus` from which the queue may take `each` thousandths of any `count`."""
-    for queue in leaf.lineage:
+    for queue in leaf.counting_models:
         for wanted, cap in queue.config.capacity.maximum.milligpus_by_model.items():
             allowed = max(0, cap - (0 if when_idle else milligpus_of_model(queue, wanted))) // each
             if allowed < count:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import accumulate, islice
 
 from rota.model.resources import NOTHING
 from rota.scheduler.candidates import Candidates, Choices
@@ -89,7 +89,9 @@ class Gang:
             whole = self._application.gang_size[request.label]
             if not self._borrowing and not part.within_limits(request.label, whole, NOTHING):
                 return False
-            if sum(self._holds(part, nodes)) < request.gang:
+            roomiest = part.partition.shelf_of(nodes).roomiest(request.size, request.gang)
+            holds = map(part.holds, filter(part.accepts, roomiest))
+            if not any(total >= request.gang for total in accumulate(holds)):
                 return False
         return True
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from math import exp2
 
 from rota.model.records import PastUse
 from rota.model.resources import NOTHING, Resources
@@ -38,11 +39,15 @@ class History:
     def _account(self, queue: str, user: str) -> _Account:
         account = self.accounts[queue, user]
         if account.updated_at != self.now:
-            left = self._left_from(account.updated_at)
-            pairs = zip(account.average, account.holding, strict=True)
-            account.average = tuple(average * left + held * (1 - left) for average, held in pairs)
+            left, held = self._left_from(account.updated_at), account.holding
+            millicores, mem_bytes, milligpus = account.average
+            account.average = (
+                millicores * left + held.millicores * (1 - left),
+                mem_bytes * left + held.mem_bytes * (1 - left),
+                milligpus * left + held.milligpus * (1 - left),
+            )
             account.updated_at = self.now
         return account
 
     def _left_from(self, then: float) -> float:
-        return float(0.5 ** (max(0.0, self.now - then) / self.half_life_s))
+        return exp2((then - self.now) / self.half_life_s) if then < self.now else 1.0

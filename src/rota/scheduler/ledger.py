@@ -7,6 +7,7 @@ from rota.model.config import Settings
 from rota.model.resources import Resources
 from rota.scheduler.history import History
 from rota.scheduler.lines import Lines
+from rota.scheduler.placement.workload import Workload
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.vacancy import settle_holds
 
@@ -14,9 +15,10 @@ K = TypeVar("K")
 
 
 def _count(counts: dict[K, int], key: K, change: int) -> None:
-    counts[key] = counts.get(key, 0) + change
-    if not counts[key]:
-        del counts[key]
+    if total := counts.get(key, 0) + change:
+        counts[key] = total
+    else:
+        counts.pop(key, None)
 
 
 def _lists_of(reservation: Reservation) -> list[list[Reservation]]:
@@ -31,6 +33,8 @@ class Ledger:
     def __init__(self, history: History) -> None:
         self.history = history
         self.settings = Settings()
+        self.workload = Workload()
+        self.version = 0  # rises with each change to what a node has free or reserved
         self.running_masters = 0
         self.ids = count(1)
         self.leaving: dict[Allocation, None] = {}
@@ -111,7 +115,7 @@ class Ledger:
     def set_start(self, reservation: Reservation, start: float) -> None:
         if reservation.node and start != reservation.start:
             reservation.start = start
-            settle_holds(reservation.node)
+            self._refresh_holds(reservation.node)
 
     def enter(self, application: Application) -> None:
         """Puts an application that holds nothing into its queue."""
@@ -147,36 +151,46 @@ class Ledger:
     def note_demand(self, application: Application) -> None:
         asking = application.queue.asking
         application.queue.changed[application] = None
-        if any(request.outstanding for request in application.requests.values()):
-            asking.setdefault(application.user, {})[application.id] = application
-        elif application.id in asking.get(application.user, ()):
+        for request in application.requests.values():
+            if request.outstanding:
+                asking.setdefault(application.user, {})[application.id] = application
+                return
+        if application.id in asking.get(application.user, ()):
             del asking[application.user][application.id]
             if not asking[application.user]:
                 del asking[application.user]
 
     def _book_allocation(self, allocation: Allocation, sign: int) -> None:
-        application, node, amount = allocation.application, allocation.node, allocation.size * sign
+        application, node = allocation.application, allocation.node
+        amount = allocation.size if sign > 0 else allocation.size * sign
         node.allocated += amount
         _count(application.nodes, node, sign)
-        for index in allocation.gpus:
-            _count(node.gpus_held, index, sign * allocation.milligpus_each)
+        if allocation.gpus:
+            self._book_gpus(allocation, sign * allocation.milligpus_each)
         for name, each in allocation.extras:
             _count(node.extras_held, name, sign * each)
         self._refresh(node)
         self._book(application, node.label, amount)
         self.history.change(application.queue.path, application.user, amount)
         self.running_masters += sign * application.is_master(allocation.priority)
+
+    def _book_gpus(self, allocation: Allocation, each: int) -> None:
+        node = allocation.node
         for index in allocation.gpus:
-            if index in node.gpu_positions:  # unless the node came back without it
-                model = node.info.gpus[node.gpu_positions[index]].model
-                for queue in application.queue.lineage:
-                    queue.milligpus_by_model[model] += sign * allocation.milligpus_each
+            _count(node.gpus_held, index, each)
+        node.count_gpus()
+        for queue in allocation.application.queue.counting_models:
+            for index in allocation.gpus:
+                if index in node.gpu_positions:  # unless the node came back without it
+                    queue.milligpus_by_model[node.info.gpus[node.gpu_positions[index]].model] += (
+                        each
+                    )
 
     def _book_reservation(self, reservation: Reservation, sign: int) -> None:
         application, label = reservation.application, reservation.label
         application.queue.changed[application] = None
         if reservation.node:
-            settle_holds(reservation.node)
+            self._refresh_holds(reservation.node)
         if reservation.firm:
             amount = reservation.size * sign
             self._book(application, label, amount)
@@ -185,15 +199,21 @@ class Ledger:
                 queue.reserved.add(label, amount)
 
     def _refresh(self, node: Node) -> None:
+        self.version += 1
         node.refresh()
         if node.reservations:
             settle_holds(node)
+
+    def _refresh_holds(self, node: Node) -> None:
+        self.version += 1
+        settle_holds(node)
 
     def _book(self, application: Application, label: str, amount: Resources) -> None:
         application.queue.changed[application] = None
         application.used.add(label, amount)
         for queue in application.queue.lineage:
             queue.used.add(label, amount)
+        for queue in application.queue.counting_users:
             queue.used_by_user[application.user].add(label, amount)
 
     def _book_activity(self, application: Application, sign: int) -> None:

@@ -7,13 +7,14 @@ however long the backlog is. Only a shorter time limit can set one of them apart
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import reduce
 from heapq import heapify, heappop, heappush
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
 from rota.model.config import Order, Settings
-from rota.model.resources import NOTHING, UNLIMITED, Resources
+from rota.model.resources import NOTHING, ONE_CORE, UNLIMITED, Resources
 from rota.scheduler.state import Application, Queue, Tally
 
 Rank = tuple[float, ...]
@@ -22,7 +23,11 @@ _by_id = attrgetter("id")
 
 
 class Line:
-    def __init__(self) -> None:
+    def __init__(self, first: Application) -> None:
+        requests = [each for each in first.requests.values() if each.outstanding]
+        sizes = [each.size.only(ONE_CORE) if each.stretches else each.size for each in requests]
+        self.least = reduce(Resources.at_most, sizes)
+        self.widest = reduce(Resources.at_least, sizes, first.gang_size.total())
         self.members: list[Application] = []  # in order of submission
         self.spans_s: list[float] = []  # shortest first
 
@@ -33,12 +38,23 @@ class _Filed(NamedTuple):
     demand: Tally
 
 
+class Outline(NamedTuple):
+    """Of all that wait in a leaf: what each needs at least, the shortest that any takes, and the
+    most that one with a time limit needs at once.
+    """
+
+    least: Resources
+    shortest_s: float
+    widest_timed: Resources
+
+
 class Lines:
     """`pending` is the demand of the active applications, by user and label."""
 
     def __init__(self, leaf: Queue, settings: Settings) -> None:
         self._leaf = leaf
         self._lines: dict[Hashable, Line] = {}
+        self._outline: Outline | None = None
         self._filed: dict[Application, _Filed] = {}
         self.pending: defaultdict[str, Tally] = defaultdict(Tally)
         self._by_user = (
@@ -60,6 +76,17 @@ class Lines:
                 self._put_in(application, demand)
         self._leaf.changed.clear()
 
+    def outline(self) -> Outline:
+        self.refile()
+        if self._outline is None:
+            least, shortest_s, widest = UNLIMITED, inf, NOTHING
+            for line in self._lines.values():
+                least, shortest_s = least.at_most(line.least), min(shortest_s, line.spans_s[0])
+                if line.spans_s[0] < inf:
+                    widest = widest.at_least(line.widest)
+            self._outline = Outline(least, shortest_s, widest)
+        return self._outline
+
     def demand_before(self, application: Application, label: str) -> Resources:
         """Of those submitted earlier, taking each line's first for all in it."""
         total = NOTHING
@@ -72,15 +99,16 @@ class Lines:
         filed = self._filed[application] = _Filed(
             self._key(application), application.span_s, demand
         )
-        line = self._lines.get(filed.key) or self._lines.setdefault(filed.key, Line())
+        line = self._lines.get(filed.key) or self._lines.setdefault(filed.key, Line(application))
         insort(line.members, application, key=_by_id)
         insort(line.spans_s, filed.span_s)
+        self._outline = None
         for label, amount in demand.items():
             self.pending[application.user].add(label, amount)
 
     def _take_out(self, application: Application) -> None:
         if filed := self._filed.pop(application, None):
-            line = self._lines[filed.key]
+            line, self._outline = self._lines[filed.key], None
             del line.members[bisect_left(line.members, application.id, key=_by_id)]
             del line.spans_s[bisect_left(line.spans_s, filed.span_s)]
             if not line.members:
@@ -137,7 +165,8 @@ class Lineup:
 
     def serve_again(self, place: Place) -> None:
         """It has been given something, so it is no longer like those behind it."""
-        self.call_next(place)
+        if place.line:
+            self.call_next(place)
         heappush(self._heap, Place(self._rank(place.application), place.application))
 
     def call_next(self, place: Place, within_s: float = inf) -> None:

@@ -41,8 +41,13 @@ class Measure:
 
     def ratio(self, amount: Resources, whole: Resources) -> float:
         """The largest ratio among the counted resources that `whole` has."""
-        triples = zip(amount, whole, self.counted, strict=True)
-        return max((part / of for part, of, counted in triples if counted and of), default=0.0)
+        ratios = [amount.mem_bytes / whole.mem_bytes] if whole.mem_bytes else []
+        if self.counted is UNLIMITED:
+            if whole.millicores:
+                ratios.append(amount.millicores / whole.millicores)
+            if whole.milligpus:
+                ratios.append(amount.milligpus / whole.milligpus)
+        return max(ratios) if ratios else 0.0
 
     def exact_ratio(self, amount: Resources, whole: Resources) -> Fraction:
         pairs = zip(amount, whole.only(self.counted), strict=True)

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import partial
+from math import inf
 
-from rota.model.resources import Resources
+from rota.model.resources import A_LITTLE, Resources
 from rota.scheduler import firm_reservations, locality
 from rota.scheduler.candidates import Candidates, Options, tradable
 from rota.scheduler.caps import user_cap_reached
 from rota.scheduler.gang import Gang
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass, Step
-from rota.scheduler.placement.filters import is_avoided
+from rota.scheduler.placement.filters import is_avoided, left_by
 from rota.scheduler.request import Locality, Request
 from rota.scheduler.reservations import Reserver
-from rota.scheduler.state import Application, Node
+from rota.scheduler.state import Application, Node, Queue
 
 
 class Skip(Enum):
@@ -48,11 +49,47 @@ class Offer:
         self._settings = this_pass.settings
         self._cluster_size = this_pass.cluster_size
         self._least = self._settings.round_to.at_least(Resources(millicores=1))
+        self._openings: dict[tuple[Resources, int], float] = {}
+        self._roomy: Node | None = None
         self._parts: dict[Request, Candidates] = {}
         self._searches: dict[Request, Iterator[tuple[Node, Locality]]] = {}
 
     def has_space(self) -> bool:
-        return self._has_room_for(self._least)
+        if not (self._roomy and self._least.fits_in(self._roomy.free)):
+            roomiest = self.partition.shelf_of(self.nodes).emptiest(self._least)
+            self._roomy = next(roomiest, None)
+        return self._roomy is not None
+
+    def has_nothing_for(self, leaf: Queue) -> bool:
+        """Whether all that waits there would fail to start or to reserve, on any node but those
+        that the leaf has reserved. It spares a full cluster a look at each job of a long backlog.
+        """
+        rules = self._settings.reservations
+        if rules.firm or self._settings.trigger == "heartbeat" or self._settings.shared_labels:
+            return False
+        least, shortest_s, widest_timed = self.this_pass.ledger.lines(leaf).outline()
+        if (
+            widest_timed
+            and self.partition.measure.ratio(widest_timed, self.partition.largest_node) >= 1
+        ):
+            return False  # it may have a head start
+        return self.this_pass.now + shortest_s > self._open_until(A_LITTLE.only(least))
+
+    def _open_until(self, some: Resources) -> float:
+        """The latest that a task may end, if it is to have some of each of these on some node."""
+        key = (some, self.this_pass.ledger.version)
+        if key not in self._openings:
+            latest = -inf
+            for node in self.partition.shelf.emptiest(some):
+                if some.fits_in(left_by(node, node.reservations)):
+                    latest = inf
+                    break
+                timed = (
+                    each.start for each in node.reservations if each.is_plain and each.start < inf
+                )
+                latest = max(latest, *timed, -inf)
+            self._openings[key] = latest
+        return self._openings[key]
 
     def serve_gang(self, application: Application) -> Step | Skip:
         """A gang may need any node, so it looks at them all, whichever are on offer."""
@@ -119,10 +156,10 @@ class Offer:
         self, part: Candidates, size: Resources, spare: Resources
     ) -> Step | Skip:
         request = part.request
-        if self._has_room_for(size) and part.within_limits(self._label, size, spare):
-            if request not in self._searches:
+        if part.is_unlimited or part.within_limits(self._label, size, spare):
+            if request not in self._searches and self._has_room_for(size):
                 self._searches[request] = part.search(self.nodes)
-            if found := next(self._searches[request], None):
+            if request in self._searches and (found := next(self._searches[request], None)):
                 return self._allocate(part, *found) or Skip.APPLICATION
         return self._reserve(part, partial(part.options, self.nodes)) or Skip.APPLICATION
 

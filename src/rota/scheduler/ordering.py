@@ -16,9 +16,11 @@ def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
     """Least served first. Priority decides between queues on the same side of their guarantees."""
     label, measure = partition.label, partition.measure
     allotment = partition.allotments[queue.path]
-    guaranteed = bool(allotment.guaranteed_share)
+    guaranteed = allotment.is_guaranteed
     served = measure.ratio(queue.used[label], allotment.guarantee if guaranteed else measure.total)
-    by_model = queue.config.capacity_in(label).guarantee.milligpus_by_model
+    by_model = (
+        queue.counting_models and queue.config.capacity_in(label).guarantee.milligpus_by_model
+    )
     if by_model and (
         free := {gpu.model for node in nodes for gpu in node.free_gpus + node.shared_gpus}
     ):
@@ -33,7 +35,7 @@ def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
         served >= 1,
         -queue.config.priority,
         served,
-        -measure.ratio(allotment.guarantee, measure.total),
+        -allotment.weight,
     )
 
 

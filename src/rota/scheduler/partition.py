@@ -10,7 +10,7 @@ from rota.model.resources import NO_LIMIT, NOTHING, UNLIMITED, Resources
 from rota.scheduler.allotment import Allotment, allot, allot_nominally
 from rota.scheduler.bounds import Bound
 from rota.scheduler.measure import Measure
-from rota.scheduler.shelf import Shelf, scan
+from rota.scheduler.shelf import LooseShelf, Shelf, scan
 from rota.scheduler.state import Node, Queue
 
 
@@ -26,7 +26,7 @@ class Partition:
         self.label = label
         self.nodes = [node for node in nodes if node.online or offline_too]
         self.largest_node = reduce(Resources.at_least, (node.capacity for node in nodes), NOTHING)
-        sizes = (node.capacity if offline_too else node.counted for node in nodes)
+        sizes = (node.size if offline_too else node.counted for node in nodes)
         self.total = sum(sizes, NOTHING)
         self.measure = Measure(settings, self.total)
         self.allotments: dict[str, Allotment] = allot(root.config, label, self.measure)
@@ -34,7 +34,14 @@ class Partition:
 
     @cached_property
     def shelf(self) -> Shelf:
-        return Shelf(self.nodes)
+        """Each node tells it of its changes, so a node is on one such shelf at a time."""
+        shelf = Shelf(self.nodes)
+        for node in self.nodes:
+            node.moved = shelf.moved
+        return shelf
+
+    def shelf_of(self, nodes: list[Node]) -> Shelf:
+        return self.shelf if nodes is self.nodes else LooseShelf(nodes)
 
     def with_room(self, nodes: list[Node], size: Resources) -> Iterator[Node]:
         """Those of `nodes` that have the size free, the fullest first."""

@@ -12,7 +12,7 @@ from math import inf
 from operator import attrgetter
 
 from rota.model.config import Reservations
-from rota.model.resources import NOTHING, Resources
+from rota.model.resources import A_LITTLE, NOTHING, Resources
 from rota.scheduler.bounds import Bound
 from rota.scheduler.candidates import Candidates, Choices, Options, least_need
 from rota.scheduler.passes import Pass
@@ -24,7 +24,6 @@ from rota.scheduler.vacancy import fitting_times
 _Plan = dict[Node, list[Request]]
 
 _MOST_HEDGES = 2
-_A_LITTLE = Resources(1, 1, 1)
 
 
 def most_nodes(rules: Reservations, cluster_size: int) -> int:
@@ -105,7 +104,7 @@ class Reserver:
         if self._own or not (may_keep and self._pass.settings.reservations.max_nodes_share):
             return False
         for bound, need in short:
-            if not _A_LITTLE.only(need).fits_in(self._lead.left_in(bound)):
+            if not A_LITTLE.only(need).fits_in(self._lead.left_in(bound)):
                 return False
         start = max(self._room_at(bound, need) for bound, need in short)
         for part in self._parts:
@@ -129,7 +128,7 @@ class Reserver:
             self._may_reserve(part, node, ())
             and not unsuitable(self._application, part.request, node)
             for part in self._parts
-            for node in part.partition.shelf.with_room(_A_LITTLE.only(part.request.size))
+            for node in part.partition.shelf.with_room(A_LITTLE.only(part.request.size))
         )
 
     def _has_head_start(self) -> bool:

@@ -18,7 +18,7 @@ from rota.scheduler.passes import Pass, Step
 from rota.scheduler.plans import make_plans
 from rota.scheduler.preemption.preemptor import Preemptor
 from rota.scheduler.preemption.victims import Eviction
-from rota.scheduler.request import Ask, Request
+from rota.scheduler.request import ANYWHERE, Ask, Request
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.tree import build_tree
 from rota.scheduler.walk import Walk
@@ -31,8 +31,7 @@ class Scheduler:
         self.history = History(config.settings.usage_half_life_s)
         self.ledger = Ledger(self.history)
         self.preemptor = Preemptor(self.ledger)
-        # Kinds of task that admission has found a node for, until the nodes or queues change.
-        self.feasible: set[Hashable] = set()
+        self._kinds: dict[Node, int] | None = None
         self._pass_at = inf
         self._round_due = False
         self._random = random
@@ -48,6 +47,9 @@ class Scheduler:
         held = self.root.reservations[:] if applications else []
         self.root: Queue = build_tree(config.root, [*occupied.values(), *also_occupied])
         self.queues = {queue.path: queue for queue in self.root.walk()}
+        self._by_last_name: dict[str, list[Queue]] = {}
+        for path, queue in self.queues.items():
+            self._by_last_name.setdefault(path.rpartition(".")[2], []).append(queue)
         self.config, self.settings = config, config.settings
         self.history.half_life_s = config.settings.usage_half_life_s
         self.preemptor.warned.clear()
@@ -64,6 +66,10 @@ class Scheduler:
                 self.ledger.enter(application)
         self._cluster_changed()
 
+    def queues_called(self, name: str) -> list[Queue]:
+        ending_alike = self._by_last_name.get(name.rpartition(".")[2], ())
+        return [queue for queue in ending_alike if queue.config.is_called(name)]
+
     def partition(self, label: str, *, offline_too: bool = False) -> Partition:
         key = (label, offline_too)
         if key not in self._partitions:
@@ -79,6 +85,17 @@ class Scheduler:
         return self._labels
 
     # Nodes
+
+    @property
+    def kinds(self) -> dict[Node, int]:
+        """The first node of each label, size and set of GPUs, and how many are like it."""
+        if self._kinds is None:
+            alike: dict[Hashable, list[Node]] = {}
+            for node in self.nodes.values():
+                models = tuple(gpu.model for gpu in node.info.gpus)
+                alike.setdefault((node.label, node.size, models), []).append(node)
+            self._kinds = {nodes[0]: len(nodes) for nodes in alike.values()}
+        return self._kinds
 
     def set_node(self, info: NodeInfo, state: NodeState) -> None:
         node = self.nodes.get(info.name) or self.nodes.setdefault(info.name, Node(info))
@@ -151,7 +168,10 @@ class Scheduler:
             self.configure(self.config)
 
     def ask(self, application: Application, ask: Ask) -> None:
-        request = application.requests.setdefault(ask.priority, Request(ask.priority))
+        if not (request := application.requests.get(ask.priority)):
+            request = application.requests[ask.priority] = Request(ask.priority)
+        if ask.location == ANYWHERE and ask.size != request.size:
+            self.ledger.workload.note(ask.size, max(1, ask.count))
         request.update(ask, application.queue.config.defaults.label, self.history.now)
         self._note_changed(application)
 
@@ -198,7 +218,9 @@ class Scheduler:
         return allocation
 
     def release(self, allocation: Allocation) -> None:
-        if allocation.node.counted != allocation.node.capacity or not allocation.node.online:
+        if not (
+            allocation.node.online and allocation.node.allocated.fits_in(allocation.node.capacity)
+        ):
             self._cluster_changed()
         if not allocation.is_leaving:
             self.preemptor.note_outside_event()
@@ -246,15 +268,27 @@ class Scheduler:
 
     def activate(self) -> None:
         """Lets in waiting applications by priority, then age. One that does not fit is passed."""
-        self._activation_due = False
+        has_caps_loosened, self._activation_due = self._activation_due, False
         waiting = [
             application
             for queue in self.queues.values()
+            if queue.inactive
             for application in queue.inactive.values()
-            if not application.held
+            if not application.held and (has_caps_loosened or application.master_size)
         ]
+        refused = set()
         for application in sorted(waiting, key=lambda each: (-each.priority, each.id)):
-            if not activation.obstacle(application, self.partition(application.master_label)):
+            kind = (
+                application.queue,
+                application.user,
+                application.master_size,
+                application.master_label,
+            )
+            if kind in refused:
+                continue
+            if activation.obstacle(application, self.partition(application.master_label)):
+                refused.add(kind)
+            else:
                 self.ledger.activate(application)
                 self._pass_due = True
 
@@ -279,7 +313,9 @@ class Scheduler:
                 firm_reservations.revisit(this_pass, reservation.node)
         while not self._walk_everywhere(this_pass):
             pass
-        self._pass_due, self._pass_at = self._drop_spare_reservations(), this_pass.wake_at
+        # A reservation that was overtaken has a new start to work out.
+        self._pass_due = self._drop_spare_reservations() or bool(self.ledger.unsettled)
+        self._pass_at = this_pass.wake_at
         return this_pass.finish() + self.schedule()
 
     def heartbeat(self, name: str, *, one_offer: bool = False) -> list[Allocation]:
@@ -302,7 +338,10 @@ class Scheduler:
         """After scheduling. Whoever is told must stop the victims, and release them in the end."""
         if not (self._round_due and self.may_preempt):
             return []
-        self._round_due, this_pass = False, self.new_pass()
+        self._round_due = False
+        if not (self.preemptor.warned or any(queue.asking for queue in self.queues.values())):
+            return []
+        this_pass = self.new_pass()
         evictions = self.preemptor.run(this_pass, self.root, map(self.partition, self.labels))
         self._pass_due |= this_pass.has_loosened
         return evictions
@@ -358,8 +397,7 @@ class Scheduler:
 
     def _cluster_changed(self) -> None:
         self._partitions.clear()
-        self.feasible.clear()
-        self._labels = None
+        self._labels = self._kinds = None
         self.preemptor.note_outside_event()
         self._activation_due = self._pass_due = True
 

@@ -7,13 +7,16 @@ from math import inf
 from typing import Any
 
 from rota.model.config import QueueConfig
-from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
+from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
-from rota.model.resources import MILLI, NOTHING, Resources
+from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.request import MASTER_PRIORITY, Locality, Request, rack_location
 
 # When a task would fit on a node, and then how much of it is not free yet.
 Cost = tuple[float, float]
+# The thousandths of a GPU that a node has free in all, and on each shared GPU, the least first;
+# and whether none of its GPUs is in use.
+Layout = tuple[int, tuple[int, ...], bool]
 
 
 class Tally(dict[str, Resources]):
@@ -23,8 +26,10 @@ class Tally(dict[str, Resources]):
         return NOTHING
 
     def add(self, key: str, amount: Resources) -> None:
-        if total := self[key] + amount:
-            self[key] = total
+        had = self[key]
+        millicores, mem_bytes = had.millicores + amount.millicores, had.mem_bytes + amount.mem_bytes
+        if (milligpus := had.milligpus + amount.milligpus) or millicores or mem_bytes:
+            self[key] = Resources(millicores, mem_bytes, milligpus)
         else:
             self.pop(key, None)
 
@@ -44,16 +49,20 @@ class Node:
         self.gpus_held: dict[int, int] = {}  # thousandths, by index
         self.ports_held: set[int] = set()
         self.extras_held: dict[str, int] = {}
+        self.free_gpus: list[Gpu] = []
+        self.shared_gpus: list[Gpu] = []  # with some free
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:
         self.info = info
-        self.capacity = info.capacity
+        self.size, self.capacity = info.size, info.capacity
         self.verdicts: dict[Needs, Any] = {}  # what its labels and taints say of each
         self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
         self.usable_gpus = [gpu for gpu in info.gpus if not gpu.unavailable]
         self.rack = rack_location(info.rack)
         self.label = info.label or NO_LABEL
+        self.numa_nodes = tuple(gpu.numa_node for gpu in info.gpus)
+        self.count_gpus()
         self.refresh()
 
     @property
@@ -73,15 +82,25 @@ class Node:
     def is_emptying(self) -> bool:
         return any(each.is_leaving for each in self.allocations.values())
 
+    def count_gpus(self) -> None:
+        held = self.gpus_held
+        self.free_gpus, self.shared_gpus, parts = [], [], []
+        for gpu in self.usable_gpus:
+            if gpu.index not in held:
+                self.free_gpus.append(gpu)
+            elif held[gpu.index] < MILLI:
+                self.shared_gpus.append(gpu)
+                parts.append(MILLI - held[gpu.index])
+        parts.sort()
+        taken = self.info.taken.milligpus
+        whole = len(self.free_gpus) * MILLI - taken
+        self.layout: Layout = (whole + sum(parts), tuple(parts), not (held or taken))
+
     def refresh(self) -> None:
-        usable, held = self.usable_gpus, self.gpus_held
-        self.free_gpus = [gpu for gpu in usable if gpu.index not in held]
-        self.shared_gpus = [gpu for gpu in usable if held.get(gpu.index, MILLI) < MILLI]
-        milligpus = len(self.free_gpus) * MILLI - self.info.taken.milligpus
-        for gpu in self.shared_gpus:
-            milligpus += MILLI - held[gpu.index]
-        left = self.capacity - self.allocated
-        self.free = Resources(left.millicores, left.mem_bytes, milligpus)
+        has, used = self.capacity, self.allocated
+        self.free = Resources(
+            has.millicores - used.millicores, has.mem_bytes - used.mem_bytes, self.layout[0]
+        )
         self.memo: dict[Hashable, list[Cost]] = {}  # good until it next changes
         self.moved.add(self)
 
@@ -95,6 +114,7 @@ class Queue:
         self.parent = parent
         self.lineage: tuple[Queue, ...] = (self, *parent.lineage) if parent else (self,)
         self.children = [Queue(child, self) for child in config.children]
+        self.children_name_models = any(child.names_models for child in config.children)
         self.draining = False
         # By label.
         self.used = Tally()
@@ -103,7 +123,11 @@ class Queue:
         self.milligpus_by_model: Counter[str] = Counter()
         self.active_by_user: Counter[str] = Counter()
         self.reservations: list[Reservation] = []  # oldest first
-        # In leaves only.
+        # In leaves only. Use by model, and by user above a leaf, is counted only where limited.
+        self.counting_users = [
+            each for each in self.lineage if each is self or each.config.max_per_user != UNLIMITED
+        ]
+        self.counting_models = [each for each in self.lineage if each.config.names_models]
         self.holding: dict[Application, None] = {}
         self.changed: dict[Application, None] = {}  # since its lines were last read
         self.applications: dict[int, Application] = {}
@@ -124,7 +148,7 @@ class Queue:
         return [user for user in self.asking if self.active_by_user[user]]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Application:
     """Ids rise in order of submission. It is served only once `active`, and not while `held`.
 
@@ -202,7 +226,7 @@ class Application:
         return [each for each in self.reservations if each.firm and each.request is request]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Allocation:
     """`ends_at` is the latest that it can end. The application cannot run without a `vital` one."""
 

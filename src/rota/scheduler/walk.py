@@ -5,8 +5,10 @@ queue is chosen afresh every time. Free space only shrinks during a walk, so wha
 asked again. The exception is a user above the user limit, which rises as others are served.
 """
 
+from bisect import insort_left
 from functools import partial
 from math import inf
+from operator import itemgetter
 
 from rota.model.resources import Resources
 from rota.scheduler.candidates import tradable, within_user_limit
@@ -16,6 +18,8 @@ from rota.scheduler.ordering import queue_rank
 from rota.scheduler.passes import Step
 from rota.scheduler.state import Application, Queue
 
+_by_rank = itemgetter(0)
+
 
 class Walk:
     def __init__(self, root: Queue, offer: Offer) -> None:
@@ -23,7 +27,8 @@ class Walk:
         self._offer = offer
         self._pass = offer.this_pass
         self._partition = offer.partition
-        self._open_children: dict[Queue, list[Queue]] = {}
+        self._open_children: dict[Queue, list[tuple[Rank, Queue]]] = {}
+        self._asked: set[Application] = set()
         self._lineups: dict[Queue, Lineup] = {}
         # Those above the user limit, in groups that pass or fail it together.
         self._parked: dict[Queue, dict[tuple[str, Resources], list[Place]]] = {}
@@ -36,24 +41,35 @@ class Walk:
             return None
         if not queue.children:
             return self._serve_leaf(queue)
-        if queue not in self._open_children:
-            self._open_children[queue] = [
-                child for child in queue.children if child.children or child.asking
-            ]
-        children = self._open_children[queue]
-        if len(children) > 1:
-            children.sort(key=self._queue_rank)
+        children = self._open_children.get(queue)
+        if children is None:
+            asking = (child for child in queue.children if child.children or child.asking)
+            children = self._open_children[queue] = [((), child) for child in asking]
+            self._rank_all(children)
+        elif len(children) > 1 and queue.children_name_models:
+            self._rank_all(children)
+        elif len(children) > 1:  # only the first has been served since
+            _, served = children.pop(0)
+            insort_left(children, (self._queue_rank(served), served), key=_by_rank)
         while children:
-            if step := self._descend(children[0]):
+            if step := self._descend(children[0][1]):
                 return step
             del children[0]
         return None
+
+    def _rank_all(self, children: list[tuple[Rank, Queue]]) -> None:
+        if len(children) > 1:
+            children[:] = sorted(
+                ((self._queue_rank(each), each) for _, each in children), key=_by_rank
+            )
 
     def _queue_rank(self, queue: Queue) -> Rank:
         return queue_rank(queue, self._partition, self._offer.nodes)
 
     def _serve_leaf(self, leaf: Queue) -> Step | None:
         if leaf not in self._lineups:
+            if self._is_spent(leaf):
+                return None
             rank = partial(self._pass.rank, label=self._partition.label)
             self._lineups[leaf] = Lineup(self._pass.ledger.lines(leaf), rank)
         lineup, parked = self._lineups[leaf], self._parked.setdefault(leaf, {})
@@ -63,6 +79,7 @@ class Walk:
                     lineup.put_back(waiting)
         while place := lineup.pop():
             application = place.application
+            self._asked.add(application)
             if leaf.config.user_shares.sets_limits and self._park(place, parked):
                 continue
             self._pass.longest_gap_s = 0
@@ -70,10 +87,15 @@ class Walk:
             if isinstance(result, Step):
                 lineup.serve_again(place)
                 return result
-            if result is Skip.QUEUE or self._blocks_the_rest(application):
+            if result is Skip.QUEUE or self._blocks_the_rest(application) or self._is_spent(leaf):
                 return None
             lineup.call_next(place, within_s=self._pass.longest_gap_s)
         return None
+
+    def _is_spent(self, leaf: Queue) -> bool:
+        """Those behind its last reservation can have only what nobody has reserved."""
+        holders = (each.application for each in reversed(leaf.reservations))
+        return self._offer.has_nothing_for(leaf) and self._asked.issuperset(holders)
 
     def _park(self, place: Place, parked: dict[tuple[str, Resources], list[Place]]) -> bool:
         application = place.application

@@ -1,22 +1,23 @@
-"""The default: the fewest nodes for a job, then the fewest racks, and the fullest that will do.
+"""The fewest nodes for a job, then the fewest racks, and the fullest that will do.
 
 So whole nodes stay free, and CPU work leaves GPUs usable.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import inf
 
 from rota.scheduler.placement.search import Search, Siblings
-from rota.scheduler.shelf import room_left
+from rota.scheduler.shelf import room_left, scan
 from rota.scheduler.state import Node
+
+# Of more nodes with room than this, only the roomiest and their neighbours are weighed.
+_SHORTLIST = 32
 
 
 def best_fit(search: Search) -> Iterator[Node]:
-    siblings = search.siblings
-    nodes = _together(search, siblings) if siblings else _tightest(search)
-    for node in nodes:
+    for node in _together(search, search.siblings) if search.siblings else _tightest(search):
         while search.accepts(node):
             yield node
 
@@ -27,27 +28,67 @@ def nodes_needed(holds: Iterable[int], count: int) -> float:
 
 
 def _tightest(search: Search) -> Iterator[Node]:
-    while node := next(filter(search.accepts, search.with_room()), None):
+    while node := next(filter(search.accepts, search.shelf.with_room(search.size)), None):
         yield node
 
 
 def _together(search: Search, siblings: Siblings) -> Iterator[Node]:
-    room = {node: siblings.holds(node) for node in search.with_room() if search.accepts(node)}
-    while room and siblings.left():
-        node = _next_node(room, siblings)
-        del room[node]
+    def holds(node: Node) -> int:
+        return min(siblings.holds(node), siblings.left())
+
+    shared = [node for node in siblings.nodes if node in search.shelf and search.accepts(node)]
+    yield from sorted(shared, key=lambda node: (-holds(node), room_left(node)))
+    room: dict[Node, int] = {}
+    while siblings.left():
+        node = _whole(search, siblings)
+        if node is None:
+            room = room or _shortlist(search, siblings)
+            if not room:
+                return
+            node = _next_node(room, siblings)
+        room.pop(node, None)
         yield node
+
+
+def _whole(search: Search, siblings: Siblings) -> Node | None:
+    """The fullest that takes all the rest of the job, in one of its racks if there is one."""
+    count, everything = siblings.left(), siblings.everything_left()
+
+    def takes_all(node: Node) -> bool:
+        return search.accepts(node) and siblings.holds(node) >= count
+
+    if anywhere := next(filter(takes_all, search.shelf.with_room(everything)), None):
+        racks = {node.rack for node in siblings.nodes}
+        if racks and anywhere.rack not in racks:
+            near = (node for rack in racks for node in search.shelf.racks.get(rack, ()))
+            return next(filter(takes_all, scan(near, everything)), anywhere)
+    return anywhere
+
+
+def _shortlist(search: Search, siblings: Siblings) -> dict[Node, int]:
+    """How many tasks each holds."""
+    room, count, shelf = {}, siblings.left(), search.shelf
+    wanted = 2 * count
+    for node in filter(search.accepts, shelf.roomiest(search.size, count)):
+        room[node] = siblings.holds(node)
+        wanted -= room[node]
+        if wanted <= 0 and len(room) >= _SHORTLIST:
+            break
+    else:
+        return room
+    first = next(iter(room))
+    for rack in dict.fromkeys(node.rack for node in (first, *islice(siblings.nodes, 1))):
+        roomy = (node for node in shelf.racks.get(rack, ()) if node not in room)
+        for node in scan(roomy, search.size * room[first])[:_SHORTLIST]:
+            if search.accepts(node):
+                room[node] = siblings.holds(node)
+    return room
 
 
 def _next_node(room: Mapping[Node, int], siblings: Siblings) -> Node:
     count, everything, nodes = siblings.left(), siblings.everything_left(), list(room)
     holds = {node: min(copies, count) for node, copies in room.items()}
     racks = {node.rack for node in siblings.nodes}
-    if shared := [node for node in nodes if node in siblings.nodes]:
-        return min(shared, key=lambda node: (-holds[node], room_left(node)))
-    if whole := [node for node in nodes if holds[node] == count and everything.fits_in(node.free)]:
-        return min(whole, key=lambda node: (node.rack not in racks, room_left(node)))
-
     rack_order = _rack_order(holds, count, racks)
 
     def left_over(node: Node) -> float:

@@ -30,12 +30,13 @@ def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
 
 def open_gpus(request: Request, node: Node, in_way: InWay) -> Sequence[Gpu]:
     """Those with room for the request."""
-    _, each = devices_for(request.size)
-    closed = {index for each in in_way for index in each.gpus}
-    shared = [gpu for gpu in node.shared_gpus if node.gpus_held[gpu.index] + each <= MILLI]
-    return of_models(
-        [gpu for gpu in shared + node.free_gpus if gpu.index not in closed], request.gpu_models
-    )
+    gpus, milligpus = node.free_gpus, request.size.milligpus
+    if milligpus < MILLI and node.shared_gpus:
+        held = node.gpus_held
+        gpus = [gpu for gpu in node.shared_gpus if held[gpu.index] + milligpus <= MILLI] + gpus
+    for reservation in in_way:
+        gpus = [gpu for gpu in gpus if gpu.index not in reservation.gpus]
+    return of_models(gpus, request.gpu_models) if request.gpu_models else gpus
 
 
 def allowed_gpus(
@@ -53,12 +54,14 @@ def choose_gpus(
     if not count:
         return ()
     gpus, info = allowed_gpus(application, request, node, in_way), node.info
-    if shared := [gpu.index for gpu in gpus if gpu.index in node.gpus_held]:
-        return (max(shared, key=node.gpus_held.__getitem__),)
-    free = tuple(sorted(node.gpu_positions[gpu.index] for gpu in gpus))
+    if len(gpus) == count:
+        return tuple([gpu.index for gpu in gpus])
+    if gpus[0].index in node.gpus_held:  # shared ones come first
+        return (max((gpu.index for gpu in gpus), key=lambda each: node.gpus_held.get(each, 0)),)
+    free = tuple([node.gpu_positions[gpu.index] for gpu in gpus])
     matrix = info.links or links.binary_tree(len(info.gpus))
-    chosen = links.best_set(matrix, tuple(gpu.numa_node for gpu in info.gpus), free, count)
-    return tuple(info.gpus[position].index for position in chosen)
+    chosen = links.best_set(matrix, node.numa_nodes, free, count)
+    return tuple([info.gpus[position].index for position in chosen])
 
 
 def has_ports(request: Request, node: Node, in_way: InWay) -> bool:
@@ -77,6 +80,8 @@ def has_ports(request: Request, node: Node, in_way: InWay) -> bool:
 
 def choose_ports(request: Request, node: Node, random: Random) -> tuple[int, ...]:
     """The fixed ones, then dynamic ones: at random, so that a retry after a clash gets others."""
+    if not request.dynamic_ports:
+        return request.fixed_ports
     ports = dict.fromkeys(request.fixed_ports)
     while len(ports) < len(request.fixed_ports) + request.dynamic_ports:
         if (port := random.choice(DYNAMIC_PORTS)) not in node.ports_held:

@@ -62,7 +62,7 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
     """What waiting for other jobs' work on the node to end would not mend."""
     if is_avoided(application, request, node):
         return Misfit.AVOIDED
-    if closeness(request, node) is None:
+    if (request.rows or not request.relax) and closeness(request, node) is None:
         return Misfit.NOT_REQUIRED
     if (request.needs.selectors or node.info.taints) and (
         misfit := against_rules(request.needs, node)
@@ -72,9 +72,9 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
         return Misfit.HAS_SIBLING
     if application.same_rack and node.rack != next(iter(application.nodes), node).rack:
         return Misfit.OTHER_RACK
-    if not request.size.fits_in(node.capacity):
+    if not request.size.fits_in(node.size):
         return Misfit.TOO_SMALL
-    if request.size.milligpus:
+    if request.size.milligpus and (request.gpu_models or application.queue.counting_models):
         count, each = devices.devices_for(request.size)
         accepted = devices.of_models(node.info.gpus, request.gpu_models)
         if len(accepted) < count:
@@ -99,7 +99,7 @@ def occupied(
     if not size.fits_in(node.free):
         lack = size.beyond(node.free)
         return Misfit.GPUS if lack.milligpus else Misfit.CPUS if lack.millicores else Misfit.MEMORY
-    if not size.fits_in(left_by(node, in_way)):
+    if in_way and not size.fits_in(left_by(node, in_way)):
         return Misfit.RESERVED
     count, each = devices.devices_for(size)
     if count:
@@ -127,5 +127,6 @@ def copies_now(application: Application, request: Request, node: Node, in_way: I
     gpus = devices.open_gpus(request, node, in_way) if request.size.milligpus else ()
     free = [MILLI - node.gpus_held.get(gpu.index, 0) for gpu in gpus]
     copies = devices.copies(request.size, left_by(node, in_way), free)
-    copies = min(copies, _extra_copies(request, node, in_way))
+    if request.needs.extras:
+        copies = min(copies, _extra_copies(request, node, in_way))
     return min(copies, 1) if application.one_per_node or request.fixed_ports else copies

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
+from itertools import takewhile
 
 from rota.model.errors import InputError, choices
 from rota.scheduler.placement.best_fit import best_fit
+from rota.scheduler.placement.least_waste import least_waste
 from rota.scheduler.placement.pack import pack
 from rota.scheduler.placement.round_robin import round_robin
 from rota.scheduler.placement.search import Search, Strategy
@@ -15,7 +17,11 @@ from rota.scheduler.state import Node
 NodeOrder = Callable[[Sequence[Node]], list[Node]]
 
 _ENTRY_POINTS = "rota.placement"
-_UNORDERED: dict[str, Strategy] = {"best-fit": best_fit, "round-robin": round_robin}
+_UNORDERED: dict[str, Strategy] = {
+    "least-waste": least_waste,
+    "best-fit": best_fit,
+    "round-robin": round_robin,
+}
 _ORDERED: dict[str, Strategy] = {"spread": spread, "pack": pack}
 
 
@@ -57,9 +63,9 @@ def _plug_in(name: str) -> Strategy:
 
 
 def _guarded(plug_in: EntryPoint, search: Search) -> Iterator[Node]:
-    """One job's broken strategy must not stop the scheduler for all."""
+    """One job's broken strategy must not stop the scheduler for all, nor overcommit a node."""
     try:
-        yield from plug_in.load()(search)
+        yield from takewhile(search.accepts, plug_in.load()(search))
     except Exception:
         yield from best_fit(search)
 

@@ -6,10 +6,12 @@ from random import Random
 from typing import Any
 
 from rota.model.resources import Resources
+from rota.scheduler.placement.workload import Waste
+from rota.scheduler.shelf import Shelf
 from rota.scheduler.state import Node
 
 
-@dataclass(frozen=True)
+@dataclass
 class Siblings:
     """For a job whose tasks should stay together. All of this follows the search as it goes on."""
 
@@ -22,12 +24,12 @@ class Siblings:
     holds: Callable[[Node], int]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
     """One request's search for nodes during one pass.
 
     `accepts` tells whether a node can take the next allocation, as things stand at that moment.
-    `with_room` gives those that have enough free, the fullest first, and spares a look at the rest.
+    `shelf` gives those that have enough free, the fullest first, and spares a look at the rest.
     `order` sorts nodes as the name's suffix asks.
     `memo` is shared by the pass's searches of these nodes.
     """
@@ -35,7 +37,8 @@ class Search:
     size: Resources
     nodes: Sequence[Node]
     accepts: Callable[[Node], bool]
-    with_room: Callable[[], Iterator[Node]]
+    shelf: Shelf
+    waste: Waste
     order: Callable[[Sequence[Node]], list[Node]]
     siblings: Siblings | None
     random: Random

@@ -19,19 +19,32 @@ from rota.scheduler.state import Application, Queue, Reservation
 
 # How long a claim outlasts the grace periods, in case it cannot be used after all.
 PATIENCE_S = 30
-# In nodes looked at. A round that has made claims stops there, and the next one goes on.
+# In nodes looked at. A round stops there, and the next one goes on.
 WORK_PER_ROUND = 5000
 _WORK_OF_A_CLAIM = 10
+_VICTIMS_PER_WORK = 20
+_ASKED_FOR_NOTHING = 100
 
 _cost = attrgetter("cost")
 
 
 class Claims:
-    """One round on one partition. Those in `barred` are passed over."""
+    """One round on one partition. Those in `barred` are passed over.
 
-    def __init__(self, this_pass: Pass, shares: Shares, barred: Container[Application]) -> None:
+    `failed` gains those for which nothing was found, so that a round that follows one that was cut
+    short can go on from there.
+    """
+
+    def __init__(
+        self,
+        this_pass: Pass,
+        shares: Shares,
+        barred: Container[Application],
+        failed: set[tuple[Application, str]],
+    ) -> None:
         self.evictions: list[Eviction] = []
-        self.work = self._fruitful_work = 0
+        self.work = self._asked = 0
+        self._failed = failed
         self._pass = this_pass
         self._shares = shares
         self._barred = barred
@@ -40,24 +53,36 @@ class Claims:
 
     @property
     def is_cut_short(self) -> bool:
-        return self._fruitful_work >= WORK_PER_ROUND
+        return self.work >= WORK_PER_ROUND
 
     def make(self) -> None:
-        asking = [
-            leaf for leaf in self._shares.leaves if leaf.asking and leaf.config.may_use(self._label)
-        ]
+        asking = filter(self._may_have_grounds, self._shares.leaves)
         for leaf in sorted(asking, key=lambda leaf: queue_rank(leaf, self._partition, [])):
             lineup = Lineup(
                 self._pass.ledger.lines(leaf), partial(self._pass.rank, label=self._label)
             )
-            while not self.is_cut_short and (place := lineup.pop()):
+            while place := lineup.pop():
                 application = place.application
-                if application in self._barred or self._claim_for(application):
+                if self.is_cut_short:
+                    return
+                has_failed = (application, self._label) in self._failed
+                if application in self._barred or (not has_failed and self._claim_for(application)):
                     lineup.call_next(place)
-                elif not self._pass.settings.overtaking and application.waits_on(self._label):
+                    continue
+                self._failed.add((application, self._label))
+                if not self._pass.settings.overtaking and application.waits_on(self._label):
                     break
 
+    def _may_have_grounds(self, leaf: Queue) -> bool:
+        if not (leaf.asking and leaf.config.may_use(self._label)):
+            return False
+        least = self._pass.ledger.lines(leaf).outline().least
+        is_past_guarantee = self._shares.above_guarantee(leaf, least).only(least).milligpus
+        return leaf.config.preempt_by_priority or not is_past_guarantee
+
     def _claim_for(self, application: Application) -> bool:
+        self._asked += 1
+        self.work += self._asked > _ASKED_FOR_NOTHING
         return sum(self._claim(parts, options) for parts, options in self._wishes(application)) > 0
 
     def _claim(self, parts: list[Candidates], options: Options) -> int:
@@ -68,15 +93,16 @@ class Claims:
         grounds = Grounds(self._pass, self._shares, application, least_need(parts))
         while self._has_grounds(application, grounds) and self._is_unclaimed(parts[0]):
             if planner is None:
-                planner = Planner(self._pass, grounds, parts, self._listed(application, grounds))
+                listed = self._listed(application, grounds)
+                self.work += len(listed) // _VICTIMS_PER_WORK
+                planner = Planner(self._pass, grounds, parts, listed)
                 choices = options()
             plan = min(filter(None, map(planner.plan, choices)), key=_cost, default=None)
-            work, planner.work = planner.work, 0
-            self.work += work
+            self.work, planner.work = self.work + planner.work, 0
             if plan is None or not planner.is_needed(plan):
                 break
             self._carry_out(parts[0], plan)
-            self._fruitful_work += work + _WORK_OF_A_CLAIM
+            self.work += _WORK_OF_A_CLAIM
             times += 1
             if self.is_cut_short:
                 break
@@ -112,9 +138,10 @@ class Claims:
 
     def _has_grounds(self, application: Application, grounds: Grounds) -> bool:
         leaf = application.queue
-        return (
+        if leaf.config.preempt_by_priority and any(map(grounds.is_less_urgent, leaf.holding)):
+            return True
+        return grounds.is_owed and (
             any(map(grounds.against, self._shares.borrowers))
-            or (leaf.config.preempt_by_priority and any(map(grounds.is_less_urgent, leaf.holding)))
             or any(
                 each.application.queue is not leaf and grounds.may_displace(each)
                 for each in self._shares.root.reservations

@@ -33,6 +33,8 @@ class Grounds:
         self._leaf = application.queue
         self._counted = shares.partition.measure.counted
         self._need = need.only(self._counted)
+        # Most that wait would pass their own guarantee, and so have no grounds against any queue.
+        self.is_owed = bool(self._within([self._leaf]))
 
     def against(self, leaf: Queue) -> Resources:
         """The resources that it may take from another leaf.
@@ -40,8 +42,13 @@ class Grounds:
         It must stay within the guarantees of its own queues, as far up as they are not the other's
         too. A job with GPUs must do so in GPUs, whatever it is short of.
         """
-        within = self._need if leaf is not self._leaf and leaf.config.preemptible else NOTHING
-        for queue in _apart(self._leaf, leaf):
+        if not (self.is_owed and leaf.config.preemptible) or leaf is self._leaf:
+            return NOTHING
+        return self._within(_apart(self._leaf, leaf))
+
+    def _within(self, queues: Iterable[Queue]) -> Resources:
+        within = self._need
+        for queue in queues:
             within -= within.only(self._shares.above_guarantee(queue, self._need))
         return within if within.milligpus == self._need.milligpus else NOTHING
 

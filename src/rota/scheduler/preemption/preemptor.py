@@ -27,12 +27,16 @@ class Preemptor:
         self._ledger = ledger
         self._rests_until = -inf
         self._barred: set[Application] = set()
+        # During rounds that are cut short: what was tried, and whether that is out of date.
+        self._failed: set[tuple[Application, str]] = set()
+        self._must_go_again = False
         # For each victim of a round, an id below those of the allocations that it has had since.
         self._evicted: dict[Application, int] = {}
 
     def note_outside_event(self) -> None:
         self._ledger.won.clear()
         self._barred.clear()
+        self._must_go_again = bool(self._failed)
         self._evicted.clear()
 
     def run(self, this_pass: Pass, root: Queue, partitions: Iterable[Partition]) -> list[Eviction]:
@@ -53,13 +57,16 @@ class Preemptor:
             if not rules.targeted:
                 chosen += Round(this_pass, shares, self._has_come_back).choose()
                 shares.borrowers = {}  # which leaves claims to priority alone
-            claims = Claims(this_pass, shares, self._barred)
+            claims = Claims(this_pass, shares, self._barred, self._failed)
             claims.make()
             evictions += claims.evictions
             work += claims.work
             has_more |= claims.is_cut_short
+        if not has_more:
+            self._failed.clear()
+            has_more, self._must_go_again = self._must_go_again, False
         evictions += self._after_warning(chosen, now, rules.warning_s)
-        if work or chosen:  # after a long search, a longer rest
+        if work or chosen or has_more:  # after a long search, a longer rest
             self._rests_until = now + rules.interval_s * max(1, work // WORK_PER_ROUND)
         lapses = (each.claimed_until or inf for each in root.reservations)
         self.wake_at = min(

@@ -1,0 +1,78 @@
+"""The default: the node where a task adds least to the waste of GPUs, and of equals the fullest.
+
+Within a row of the shelf, the waste only rises or only falls with the free cores. So the best node
+of a row is found by bisection, and the cost grows with the rows, and not with the nodes.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from math import inf
+
+from rota.model.resources import MILLI, Resources
+from rota.scheduler.placement.best_fit import best_fit
+from rota.scheduler.placement.search import Search
+from rota.scheduler.placement.workload import Waste
+from rota.scheduler.shelf import Slot, first_with
+from rota.scheduler.state import Node
+
+
+def least_waste(search: Search) -> Iterator[Node]:
+    """Keeping a job's tasks together comes before all this."""
+    if search.siblings:
+        yield from best_fit(search)
+        return
+    waste, size = search.waste, search.size
+    while True:
+        # Most nodes with room accept, so at first only the winner is asked.
+        node, added = _least(search, asks_each=False)
+        if node and not search.accepts(node):
+            node, added = _least(search, asks_each=True)
+        if node is None:
+            return
+        yield node
+        # No other node has become better through this task.
+        while (
+            size.fits_in(node.free)
+            and added_waste(waste, node, size) <= added
+            and search.accepts(node)
+        ):
+            yield node
+
+
+def added_waste(waste: Waste, node: Node, size: Resources) -> float:
+    """The plain rule. No gain is counted on an idle node, so that whole nodes stay free."""
+    free = node.free
+    after = waste.stranded(free.milligpus - size.milligpus, free.millicores - size.millicores)
+    stranded = after - waste.stranded(free.milligpus, free.millicores)
+    if stranded < 0 and node.layout[2]:
+        stranded = 0
+    return waste.changes(size.milligpus)[node.layout] + stranded / waste.millicores_per_gpu
+
+
+def _least(search: Search, asks_each: bool) -> tuple[Node | None, float]:
+    waste, size = search.waste, search.size
+    on_gpus, per_gpu = waste.changes(size.milligpus), waste.millicores_per_gpu
+    # A task that brings few CPUs can mend this much, on a node whose GPUs lack them.
+    relief = waste.stranded(size.milligpus, size.millicores)
+    best, least = None, inf
+    for layout, row in search.shelf.rows(size.milligpus):
+        # The first of the row has the fewest cores, and so the most to mend.
+        mends = relief and not layout[2] and min(relief, waste.stranded(layout[0], row[0][0]))
+        if on_gpus[layout] - mends / per_gpu >= least:
+            continue
+        kept = 0 if relief else -(max(0, layout[0] - size.milligpus) * per_gpu // -MILLI)
+        for at in _best_first(row, size.millicores, kept):
+            node = row[at][3]
+            if (added := added_waste(waste, node, size)) >= least:
+                break
+            if size.fits_in(node.free) and (not asks_each or search.accepts(node)):
+                best, least = node, added
+                break
+    return best, least
+
+
+def _best_first(row: list[Slot], millicores: int, kept: int) -> Iterable[int]:
+    """Those that would still have `kept`, the fullest first; then the rest, the roomiest first."""
+    fitting = first_with(row, millicores)
+    enough = first_with(row, millicores + kept) if kept else fitting
+    return chain(range(enough, len(row)), range(enough - 1, fitting - 1, -1))
