@@ -16,9 +16,7 @@ check: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/dispatch.py
-	$(BIN)/python benchmarks/chaos.py
-	$(BIN)/python benchmarks/kube.py
+	for name in dispatch core server packing kube chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto

@@ -1,31 +1,36 @@
-"""How long rota takes to run short tasks, beside bare `posix_spawn` in the same run."""
+"""How long short tasks take, beside HyperQueue and bare `posix_spawn` in the same run."""
 
 import argparse
-import json
+import compileall
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
+from contextlib import contextmanager
 from pathlib import Path
+
+from figures import report
+from hyperqueue import Job
+from hyperqueue.cluster import LocalCluster, WorkerConfig
 
 import rota
 
 SLOTS = 16
+STAMP = ["date", "+%s%N"]
 ROTA = str(Path(sys.executable).with_name("rota"))
 
 
 def spawn_makespan_s(tasks):
-    start, running = time.perf_counter(), 0
+    start, running = time.perf_counter(), deque()
     for _ in range(tasks):
-        if running == SLOTS:
-            os.wait()
-            running -= 1
-        os.posix_spawn("/bin/true", ["true"], os.environ)
-        running += 1
-    for _ in range(running):
-        os.wait()
+        if len(running) == SLOTS:
+            os.waitpid(running.popleft(), 0)
+        running.append(os.posix_spawn("/bin/true", ["true"], os.environ))
+    for pid in running:
+        os.waitpid(pid, 0)
     return time.perf_counter() - start
 
 
@@ -39,13 +44,41 @@ def rota_makespan_s(client, tasks):
     return elapsed
 
 
-def latency_ms(client):
+def stamp_in(file):
+    while not (file.exists() and (text := file.read_text()).endswith("\n")):
+        time.sleep(0.01)
+    file.unlink()
+    return int(text)
+
+
+def hyperqueue_makespan_s(client, tasks, file):
+    """Its own wait returns on whole seconds, so a last task tells the time."""
+    job = Job()
+    others = [job.program(["/bin/true"], stdout=None, stderr=None) for _ in range(tasks)]
+    job.program(STAMP, stdout=str(file), stderr=None, deps=others)
+    start = time.time_ns()
+    client.submit(job)
+    return (stamp_in(file) - start) / 1e9
+
+
+def rota_latency_ms(client):
     """From before the submission to the clock that the task prints."""
     time.sleep(0.1)
     start = time.time_ns()
-    job = client.submit(["date", "+%s%N"])
+    job = client.submit(STAMP)
+    time.sleep(0.1)
     stamp = b"".join(chunk.data for chunk in client.logs(job.id, follow=True))
     return (int(stamp) - start) / 1e6
+
+
+def hyperqueue_latency_ms(client, file):
+    time.sleep(0.1)
+    job = Job()
+    job.program(STAMP, stdout=str(file), stderr=None)
+    start = time.time_ns()
+    client.submit(job)
+    time.sleep(0.1)
+    return (stamp_in(file) - start) / 1e6
 
 
 def process_s(*command):
@@ -60,24 +93,42 @@ def medians(repeats, *measures):
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def measure(tasks, repeats):
+def measure(peer, file, tasks, repeats):
     client = rota.Client()
-    floor, makespan = medians(
-        repeats, lambda: spawn_makespan_s(tasks), lambda: rota_makespan_s(client, tasks)
+    floor, peers_makespan, makespan = medians(
+        repeats,
+        lambda: spawn_makespan_s(tasks),
+        lambda: hyperqueue_makespan_s(peer, tasks, file),
+        lambda: rota_makespan_s(client, tasks),
     )
-    [latency] = medians(2 * repeats, lambda: latency_ms(client))
+    peers_latency, latency = medians(
+        4 * repeats, lambda: hyperqueue_latency_ms(peer, file), lambda: rota_latency_ms(client)
+    )
     python, cli = medians(
-        2 * repeats,
+        4 * repeats,
         lambda: process_s(sys.executable, "-c", "pass"),
         lambda: process_s(ROTA, "ps", "--json"),
     )
     return {
-        "makespan_s": makespan,
-        "posix_spawn_makespan_s": floor,
-        "makespan_ratio_to_posix_spawn": makespan / floor,
-        "latency_ms": latency,
+        "makespan_ratio_to_hyperqueue": makespan / peers_makespan,
+        "latency_ratio_to_hyperqueue": latency / peers_latency,
         "cli_ratio_to_python": cli / python,
+        "makespan_ratio_to_posix_spawn": makespan / floor,
+        "makespan_s": makespan,
+        "hyperqueue_makespan_s": peers_makespan,
+        "latency_ms": latency,
+        "hyperqueue_latency_ms": peers_latency,
+        "cli_ms": 1000 * cli,
     }
+
+
+@contextmanager
+def output_to_stderr():
+    """HyperQueue prints a table as it starts."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    yield
+    os.dup2(stdout, 1)
 
 
 def main():
@@ -86,16 +137,17 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home:
+    compileall.compile_dir(Path(rota.__file__).parent, quiet=1)  # as pip does, except in a checkout
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as peers_home:
         os.environ.update(ROTA_HOME=home, ROTA_SERVER="", ROTA_MACHINE_SOCKET="")
         subprocess.run([ROTA, "up", "--cpus", str(SLOTS)], check=True)
         try:
-            figures = measure(options.tasks, options.repeats)
+            with output_to_stderr(), LocalCluster(peers_home, WorkerConfig(cores=SLOTS)) as peer:
+                stamp = Path(peers_home) / "stamp"
+                figures = measure(peer.client(), stamp, options.tasks, options.repeats)
         finally:
             subprocess.run([ROTA, "down", "--force"], check=True)
-    figures = {key: round(value, 3) for key, value in figures.items()}
-    lines = (f"{key}: {value}" for key, value in figures.items())
-    print(json.dumps(figures) if options.json else "\n".join(lines))
+    report(figures, options.json)
 
 
 if __name__ == "__main__":

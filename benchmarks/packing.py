@@ -1,8 +1,8 @@
-"""The experiment of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023), on Alibaba's openb trace.
+"""The experiment of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023), on the openb trace.
 
 Pods arrive once each, up to 130% of the GPUs, and none leaves. One that does not fit is dropped.
-`default` and `rota:STRATEGY` run through `Cluster.apply`. `best-fit` and `fgd` are the paper's, on a
-model of their own, and show that the experiment is the same.
+`default` and `rota:STRATEGY` run through `Cluster.apply`. `best-fit` and `fgd` are the paper's, on
+a model of their own, and show that the experiment is the same.
 """
 
 import argparse

@@ -188,3 +188,30 @@ def test_a_master_can_avoid_the_node_where_it_failed(share, second_node):
     job = lab.submit("master: true\nretries: 1")
     lab.finish(job, code=1)
     assert lab.nodes_of(job) == [second_node]
+
+
+def test_by_default_cpu_work_leaves_gpus_the_cpus_that_such_work_has_been_seen_to_need():
+    def lands_on(placement, cpus_per_gpu):
+        lab = Lab(nodes=0)
+        lab.add_node("full", cpus=16, gpus=2)
+        lab.add_node("roomy", cpus=64, gpus=4)
+        lab.finish(lab.submit(gpus=1, cpus=cpus_per_gpu))
+        return lab.nodes_of(lab.submit(cpus=8, placement=placement))
+
+    assert [lands_on(None, 8), lands_on(None, 2), lands_on("best-fit", 8)] == [
+        ["roomy"],
+        ["full"],
+        ["full"],
+    ]
+
+
+def test_by_default_a_fraction_leaves_a_hole_that_others_will_fit():
+    def lands_on(placement):
+        lab = Lab(nodes=2, gpus=1)
+        lab.cancel(lab.submit(gpus=0.5, array="1-100"))
+        lab.finish_stopping()
+        for node, gpus in (("n0", 0.5), ("n1", 0.3)):
+            lab.submit(f"gpus: {gpus}\nrequire: {{hosts: [{node}]}}")
+        return lab.nodes_of(lab.submit(gpus=0.2, placement=placement))
+
+    assert (lands_on(None), lands_on("best-fit")) == (["n1"], ["n0"])

@@ -1,13 +1,10 @@
-import asyncio
 import re
 import signal
-from contextlib import aclosing
-from pathlib import Path
 
 import pytest
+from msgspec import Raw, json
 
-from rota.kube import informer
-from rota.kube.api import Api
+from rota.kube.informer import Informer, _Change
 from rota.kube.objects import Pod
 from tests.support.kubernetes import node, path_of, pod
 from tests.support.live import Site, until
@@ -136,21 +133,16 @@ def test_a_kubeconfig_that_cannot_be_used_is_said_to_be_so(fleet, tmp_path):
     assert "forbidden" in site.rota("kube", *elsewhere, code=1).stderr
 
 
-def test_the_bookmarks_of_a_watch_are_read(fleet, monkeypatch):
-    """The server sends one each minute, and one just before a watch ends."""
-    monkeypatch.setattr(informer, "_WATCH_S", 3)
+def test_a_bookmark_as_the_server_sends_it_each_minute_moves_the_watch_on():
+    pods = Informer(None, "/api/v1/pods", Pod, pytest.fail)
+    blank = {
+        "metadata": {"resourceVersion": "7", "creationTimestamp": None},
+        "spec": {"containers": None},
+    }
+    pods._note(_Change("BOOKMARK", Raw(json.encode(blank))))
+    assert pods._version == "7"
 
-    async def watch_once():
-        async with aclosing(await Api.connect(Path(fleet.plane.kubeconfig))) as api:
-            pods = informer.Informer(api, "/api/v1/pods", Pod, pytest.fail)
-            await pods._list()
-            listed_at = pods._version
-            monkeypatch.setattr(pods, "_read", pytest.fail)
-            seen, note = [], pods._note
-            monkeypatch.setattr(
-                pods, "_note", lambda change: (seen.append(change.type), note(change))
-            )
-            await pods._watch()
-            return set(seen), int(pods._version) >= int(listed_at)
 
-    assert asyncio.run(watch_once()) == ({"BOOKMARK"}, True)
+def test_no_cluster_of_agents_starts_on_its_state(fleet):
+    fleet.kill(fleet.process)
+    assert "this state is of `rota kube`" in fleet.rota("run", "true", code=1).stderr

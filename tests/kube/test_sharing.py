@@ -148,3 +148,33 @@ def test_a_gang_that_only_partly_binds_is_rolled_back(fleet):
     fleet.add_nodes(node("n0", 16))
     assert [each["metadata"]["name"] for each in until(fleet.going)] == ["cursed-0"]
     until(lambda: "not this one" in fleet.why_pending("cursed-1"))
+
+
+def test_a_gang_is_whole_though_an_earlier_one_had_its_name(fleet):
+    fleet.add_nodes(count=2, gpus=8)
+    fleet.create(*(old := gang("g", 2, 8)))
+    fleet.until_bound(2)
+    for each in old:
+        fleet.report(each, "Succeeded", 0)
+    fleet.create(pod("other", 8))
+    fleet.node_of("other")
+    fleet.create(*(pod(f"new-{at}", 8, labels=old[0]["metadata"]["labels"]) for at in range(2)))
+    assert fleet.why_pending("new-0") == fleet.why_pending("new-1")
+
+
+def test_odd_pods_stop_neither_the_server_nor_a_node(fleet):
+    fleet.add_nodes(count=1)
+    huge = pod("huge", schedulerName="other")
+    huge["spec"]["containers"][0]["args"] = ["<" * 1_450_000]
+    owned = pod("owned", labels={"rota/gang-size": "2"})
+    owned["metadata"] |= {
+        "annotations": {"batch.kubernetes.io/job-completion-index": "0"},
+        "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "a\n"}],
+    }
+    fleet.create(huge, owned, {**owned, "metadata": {**owned["metadata"], "name": "twin"}})
+    fleet.create(*(turned_away := [pod(f"t{at}", nodeName="n0") for at in range(6)]))
+    until(lambda: len(fleet.client.list(ended=False)) == 7)
+    for each in turned_away:
+        fleet.patch(each, "/status", status={"phase": "Failed", "reason": "OutOfcpu"})
+    until(lambda: len(fleet.client.list(ended=False)) == 1)
+    assert fleet.state_of("n0") == "online"

@@ -1,7 +1,7 @@
 import pytest
 
 import rota
-from tests.support.kubernetes import GPU, node, serving_logs
+from tests.support.kubernetes import GPU, node, pod, serving_logs
 from tests.support.live import until
 
 
@@ -10,8 +10,8 @@ def pods_of(fleet, count):
     return [each for _, each in sorted(fleet.plane.pods().items())]
 
 
-def variables(pod):
-    return {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+def variables(of):
+    return {each["name"]: each.get("value") for each in of["spec"]["containers"][0]["env"]}
 
 
 def test_a_gang_runs_as_pods_that_know_each_other_through_to_success(fleet):
@@ -90,3 +90,13 @@ def test_what_pods_cannot_do_is_refused_with_the_reason(fleet):
         fleet.client.submit(["work"])
     with pytest.raises(rota.InputError, match="fractions need agents"):
         fleet.client.submit(["work"], image="x", gpus=0.5)
+
+
+def test_a_job_waits_for_a_node_that_another_schedulers_pod_fills(fleet):
+    fleet.add_nodes(count=1)
+    fleet.create(foreign := pod("foreign", cpu="8", schedulerName="other", nodeName="n0"))
+    fleet.until_seen()
+    job = fleet.client.submit(["work"], image="x")
+    assert job.state == "waiting"
+    fleet.remove(foreign)
+    assert fleet.client.wait(job.id, until="started").state == "running"

@@ -1,5 +1,6 @@
 """`rota kube` on a real control plane, with the shipped access and nothing more."""
 
+import time
 from collections import Counter
 
 from tests.support.kubernetes import GPU, node, pod
@@ -81,8 +82,9 @@ class Fleet(Site):
         if phase == "Running":
             status["conditions"] = [{"type": "Ready", "status": "True"}]
         if code is not None:
+            ended = {"exitCode": code, "finishedAt": time.strftime("%FT%TZ", time.gmtime())}
             main = {"name": thing["spec"]["containers"][0]["name"]}
-            status["containerStatuses"] = [{**main, "state": {"terminated": {"exitCode": code}}}]
+            status["containerStatuses"] = [{**main, "state": {"terminated": ended}}]
         self.patch(thing, "/status", status=status)
 
     def until_seen(self):

@@ -6,7 +6,7 @@ import secrets
 import signal
 import time
 from contextlib import suppress
-from itertools import cycle
+from itertools import count, cycle
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.02, 1.0
 _STEADY_AFTER_S = 5
-_PING_EVERY_S, _PING_PATIENCE_S = 1, 5
+PING_EVERY_S, _PING_PATIENCE_S = 3, 5
 
 
 def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
@@ -76,7 +76,7 @@ async def _stay_connected(machine: Machine, folder: Path, server: Address) -> No
                 machine.info = replace(machine.info, relay_port=relay.port)
                 log.info("joined the server at %s", place)
                 announced, joined_at = False, time.monotonic()
-                await _converse(connection, runner)
+                await _converse(connection, runner, welcome.heartbeat_s)
         except* (OSError, WebSocketException) as errors:
             if not announced:
                 log.info("waiting for the server at %s (%s)", server, errors.exceptions[0])
@@ -101,7 +101,7 @@ async def _dial(server: Address, place: Place) -> ClientConnection:
             proxy=None,
             compression=None,
             max_size=protocol.MAX_MESSAGE_BYTES,
-            ping_interval=_PING_EVERY_S,
+            ping_interval=PING_EVERY_S,
             ping_timeout=_PING_PATIENCE_S,
             close_timeout=0.5,
         )
@@ -134,7 +134,7 @@ async def _join(
     return answer
 
 
-async def _converse(connection: ClientConnection, runner: Runner) -> None:
+async def _converse(connection: ClientConnection, runner: Runner, heartbeat_s: float) -> None:
     async def obey() -> None:
         decoder = msgpack.Decoder(list[Order | protocol.Snapshot])
         while True:
@@ -147,8 +147,8 @@ async def _converse(connection: ClientConnection, runner: Runner) -> None:
             await asyncio.sleep(0)  # a task that floods its output must not hold up orders
 
     async def beat() -> None:
-        while True:
-            runner.beat()
+        for second in count():
+            runner.check(with_heartbeat=second % max(1, int(heartbeat_s)) == 0)
             await asyncio.sleep(protocol.HEARTBEAT_S)
 
     async with asyncio.TaskGroup() as group:

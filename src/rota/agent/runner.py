@@ -52,7 +52,7 @@ class Runner:
         self._awaiting_snapshots: dict[AttemptId, Launch] = {}
         self._asks: list[Report] = []
         self._allow_root = False
-        self._heartbeat_due = False
+        self._check_due = self._heartbeat_due = False
         self._wake = asyncio.Event()
         for journal in self._journals.iterdir():
             with suppress(ValueError):  # not ours
@@ -84,8 +84,10 @@ class Runner:
                 attempt.end(Exit(Cause.STOPPED))
             attempt.stop(order)
 
-    def beat(self) -> None:
-        self._heartbeat_due = True
+    def check(self, with_heartbeat: bool) -> None:
+        """On the machine and its supervisors."""
+        self._check_due = True
+        self._heartbeat_due |= with_heartbeat
         self._wake.set()
         for attempt in self.attempts.values():
             if attempt.is_silent:
@@ -111,7 +113,10 @@ class Runner:
             size += sum(len(each.data) + 100 for each in news if isinstance(each, Output))
             reports += news
         # Before the exits, so that a GPU is not offered again in a state that is out of date.
-        if self._heartbeat_due or any(isinstance(each, Exited) for each in reports):
+        if self._check_due or (
+            self.machine.info.gpus and any(isinstance(each, Exited) for each in reports)
+        ):
+            self._check_due = False
             self.machine.refresh()
             if self.machine.info != self._reported:
                 self._reported = self.machine.info

@@ -192,6 +192,3 @@ def backup(file: Path) -> None:
     home = Home.find()
     back_up(home.database, home.logs, file)
     say(f"wrote {file} ({phrases.size(file.stat().st_size)}); it holds secrets, so keep it private")
-
-
-COMMANDS: list[click.Command] = [login, token, node, backup]

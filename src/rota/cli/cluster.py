@@ -307,6 +307,3 @@ def _node_row(node: views.Node) -> list[str]:
         str(node.tasks),
         "; ".join(notes),
     ]
-
-
-COMMANDS = [nodes, up, down, server, agent, kube]

@@ -118,6 +118,3 @@ def _cluster(info: views.Info, client: Client) -> Iterator[_Finding]:
                 yield _Finding("note", node.name, f"GPU {gpu.index} is {gpu.unavailable}")
     for queue in client.queues():
         yield from (_Finding("problem", "queues", warning) for warning in queue.warnings)
-
-
-COMMANDS = [doctor]

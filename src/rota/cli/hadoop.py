@@ -48,6 +48,3 @@ def env(folder: Path | None) -> None:
     client_config.write(folder, ports)
     for name in ("HADOOP_CONF_DIR", "YARN_CONF_DIR"):
         click.echo(f"export {name}={shlex.quote(str(folder))}")
-
-
-COMMANDS: list[click.Command] = [hadoop]

@@ -4,9 +4,9 @@ import shlex
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
-from click.shell_completion import CompletionItem
 
 from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.terminal import amounts, json_option, print_json, print_table, safe, say
@@ -16,13 +16,18 @@ from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause, State
 from rota.model.spec import MAX_TASKS
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 _ENDED_IN_TABLE, _ENDED_IN_JSON = 10, 1000
 _TASKS_IN_TABLE = 50
 _COMMAND_WIDTH = 200
 _CANCEL_PATIENCE_S = 2
 
 
-def _complete_id(context: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
+def _complete_id(context: click.Context, _: click.Parameter, start: str) -> list["CompletionItem"]:
+    from click.shell_completion import CompletionItem
+
     ended = False if context.command.name in ("cancel", "wait") else None
     with suppress(RotaError):
         jobs = Client().list(ended=ended, limit=200)
@@ -280,9 +285,6 @@ def scale(id: str, counts: tuple[str, ...], as_json: bool) -> None:
     job = Client().scale(id, tasks)
     if as_json:
         print_json(job)
-
-
-COMMANDS = [ps, status, logs, wait, cancel, scale]
 
 
 def _in_brief(command: str) -> str:

@@ -1,18 +1,48 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
+from importlib import import_module
 
 import click
-from click.shell_completion import get_completion_class
 
-from rota.cli import admin, cluster, doctor, hadoop, jobs, queues, simulate, submit, why
 from rota.cli.terminal import say
 from rota.model.errors import InputError, RotaError
 
+_COMMANDS_BY_MODULE = {
+    "submit": ("run", "submit"),
+    "jobs": ("ps", "status", "logs", "wait", "cancel", "scale"),
+    "why": ("why",),
+    "queues": ("queues", "usage", "config"),
+    "simulate": ("simulate",),
+    "cluster": ("nodes", "up", "down", "server", "agent", "kube"),
+    "admin": ("login", "token", "node", "backup"),
+    "hadoop": ("hadoop",),
+    "doctor": ("doctor",),
+}
+_MODULES = {name: module for module, names in _COMMANDS_BY_MODULE.items() for name in names}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _LazyGroup(click.Group):
+    """A command loads only its own module."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *_MODULES})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # A name that is not known is matched against them all, for a suggestion.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"rota.cli.{_MODULES[name]}"), name))
+        return self.commands.get(cmd_name)
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="rota", prog_name="rota")
 def rota() -> None:
     """Share GPU and CPU machines among people and teams.
@@ -34,17 +64,15 @@ def completion(shell: str) -> None:
     Example:
       rota completion bash > ~/.rota.bash && echo '. ~/.rota.bash' >> ~/.bashrc
     """
+    from click.shell_completion import get_completion_class
+
     kind = get_completion_class(shell)
     assert kind
     click.echo(kind(rota, {}, "rota", "_ROTA_COMPLETE").source())
 
 
-for module in (submit, jobs, why, queues, simulate, cluster, admin, hadoop, doctor):
-    for command in module.COMMANDS:
-        rota.add_command(command)
-
-
 def main() -> None:
+    atexit.register(gc.freeze)  # or exiting would go over all that was imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may be ASCII
     try:

@@ -213,6 +213,3 @@ def _print_report(report: views.ConfigReport, as_json: bool) -> None:
             rows.append([title, _percent(share.guaranteed_percent), _percent(share.max_percent)])
     print_table(["QUEUE", "GUARANTEE", "MAX"], rows)
     warn(report.warnings)
-
-
-COMMANDS: list[click.Command] = [queues, usage, config]

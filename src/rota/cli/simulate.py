@@ -143,6 +143,3 @@ def _replay(
             records[name] = replay.run(lambda done, bar=bar: bars.update(bar, completed=done))  # type: ignore[misc]
             bars.update(bar, completed=len(workload.arrivals))
     return records
-
-
-COMMANDS = [simulate]

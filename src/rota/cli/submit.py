@@ -212,6 +212,3 @@ def _show_dry_run(job: views.DryRun) -> None:
     print_roles(job.roles)
     click.echo()
     print_why(job.why)
-
-
-COMMANDS = [run, submit]

@@ -94,6 +94,3 @@ def _print_jobs(headers: list[str], rows: list[list[str]], total: int) -> None:
 def _node_row(group: views.NodeGroup) -> list[str]:
     names = ", ".join(group.names[:3]) + ", …" * (group.count > 3)
     return [f"{group.count:,}", names, group.reason or "able to take a task"]
-
-
-COMMANDS = [why]

@@ -3,7 +3,6 @@
 import re
 import socket
 import ssl
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,6 +104,8 @@ def pin_of(certificate: bytes) -> str:
     The key is cut out by hand because importing an X.509 library would slow every command. The
     handshake has already parsed the certificate, and proved that the server holds this key.
     """
+
+    from hashlib import sha256  # a Unix socket does without
 
     def element(at: int) -> tuple[int, int]:
         """Where the content of the DER element at `at` starts, and where the element ends."""

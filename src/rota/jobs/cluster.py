@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from math import inf
 from random import Random
 from typing import assert_never
 
@@ -73,8 +74,11 @@ class Cluster:
         """When the next `Tick` is needed, even if nothing else happens; infinite if never."""
         return self._context.wake_at
 
-    def apply(self, *batch: events.Event) -> Outcome:
-        """Applies the events in order, then schedules once. A refused event changes nothing."""
+    def apply(self, *batch: events.Event, most_placements: float = inf) -> Outcome:
+        """Applies the events in order, then schedules once. A refused event changes nothing.
+
+        If it stops at `most_placements`, it asks to be woken at once.
+        """
         for event in batch:
             reply: int | RotaError | None
             try:
@@ -84,7 +88,11 @@ class Cluster:
             self._context.outcome.replies.append(reply)
         self.settle()
         while not self.closing:
-            self._hand_out(self.scheduler.schedule())
+            self._hand_out(self.scheduler.schedule(most_placements))
+            if not self.scheduler.is_settled:
+                self.settle()
+                self._context.at(self.now, lambda: None)
+                break
             for victim, reason, claimant in self.scheduler.preempt():
                 job = self.jobs[victim.application.id]
                 job.preempt(victim.allocations, reason, claimant.id if claimant else None)
@@ -242,7 +250,8 @@ class Cluster:
                 self.presence.launch_worked(event.node)
                 job.started(attempt, at)
             else:
-                if attempt.started_at is None:
+                # Anyone could make pods that their node turns away.
+                if attempt.started_at is None and not isinstance(job, PodJob):
                     self.presence.launch_failed(event.node, job.id, event.exit)
                 job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):

@@ -19,11 +19,11 @@ from rota.scheduler.reasons import explain
 AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
 
 
-def job(cluster: Cluster, record: JobRecord) -> views.Job:
+def job(cluster: Cluster, record: JobRecord, in_full: bool = False) -> views.Job:
     verdict, live = record.verdict, cluster.jobs.get(record.id)
     if live:
         state = State.RUNNING if live.is_running or _runs_outside(record) else State.WAITING
-        reason, exit_code, counts = _why_waiting(cluster, live), None, live.counts
+        reason, exit_code, counts = _why_waiting(cluster, live, in_full), None, live.counts
     else:
         assert verdict
         assert record.final_counts
@@ -49,7 +49,7 @@ def _runs_outside(record: JobRecord) -> bool:
     return record.admitted.spec.unmanaged and record.started_at is not None
 
 
-def _why_waiting(cluster: Cluster, job: Job) -> str:
+def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
     offline = sorted(node.name for node in job.application.nodes if not node.is_reachable)
     away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
     if verdict := job.record.verdict:
@@ -63,7 +63,7 @@ def _why_waiting(cluster: Cluster, job: Job) -> str:
     if job.awaited:
         ids = phrases.listing([str(id) for id in sorted(job.awaited)])
         return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"
-    if reason := explain(cluster.scheduler, job.application):
+    if reason := explain(cluster.scheduler, job.application, in_full):
         return reason
     if job.spec.array and any(role.is_capped for role in job.roles.values()):
         return f"the array runs {job.spec.array.max_running} at a time"
@@ -91,7 +91,7 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
                 _task(record, role.name, index, own.get(index, []), plans.get((role.name, index)))
             )
     return views.JobStatus(
-        **asdict(job(cluster, record)),
+        **asdict(job(cluster, record, in_full=True)),
         gang=spec.is_gang,
         headroom=views.to_amounts(cluster.scheduler.headroom(live.application)) if live else None,
         restarts=record.round - 1,

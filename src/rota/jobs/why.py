@@ -28,7 +28,7 @@ _MAX_WORK = 20_000
 
 def present(cluster: Cluster, record: JobRecord) -> views.Why:
     """The part that needs no look ahead."""
-    row, job = describe.job(cluster, record), cluster.jobs.get(record.id)
+    row, job = describe.job(cluster, record, in_full=True), cluster.jobs.get(record.id)
     why = views.Why(row.id, row.state, row.reason, row.queue)
     if job is None or job.awaited or not job.application.demand:
         return why
@@ -135,7 +135,9 @@ def _why_no_start(cluster: Cluster, id: int) -> str:
     if ids := [str(each) for each in dict.fromkeys(endless) if each != id]:
         which = f"job {ids[0]} has" if len(ids) == 1 else f"jobs {phrases.listing(ids)} have"
         return f"{which} no time limit"
-    return f"waiting alone will not start it: {describe.job(cluster, job.record).reason}"
+    return (
+        f"waiting alone will not start it: {describe.job(cluster, job.record, in_full=True).reason}"
+    )
 
 
 def _holders(cluster: Cluster, job: Job, diagnosis: Diagnosis) -> list[views.Holder]:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from typing import Any
 
-from rota.kube.api import Api, ApiError
+from rota.kube.api import BROKEN, Api, ApiError
 from rota.kube.lease import Lease
 from rota.kube.objects import Pod
 
 _AT_ONCE = 32
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 3.0
 # What failed for no lasting reason is tried again after this.
 _AGAIN_S = 5
 
@@ -45,14 +46,21 @@ class Actions:
     async def write(
         self, method: str, path: str, body: object, is_wanted: Callable[[], bool] = _always
     ) -> bool:
-        """False if it came to be unwanted first."""
-
-        async def may_try() -> bool:
-            await self._lease.until_trusted()
-            return is_wanted()
-
-        async with self._turns:
-            return await self.api.call(method, path, body, is_wanted=may_try) is not None
+        """Until it is answered for good. False if it came to be unwanted first."""
+        delay_s = _FIRST_RETRY_S
+        while True:
+            try:
+                async with self._turns:  # held for one try, so that one that fails blocks no other
+                    await self._lease.until_trusted()
+                    if not is_wanted():
+                        return False
+                    await self.api.call(method, path, body)
+                    return True
+            except (ApiError, *BROKEN) as error:
+                if isinstance(error, ApiError) and not error.is_passing:
+                    raise
+                await self.api.wait_after(error, delay_s)
+                delay_s = min(2 * delay_s, _LAST_RETRY_S)
 
     async def bind(self, pod: Pod, node: str, is_wanted: Callable[[], bool]) -> bool:
         # With the uid, another pod of the same name is left alone.

@@ -1,4 +1,4 @@
-"""Requests to the API server. Those that fail for the moment are made again."""
+"""Requests to the API server, and what its refusals mean."""
 
 import asyncio
 import logging
@@ -20,10 +20,8 @@ from rota.model.errors import InputError, RotaError
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 3.0
 _ANSWER = aiohttp.ClientTimeout(total=60)
 _STREAM = aiohttp.ClientTimeout(sock_connect=10)
-_LONGEST_LINE = 4 * 1024**2  # of a watch: etcd takes no object above 1.5 MiB
 _BUDGET = "DisruptionBudget"
 
 BROKEN = (aiohttp.ClientError, TimeoutError)
@@ -42,10 +40,6 @@ class ApiError(RotaError):
         self.is_passing = status in (401, 408, 429) or status >= 500
         if any(each.get("reason") == _BUDGET for each in causes) or f"Pod{_BUDGET}" in str(self):
             self.is_passing = False
-
-
-async def _always() -> bool:
-    return True
 
 
 def _tls(settings: client.Configuration) -> ssl.SSLContext:
@@ -70,7 +64,7 @@ class Api:
         )
         # With no limit on connections, as each followed log keeps one open.
         connector = aiohttp.TCPConnector(limit=0, ssl=_tls(settings))
-        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=_LONGEST_LINE)
+        self._session = aiohttp.ClientSession(connector=connector)
         self._complained = False
 
     @classmethod
@@ -108,26 +102,6 @@ class Api:
         await self._session.close()
 
     async def call(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        query: Mapping[str, str] = {},
-        is_wanted: Callable[[], Awaitable[bool]] = _always,
-    ) -> bytes | None:
-        """Until it is answered for good. None if, before some try, it is no longer wanted."""
-        delay_s = _FIRST_RETRY_S
-        while await is_wanted():
-            try:
-                return await self.call_once(method, path, body, query)
-            except (ApiError, *BROKEN) as error:
-                if isinstance(error, ApiError) and not error.is_passing:
-                    raise
-                await self.wait_after(error, delay_s)
-                delay_s = min(2 * delay_s, _LAST_RETRY_S)
-        return None
-
-    async def call_once(
         self, method: str, path: str, body: object = None, query: Mapping[str, str] = {}
     ) -> bytes:
         async with self._open(method, path, body, query, _ANSWER) as response:

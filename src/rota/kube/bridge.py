@@ -189,7 +189,7 @@ class Bridge:
         if self._sweeps % _OBSTACLES_EVERY == 0:
             self._to_see |= dict.fromkeys(self._guests.obstacles)
         self._mirror.changed_jobs |= dict.fromkeys(self._guests.unsettled_gangs)
-        for pod in self._tasks.ending():
+        for pod in self._tasks.unsettled():
             self._mirror.look_again(pod)
         on_heartbeats = self._cluster.scheduler.settings.trigger == "heartbeat"
         return [events.NodeHeartbeat(name) for name in self._described if on_heartbeats]

@@ -87,8 +87,8 @@ def _kept_away(pod: Pod, mirror: Mirror) -> Iterator[Requirement]:
     for other in mirror.repelling.values():
         node = mirror.nodes.get(other.spec.node_name)
         for term in other.spec.affinity.pod_anti_affinity.required:
-            value = node and node.metadata.labels.get(term.topology_key)
-            if value and _repels(term, other, pod):
+            value = node.metadata.labels.get(term.topology_key) if node else None
+            if value is not None and _repels(term, other, pod):
                 yield Requirement(term.topology_key, "NotIn", (value,))
 
 

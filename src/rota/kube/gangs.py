@@ -25,17 +25,19 @@ def title_of(gang: str, mirror: Mirror) -> str:
 
 
 def size_of(gang: str, members: list[Pod], mirror: Mirror) -> int:
-    """Once one of them has succeeded, the rest no longer wait for each other."""
+    """Once one of them has succeeded, the rest no longer wait for each other.
+
+    One that had ended before any present one was made is of an earlier gang of the same name.
+    """
     job = mirror.jobs.get(gang)
-    if any(pod.status.phase == "Succeeded" and not pod.is_going for pod in members) or (
-        job and job.status.succeeded
-    ):
+    present = [pod for pod in members if not (pod.has_ended or pod.is_going)]
+    since = min((pod.metadata.creation_timestamp for pod in present), default="")
+    is_past_start = any(
+        pod.status.phase == "Succeeded" and _ended_at(pod) > since for pod in members
+    )
+    if is_past_start or (job and (job.status.succeeded or job.status.failed_indexes)):
         return 1
-    stated = {
-        pod.metadata.labels.get(GANG_SIZE_LABEL)
-        for pod in members
-        if not (pod.has_ended or pod.is_going)
-    }
+    stated = {pod.metadata.labels.get(GANG_SIZE_LABEL) for pod in present}
     if stated <= {None} and "/" not in gang:
         if job is None:
             raise InputError("its Job is not known yet")
@@ -47,3 +49,8 @@ def size_of(gang: str, members: list[Pod], mirror: Mirror) -> int:
             f"give each the same number in the label {GANG_SIZE_LABEL}"
         )
     return int(size)
+
+
+def _ended_at(pod: Pod) -> str:
+    ends = (each.state.terminated for each in pod.status.container_statuses)
+    return max((each.finished_at or "" for each in ends if each), default="")

@@ -75,9 +75,7 @@ class Informer(Generic[T]):
         found: dict[str, T] = {}
         query = {"limit": str(_PAGE)}
         while True:
-            page = json.decode(
-                await self._api.call_once("GET", self._path, query=query), type=_Page
-            )
+            page = json.decode(await self._api.call("GET", self._path, query=query), type=_Page)
             found |= {each.key: each for each in map(self._read, page.items) if each}
             if not page.metadata.next_page:
                 break
@@ -97,10 +95,14 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(_WATCH_S),
         }
         # A connection can die without a word, and then the server's own time-out never arrives.
-        async with asyncio.timeout(_WATCH_S + 30), self._api.stream(self._path, query) as lines:
-            async for line in lines:
-                if line.endswith(b"\n"):  # or else the connection broke in the middle of it
-                    self._note(json.decode(line, type=_Change))
+        async with asyncio.timeout(_WATCH_S + 30), self._api.stream(self._path, query) as stream:
+            begun = bytearray()
+            async for data in stream.iter_any():
+                begun += data
+                if b"\n" in data:
+                    *lines, begun = begun.split(b"\n")
+                    for line in lines:
+                        self._note(json.decode(line, type=_Change))
         await asyncio.sleep(0.1)  # a server that is stopping ends each watch at once
 
     def _note(self, change: _Change) -> None:

@@ -52,7 +52,7 @@ class Lease:
         if self._seen.get("spec", {}).get("holderIdentity") == self._identity:
             with suppress(ApiError, *BROKEN):
                 async with asyncio.timeout(2):
-                    await self._api.call_once("PUT", self._path, {**self._seen, "spec": {}})
+                    await self._api.call("PUT", self._path, {**self._seen, "spec": {}})
 
     async def _try(self, may_take: bool = True) -> bool:
         began = time.monotonic()
@@ -76,7 +76,7 @@ class Lease:
         """What is written back has a version, so it is refused if another came between."""
         method, path = "PUT", self._path
         try:
-            lease = json.decode(await self._api.call_once("GET", path))
+            lease = json.decode(await self._api.call("GET", path))
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -96,5 +96,5 @@ class Lease:
             "leaseDurationSeconds": _DURATION_S,
             "renewTime": now,
         }
-        self._seen = json.decode(await self._api.call_once(method, path, {**lease, "spec": ours}))
+        self._seen = json.decode(await self._api.call(method, path, {**lease, "spec": ours}))
         return True

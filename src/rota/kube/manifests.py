@@ -12,9 +12,9 @@ from rota.model.records import AttemptId, Cause, Exit, JobRecord
 from rota.model.resources import MILLI
 
 CONTAINER = "task"
+_PULL_PATIENCE_S = 120  # a registry may be away for a moment
 _HOPELESS = (
     "InvalidImageName",
-    "ImagePullBackOff",
     "ErrImageNeverPull",
     "CreateContainerConfigError",
 )
@@ -101,10 +101,13 @@ def exit_of(pod: Pod) -> Exit:
     return Exit(Cause.EXITED, code or 1, f"exited with code {code or 1}")
 
 
-def failure_to_start(pod: Pod) -> Exit | None:
+def failure_to_start(pod: Pod, age_s: float) -> Exit | None:
     """The kubelet would go on trying, and hold the GPUs meanwhile."""
     for waiting in (each.state.waiting for each in pod.status.container_statuses):
-        if waiting and waiting.reason in _HOPELESS:
+        if waiting and (
+            waiting.reason in _HOPELESS
+            or (waiting.reason == "ImagePullBackOff" and age_s > _PULL_PATIENCE_S)
+        ):
             return Exit(
                 Cause.CANNOT_START,
                 126,

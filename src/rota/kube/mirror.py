@@ -50,6 +50,8 @@ class Mirror:
         self.has_news.set()
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        is_relabelled = (old and old.metadata.labels) != (new and new.metadata.labels)
+        self.have_rules_changed |= is_relabelled and bool(self.repelling)
         self._note(self.changed_nodes, new or old)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:

@@ -137,6 +137,7 @@ class Phase(_Part):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    finished_at: str | None = None
 
 
 class ContainerState(_Part):
@@ -204,6 +205,7 @@ class JobSpec(_Part):
 
 class JobStatus(_Part):
     succeeded: int = 0
+    failed_indexes: str = ""
 
 
 class Job(Object):

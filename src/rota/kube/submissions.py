@@ -3,10 +3,19 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from msgspec import ValidationError, json
+
 from rota.kube import accounting, constraints
+from rota.kube.gangs import gang_of
 from rota.kube.mirror import Mirror
 from rota.kube.objects import Pod
-from rota.kube.settings import PARTITION_LABEL, QUEUE_LABEL, KubeSettings
+from rota.kube.settings import (
+    GANG_LABEL,
+    GANG_SIZE_LABEL,
+    PARTITION_LABEL,
+    QUEUE_LABEL,
+    KubeSettings,
+)
 from rota.model import events, phrases
 from rota.model.errors import InputError
 from rota.model.pods import NAMESPACE_PREFIX, Needs, PodRole
@@ -37,6 +46,8 @@ def shape_of(pod: Pod, mirror: Mirror, settings: KubeSettings) -> Shape:
         pod.spec.preemption_policy != "Never",
     )
     labels = pod.metadata.labels
+    if GANG_SIZE_LABEL in labels and not (gang_of(pod) or pod.spec.node_name):
+        raise InputError(f"it has the label {GANG_SIZE_LABEL}; name its gang too, in {GANG_LABEL}")
     # The core takes no task that asks for no CPU at all.
     size = size.at_least(Resources(millicores=1))
     return Shape(size, needs, labels.get(QUEUE_LABEL) or None, labels.get(PARTITION_LABEL) or None)
@@ -67,7 +78,7 @@ def submission(name: str, members: list[tuple[Pod, Shape]]) -> events.Submit:
     deadlines_s = [pod.spec.active_deadline_seconds or 0 for pod in pods]
     spec = JobSpec(
         tuple(roles),
-        name=name[:200],
+        name="".join(each if each.isprintable() else "?" for each in name[:200]),
         queue=members[0][1].queue,
         priority=max(pod.spec.priority for pod in pods) or None,
         time_s=min(MAX_SECONDS, max(deadlines_s)) if all(deadlines_s) else None,
@@ -75,5 +86,9 @@ def submission(name: str, members: list[tuple[Pod, Shape]]) -> events.Submit:
             MAX_SECONDS, max(0, *(pod.spec.termination_grace_period_seconds for pod in pods))
         ),
     )
+    try:  # what is stored is checked as it is read back, and one bad record would stop a restart
+        json.decode(json.encode(spec), type=JobSpec)
+    except ValidationError as error:
+        raise InputError(f"rota cannot take it as a job: {error}") from None
     user = User(NAMESPACE_PREFIX + first.metadata.namespace)
     return events.Submit(spec, user, pods=described, bound_to=first.spec.node_name or None)

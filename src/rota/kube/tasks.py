@@ -12,10 +12,10 @@ from rota.kube.link import Link
 from rota.kube.objects import Pod
 from rota.model import events
 from rota.model.effects import Launch
+from rota.model.pods import CLUSTER_ID_SETTING
 from rota.model.protocol import Output
 from rota.model.records import Attempt, AttemptId, Cause, Exit
 
-_ID_SETTING = "kubernetes_id"
 # How long the end of a pod waits for the last of its output, and a new pod for the watch.
 _LAST_OUTPUT_S, _WATCH_LAG_S = 5, 30
 
@@ -25,12 +25,12 @@ class Tasks:
         self._link = link
         self._backend, self._actions, self._mirror = link.backend, link.actions, link.mirror
         store = link.backend.store
-        # It tells these pods from those of a rota with another database.
-        if not store.setting(_ID_SETTING):
-            store.set_setting(_ID_SETTING, secrets.token_hex(3))
-        self._cluster_id = store.setting(_ID_SETTING)
+        if not store.setting(CLUSTER_ID_SETTING):
+            store.set_setting(CLUSTER_ID_SETTING, secrets.token_hex(3))
+        self._cluster_id = store.setting(CLUSTER_ID_SETTING)
         self._pods: dict[AttemptId, Pod] = {}
         self._ended_at: dict[AttemptId, float] = {}
+        self._watched: set[AttemptId] = set()  # whose containers wait to start
         self._exited: set[AttemptId] = set()  # in the events that are being gathered
 
     def attempt_of(self, pod: Pod) -> AttemptId | None:
@@ -43,8 +43,9 @@ class Tasks:
     def has_pod(self, id: AttemptId) -> bool:
         return id in self._pods
 
-    def ending(self) -> list[Pod]:
-        return [self._pods[id] for id in self._ended_at if id in self._pods]
+    def unsettled(self) -> list[Pod]:
+        """Those that time alone may end."""
+        return [self._pods[id] for id in (*self._ended_at, *self._watched) if id in self._pods]
 
     def settle(self) -> None:
         self._exited.clear()
@@ -61,13 +62,10 @@ class Tasks:
     def look_at(self, id: AttemptId, last: Pod) -> Iterator[events.Event]:
         attempt, is_there = self.live(id), last.key in self._mirror.pods
         self._pods[id] = last
-        if (
-            attempt
-            and attempt.started_at is None
-            and (last.status.phase == "Running" or last.status.phase == "Succeeded")
-        ):
+        self._watched.discard(id)
+        if attempt and attempt.started_at is None and last.status.phase in ("Running", "Succeeded"):
             yield events.AttemptStarted(attempt.node, id, time.time())
-        if attempt and (exit := self._exit(id, last, is_there)):
+        if attempt and (exit := self._exit(attempt, last, is_there)):
             self._exited.add(id)
             yield events.AttemptExited(attempt.node, id, time.time(), exit)
         elif attempt and attempt.stopping:
@@ -80,7 +78,8 @@ class Tasks:
         if not is_there:
             del self._pods[id]
 
-    def _exit(self, id: AttemptId, pod: Pod, is_there: bool) -> Exit | None:
+    def _exit(self, attempt: Attempt, pod: Pod, is_there: bool) -> Exit | None:
+        id = attempt.id
         if not is_there:
             return (
                 manifests.exit_of(pod)
@@ -88,7 +87,9 @@ class Tasks:
                 else Exit(Cause.DELETED, None, "was deleted")
             )
         if pod.status.phase == "Pending":
-            return manifests.failure_to_start(pod)
+            if any(each.state.waiting for each in pod.status.container_statuses):
+                self._watched.add(id)
+            return manifests.failure_to_start(pod, time.time() - attempt.allocated_at)
         has_all_output = self._actions.once(id, "follow", partial(self._follow, id, pod))
         if not pod.has_ended:
             return None

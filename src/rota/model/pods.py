@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # The headless Service under which the tasks that rota creates have their names.
 TASK_SERVICE = "rota-tasks"
+# It tells the pods that rota creates from those of a rota with another database.
+CLUSTER_ID_SETTING = "kubernetes_id"
 POD_SLOTS = "pods"
 # Of resources whose names begin so, a node has one unless it says otherwise.
 PORT_PREFIX = "port "

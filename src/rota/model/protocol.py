@@ -46,6 +46,7 @@ class Welcome(Struct, frozen=True, tag="welcome"):
     output_held: list[tuple[AttemptId, int]]
     private: bool
     relay: RelayOrder | None = None
+    heartbeat_s: float = HEARTBEAT_S
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):

@@ -40,11 +40,12 @@ class _Filed(NamedTuple):
 
 class Outline(NamedTuple):
     """Of all that wait in a leaf: what each needs at least, the shortest that any takes, and the
-    most that one with a time limit needs at once.
+    most that one needs at once, or one with a time limit does.
     """
 
     least: Resources
     shortest_s: float
+    widest: Resources
     widest_timed: Resources
 
 
@@ -79,12 +80,13 @@ class Lines:
     def outline(self) -> Outline:
         self.refile()
         if self._outline is None:
-            least, shortest_s, widest = UNLIMITED, inf, NOTHING
+            least, shortest_s, widest, widest_timed = UNLIMITED, inf, NOTHING, NOTHING
             for line in self._lines.values():
                 least, shortest_s = least.at_most(line.least), min(shortest_s, line.spans_s[0])
+                widest = widest.at_least(line.widest)
                 if line.spans_s[0] < inf:
-                    widest = widest.at_least(line.widest)
-            self._outline = Outline(least, shortest_s, widest)
+                    widest_timed = widest_timed.at_least(line.widest)
+            self._outline = Outline(least, shortest_s, widest, widest_timed)
         return self._outline
 
     def demand_before(self, application: Application, label: str) -> Resources:

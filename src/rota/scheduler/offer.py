@@ -10,6 +10,7 @@ from rota.scheduler import firm_reservations, locality
 from rota.scheduler.candidates import Candidates, Options, tradable
 from rota.scheduler.caps import user_cap_reached
 from rota.scheduler.gang import Gang
+from rota.scheduler.lines import Outline
 from rota.scheduler.partition import Partition
 from rota.scheduler.passes import Pass, Step
 from rota.scheduler.placement.filters import is_avoided, left_by
@@ -50,6 +51,7 @@ class Offer:
         self._cluster_size = this_pass.cluster_size
         self._least = self._settings.round_to.at_least(Resources(millicores=1))
         self._openings: dict[tuple[Resources, int], float] = {}
+        self._outlines: dict[Queue, Outline] = {}
         self._roomy: Node | None = None
         self._parts: dict[Request, Candidates] = {}
         self._searches: dict[Request, Iterator[tuple[Node, Locality]]] = {}
@@ -67,13 +69,26 @@ class Offer:
         rules = self._settings.reservations
         if rules.firm or self._settings.trigger == "heartbeat" or self._settings.shared_labels:
             return False
-        least, shortest_s, widest_timed = self.this_pass.ledger.lines(leaf).outline()
+        if leaf not in self._outlines:  # read once, as the lines must keep still during a walk
+            self._outlines[leaf] = self.this_pass.ledger.lines(leaf).outline()
+        least, shortest_s, widest, widest_timed = self._outlines[leaf]
         if (
             widest_timed
             and self.partition.measure.ratio(widest_timed, self.partition.largest_node) >= 1
         ):
             return False  # it may have a head start
-        return self.this_pass.now + shortest_s > self._open_until(A_LITTLE.only(least))
+        some = A_LITTLE.only(least)
+        if self.this_pass.now + shortest_s <= self._open_until(some):
+            return False
+        # Near a queue's maximum, it may keep its turn for what is left of that.
+        return not any(
+            some.fits_in(bound.left)
+            and not sum((each.size for each in bound.queue.reservations), widest).fits_in(
+                bound.left
+            )
+            for bound in self.partition.bounds(leaf, "")
+            if bound.user is None
+        )
 
     def _open_until(self, some: Resources) -> float:
         """The latest that a task may end, if it is to have some of each of these on some node."""

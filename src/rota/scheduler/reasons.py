@@ -9,7 +9,7 @@ from rota.model import phrases
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler import activation, locality
 from rota.scheduler.bounds import Bound
-from rota.scheduler.candidates import Candidates, within_user_limit
+from rota.scheduler.candidates import Candidates, least_need, within_user_limit
 from rota.scheduler.lines import Lineup
 from rota.scheduler.ordering import queue_rank
 from rota.scheduler.placement.filters import Misfit, occupied, unsuitable
@@ -23,6 +23,8 @@ _SHORTAGES = {
     Misfit.MEMORY: Resources(mem_bytes=1),
 }
 
+_NODES_IN_BRIEF = 50
+
 Groups = dict[Misfit | None, list[Node]]
 
 
@@ -31,15 +33,19 @@ class _Limit(NamedTuple):
     bound: Bound | None = None
 
 
-def explain(scheduler: Scheduler, application: Application) -> str | None:
-    """None if it asks for nothing."""
-    return Diagnosis(scheduler, application).reason if application.demand else None
+def explain(scheduler: Scheduler, application: Application, in_full: bool) -> str | None:
+    """None if it asks for nothing. A list of jobs cannot afford a look at many nodes for each."""
+    is_brief = not in_full and len(scheduler.nodes) > _NODES_IN_BRIEF
+    return Diagnosis(scheduler, application, is_brief).reason if application.demand else None
 
 
 class Diagnosis:
     """For an application that asks for something. Reading it changes nothing."""
 
-    def __init__(self, scheduler: Scheduler, application: Application) -> None:
+    def __init__(
+        self, scheduler: Scheduler, application: Application, is_brief: bool = False
+    ) -> None:
+        self._is_brief = is_brief
         self._scheduler = scheduler
         self._application = application
         self._pass = scheduler.new_pass()
@@ -51,7 +57,7 @@ class Diagnosis:
     def reason(self) -> str:
         scheduler, application = self._scheduler, self._application
         if not scheduler.nodes:
-            return "no node has joined; start one with `rota agent`"
+            return "no node has joined yet"
         if not application.active:
             partition = scheduler.partition(application.master_label)
             return activation.obstacle(application, partition) or "it is about to be let in"
@@ -61,7 +67,11 @@ class Diagnosis:
             return self._limit.text
         if first := self._blocker():
             return f"job {first.id} is ahead of it, and no job may overtake another"
-        reason = self._gang() if application.gang else self._task()
+        if self._is_brief:
+            need = phrases.resources(least_need(self._parts))
+            reason = f"needs {need}{' at once' * bool(application.gang)}, and waits for room"
+        else:
+            reason = self._gang() if application.gang else self._task()
         if self.reserved_nodes:
             reason += f"; it has reserved {phrases.listing(self.reserved_nodes, most=3)}"
         return reason

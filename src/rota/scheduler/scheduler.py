@@ -292,8 +292,11 @@ class Scheduler:
                 self.ledger.activate(application)
                 self._pass_due = True
 
-    def schedule(self) -> list[Allocation]:
-        """After any change. Under `trigger: heartbeat` it only plans."""
+    def schedule(self, most: float = inf) -> list[Allocation]:
+        """After any change. Under `trigger: heartbeat` it only plans.
+
+        Once it has made `most` allocations it stops, and is not settled.
+        """
         on_change = self.settings.trigger == "change"
         if self._activation_due or (on_change and self._pass_due):
             self.activate()
@@ -311,12 +314,15 @@ class Scheduler:
         for reservation in self.root.reservations[:]:
             if reservation.firm and reservation.node:
                 firm_reservations.revisit(this_pass, reservation.node)
-        while not self._walk_everywhere(this_pass):
-            pass
+        while not self._walk_everywhere(this_pass, most):
+            if len(this_pass.granted) >= most:
+                self._pass_due = True
+                self.ledger.freed |= dict.fromkeys(this_pass.freed)
+                return this_pass.finish()
         # A reservation that was overtaken has a new start to work out.
         self._pass_due = self._drop_spare_reservations() or bool(self.ledger.unsettled)
         self._pass_at = this_pass.wake_at
-        return this_pass.finish() + self.schedule()
+        return this_pass.finish() + self.schedule(most)
 
     def heartbeat(self, name: str, *, one_offer: bool = False) -> list[Allocation]:
         """Offers one node until it is refused or reserved, or a cap on a heartbeat is reached."""
@@ -358,15 +364,16 @@ class Scheduler:
         ledger.freed.clear()
         return this_pass
 
-    def _walk_everywhere(self, this_pass: Pass) -> bool:
-        """False if it must begin again, as a reservation has ended."""
+    def _walk_everywhere(self, this_pass: Pass, most: float) -> bool:
+        """False if it must begin again, as a reservation has ended, or if it has made `most`."""
         this_pass.has_loosened = False
         shared = [label for label in self.labels if label in self.settings.shared_labels]
         for labels, borrowing in ((self.labels, False), (shared, True)):
             for label in labels:
                 walk = self._walk(this_pass, label, self.partition(label).nodes, borrowing)
                 while walk.step() and not this_pass.has_loosened:
-                    pass
+                    if len(this_pass.granted) >= most:
+                        return False
                 if this_pass.has_loosened:
                     return False
         return True

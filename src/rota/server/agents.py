@@ -78,7 +78,9 @@ class _Conversation:
         address = hello.node.address or self._address
         relay = protocol.RelayOrder(address, *hub.hadoop.masters) if hub.hadoop else None
         tasks = [
-            asyncio.create_task(self._send(protocol.Welcome(held, hub.is_private, relay))),
+            asyncio.create_task(
+                self._send(protocol.Welcome(held, hub.is_private, relay, hub.heartbeat_s))
+            ),
             asyncio.create_task(self._receive()),
         ]
         try:

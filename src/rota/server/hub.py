@@ -16,7 +16,7 @@ from rota.model.effects import Order, Outcome
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
 from rota.model.pods import Kubernetes
-from rota.model.protocol import Output, Snapshot
+from rota.model.protocol import HEARTBEAT_S, Output, Snapshot
 from rota.model.records import JobRecord
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
@@ -60,6 +60,7 @@ class Hub:
         self.failure: RotaError | None = None
         self.on_commit: Callable[[Outcome], None] | None = None
         self.writer = Writer(store, kubernetes, self._announce, self._drop_agents, self.fail)
+        self._told_heartbeat_s = self.heartbeat_s
         self._home = home
         self._thinking, self._thinkers = asyncio.Lock(), 0
 
@@ -68,6 +69,15 @@ class Hub:
         if self.failure:  # the core may be ahead of the disk
             raise self.failure
         return self.writer.cluster
+
+    @property
+    def heartbeat_s(self) -> float:
+        """Unless the scheduler runs on them, they only show that a node is alive."""
+        config = self.cluster.scheduler.config
+        is_needed = config.settings.trigger == "heartbeat"
+        return (
+            HEARTBEAT_S if is_needed else max(HEARTBEAT_S, config.server.node_unknown_after_s / 3)
+        )
 
     def job(self, id: int) -> JobRecord:
         live = self.cluster.jobs.get(id)
@@ -167,6 +177,10 @@ class Hub:
     def _announce(self, outcome: Outcome) -> None:
         if self.on_commit:
             self.on_commit(outcome)
+        if self.heartbeat_s < self._told_heartbeat_s:  # agents are told of it as they join
+            for link in self.links.values():
+                link.outbox.put_nowait(None)
+        self._told_heartbeat_s = self.heartbeat_s
         by_node: defaultdict[str, list[Order | Snapshot]] = defaultdict(list)
         for node, order in outcome.orders:
             by_node[node].append(order)

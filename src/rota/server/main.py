@@ -22,7 +22,7 @@ from rota.model import events, protocol
 from rota.model.config import Config
 from rota.model.errors import InputError, RotaError
 from rota.model.node import LOOPBACK
-from rota.model.pods import Kubernetes
+from rota.model.pods import CLUSTER_ID_SETTING, Kubernetes
 from rota.server.app import create_app
 from rota.server.gate import Gate, PeerAwareHttp
 from rota.server.housekeeping import keep_house
@@ -73,6 +73,7 @@ class _Http(uvicorn.Server):
                 http=PeerAwareHttp,
                 ws="websockets-sansio",
                 ws_max_size=protocol.MAX_MESSAGE_BYTES,
+                ws_ping_interval=None,  # silence is noticed without
                 ws_per_message_deflate=False,
                 timeout_graceful_shutdown=5,
                 **tls,
@@ -91,6 +92,7 @@ async def serve(
     kubernetes: Kubernetes | None = None,
     attach: Callable[[Hub], None] | None = None,
 ) -> None:
+    _check_kind_of_nodes(store, kubernetes)
     hub = Hub(home, store, not (options.shared or options.listen), options.shared, kubernetes)
     async with AsyncExitStack() as cleanup:
         cleanup.callback(hub.writer.close)
@@ -122,6 +124,14 @@ async def serve(
                 server.should_exit = True
     if hub.failure:
         raise hub.failure
+
+
+def _check_kind_of_nodes(store: Store, kubernetes: Kubernetes | None) -> None:
+    """Agents must not take up pods' jobs, nor the other way round."""
+    if kubernetes is None and store.setting(CLUSTER_ID_SETTING):
+        raise RotaError("this state is of `rota kube`; start that, or use another ROTA_HOME")
+    if kubernetes and not store.setting(CLUSTER_ID_SETTING) and store.nodes():
+        raise RotaError("this state is of a cluster of agents; give `rota kube` another ROTA_HOME")
 
 
 async def _speak_yarn(hub: Hub, at: HostPort, cleanup: AsyncExitStack) -> Router:

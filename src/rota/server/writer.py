@@ -1,12 +1,14 @@
 """The only thing that changes the cluster: apply a batch, commit it, and only then tell anyone.
 
 All of that happens in one turn of the event loop, so no reader ever sees what is not on disk.
-Events that arrive during a commit make up the next batch.
+Events that arrive during a commit make up the next batch. A flood of agents' reports, or of tasks
+to place, is spread over several, so that people's requests are answered in between.
 """
 
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
 from random import Random
@@ -22,6 +24,7 @@ from rota.store.store import Store
 log = logging.getLogger(__name__)
 
 _HALF_LIVES_RECALLED = 8
+_REPORTS_AT_ONCE, _PLACEMENTS_AT_ONCE = 200, 100
 
 _Reply = int | RotaError | None
 
@@ -43,13 +46,14 @@ class Writer:
         self._on_commit = on_commit
         self._on_reset = on_reset
         self._batch: list[Event] = []
+        self._reports: deque[Event] = deque()
         self._waiters: list[tuple[asyncio.Future[list[_Reply]], slice]] = []
         self._next_flush: asyncio.Handle | None = None
         self._flush_at = inf
         self._flush_in(0)
 
     def post(self, event: Event) -> None:
-        self._batch.append(event)
+        self._reports.append(event)
         self._flush_in(0)
 
     async def request(self, event: Event) -> int | None:
@@ -86,19 +90,26 @@ class Writer:
     def _flush(self) -> None:
         batch, self._batch, self._flush_at = self._batch, [], inf
         waiters, self._waiters = self._waiters, []
+        reports = [
+            self._reports.popleft() for _ in range(min(len(self._reports), _REPORTS_AT_ONCE))
+        ]
         try:
-            outcome = self.cluster.apply(Tick(time.time()), *batch)
+            outcome = self.cluster.apply(
+                Tick(time.time()), *reports, *batch, most_placements=_PLACEMENTS_AT_ONCE
+            )
             if outcome.changes:
                 self._store.commit(outcome.changes)
         except Exception as error:
             replies = [self._recover(error)] * len(batch)
         else:
-            replies = outcome.replies[1:]
+            replies = outcome.replies[1 + len(reports) :]
             self._on_commit(outcome)
         for waiter, its_own in waiters:
             if not waiter.done():
                 waiter.set_result(replies[its_own])
-        if self.cluster.wake_at < inf:
+        if self._reports:
+            self._flush_in(0.001)
+        elif self.cluster.wake_at < inf:
             self._flush_in(max(0.001, self.cluster.wake_at - time.time()))
 
     def _recover(self, error: Exception) -> _Reply:
@@ -115,6 +126,7 @@ class Writer:
         except RotaError as failure:
             self.close()
             self._on_failure(failure)
+        self._reports.clear()
         self._on_reset()
         if isinstance(error, RotaError):
             return error

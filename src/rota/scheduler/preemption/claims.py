@@ -56,8 +56,11 @@ class Claims:
         return self.work >= WORK_PER_ROUND
 
     def make(self) -> None:
-        asking = filter(self._may_have_grounds, self._shares.leaves)
-        for leaf in sorted(asking, key=lambda leaf: queue_rank(leaf, self._partition, [])):
+        asking = [
+            leaf for leaf in self._shares.leaves if leaf.asking and leaf.config.may_use(self._label)
+        ]
+        asking.sort(key=lambda leaf: queue_rank(leaf, self._partition, []))
+        for leaf in filter(self._may_have_grounds, asking):
             lineup = Lineup(
                 self._pass.ledger.lines(leaf), partial(self._pass.rank, label=self._label)
             )
@@ -74,8 +77,6 @@ class Claims:
                     break
 
     def _may_have_grounds(self, leaf: Queue) -> bool:
-        if not (leaf.asking and leaf.config.may_use(self._label)):
-            return False
         least = self._pass.ledger.lines(leaf).outline().least
         is_past_guarantee = self._shares.above_guarantee(leaf, least).only(least).milligpus
         return leaf.config.preempt_by_priority or not is_past_guarantee

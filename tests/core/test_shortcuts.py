@@ -1,0 +1,118 @@
+"""Each index, cache and short cut gives what the plain rule does, on random clusters."""
+
+from random import Random
+
+from rota.model import events
+from rota.model.node import Gpu, NodeInfo
+from rota.model.resources import GIB, MILLI, Resources
+from rota.scheduler import offer
+from rota.scheduler.candidates import Candidates
+from rota.scheduler.placement.least_waste import added_waste, least_waste
+from rota.scheduler.placement.search import Search
+from rota.scheduler.preemption.claims import Claims
+from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.shelf import scan
+from rota.scheduler.state import Queue
+from tests.core.test_planning_properties import contested_lab, random_job, try_to_submit
+from tests.support.lab import Lab
+
+
+def random_size(random):
+    return Resources(
+        random.choice([1, 2, 7, 12]) * MILLI,
+        random.choice([0, 1, 20]) * GIB,
+        random.choice([0, 200, 470, 810, 1000, 1000, 2000, 4000]),
+    )
+
+
+def busy_lab(random):
+    lab = Lab(nodes=0)
+    for number in range(12):
+        lab.add_node(f"n{number}", cpus=random.choice([16, 64]), gpus=random.choice([0, 2, 8]))
+    for _ in range(random.randrange(50)):
+        size = random_size(random)
+        try_to_submit(
+            lab, {"cpus": size.millicores / MILLI, "gpus": size.milligpus / MILLI, "mem": "8G"}
+        )
+    return lab
+
+
+def test_the_shelf_finds_the_nodes_that_a_scan_does_and_the_one_of_least_waste():
+    chosen = 0
+    for seed in range(25):
+        scheduler = busy_lab(random := Random(seed)).scheduler
+        nodes, shelf = scheduler.partition("").nodes, scheduler.partition("").shelf
+        waste = scheduler.ledger.workload.waste
+        for _ in range(40):
+            size = random_size(random)
+            roomy = scan(nodes, size)
+            assert list(shelf.with_room(size)) == roomy == list(shelf.emptiest(size))[::-1], seed
+
+            def holds(node, size=size):
+                gpus = node.free.milligpus // size.milligpus if size.milligpus else 5
+                return min(5, gpus, node.free.millicores // size.millicores)
+
+            roomiest = list(shelf.roomiest(size, 5))
+            assert set(roomiest) == set(roomy), seed
+            assert list(map(holds, roomiest)) == sorted(map(holds, roomy), reverse=True), seed
+
+            costs = {
+                node: (added_waste(waste, node, size), node.layout)
+                for node in roomy
+                if random.random() < 0.8 and added_waste(waste, node, size) < float("inf")
+            }
+            search = Search(size, nodes, costs.__contains__, shelf, waste, sorted, None, random, {})
+            assert costs.get(next(least_waste(search), None)) == min(
+                costs.values(), default=None
+            ), seed
+            chosen += bool(costs)
+    assert chosen > 500
+
+
+def history(seed):
+    lab, refused = contested_lab(random := Random(seed)), []
+    for _ in range(60):
+        if lab.running and random.random() < 0.3:
+            lab.end(random.choice(sorted(lab.running)))
+        else:
+            limit = random.choice([None, None, "10m", "5h"])
+            refused.append(try_to_submit(lab, {**random_job(random, lab), "time": limit}) is None)
+        lab.pass_time(random.choice([2, 100]))
+        lab.finish_stopping()
+    return refused, lab.attempts
+
+
+def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch):
+    seeds = range(25)
+    quick = [history(seed) for seed in seeds]
+
+    def always(kind, name, value):
+        monkeypatch.setattr(kind, name, property(value, lambda *_: None), raising=False)
+
+    monkeypatch.setattr(offer.Offer, "has_nothing_for", lambda *_: False)
+    monkeypatch.setattr(Claims, "_may_have_grounds", lambda *_: True)
+    always(Candidates, "is_unlimited", lambda _: False)
+    always(Queue, "children_name_models", lambda _: True)  # which ranks them all at each step
+    always(Scheduler, "kinds", lambda self: dict.fromkeys(self.nodes.values(), 1))
+    for seed in seeds:
+        assert history(seed) == quick[seed], seed
+
+
+def test_a_pass_that_is_cut_short_goes_on_at_once():
+    lab = Lab(nodes=0)
+    job = lab.submit(array="1-8")
+    outcome = lab.cluster.apply(
+        events.NodeJoined(NodeInfo("n0", 8000, GIB), frozenset()), most_placements=3
+    )
+    assert (len(outcome.orders), lab.cluster.wake_at) == (3, lab.now)
+    lab.pass_time(0)
+    assert len(lab.cluster.jobs[job].application.allocations) == 8
+
+
+def test_on_a_large_cluster_a_gang_still_takes_the_fewest_nodes_and_one_rack():
+    lab = Lab(nodes=0)
+    gpus = tuple(map(Gpu, range(8)))
+    infos = (NodeInfo(f"n{at:03}", 64_000, GIB, gpus, f"r{at % 25}") for at in range(200))
+    lab.apply(*(events.NodeJoined(each, frozenset()) for each in infos))
+    nodes = set(lab.nodes_of(lab.submit(tasks=12, gpus=4)))
+    assert (len(nodes), len({lab.infos[each].rack for each in nodes})) == (6, 1)
