@@ -23,7 +23,7 @@ proto: .venv/installed
 
 # The rest of what the full tests need. The C compiler builds a stand-in for NVIDIA's library.
 setup-all: .venv/installed
-	.ci/system-packages default-jre-headless gcc libc6-dev iproute2 postgresql util-linux
+	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux
 	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0
 	.ci/kubernetes .venv/kubernetes
 

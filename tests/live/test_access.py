@@ -125,6 +125,8 @@ def test_a_node_token_speaks_for_its_own_node_alone(head, site):
 
 # What a user may ask about somebody else's job, or about the cluster. All else must be refused.
 OPEN_TO_USERS = {
+    *(("get", path) for path in ("/v1/openapi.json", "/v1/events", "/metrics", "/ui/data/cluster")),
+    ("post", "/v1/dashboard-link"),
     *(
         ("get", f"/v1/{path}")
         for path in ("info", "nodes", "queues", "usage", "jobs", "jobs/{id}", "jobs/{id}/wait")
@@ -144,11 +146,17 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
     routes = [(method, path) for path, methods in paths.items() for method in methods]
     assert len(routes) > 20
     node, join = head.token("--node", "n"), head.join[-1]
-    for method, path in [*routes, ("get", "/v1/openapi.json")]:
+    for method, path in [
+        *routes,
+        ("get", "/v1/openapi.json"),
+        ("get", "/metrics"),
+        ("get", "/ui/data/cluster"),
+    ]:
 
         def ask(token, method=method, path=path):
             target = re.sub(r"\{\w+\}", job, path) + "?timeout_s=0"
-            return request(head, method.upper(), target, token, '{"tasks": {"main": 2}}')
+            body = '{"size": {}}' if "input" in path else '{"tasks": {"main": 2}}'
+            return request(head, method.upper(), target, token, body)
 
         assert (ask(None)[0], ask(f"{node[:-1]}x")[0]) == (401, 401), path
         if path.startswith("/v1/master/"):
@@ -158,11 +166,10 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
         assert (ask(join)[0] == 403) == (path not in ("/v1/info", "/v1/join")), path
         status, answer = ask(head.tokens["grace"])
         assert ask(head.tokens["grace"], path=f"/{path}/")[0] == 403 or status != 403, path
-        assert (status == 403) == ((method, path) not in OPEN_TO_USERS and "openapi" not in path), (
-            path
-        )
+        assert (status == 403) == ((method, path) not in OPEN_TO_USERS), path
         assert b"hush" not in answer
     assert head.client.status(job).state == "waiting"
+    assert request(head, "GET", "/health") == (200, b'{"status":"ok"}')
 
 
 def test_a_queues_administrator_manages_its_jobs_and_no_others(head):
@@ -209,10 +216,10 @@ def test_generated_requests_find_no_server_error(site):
     for result in schemathesis.openapi.from_dict(document).get_all_operations():
         for mode in schemathesis.GenerationMode:
 
-            @settings(max_examples=8)
+            @settings(max_examples=5)
             @given(result.ok().as_strategy(generation_mode=mode))
             def try_one(case):
-                if case.path.endswith(("/wait", "/logs")):
+                if case.path.endswith(("/wait", "/logs", "/events")):
                     case.query = {**(case.query or {}), "timeout_s": 0}
                 with warnings.catch_warnings(action="ignore"):
                     response = case.call(

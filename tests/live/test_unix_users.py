@@ -17,6 +17,7 @@ from tests.support.needs import require
 # The interpreter may be in a folder that only root can read, so all is loaded before the switch.
 AS_USER = """
 import difflib, os, pwd, sys, encodings.idna, rich.console, rich.text, rich.cells
+import rota.cli.admin, rota.cli.cluster, rota.cli.submit, rota.cli.queues, hashlib
 import rota.client.embedded, rota.client.submission, rota.formats.snapshot
 from rota.cli.main import main
 rich.cells.cell_len("é"), rich.console.Console().render_lines("x")

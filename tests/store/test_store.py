@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import closing
+from random import Random
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -10,12 +11,12 @@ from rota.model import events
 from rota.model.effects import Changes
 from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
 from rota.model.protocol import Output
-from rota.model.records import AttemptId, User
+from rota.model.records import AttemptId, State, User
 from rota.model.spec import JobSpec, RoleSpec
 from rota.server.writer import Writer
 from rota.store import schema
 from rota.store.logs import Logs
-from rota.store.store import Store
+from rota.store.store import JobFilter, Store
 from tests.support.lab import Lab
 
 HOUR = 3600
@@ -42,7 +43,7 @@ def execute(store, statement):
         connection.exec_driver_sql(statement)
 
 
-def writer_on(store, on_commit=lambda outcome: None):
+def writer_on(store, on_commit=lambda *_: None):
     return Writer(store, None, on_commit, lambda: None, pytest.fail)
 
 
@@ -88,19 +89,68 @@ def test_usage_counts_only_the_part_within_the_period(store):
     lab.pass_time(2 * HOUR)
     lab.finish(ended)
     store.commit(Changes(lab.records, lab.attempts))
-    found = store.usage(start + HOUR / 2, start + 3 * HOUR)
+    found = store.usage.totals(start + HOUR / 2, start + 3 * HOUR)
     assert [(each.user, each.gpu_hours, each.cpu_hours, each.mem_gib_hours) for each in found] == [
         ("ada", 6, 3, 12),
         ("grace", 2.5, 2.5, 0),
     ]
-    assert store.usage(0, start) == []
+    assert store.usage.totals(0, start) == []
+
+
+def test_usage_by_period_is_each_attempts_overlap_with_it(store):
+    lab, random = Lab(gpus=64), Random(1)
+    start, running = lab.now + 1000, []
+    for _ in range(40):
+        running.append(lab.submit(gpus=random.randint(1, 2), cpus=0.1))
+        lab.pass_time(random.choice([1, 200, 600, 2000]))
+        if random.random() < 0.8:
+            lab.finish(running.pop(random.randrange(len(running))))
+    store.commit(Changes(lab.records, lab.attempts))
+
+    def gpu_hours(since, until):
+        return sum(
+            max(0, min(until, each.ended_at or lab.now) - max(since, each.allocated_at))
+            * len(each.gpus)
+            / HOUR
+            for each in lab.attempts.values()
+        )
+
+    found = store.usage.by_period(start, 600, 70, lab.now)
+    assert [sum(each.gpu_hours for each in period) for period in found] == pytest.approx(
+        [gpu_hours(start + 600 * at, start + 600 * (at + 1)) for at in range(70)]
+    )
+
+
+def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
+    lab = Lab()
+    failed, waiting = lab.submit(name="Sweep 1"), lab.submit(name="sweep 2")
+    lab.finish(failed, code=1)
+    with closing(Store(where)) as store:
+        store.commit(Changes(lab.records, lab.attempts))
+        for step in (
+            "DROP TABLE events",
+            "DROP INDEX jobs_to_search",
+            "ALTER TABLE jobs DROP COLUMN name",
+            "ALTER TABLE jobs DROP COLUMN ended_as",
+            "UPDATE alembic_version SET version_num = '0002'",
+        ):
+            execute(store, step)
+    with closing(Store(where)) as store:
+        assert [
+            [job.id for job in store.search(wanted, None, 9)]
+            for wanted in (
+                JobFilter(name="SWEEP"),
+                JobFilter(state=State.FAILED),
+                JobFilter(name="%"),
+            )
+        ] == [[waiting, failed], [failed], []]
 
 
 def test_events_that_arrive_together_share_one_commit(store):
     commits = []
 
     async def submit_many():
-        writer = writer_on(store, commits.append)
+        writer = writer_on(store, lambda outcome, _: commits.append(outcome))
         return await asyncio.gather(*(writer.request(SUBMIT) for _ in range(100)))
 
     assert asyncio.run(submit_many()) == list(range(1, 101))

@@ -81,3 +81,8 @@ int nvmlDeviceGetComputeRunningProcesses_v3(struct gpu *gpu, unsigned *found, un
     if (pid && first_pid) *first_pid = pid;
     return pid && !first_pid ? INSUFFICIENT_SIZE : SUCCESS;
 }
+
+int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned *out) {
+    out[0] = out[1] = state(gpu, "busy");
+    return SUCCESS;
+}

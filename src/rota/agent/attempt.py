@@ -13,12 +13,13 @@ from rota.agent import notices, processes
 from rota.agent.journal import Claim, read_entries
 from rota.agent.pool import Channel, Pool
 from rota.agent.supervisor import Assignment
-from rota.model.effects import Stop
+from rota.model.effects import Input, Stop
 from rota.model.protocol import Exited, Output, Report
 from rota.model.records import AttemptId, Cause, Exit
 
 _BATCH_BYTES = 1024**2
 _SWEEP_AGAIN_S = 0.1
+_MOST_TYPED_EARLY = 100
 
 
 class LocalAttempt:
@@ -35,6 +36,7 @@ class LocalAttempt:
         self._pidfd: int | None = None
         self._own_exit: Exited | None = None
         self._is_over = False
+        self._typed_early: list[Input] = []  # while its snapshot is fetched
         self._offset = 0
         self._output_held = 0
 
@@ -51,6 +53,16 @@ class LocalAttempt:
             return
         self._channel.on_news = self._hear
         self._channel.send(assignment)
+        for order in self._typed_early:
+            self._channel.send(order)
+
+    def type_in(self, order: Input) -> None:
+        if self._channel:
+            self._channel.send(order)
+        elif self.is_silent:  # nothing can reach its terminal any more
+            self.stop(Stop(self.id))
+        elif len(self._typed_early) < _MOST_TYPED_EARLY:
+            self._typed_early.append(order)
 
     def end(self, exit: Exit) -> None:
         """For an attempt that no supervisor will record an exit for."""

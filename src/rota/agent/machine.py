@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from rota.agent import cgroups, claims, discovery, processes
 from rota.agent.nvidia import Nvidia
 from rota.model.errors import InputError
 from rota.model.node import Gpu, NodeInfo, NodeOptions
+from rota.model.protocol import GpuReading
 from rota.model.resources import MILLI
 
 log = logging.getLogger(__name__)
+
+_MOST_SAMPLES = 3600
 
 
 class Machine:
@@ -52,6 +56,7 @@ class Machine:
         self._near_cpus = [
             _near_cpus(gpu, topology.cpu_lists[gpu.index] if topology else "") for gpu in gpus
         ]
+        self._samples: dict[int, deque[tuple[int, int]]] = {}
         self.groups = cgroups.delegated(groups)
 
     def gpus(self, indices: tuple[int, ...]) -> list[Gpu]:
@@ -84,6 +89,18 @@ class Machine:
                 for gpu in real
             ]
             self.info = replace(self.info, gpus=(*checked, *self.info.gpus[len(real) :]))
+
+    def sample(self) -> None:
+        for gpu in self.info.gpus[: len(self._nvidia.gpus)]:
+            if use := self._nvidia.use(gpu.index):
+                self._samples.setdefault(gpu.index, deque(maxlen=_MOST_SAMPLES)).append(use)
+
+    def take_readings(self) -> tuple[GpuReading, ...]:
+        samples, self._samples = self._samples, {}
+        return tuple(
+            GpuReading(index, sum(use[0] for use in each) // len(each), max(each)[0], each[-1][1])
+            for index, each in samples.items()
+        )
 
     def _obstacle(self, gpu: Gpu, claimants: set[str]) -> str | None:
         if fault := self._nvidia.fault(gpu.index):

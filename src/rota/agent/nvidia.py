@@ -80,6 +80,15 @@ class Nvidia:
             return f"unhealthy ({error})"
         return f"unhealthy (uncorrected memory errors: {errors})" if errors else None
 
+    def use(self, index: int) -> tuple[int, int] | None:
+        """Percent busy, and memory in use. None where the driver cannot say, as under MIG."""
+        with suppress(pynvml.NVMLError, KeyError):
+            handle = self._handles[index]
+            percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+            memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+            return min(100, percent), memory.used if memory else 0
+        return None
+
     def computing(self, index: int) -> set[int]:
         """The processes that compute on it, leaving out those that also draw, as a desktop's do."""
         handle = self._handles.get(index)

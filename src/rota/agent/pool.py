@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from rota.agent.processes import FORKER
 from rota.agent.supervisor import Assignment
-from rota.model.effects import Stop
+from rota.model.effects import Input, Stop
 from rota.model.frames import frame
 
 _MAX_IDLE = 32
@@ -27,7 +27,7 @@ class Channel:
         self._connection = connection
         asyncio.get_running_loop().add_reader(connection.fileno(), self._read)
 
-    def send(self, order: Assignment | Stop) -> None:
+    def send(self, order: Assignment | Stop | Input) -> None:
         with suppress(OSError):  # if it has died, `_read` is about to find out
             self._connection.sendall(frame(msgpack.encode(order)))
 

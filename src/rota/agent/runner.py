@@ -18,7 +18,7 @@ from rota.agent.snapshots import Cache
 from rota.agent.spawn import cannot_start
 from rota.agent.supervisor import Assignment
 from rota.host.endpoints import Address
-from rota.model.effects import Forget, Launch, Order, Stop
+from rota.model.effects import Forget, Input, Launch, Order, Stop
 from rota.model.errors import RotaError
 from rota.model.protocol import (
     MASTER_SERVER_VARIABLE,
@@ -83,9 +83,12 @@ class Runner:
             if self._awaiting_snapshots.pop(attempt.id, None):
                 attempt.end(Exit(Cause.STOPPED))
             attempt.stop(order)
+        elif isinstance(order, Input):
+            attempt.type_in(order)
 
     def check(self, with_heartbeat: bool) -> None:
         """On the machine and its supervisors."""
+        self.machine.sample()
         self._check_due = True
         self._heartbeat_due |= with_heartbeat
         self._wake.set()
@@ -123,7 +126,7 @@ class Runner:
                 reports.insert(0, Changed(self._reported))
         if self._heartbeat_due:
             self._heartbeat_due = False
-            reports.append(Heartbeat())
+            reports.append(Heartbeat(self.machine.take_readings()))
         return reports
 
     def _launch_or_fetch(self, order: Launch) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from msgspec import msgpack
 
+from rota.agent.terminal import take_control
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.records import Cause, Exit
@@ -83,6 +84,8 @@ def _become_task(
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
+        if launch.terminal:
+            take_control(stdout)
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
         os.umask(launch.umask)

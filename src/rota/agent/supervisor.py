@@ -23,8 +23,9 @@ from rota.agent.journal import Claim, Entry, JournalWriter
 from rota.agent.limits import Limits
 from rota.agent.snapshots import unpacked
 from rota.agent.spawn import read_report, spawn
+from rota.agent.terminal import Terminal
 from rota.model import phrases
-from rota.model.effects import Launch, Stop
+from rota.model.effects import Input, Launch, Stop
 from rota.model.errors import RotaError
 from rota.model.frames import read_frames
 from rota.model.protocol import Exited, Output, Started, Stream
@@ -50,7 +51,7 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     work_dir: str = ""
 
 
-_decode = msgpack.Decoder(Assignment | Stop).decode
+_decode = msgpack.Decoder(Assignment | Stop | Input).decode
 
 
 class Supervisor:
@@ -72,11 +73,11 @@ class Supervisor:
                 _Run(self, order).supervise()
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def receive(self) -> Assignment | Stop | None:
+    def receive(self) -> Assignment | Stop | Input | None:
         """None once the agent is gone."""
         with suppress(OSError):
             for body in read_frames(lambda size: self.agent.recv(size, socket.MSG_WAITALL)):
-                order: Assignment | Stop = _decode(body)
+                order: Assignment | Stop | Input = _decode(body)
                 return order
         return None
 
@@ -96,6 +97,7 @@ class _Run:
         claim = Claim(supervisor.identity, self._limits.groups)
         self._journal = JournalWriter(Path(assignment.journal), claim)
         self._pipes: dict[int, Stream] = {}
+        self._terminal: Terminal | None = None
         self._poll = select.poll()
         self._output_bytes = 0
         self._tail = b""
@@ -130,9 +132,7 @@ class _Run:
                 scratch.remove, assignment.work_dir, self._scratch_name, assignment.account
             )
         with ExitStack() as write_ends:
-            stdout, stderr = (
-                self._pipe(stream, held, write_ends) for stream in ("stdout", "stderr")
-            )
+            stdout, stderr = self._open_output(held, write_ends)
             process = spawn(
                 self._launch,
                 stdout,
@@ -161,7 +161,9 @@ class _Run:
     @property
     def _needs_preparing(self) -> bool:
         has_folder = self._launch.snapshot or self._launch.files is not None
-        return bool(self._limits.are_needed or self._assignment.account or has_folder)
+        return bool(
+            self._limits.are_needed or self._assignment.account or has_folder or self._terminal
+        )
 
     @property
     def _scratch_name(self) -> str:
@@ -185,8 +187,17 @@ class _Run:
         name = f"job-{launch.attempt.job}-{assignment.agent[:8]}-{launch.snapshot!s:.12}"
         return bytes(unpacked(archive, assignment.work_dir, name))
 
-    def _pipe(self, stream: Stream, held: ExitStack, write_ends: ExitStack) -> int:
-        read_end, write_end = os.pipe()
+    def _open_output(self, held: ExitStack, write_ends: ExitStack) -> tuple[int, int]:
+        if self._launch.terminal is None:
+            stdout = self._listen("stdout", *os.pipe(), held, write_ends)
+            return stdout, self._listen("stderr", *os.pipe(), held, write_ends)
+        self._terminal = terminal = Terminal(self._launch.terminal)
+        # Both ends stay open, or a task that reopens its terminal would find it hung up.
+        return (self._listen("stdout", terminal.outer, terminal.inner, held, held),) * 2
+
+    def _listen(
+        self, stream: Stream, read_end: int, write_end: int, held: ExitStack, write_ends: ExitStack
+    ) -> int:
         held.callback(os.close, read_end)
         write_ends.callback(os.close, write_end)
         os.set_blocking(read_end, False)
@@ -224,6 +235,11 @@ class _Run:
             self._wait(min(deadline, check_memory_at, self._kill_at, now + 3600) - now)
 
     def _wait(self, timeout_s: float) -> None:
+        if terminal := self._terminal:
+            terminal.flush()
+            self._poll.modify(
+                terminal.outer, select.POLLIN | select.POLLOUT * bool(terminal.pending)
+            )
         for ready, _ in self._poll.poll(max(0, timeout_s) * 1000):
             if ready == self._report:
                 self._hear_of_start()
@@ -235,6 +251,8 @@ class _Run:
                     self._obey(left or Stop(self._launch.attempt))
             elif (order := self._supervisor.receive()) is None:
                 self._poll.unregister(ready)
+            elif isinstance(order, Input) and terminal and order.attempt == self._launch.attempt:
+                terminal.take(order.typed)
             elif isinstance(order, Stop) and order.attempt == self._launch.attempt:
                 self._obey(order)
 
@@ -274,6 +292,8 @@ class _Run:
             self._cause, self._kill_at = cause, time.monotonic() + grace_s
             tree = processes.descendants()
             processes.signal_all(tree, signal.SIGTERM)
+            if self._terminal:  # an interactive shell ignores SIGTERM
+                processes.signal_all(tree, signal.SIGHUP)
             processes.signal_all(tree, signal.SIGCONT)
 
     def _copy_output(self, pipe: int) -> bool:

@@ -20,6 +20,7 @@ _COMMANDS_BY_MODULE = {
     "simulate": ("simulate",),
     "cluster": ("nodes", "up", "down", "server", "agent", "kube"),
     "admin": ("login", "token", "node", "backup"),
+    "monitoring": ("events", "ui"),
     "hadoop": ("hadoop",),
     "doctor": ("doctor",),
 }

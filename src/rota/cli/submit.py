@@ -5,10 +5,13 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
+from rota.cli.interactive import passing_keys, terminal_size
 from rota.cli.jobs import print_roles, say_how_it_ended
 from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.terminal import json_option, print_json, say, warn, with_options
@@ -68,7 +71,8 @@ def _job_command(function: Callable[..., None]) -> click.Command:
 
 
 @_job_command
-def run(command: tuple[str, ...], dry_run: bool, **options: Any) -> None:
+@click.option("--pty", is_flag=True, help="Give it a terminal, joined to this one: for a shell.")
+def run(command: tuple[str, ...], dry_run: bool, pty: bool, **options: Any) -> None:
     """Run a command, show its output, and exit with its code.
 
     It runs in this folder and environment, through no shell. Ctrl-C cancels it.
@@ -77,16 +81,21 @@ def run(command: tuple[str, ...], dry_run: bool, **options: Any) -> None:
     Examples:
       rota run -g 2 --mem 32G -t 4h -- python train.py --lr 3e-4
       rota run -f job.yaml
+      rota run -g 1 --pty -- bash
     """
     client = Client()
     if dry_run:
         _show_dry_run(_with_options(client.dry_run, command, options))
         return
     interrupt = _Interrupt(client)
-    job = _submit(client, command, options)
+    job = _submit(
+        partial(client._submit_with_terminal, terminal_size()) if pty else client.submit,
+        command,
+        options,
+    )
     interrupt.aim_at(job.id)
     try:
-        job = _follow(client, job)
+        job = _follow(client, job, pty)
     except BrokenPipeError:  # as in `rota run ... | head`
         client.cancel(job.id)
         os._exit(128 + signal.SIGPIPE)
@@ -116,14 +125,16 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     if dry_run:
         (print_json if as_json else _show_dry_run)(_with_options(client.dry_run, command, options))
         return
-    job = _submit(client, command, options)
+    job = _submit(client.submit, command, options)
     (print_json if as_json else click.echo)(job if as_json else job.id)
     if job.state.ended:
         say_how_it_ended(job)
 
 
-def _submit(client: Client, command: tuple[str, ...], options: dict[str, Any]) -> views.Job:
-    job = _with_options(client.submit, command, options)
+def _submit(
+    method: Callable[..., views.Job], command: tuple[str, ...], options: dict[str, Any]
+) -> views.Job:
+    job = _with_options(method, command, options)
     if options["priority"] is not None and job.priority < float(options["priority"]):
         warn(
             [f"queue {job.queue} allows a priority of {job.priority} at most, so the job has that"]
@@ -155,7 +166,7 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
         raise
 
 
-def _follow(client: Client, job: views.Job) -> views.Job:
+def _follow(client: Client, job: views.Job, pty: bool) -> views.Job:
     said, patience_s = None, _FIRST_REASON_AFTER_S
     while job.state is State.WAITING:
         try:
@@ -166,7 +177,8 @@ def _follow(client: Client, job: views.Job) -> views.Job:
                 say(said)
     if said and job.started_at:
         say(f"job {job.id} started")
-    copy_output(client.logs(job.id, follow=True), has_several_tasks(client.status(job.id)))
+    with passing_keys(partial(client._type_in, job.id)) if pty else nullcontext():
+        copy_output(client.logs(job.id, follow=True), has_several_tasks(client.status(job.id)))
     return client.wait(job.id)
 
 

@@ -1,8 +1,10 @@
-"""What administrators and joining machines ask of the server. The command line uses this."""
+"""What the command line asks of the server beyond `rota.Client`."""
 
 import secrets
 import time
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from urllib.parse import quote
 
 from rota.client.address import find_server, read_login, write_login
@@ -10,9 +12,14 @@ from rota.client.transport import Transport, UnreachableError
 from rota.host.endpoints import Address
 from rota.host.home import Home
 from rota.model import views
-from rota.model.errors import AccessError
+from rota.model.audit import ClusterEvent
+from rota.model.errors import AccessError, InputError
+from rota.model.node import LOOPBACK
 from rota.model.tokens import Enrolment, NewToken, Token, TokenInfo, TokenRequest
 from rota.model.trace import History
+
+_PAGE = 1000
+_LONG_POLL_S = 20
 
 
 class Admin:
@@ -39,6 +46,34 @@ class Admin:
             whole.arrivals.extend(page.arrivals)
             whole.never_ran.extend(page.never_ran)
         return whole
+
+    def events(self, last: int | None, job: str | None, follow: bool) -> Iterator[ClusterEvent]:
+        """The last so many, or all; and with `follow`, those to come."""
+        ask = partial(self._transport.call, "GET", "/events", list[ClusterEvent], job=job)
+        after, page = "0", ask(limit=last) if last else ask(after=0, limit=_PAGE)
+        while page or follow:
+            yield from page
+            after = page[-1].id if page else after
+            page = (
+                ask(after=after, limit=_PAGE, timeout_s=_LONG_POLL_S * follow)
+                if follow or not last
+                else []
+            )
+
+    def dashboard_link(self, port: int | None) -> str:
+        self._transport.call("GET", "/info", views.Info)  # which finds the one that leads
+        place = self._transport.place
+        if isinstance(place, Path):
+            made = self._transport.call(
+                "POST", "/dashboard-link", views.Link, views.LinkRequest(port=port)
+            )
+            return f"http://{LOOPBACK}:{made.port}/ui/#code={made.code}"
+        if port:
+            raise InputError(f"--port is for the server's own machine; this one is at {place}")
+        made = self._transport.call_once(
+            "POST", "/dashboard-link", views.Link, views.LinkRequest(place.host)
+        )
+        return f"https://{place}/ui/#code={made.code}"
 
     def drain(self, node: str, reason: str | None) -> None:
         self._transport.call("POST", f"/nodes/{node}/drain", type(None), views.Drain(reason))

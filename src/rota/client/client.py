@@ -17,7 +17,7 @@ from rota.client.transport import Transport
 from rota.host.home import Home
 from rota.model import views
 from rota.model.errors import NotFoundError
-from rota.model.spec import JobSpec, Scaling, job_id
+from rota.model.spec import JobSpec, Scaling, TerminalSize, Typed, job_id
 from rota.model.tokens import NO_PIN, Token
 
 if TYPE_CHECKING:
@@ -45,15 +45,7 @@ class Client:
 
         Where the user has no server, this starts their own cluster.
         """
-        spec, archive = self._prepare(command, options)
-        once = _once()
-        try:
-            return self._transport.call("POST", "/jobs", views.Job, spec, once)
-        except NotFoundError:
-            if archive is None:
-                raise
-        self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
-        return self._transport.call("POST", "/jobs", views.Job, spec, once)
+        return self._submit(*self._prepare(command, options))
 
     def dry_run(
         self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
@@ -161,6 +153,25 @@ class Client:
         prepared = with_snapshot(spec) if options.get("snapshot") else (spec, None)
         self._ensure_server()
         return prepared
+
+    def _submit(self, spec: JobSpec, archive: bytes | None) -> views.Job:
+        once = _once()
+        try:
+            return self._transport.call("POST", "/jobs", views.Job, spec, once)
+        except NotFoundError:
+            if archive is None:
+                raise
+        self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
+        return self._transport.call("POST", "/jobs", views.Job, spec, once)
+
+    def _submit_with_terminal(
+        self, size: TerminalSize, command: Sequence[str], **options: Unpack[JobOptions]
+    ) -> views.Job:
+        spec, archive = self._prepare(command, options)
+        return self._submit(replace(spec, terminal=size), archive)
+
+    def _type_in(self, id: str, typed: Typed) -> None:
+        self._transport.call_once("POST", f"{_job_path(id)}/input", type(None), typed)
 
     def _ensure_server(self) -> None:
         from rota.client.embedded import Embedded

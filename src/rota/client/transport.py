@@ -39,6 +39,11 @@ class Transport:
         self._places = address.places
         self._has_connected = expects_server
 
+    @property
+    def place(self) -> Place:
+        """The one that answered last."""
+        return self._places[0]
+
     def call(
         self,
         method: str,

@@ -1,5 +1,6 @@
 """The queue file, in rota's YAML or as Hadoop's capacity-scheduler.xml."""
 
+import re
 from dataclasses import replace
 
 import yaml
@@ -9,6 +10,7 @@ from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s
 from rota.formats.files import check_size
 from rota.formats.quotas import read_resources
 from rota.formats.yaml_tree import read_yaml
+from rota.model.audit import KINDS
 from rota.model.config import (
     EQUAL_SHARE,
     Config,
@@ -20,8 +22,9 @@ from rota.model.config import (
     Reservations,
     ServerSettings,
     Settings,
+    Webhook,
 )
-from rota.model.errors import choices
+from rota.model.errors import InputError, choices
 from rota.model.protocol import HEARTBEAT_S
 from rota.model.resources import NOTHING
 from rota.scheduler.describe import shares
@@ -141,7 +144,7 @@ def _server(field: Field) -> ServerSettings:
     keys = field.section(
         [
             *("node_unknown_after", "node_lost_after", "master_silent_after", "grant_unused_after"),
-            *("max_job_log", "keep_logs", "keep_jobs"),
+            *("max_job_log", "keep_logs", "keep_jobs", "gpus_idle_after", "webhook"),
         ]
     )
     unknown_after_s = keys.get("node_unknown_after", units.seconds, default.node_unknown_after_s)
@@ -161,7 +164,24 @@ def _server(field: Field) -> ServerSettings:
         max_job_log_bytes=keys.get("max_job_log", units.size_bytes, default.max_job_log_bytes),
         keep_logs_s=keys.get("keep_logs", kept, default.keep_logs_s),
         keep_jobs_s=keys.get("keep_jobs", kept, default.keep_jobs_s),
+        gpus_idle_after_s=keys.get("gpus_idle_after", kept, default.gpus_idle_after_s),
+        webhook=_webhook(keys["webhook"]) if "webhook" in keys else None,
     )
+
+
+def _webhook(field: Field) -> Webhook:
+    if isinstance(field.value, str):
+        return Webhook(field.parse(_url))
+    keys = field.section(["url", "events"])
+    if "url" not in keys:
+        raise field.error("a webhook needs a 'url'")
+    return Webhook(keys["url"].parse(_url), keys.each("events", word(*KINDS)) or Webhook.events)
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"(?i)https?://[\w.:\[\]-]+([/?][!-~]{0,2000})?", text.strip(), re.ASCII):
+        raise InputError("give a URL like https://host/path, with no user name or spaces")
+    return text.strip()
 
 
 def _heartbeats(settings: Section) -> Heartbeats:

@@ -102,8 +102,7 @@ class Applications:
 
     async def kill(self, caller: Caller, id: int) -> bool:
         """Says whether it has ended."""
-        self.backend.managed(caller, id)
-        await self.backend.request(events.Cancel(id, f"cancelled by {caller.name}"))
+        await self.backend.cancel(caller, id)
         return id not in self.backend.cluster.jobs
 
     def report(self, caller: Caller, record: JobRecord) -> Report:

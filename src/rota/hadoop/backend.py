@@ -4,7 +4,7 @@ from typing import Protocol
 
 from rota.host.callers import Caller
 from rota.jobs.cluster import Cluster
-from rota.model.events import Event
+from rota.model.events import Amend, Event
 from rota.model.records import JobRecord
 from rota.model.spec import JobSpec
 from rota.store.store import Store
@@ -29,3 +29,7 @@ class Backend(Protocol):
     async def submit(
         self, spec: JobSpec, caller: Caller, key: str | None, id: int | None
     ) -> int: ...
+
+    async def cancel(self, caller: Caller, id: int) -> None: ...
+
+    async def change(self, caller: Caller, event: Amend) -> None: ...

@@ -118,10 +118,12 @@ async def change(apps: _Apps, caller: _Who, id: str, key: str, body: bytes) -> R
         is_done = await apps.kill(caller, job.id)
     elif key == "queue":
         queue = _read(body, rest_bodies.NewQueue).queue
-        await apps.backend.request(events.Amend(job.id, user_called(job.user), queue=queue))
+        await apps.backend.change(caller, events.Amend(job.id, user_called(job.user), queue=queue))
     elif key == "priority":
         priority = _read(body, rest_bodies.NewPriority).priority
-        await apps.backend.request(events.Amend(job.id, user_called(job.user), priority=priority))
+        await apps.backend.change(
+            caller, events.Amend(job.id, user_called(job.user), priority=priority)
+        )
     else:
         raise NotFoundError("only an application's state, queue and priority can be changed")
     status = HTTP_200_OK if is_done else HTTP_202_ACCEPTED

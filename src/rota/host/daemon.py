@@ -1,21 +1,41 @@
 """What the server and the agent both do first."""
 
 import gc
+import json
 import logging
 import os
 import resource
 import sys
 
 from rota.host.home import Home
-from rota.model.errors import RotaError
+from rota.model.errors import InputError, RotaError
 
 _ENOUGH_FILES = 65536
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "at": record.created,
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
 
 
 def prepare(home: Home) -> None:
     if sys.platform != "linux":
         raise RotaError("rota's server and agents run on Linux only")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    if (style := os.environ.get("ROTA_LOG_FORMAT", "").strip().lower()) == "json":
+        handler.setFormatter(_JsonLines())
+    elif style not in ("", "text"):
+        raise InputError(f"ROTA_LOG_FORMAT is {style[:20]!r}; make it text or json")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     logging.getLogger("rota").setLevel(logging.INFO)
     os.umask(0o077)  # stored environments and logs hold secrets
     allow_many_files()

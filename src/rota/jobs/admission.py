@@ -65,6 +65,8 @@ def admit_as_pods(
     """
     if spec.has_own_master or spec.snapshot or any(role.files is not None for role in spec.roles):
         raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
+    if spec.terminal:
+        raise InputError("--pty needs agents; on Kubernetes, use `kubectl exec` on the job's pod")
     for role in spec.roles:
         if not role.image:
             raise InputError(

@@ -193,6 +193,9 @@ class Cluster:
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._take_on(record, (), {**event.ended, **self._just_ended})
+        self._context.tell(
+            self.jobs[id].event("job-submitted", f"was submitted to {admitted.queue}")
+        )
         if event.bound_to and isinstance(job := self.jobs[id], PodJob):
             job.adopt(event.bound_to)
         return record.id
@@ -292,6 +295,13 @@ class Cluster:
 
     def _end(self, job: Job, state: State) -> None:
         job.save(replace(job.record, ended_at=self.now, final_counts=job.counts))
+        code = job.record.verdict and job.record.verdict.exit_code
+        how = (
+            "was cancelled"
+            if state is State.CANCELLED
+            else f"{state}{f' with code {code}' * bool(code)}"
+        )
+        self._context.tell(job.event("job-ended", how))
         self.scheduler.remove(job.application)
         del self.jobs[job.id]
         self._just_ended[job.id] = state

@@ -5,6 +5,9 @@ from heapq import heappop, heappush
 from itertools import count
 from math import inf
 
+from msgspec.structs import replace
+
+from rota.model.audit import ClusterEvent
 from rota.model.effects import Changes, Order, Outcome
 from rota.scheduler.scheduler import Scheduler
 
@@ -20,6 +23,9 @@ class Context:
 
     def send(self, node: str, order: Order) -> None:
         self.outcome.orders.append((node, order))
+
+    def tell(self, event: ClusterEvent) -> None:
+        self.outcome.changes.events.append(replace(event, at=self.now))
 
     def take_outcome(self) -> Outcome:
         outcome, self.outcome = self.outcome, Outcome(Changes())

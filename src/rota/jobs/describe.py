@@ -22,7 +22,7 @@ AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
 def job(cluster: Cluster, record: JobRecord, in_full: bool = False) -> views.Job:
     verdict, live = record.verdict, cluster.jobs.get(record.id)
     if live:
-        state = State.RUNNING if live.is_running or _runs_outside(record) else State.WAITING
+        state = live.state
         reason, exit_code, counts = _why_waiting(cluster, live, in_full), None, live.counts
     else:
         assert verdict
@@ -45,10 +45,6 @@ def job(cluster: Cluster, record: JobRecord, in_full: bool = False) -> views.Job
     )
 
 
-def _runs_outside(record: JobRecord) -> bool:
-    return record.admitted.spec.unmanaged and record.started_at is not None
-
-
 def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
     offline = sorted(node.name for node in job.application.nodes if not node.is_reachable)
     away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
@@ -67,7 +63,7 @@ def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
         return reason
     if job.spec.array and any(role.is_capped for role in job.roles.values()):
         return f"the array runs {job.spec.array.max_running} at a time"
-    if job.spec.unmanaged and not _runs_outside(job.record):
+    if job.spec.unmanaged and job.state is State.WAITING:
         return "its master runs outside the cluster, and has not registered"
     if job.is_restarting:
         return "it is restarting, once its tasks have stopped"
@@ -80,8 +76,8 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
     spec, live = record.admitted.spec, cluster.jobs.get(record.id)
     plans = _plans(live)
     tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
-    for attempt in attempts:
-        tried[attempt.id.role].setdefault(attempt.id.index, []).append(attempt)
+    for one in attempts:
+        tried[one.id.role].setdefault(one.id.index, []).append(one)
     tasks = []
     for role in spec.roles:
         own = tried[role.name]
@@ -98,7 +94,7 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
         first_failure=_first_failure(attempts),
         cwd=_readable(spec.cwd),
         time_s=spec.time_s,
-        roles=_roles(record.admitted),
+        roles=roles(record.admitted),
         tasks=tasks,
     )
 
@@ -116,13 +112,21 @@ def for_others(job: AnyJob) -> AnyJob:
     return replace(
         job,
         cwd="",
-        roles=[replace(role, command=[]) for role in job.roles],
+        roles=list(map(role_for_others, job.roles)),
         first_failure=failure and replace(failure, message="", output=""),
         tasks=[
-            replace(task, attempts=[replace(each, message="") for each in task.attempts])
+            replace(task, attempts=list(map(attempt_for_others, task.attempts)))
             for task in job.tasks
         ],
     )
+
+
+def role_for_others(role: views.Role) -> views.Role:
+    return replace(role, command=[])
+
+
+def attempt_for_others(attempt: views.Attempt) -> views.Attempt:
+    return replace(attempt, message="")
 
 
 def _plans(job: Job | None) -> dict[tuple[str, int], str]:
@@ -166,11 +170,11 @@ def _task(
         planned_node=planned,
         gpus=list(bound.gpus) if bound else [],
         exit_code=bound.exit.code if bound and bound.exit else None,
-        attempts=[_attempt(each) for each in attempts],
+        attempts=[attempt(each) for each in attempts],
     )
 
 
-def _attempt(attempt: Attempt) -> views.Attempt:
+def attempt(attempt: Attempt) -> views.Attempt:
     exit = attempt.exit
     return views.Attempt(
         number=attempt.id.number,
@@ -203,12 +207,12 @@ def dry_run(admitted: Admitted, why: views.Why) -> views.DryRun:
         spec.is_gang,
         spec.priority or 0,
         spec.time_s,
-        _roles(admitted),
+        roles(admitted),
         why,
     )
 
 
-def _roles(admitted: Admitted) -> list[views.Role]:
+def roles(admitted: Admitted) -> list[views.Role]:
     array = admitted.spec.array
     return [
         views.Role(

@@ -17,6 +17,8 @@ from rota.jobs.launch import launch_orders
 from rota.jobs.ranks import Ranks
 from rota.jobs.role import Role
 from rota.jobs.task import Step, Task
+from rota.model import phrases
+from rota.model.audit import ClusterEvent, Kind
 from rota.model.effects import Stop
 from rota.model.errors import RotaError
 from rota.model.records import (
@@ -83,6 +85,12 @@ class Job:
     @property
     def is_running(self) -> bool:
         return any(role.live for role in self.roles.values())
+
+    @property
+    def state(self) -> State:
+        """Until it ends. An unmanaged master runs outside the cluster."""
+        runs_outside = self.spec.unmanaged and self.record.started_at is not None
+        return State.RUNNING if self.is_running or runs_outside else State.WAITING
 
     @property
     def is_restarting(self) -> bool:
@@ -214,6 +222,9 @@ class Job:
             if task.attempt and task.allocation in evicted and not task.attempt.stopping
         ]
         self._stop(attempts, Cause.PREEMPTED, reason)
+        if attempts:
+            lost = phrases.count(len(attempts), "task")
+            self._context.tell(self.event("job-preempted", f"loses {lost}: {reason}"))
         if attempts and any(each.vital for each in evicted):
             self._restart_for_preemption()
         self._changed()
@@ -241,7 +252,14 @@ class Job:
             self._stop(self.live_attempts(), Cause.STOPPED, verdict.message)
             self._changed()
 
+    def event(self, kind: Kind, what: str) -> ClusterEvent:
+        user, queue = self.record.user, self.record.admitted.queue
+        return ClusterEvent(kind, f"job {self.id} of {user} {what}", user, str(self.id), queue)
+
     def save(self, record: JobRecord) -> None:
+        if self.record.started_at is None and record.started_at is not None:
+            waited = phrases.duration(record.started_at - record.submitted_at)
+            self._context.tell(self.event("job-started", f"started, after {waited}"))
         self.record = self._context.outcome.changes.jobs[self.id] = record
 
     def _first_after_now(self, times: Iterable[float]) -> float | None:

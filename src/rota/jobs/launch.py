@@ -78,6 +78,7 @@ def launch_orders(
             time_s=time_s,
             grace_s=job.grace_s,
             files=role.files,
+            terminal=job.terminal,
             master_secret=master_secret(record, attempt.id.number)
             if role.master and record.master
             else None,

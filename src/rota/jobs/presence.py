@@ -7,6 +7,7 @@ from functools import partial
 from rota.jobs.context import Context
 from rota.jobs.job import Job
 from rota.model import phrases
+from rota.model.audit import ClusterEvent
 from rota.model.effects import Stop
 from rota.model.errors import NotFoundError, RotaError, choices
 from rota.model.node import UNREACHABLE, NodeInfo, NodeRecord, NodeState
@@ -34,6 +35,7 @@ class _Standing:
     strays: set[AttemptId] = field(default_factory=set)
     streak: _Streak | None = None
     set_aside_for: str | None = None
+    told_state: NodeState | None = None
 
     @property
     def state(self) -> NodeState:
@@ -77,7 +79,7 @@ class Presence:
     def joined(self, info: NodeInfo, reported: frozenset[AttemptId]) -> None:
         name = info.name
         if name not in self._nodes:
-            self._nodes[name] = _Standing(NodeRecord(info))
+            self._nodes[name] = _Standing(NodeRecord(info), told_state="unknown")
             self._context.outcome.changes.nodes[name] = self._nodes[name].record
         node, expected = self._nodes[name], self._attempts_on(name)
         # After a reboot, or with its state wiped, it may have run something and have no record.
@@ -177,7 +179,15 @@ class Presence:
         self._refresh(name)
 
     def _refresh(self, name: str) -> None:
-        self._context.scheduler.set_node(self._nodes[name].record.info, self._nodes[name].state)
+        node = self._nodes[name]
+        # A restart, and each node's return after it, is no news.
+        if node.state != node.told_state and (node.told_state or node.is_lost):
+            self._context.tell(
+                ClusterEvent("node-changed", f"node {name} is {node.state}", node=name)
+            )
+        if node.told_state or node.state != "unknown":
+            node.told_state = node.state
+        self._context.scheduler.set_node(node.record.info, node.state)
 
     def _give_up(self, name: str, since: float) -> None:
         node = self._nodes.get(name)

@@ -225,6 +225,12 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Webhook:
+    url: str
+    events: tuple[str, ...] = ("job-ended", "gpus-idle")
+
+
+@dataclass(frozen=True)
 class ServerSettings:
     node_unknown_after_s: float = 15
     node_lost_after_s: float = 300
@@ -233,6 +239,8 @@ class ServerSettings:
     max_job_log_bytes: int = 2 * 1024**3
     keep_logs_s: float | None = 90 * 86400
     keep_jobs_s: float | None = 730 * 86400
+    gpus_idle_after_s: float | None = 1800
+    webhook: Webhook | None = None
 
 
 @dataclass(frozen=True)

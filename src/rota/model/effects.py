@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
+from rota.model.audit import ClusterEvent
 from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
-from rota.model.spec import Digest, Files
+from rota.model.spec import Digest, Files, TerminalSize, Typed
 
 
 class Launch(Struct, frozen=True, tag="launch"):
@@ -29,6 +30,7 @@ class Launch(Struct, frozen=True, tag="launch"):
     grace_s: float = 0
     files: Files | None = None
     master_secret: str | None = None
+    terminal: TerminalSize | None = None
 
 
 class Stop(Struct, frozen=True, tag="stop"):
@@ -45,7 +47,14 @@ class Forget(Struct, frozen=True, tag="forget"):
     attempt: AttemptId
 
 
-Order = Launch | Stop | Forget
+class Input(Struct, frozen=True, tag="input"):
+    """For a task that has a terminal. It is sent once, and is not stored."""
+
+    attempt: AttemptId
+    typed: Typed
+
+
+Order = Launch | Stop | Forget | Input
 
 
 class Changes(Struct):
@@ -56,9 +65,10 @@ class Changes(Struct):
     nodes: dict[str, NodeRecord | None] = {}
     config_source: str | None = None
     promised_id: int | None = None
+    events: list[ClusterEvent] = []
 
     def __bool__(self) -> bool:
-        records = self.jobs or self.attempts or self.nodes or self.promised_id
+        records = self.jobs or self.attempts or self.nodes or self.promised_id or self.events
         return bool(records) or self.config_source is not None
 
 

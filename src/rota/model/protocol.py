@@ -4,13 +4,13 @@ The agent opens with `Hello` and gets `Welcome` or `Rejected`. After that each m
 of reports from the agent, of orders from the server.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rota.model.node import NodeInfo
 from rota.model.records import AttemptId, Exit
-from rota.model.spec import Digest
+from rota.model.spec import MAX_BYTES, MAX_GPUS, Digest
 
 PATH = "/v1/agent"
 VERSION = 1
@@ -20,6 +20,7 @@ MAX_MESSAGE_BYTES = 32 * 1024**2
 # What an agent tells a job's own master.
 MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MASTER_TOKEN"
 
+Percent = Annotated[int, Meta(ge=0, le=100)]
 Stream = Literal["stdout", "stderr"]
 
 
@@ -88,8 +89,17 @@ class SnapshotWanted(Struct, frozen=True, tag="snapshot-wanted"):
     attempt: AttemptId
 
 
+class GpuReading(Struct, frozen=True, array_like=True):
+    """How busy it was since the last heartbeat, on average and at most; and its memory in use."""
+
+    index: Annotated[int, Meta(ge=0, lt=MAX_GPUS)]
+    percent: Percent
+    peak_percent: Percent
+    mem_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)]
+
+
 class Heartbeat(Struct, frozen=True, tag="heartbeat"):
-    pass
+    gpus: Annotated[tuple[GpuReading, ...], Meta(max_length=MAX_GPUS)] = ()
 
 
 Report = Started | Output | Exited | Changed | SnapshotWanted | Heartbeat

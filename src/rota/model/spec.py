@@ -21,6 +21,7 @@ MAX_PRIORITY = 2**31
 MAX_RETRIES = 1_000_000
 MAX_REQUEST_BYTES = 4 * 1024**2
 MAX_SNAPSHOT_BYTES = 30 * 1024**2
+MAX_TYPED_BYTES = 64 * 1024
 DEFAULT_GRACE_S = 10.0
 
 # Safe in a file name, a URL and a terminal.
@@ -173,6 +174,18 @@ class RoleSpec(Spec, frozen=True):
         return bool(self.total_cpus or self.granted)
 
 
+class TerminalSize(Spec, frozen=True):
+    rows: Annotated[int, Meta(ge=1, le=65535)] = 24
+    columns: Annotated[int, Meta(ge=1, le=65535)] = 80
+
+
+class Typed(Spec, frozen=True):
+    """Keys for a job's terminal, and its size now."""
+
+    size: TerminalSize
+    data: Annotated[bytes, Meta(max_length=MAX_TYPED_BYTES)] = b""
+
+
 class JobSpec(Spec, frozen=True):
     roles: Annotated[tuple[RoleSpec, ...], Meta(min_length=1, max_length=MAX_ROLES)]
     cwd: Text = "/"
@@ -198,6 +211,8 @@ class JobSpec(Spec, frozen=True):
     # For Hadoop's clients, which sort applications by these.
     kind: Title | None = None
     tags: Annotated[tuple[Title, ...], Meta(max_length=100)] = ()
+    # Its one task runs on a pseudo-terminal.
+    terminal: TerminalSize | None = None
 
     @property
     def has_own_master(self) -> bool:
@@ -232,6 +247,12 @@ class JobSpec(Spec, frozen=True):
             )
         if self.has_own_master and self.gang:
             raise InputError("a master asks for its tasks one by one; remove 'gang'")
+        self._check_shape()
+
+    def _check_shape(self) -> None:
+        first, *others = self.roles
+        if self.terminal and (others or self.array or first.max_tasks > 1 or first.master):
+            raise InputError("--pty is for a job of one plain task")
         if self.array:
             self._check_array(self.array)
         if self.is_gang and self.gang_tasks > MAX_GANG:

@@ -3,9 +3,9 @@
 Times are seconds since the Unix epoch.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from rota.model.node import Gpu, NodeState
 from rota.model.protocol import Stream
@@ -342,6 +342,20 @@ class Info(Struct, frozen=True):
     now: float
     problem: str | None
     hadoop: HadoopPorts | None = None
+
+
+class LinkRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """`host` is the name by which a browser will reach the server; with none, it is loopback."""
+
+    host: Title | None = None
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+
+
+class Link(Struct, frozen=True):
+    """The code signs in to the dashboard, once. `port` is that on loopback."""
+
+    code: str
+    port: int | None
 
 
 class Problem(Struct, frozen=True):

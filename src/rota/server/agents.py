@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -71,10 +72,11 @@ class _Conversation:
 
     async def run(self, hello: protocol.Hello) -> None:
         hub, name = self._hub, self._name
+        about = {"fields": {"node": name}}
         held = [(each, hub.logs.held(each)) for each in hello.attempts if self._job_of(each)]
         hub.links[name] = self._link
         hub.writer.post(events.NodeJoined(self._described(hello.node), hello.attempts))
-        log.info("node %s joined", name)
+        log.info("node %s joined", name, extra=about)
         address = hello.node.address or self._address
         relay = protocol.RelayOrder(address, *hub.hadoop.masters) if hub.hadoop else None
         tasks = [
@@ -87,12 +89,13 @@ class _Conversation:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 if error := task.exception():
-                    log.info("node %s left: %s", name, str(error) or "it fell silent")
+                    log.info("node %s left: %s", name, str(error) or "it fell silent", extra=about)
         finally:
             for task in tasks:
                 task.cancel()
             if hub.links.get(name) is self._link:
                 del hub.links[name]
+                hub.gpu_use.forget(name)
                 hub.writer.post(events.NodeLeft(name))
 
     async def _send(self, welcome: protocol.Welcome) -> None:
@@ -137,8 +140,10 @@ class _Conversation:
                     self._link.outbox.put_nowait([protocol.Snapshot(digest, data or b"")])
             case protocol.Changed():
                 hub.writer.post(events.NodeChanged(self._described(report.node)))
-            case protocol.Heartbeat() if hub.cluster.scheduler.settings.trigger == "heartbeat":
-                hub.writer.post(events.NodeHeartbeat(node))
+            case protocol.Heartbeat():
+                hub.gpu_use.note(node, report.gpus, time.time())
+                if hub.cluster.scheduler.settings.trigger == "heartbeat":
+                    hub.writer.post(events.NodeHeartbeat(node))
 
     def _described(self, info: NodeInfo) -> NodeInfo:
         return replace(info, name=self._name, address=info.address or self._address)

@@ -15,8 +15,9 @@ from rota.model import phrases
 from rota.model.errors import RotaError, status_of
 from rota.model.spec import MAX_REQUEST_BYTES
 from rota.model.views import Problem
-from rota.server import cluster_routes, job_routes, master_routes, token_routes
+from rota.server import cluster_routes, job_routes, master_routes, monitor_routes, token_routes
 from rota.server.agents import agent_connection
+from rota.server.dashboard import routes as dashboard
 from rota.server.hub import Hub
 
 log = logging.getLogger(__name__)
@@ -33,9 +34,15 @@ def create_app(hub: Hub, *more: Router) -> Litestar:
                     master_routes.router,
                     cluster_routes.router,
                     token_routes.router,
+                    monitor_routes.events,
+                    dashboard.link,
                 ],
             ),
             agent_connection,
+            monitor_routes.health,
+            monitor_routes.metrics,
+            dashboard.home,
+            dashboard.router,
             *more,
         ],
         dependencies={

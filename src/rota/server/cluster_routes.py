@@ -18,7 +18,7 @@ from rota.model.config import Config
 from rota.model.trace import History
 from rota.scheduler import describe
 from rota.server.gate import Who, admins_only
-from rota.server.hub import Hub
+from rota.server.hub import Hub, deed
 from rota.server.job_routes import MAX_ID
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
@@ -41,23 +41,27 @@ async def nodes(hub: Hub) -> list[views.Node]:
 @post("/nodes/{name:str}/drain", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
 async def drain(name: str, data: views.Drain, hub: Hub, caller: Who) -> None:
     """Give a node no new tasks."""
-    await hub.writer.request(events.Drain(name, data.reason or f"drained by {caller.name}"))
+    event = events.Drain(name, data.reason or f"drained by {caller.name}")
+    await hub.act(event, caller, "node-drained", f"drained node {name}", node=name)
 
 
 @post("/nodes/{name:str}/resume", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
-async def resume(name: str, hub: Hub) -> None:
+async def resume(name: str, hub: Hub, caller: Who) -> None:
     """Put a node back in service."""
-    await hub.writer.request(events.Drain(name, None))
+    await hub.act(
+        events.Drain(name, None), caller, "node-resumed", f"resumed node {name}", node=name
+    )
 
 
 @delete("/nodes/{name:str}", guards=[admins_only])
-async def remove(name: str, hub: Hub) -> None:
+async def remove(name: str, hub: Hub, caller: Who) -> None:
     """Forget a node that is not connected, and revoke its tokens."""
     revoked = name not in hub.links and hub.revoke(
         lambda info: (info.role, info.name) == ("node", name)
     )
     if name in hub.cluster.scheduler.nodes or not revoked:  # one may enrol and never join
         await hub.writer.request(events.RemoveNode(name))
+    hub.writer.record(deed(caller, "node-removed", f"removed node {name}", node=name))
 
 
 @get("/info")
@@ -79,7 +83,7 @@ async def queues(hub: Hub) -> list[views.Queue]:
 async def usage(hub: Hub, since: Instant = None, until: Instant = None) -> list[views.Usage]:
     """Total what was allocated between two Unix times, by user and queue."""
     now = time.time()
-    return hub.store.usage(since or 0, now if until is None else min(until, now))
+    return hub.store.usage.totals(since or 0, now if until is None else min(until, now))
 
 
 @get("/history", guards=[admins_only])
@@ -120,10 +124,10 @@ async def check_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
 
 
 @put("/config", guards=[admins_only])
-async def apply_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
+async def apply_config(data: views.ConfigFile, hub: Hub, caller: Who) -> views.ConfigReport:
     """Replace the queue file. One that is refused changes nothing."""
     config, warnings = read_config(data.text, data.name)
-    await hub.writer.request(events.Configure(config))
+    await hub.configure(config, deed(caller, "config-applied", "applied a queue file"))
     for queue in hub.cluster.scheduler.queues.values():
         if queue.draining:
             warnings.append(f"queue {queue.path} is not in the file, and stays until its jobs end")
@@ -131,12 +135,12 @@ async def apply_config(data: views.ConfigFile, hub: Hub) -> views.ConfigReport:
 
 
 @post("/shutdown", status_code=HTTP_200_OK, guards=[admins_only])
-async def shutdown(hub: Hub, force: bool = False) -> list[views.Job]:
+async def shutdown(hub: Hub, caller: Who, force: bool = False) -> list[views.Job]:
     """Stop the server. Refused while jobs run, unless `force` cancels them.
 
     The answer lists any that could not be stopped.
     """
-    await hub.writer.request(events.Close(force))
+    await hub.act(events.Close(force), caller, "server-stopping", "stops the server")
     stopping = [job for job in hub.cluster.jobs.values() if job.is_running and job.record.verdict]
     deadline = (
         time.monotonic()

@@ -1,9 +1,9 @@
 """The one gate: every request is identified here, before any route sees it."""
 
 import asyncio
+import re
 import socket
 from base64 import b64decode
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -22,8 +22,18 @@ from rota.jobs.credentials import SECRET_LENGTH
 from rota.model import protocol
 from rota.model.errors import AccessError
 from rota.model.views import Problem
-from rota.server.keyring import Keyring
+from rota.server import sessions
+from rota.server.hub import Hub
 
+HEALTH = "/health"
+# These say nothing of the cluster.
+_OPEN_TO_ALL = re.compile(rf"{HEALTH}|/|/ui|/ui/static/[\w.]+|/ui/sign-in")
+# A browser may look, and cancel. It can run nothing.
+_FOR_SESSIONS = re.compile(
+    r"GET (/ui/data/[\w/]+|/v1/(info|queues|events|jobs/\d+/(why|logs)))"
+    r"|POST (/ui/sign-out|/v1/jobs/\d+/cancel)"
+)
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 _FOR_MASTERS = "/v1/master/"
 _ALL_MAY_ASK = "/v1/info"
 _MACHINES_ONLY = {protocol.PATH: "node", "/v1/join": "join"}
@@ -44,20 +54,21 @@ class PeerAwareHttp(HttpToolsProtocol):
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, keyring: Keyring, is_master: Callable[[str], bool]) -> None:
-        self._is_master = is_master
+    def __init__(self, app: ASGIApp, hub: Hub) -> None:
         self._app = app
-        self._keyring = keyring
+        self._hub = hub
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["path"] = normalize_path(scope["path"])  # as the router will read it
-        caller = self._identify(scope)
-        if caller is None and scope["path"].startswith(_FOR_MASTERS):
-            await _refuse(scope, send, 401, "the token is not that of a job's present master")
-        elif caller is None:
-            await _refuse(
-                scope, send, 401, "the token is missing, expired or revoked; see `rota login`"
-            )
+        if _is_from_another_site(scope):
+            await _refuse(scope, send, 403, "the request's Host or Origin is not this server's")
+        elif scope["type"] == ScopeType.HTTP and _OPEN_TO_ALL.fullmatch(scope["path"]):
+            await self._app(scope, receive, send)
+        elif (caller := self._identify(scope)) is None:
+            unknown = "the token is missing, expired or revoked; see `rota login`"
+            if scope["path"].startswith(_FOR_MASTERS):
+                unknown = "the token is not that of a job's present master"
+            await _refuse(scope, send, 401, unknown)
         elif not _may_reach(caller, scope):
             await _refuse(scope, send, 403, f"this is not open to the role {caller.role!r}")
         else:
@@ -65,14 +76,47 @@ class Gate:
             await self._app(scope, receive, send)
 
     def _identify(self, scope: Scope) -> Caller | None:
-        shown = _token_in(dict(scope["headers"]).get(b"authorization", b""))
-        if scope["path"].startswith(_FOR_MASTERS):
+        shown, path = shown_in(scope), scope["path"]
+        if shown.startswith(sessions.PREFIX) or _is_on_loopback(scope):
+            is_allowed = scope["type"] == ScopeType.HTTP and _FOR_SESSIONS.fullmatch(
+                f"{scope['method']} {path}"
+            )
+            return self._hub.sessions.find(shown, host_of(scope)) if is_allowed else None
+        if path.startswith(_FOR_MASTERS):
             secret = shown[-SECRET_LENGTH:]
-            return Caller(secret, "master") if self._is_master(secret) else None
+            return Caller(secret, "master") if self._hub.is_master(secret) else None
         if (uid := scope["state"].get("peer_uid")) is not None:
             return Caller.of_uid(uid)
-        info = self._keyring.find(shown)
+        info = self._hub.keyring.find(shown)
         return Caller(info.name, info.role, info.id) if info else None
+
+
+def host_of(scope: Scope) -> str | None:
+    """The name by which a browser came, or None on loopback."""
+    return None if _is_on_loopback(scope) else _host_name(scope)
+
+
+def shown_in(scope: Scope) -> str:
+    return _token_in(dict(scope["headers"]).get(b"authorization", b""))
+
+
+def _host_name(scope: Scope) -> str:
+    host = dict(scope["headers"]).get(b"host", b"").decode("latin-1").lower()
+    return re.sub(r":\d*$", "", host).strip("[]")
+
+
+def _is_on_loopback(scope: Scope) -> bool:
+    """The dashboard's own port, which is the only one without TLS."""
+    return scope["scheme"] in ("http", "ws") and "peer_uid" not in scope["state"]
+
+
+def _is_from_another_site(scope: Scope) -> bool:
+    """Another site can point its name at loopback, but its pages must then send that name."""
+    headers = dict(scope["headers"])
+    own = scope["scheme"].encode() + b"://" + headers.get(b"host", b"")
+    return headers.get(b"origin", own) != own or (
+        _is_on_loopback(scope) and _host_name(scope) not in _LOOPBACK_NAMES
+    )
 
 
 def _token_in(header: bytes) -> str:

@@ -1,4 +1,4 @@
-"""What the server does by the clock: keeps its lead, and removes what has grown old."""
+"""What the server does by the clock: keeps its lead, notices idle GPUs, and removes what is old."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from rota.server.keyring import has_expired
 
 log = logging.getLogger(__name__)
 
-_PURGE_EVERY_S = 60
+_IDLE_CHECK_EVERY_S, _PURGE_EVERY_S = 5, 60
 # Time for an uploaded snapshot to be named by a submission.
 _SNAPSHOT_GRACE_S = 3600
 
@@ -20,6 +20,9 @@ async def keep_house(hub: Hub) -> None:
     for second in takewhile(lambda _: not hub.stopping.is_set(), count()):
         try:
             hub.store.database.renew_lease()
+            if second % _IDLE_CHECK_EVERY_S == 0:
+                for event in hub.gpu_use.newly_idle(hub.cluster, time.time()):
+                    hub.writer.record(event)
             if second % _PURGE_EVERY_S == 0:
                 _purge(hub)
         except DeposedError as error:
@@ -34,6 +37,7 @@ def _purge(hub: Hub) -> None:
     if rules.keep_jobs_s:
         for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
             hub.logs.remove(job)
+        hub.store.trail.purge(now - rules.keep_jobs_s)
     if rules.keep_logs_s:
         hub.logs.purge(now - rules.keep_logs_s, keep=unfinished)
     needed = {job.spec.snapshot for job in unfinished.values() if job.spec.snapshot}

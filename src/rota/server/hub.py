@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from rota.host.callers import Caller
 from rota.host.endpoints import HadoopPlaces
@@ -12,6 +13,8 @@ from rota.host.home import Home
 from rota.jobs import credentials
 from rota.jobs.cluster import Cluster
 from rota.model import events, phrases
+from rota.model.audit import ClusterEvent, Kind
+from rota.model.config import Config
 from rota.model.effects import Order, Outcome
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
@@ -20,15 +23,25 @@ from rota.model.protocol import HEARTBEAT_S, Output, Snapshot
 from rota.model.records import JobRecord
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
+from rota.server.gpu_use import GpuUse
 from rota.server.keyring import Keyring
+from rota.server.metrics import Metrics
+from rota.server.sessions import Sessions
 from rota.server.watchers import Watchers
-from rota.server.writer import Writer
+from rota.server.writer import Timing, Writer
 from rota.store.logs import Logs, free_bytes
 from rota.store.store import Store
 
 # Kept back for the results of what already runs.
 _LEAST_FREE_BYTES = 64 * 1024**2
 _MAX_THINKERS = 32
+# Watched like a job's id.
+EVENTS = -1
+WEBHOOK_SENT_UP_TO = "webhook_sent_up_to"
+
+
+def deed(caller: Caller, kind: Kind, what: str, **about: Any) -> ClusterEvent:
+    return ClusterEvent(kind, f"{caller.name} {what}", caller.name, **about)
 
 
 class Link:
@@ -55,6 +68,11 @@ class Hub:
         self.keyring = Keyring(store.tokens)
         self.logs = Logs(home.logs)
         self.watchers = Watchers()
+        self.sessions = Sessions()
+        self.listen_on_loopback: Callable[[int | None], int]
+        self.gpu_use = GpuUse()
+        self.metrics = Metrics(lambda: self.cluster, self.gpu_use)
+        self.batches_with_events = 0
         self.links: dict[str, Link] = {}
         self.stopping = asyncio.Event()
         self.failure: RotaError | None = None
@@ -129,6 +147,28 @@ class Hub:
     async def request(self, event: events.Event) -> int | None:
         return await self.writer.request(event)
 
+    async def act(
+        self, event: events.Event, caller: Caller, kind: Kind, what: str, **about: Any
+    ) -> None:
+        """As `request`, with a line in the audit trail."""
+        await self.writer.request(event, deed(caller, kind, what, **about))
+
+    async def cancel(self, caller: Caller, id: int) -> None:
+        if self.managed(caller, id).verdict is None:
+            event = events.Cancel(id, f"cancelled by {caller.name}")
+            await self.act(event, caller, "job-cancelled", f"cancelled job {id}", job=str(id))
+
+    async def change(self, caller: Caller, event: events.Scale | events.Amend) -> None:
+        self.managed(caller, event.job)
+        verb = "scaled" if isinstance(event, events.Scale) else "changed the queue or priority of"
+        await self.act(event, caller, "job-changed", f"{verb} job {event.job}", job=str(event.job))
+
+    async def configure(self, config: Config, how: ClusterEvent) -> None:
+        """A webhook hears only of what happens from when it is set."""
+        if config.server.webhook and not self.cluster.scheduler.config.server.webhook:
+            self.store.set_setting(WEBHOOK_SENT_UP_TO, str(self.store.trail.last_id()))
+        await self.writer.request(events.Configure(config), how)
+
     async def request_all(self, batch: Sequence[events.Event]) -> list[int | RotaError | None]:
         return await self.writer.request_all(batch)
 
@@ -163,6 +203,7 @@ class Hub:
     def revoke(self, condition: Callable[[TokenInfo], bool]) -> bool:
         """Says whether any token met the condition."""
         revoked = {info.id for info in self.keyring.revoke(condition)}
+        self.sessions.revoke(revoked)
         for link in self.links.values():
             if link.token in revoked:
                 link.outbox.put_nowait(None)
@@ -174,7 +215,14 @@ class Hub:
         self._drop_agents()
         self.stopping.set()
 
-    def _announce(self, outcome: Outcome) -> None:
+    def _announce(self, outcome: Outcome, timing: Timing) -> None:
+        self.metrics.count(outcome.changes)
+        self.metrics.scheduling.observe(timing.applying_s)
+        if outcome.changes:
+            self.metrics.committing.observe(timing.committing_s)
+        if outcome.changes.events:
+            self.batches_with_events += 1
+            self.watchers.wake(EVENTS)
         if self.on_commit:
             self.on_commit(outcome)
         if self.heartbeat_s < self._told_heartbeat_s:  # agents are told of it as they join

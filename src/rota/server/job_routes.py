@@ -13,9 +13,10 @@ from rota.host.callers import Caller, user_called
 from rota.jobs import credentials, describe, why
 from rota.jobs.fork import Fork
 from rota.model import events, views
-from rota.model.errors import AccessError, InputError
+from rota.model.effects import Input
+from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.records import JobRecord
-from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling
+from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling, Typed
 from rota.server.gate import Who
 from rota.server.hub import Hub
 
@@ -23,12 +24,13 @@ MAX_PAGE = 1000
 MAX_WAIT_S = 60
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 MAX_ID = 10**15
+_MOST_UNSENT = 1000
 
 JobId = Annotated[int, Parameter(ge=0, le=MAX_ID)]
 WaitSeconds = Annotated[float, Parameter(ge=0, le=MAX_WAIT_S)]
 
 
-def _as_seen_by(caller: Caller, hub: Hub, record: JobRecord) -> views.Job:
+def as_seen_by(caller: Caller, hub: Hub, record: JobRecord) -> views.Job:
     job = describe.job(hub.cluster, record)
     return job if hub.may_manage(caller, record) else describe.for_others(job)
 
@@ -81,7 +83,7 @@ async def list_jobs(
     limit: Annotated[int, Parameter(ge=1, le=MAX_PAGE)] = 100,
 ) -> list[views.Job]:
     """List jobs, newest first. For the next page, pass the last id as `before`."""
-    return [_as_seen_by(caller, hub, record) for record in hub.store.jobs(ended, before, limit)]
+    return [as_seen_by(caller, hub, record) for record in hub.store.jobs(ended, before, limit)]
 
 
 @get("/{id:int}")
@@ -119,7 +121,7 @@ async def wait(
         return job is None or (until == "started" and job.is_running)
 
     await hub.watchers.until(id, reached, timeout_s)
-    return _as_seen_by(caller, hub, hub.job(id))
+    return as_seen_by(caller, hub, hub.job(id))
 
 
 @get("/{id:int}/logs")
@@ -144,17 +146,31 @@ async def logs(
 @post("/{id:int}/cancel", status_code=HTTP_200_OK)
 async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
     """Cancel a job. It shows as running until its processes are gone."""
-    hub.managed(caller, id)
-    await hub.writer.request(events.Cancel(id, f"cancelled by {caller.name}"))
+    await hub.cancel(caller, id)
     return describe.job(hub.cluster, hub.job(id))
 
 
 @post("/{id:int}/scale", status_code=HTTP_200_OK)
 async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
     """Set the number of tasks in some of a job's roles."""
-    hub.managed(caller, id)
-    await hub.writer.request(events.Scale(id, data.tasks))
+    await hub.change(caller, events.Scale(id, data.tasks))
     return describe.job(hub.cluster, hub.job(id))
+
+
+@post("/{id:int}/input", status_code=HTTP_204_NO_CONTENT)
+async def type_in(id: JobId, data: Typed, hub: Hub, caller: Who) -> None:
+    """Pass its owner's keys to a job's terminal. They are sent once, and are not stored."""
+    record = hub.job(id)
+    if record.user != caller.name or not record.admitted.spec.terminal:
+        raise AccessError("only the owner of a job with a terminal may type in it")
+    job = hub.cluster.jobs.get(id)
+    attempt = next(job.live_attempts(), None) if job else None
+    if (
+        not (attempt and (link := hub.links.get(attempt.node)))
+        or link.outbox.qsize() > _MOST_UNSENT
+    ):
+        raise RotaError(f"job {id} is not running, or its node cannot be reached")
+    link.outbox.put_nowait([Input(attempt.id, data)])
 
 
 @get("/{id:int}/master-secret")
@@ -178,6 +194,7 @@ router = Router(
         logs,
         cancel,
         scale,
+        type_in,
         master_secret,
     ],
     tags=["jobs"],

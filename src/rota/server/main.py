@@ -18,11 +18,13 @@ from litestar import Router
 from rota.host import daemon, locks, sockets
 from rota.host.endpoints import HadoopPlaces, HostPort
 from rota.host.home import Home, machine_socket
-from rota.model import events, protocol
+from rota.model import protocol
+from rota.model.audit import ClusterEvent
 from rota.model.config import Config
 from rota.model.errors import InputError, RotaError
 from rota.model.node import LOOPBACK
 from rota.model.pods import CLUSTER_ID_SETTING, Kubernetes
+from rota.server import webhook
 from rota.server.app import create_app
 from rota.server.gate import Gate, PeerAwareHttp
 from rota.server.housekeeping import keep_house
@@ -32,6 +34,7 @@ from rota.store.store import Store
 log = logging.getLogger(__name__)
 
 _PRINTED = "printed-at-start"
+_MOST_LOOPBACK_PORTS, _FIRST_USERS_PORT = 32, 1024
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,33 @@ class _Http(uvicorn.Server):
         yield  # `serve` handles them, as it must end the long polls first
 
 
+class _Loopback:
+    """Ports for the dashboard, opened only when `rota ui` asks."""
+
+    def __init__(self, gate: Gate, servers: list[_Http], group: asyncio.TaskGroup) -> None:
+        self._gate, self._servers, self._group = gate, servers, group
+        self._ports: list[int] = []
+
+    def listen(self, port: int | None) -> int:
+        if port in self._ports or (self._ports and not port):
+            return port or self._ports[0]
+        if len(self._ports) >= _MOST_LOOPBACK_PORTS or 0 < (port or 0) < _FIRST_USERS_PORT:
+            raise InputError(
+                f"the dashboard takes {_MOST_LOOPBACK_PORTS} ports at most, and none below "
+                f"{_FIRST_USERS_PORT}; leave out --port"
+            )
+        try:
+            listener = sockets.listen_on(LOOPBACK, port or 0)
+        except OSError as error:
+            raise RotaError(
+                f"cannot listen on port {port}: {error.strerror}; choose another"
+            ) from None
+        self._servers.append(server := _Http(self._gate, [listener]))
+        self._group.create_task(server.serve(server.listeners))
+        self._ports.append(listener.getsockname()[1])
+        return self._ports[-1]
+
+
 async def serve(
     home: Home,
     store: Store,
@@ -96,14 +126,19 @@ async def serve(
     hub = Hub(home, store, not (options.shared or options.listen), options.shared, kubernetes)
     async with AsyncExitStack() as cleanup:
         cleanup.callback(hub.writer.close)
+        hub.writer.record(
+            ClusterEvent("server-started", f"the server started on {socket.gethostname()}")
+        )
         if options.config:
-            await hub.writer.request(events.Configure(options.config))
+            await hub.configure(
+                options.config, ClusterEvent("config-applied", "it was given a queue file")
+            )
         if attach:
             attach(hub)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, hub.stopping.set)
         routers = [await _speak_yarn(hub, options.hadoop, cleanup)] if options.hadoop else []
-        gate = Gate(create_app(hub, *routers), hub.keyring, hub.is_master)
+        gate = Gate(create_app(hub, *routers), hub)
         servers = [_on_network(home, hub, gate, options, options.listen)] if options.listen else []
         listeners = [sockets.listen(home.socket, 0o600)]
         cleanup.callback(home.socket.unlink, missing_ok=True)
@@ -114,11 +149,13 @@ async def serve(
         log.info("listening on %s", home.socket)
 
         async with asyncio.TaskGroup() as group:
-            chores = group.create_task(keep_house(hub))
+            hub.listen_on_loopback = _Loopback(gate, servers, group).listen
+            chores = [group.create_task(each(hub)) for each in (keep_house, webhook.deliver)]
             for server in servers:
                 group.create_task(server.serve(server.listeners))
             await hub.stopping.wait()
-            chores.cancel()
+            for chore in chores:
+                chore.cancel()
             hub.watchers.close()
             for server in servers:
                 server.should_exit = True

@@ -3,16 +3,21 @@
 from litestar import Router, delete, get, post
 from litestar.status_codes import HTTP_204_NO_CONTENT
 
+from rota.model.audit import ClusterEvent
 from rota.model.errors import NotFoundError
 from rota.model.tokens import Enrolment, NewToken, TokenInfo, TokenRequest
-from rota.server.gate import admins_only
-from rota.server.hub import Hub
+from rota.server.gate import Who, admins_only
+from rota.server.hub import Hub, deed
 
 
 @post("/tokens", guards=[admins_only])
-async def create_token(data: TokenRequest, hub: Hub) -> NewToken:
+async def create_token(data: TokenRequest, hub: Hub, caller: Who) -> NewToken:
     """Make a token. This is the only time that it is shown."""
-    return hub.keyring.create(data.role, data.name, data.lifetime_s)
+    made = hub.keyring.create(data.role, data.name, data.lifetime_s)
+    hub.writer.record(
+        deed(caller, "token-created", f"made token {made.id}: {data.role} {data.name}")
+    )
+    return made
 
 
 @get("/tokens", guards=[admins_only])
@@ -22,16 +27,19 @@ async def list_tokens(hub: Hub) -> list[TokenInfo]:
 
 
 @delete("/tokens/{id:str}", guards=[admins_only])
-async def revoke_token(id: str, hub: Hub) -> None:
+async def revoke_token(id: str, hub: Hub, caller: Who) -> None:
     """Revoke a token. A node that uses it is disconnected."""
     if not hub.revoke(lambda info: info.id == id):
         raise NotFoundError(f"there is no token {id[:40]!r}; `rota token list` has their ids")
+    hub.writer.record(deed(caller, "token-revoked", f"revoked token {id}"))
 
 
 @post("/join", status_code=HTTP_204_NO_CONTENT)
-async def join(data: Enrolment, hub: Hub) -> None:
+async def join(data: Enrolment, hub: Hub, caller: Who) -> None:
     """With a join token, register the secret of a new node."""
     hub.keyring.enrol(data.name, data.secret, data.name in hub.cluster.scheduler.nodes)
+    text = f"node {data.name} enrolled, with token {caller.token}"
+    hub.writer.record(ClusterEvent("token-created", text, node=data.name))
 
 
 router = Router(

@@ -12,9 +12,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
 from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rota.formats.queue_file import read_config
 from rota.jobs.cluster import Cluster, Saved
+from rota.model.audit import ClusterEvent
 from rota.model.effects import Outcome
 from rota.model.errors import DeposedError, RotaError, UnavailableError
 from rota.model.events import Event, Tick
@@ -29,6 +33,11 @@ _REPORTS_AT_ONCE, _PLACEMENTS_AT_ONCE = 200, 100
 _Reply = int | RotaError | None
 
 
+class Timing(NamedTuple):
+    applying_s: float
+    committing_s: float
+
+
 class Writer:
     """`on_reset` is called when a batch is lost, and `on_failure` if there is no going on."""
 
@@ -36,7 +45,7 @@ class Writer:
         self,
         store: Store,
         kubernetes: Kubernetes | None,
-        on_commit: Callable[[Outcome], None],
+        on_commit: Callable[[Outcome, Timing], None],
         on_reset: Callable[[], None],
         on_failure: Callable[[RotaError], None],
     ) -> None:
@@ -46,6 +55,7 @@ class Writer:
         self._on_commit = on_commit
         self._on_reset = on_reset
         self._batch: list[Event] = []
+        self._deeds: list[tuple[int | None, ClusterEvent]] = []  # with places in the batch
         self._reports: deque[Event] = deque()
         self._waiters: list[tuple[asyncio.Future[list[_Reply]], slice]] = []
         self._next_flush: asyncio.Handle | None = None
@@ -56,8 +66,15 @@ class Writer:
         self._reports.append(event)
         self._flush_in(0)
 
-    async def request(self, event: Event) -> int | None:
-        """Returns once the event is committed, or raises its refusal."""
+    def record(self, deed: ClusterEvent) -> None:
+        """For what does not go through the core."""
+        self._deeds.append((None, deed))
+        self._flush_in(0)
+
+    async def request(self, event: Event, deed: ClusterEvent | None = None) -> int | None:
+        """Returns once the event is committed, or raises its refusal. `deed` is stored with it."""
+        if deed:
+            self._deeds.append((len(self._batch), deed))
         [reply] = await self.request_all([event])
         if isinstance(reply, RotaError):
             raise reply
@@ -93,17 +110,23 @@ class Writer:
         reports = [
             self._reports.popleft() for _ in range(min(len(self._reports), _REPORTS_AT_ONCE))
         ]
+        deeds, self._deeds, began = self._deeds, [], time.perf_counter()
         try:
             outcome = self.cluster.apply(
                 Tick(time.time()), *reports, *batch, most_placements=_PLACEMENTS_AT_ONCE
             )
+            replies, applied = outcome.replies[1 + len(reports) :], time.perf_counter()
+            outcome.changes.events[:0] = [
+                replace(deed, at=self.cluster.now)
+                for at, deed in deeds
+                if at is None or not isinstance(replies[at], RotaError)
+            ]
             if outcome.changes:
                 self._store.commit(outcome.changes)
         except Exception as error:
             replies = [self._recover(error)] * len(batch)
         else:
-            replies = outcome.replies[1 + len(reports) :]
-            self._on_commit(outcome)
+            self._on_commit(outcome, Timing(applied - began, time.perf_counter() - applied))
         for waiter, its_own in waiters:
             if not waiter.done():
                 waiter.set_result(replies[its_own])
@@ -142,7 +165,7 @@ def load_cluster(
         config=config,
         nodes=store.nodes(),
         jobs=[(job, store.attempts(job.id)) for job in unfinished],
-        past_use=store.past_use(
+        past_use=store.usage.past(
             now - _HALF_LIVES_RECALLED * config.settings.usage_half_life_s, now
         ),
         last_job_id=store.last_job_id(),

@@ -33,6 +33,10 @@ jobs = Table(
     Column("final_counts", LargeBinary),
     Column("admitted", LargeBinary, nullable=False),
     Column("master", LargeBinary),
+    Column("name", Text),
+    Column("ended_as", Text),
+    # So that a search need not read the rows, which are large.
+    Index("jobs_to_search", "id", "owner", "queue", "ended_as", "name"),
     Index("jobs_by_end", "ended_at"),
     Index("jobs_by_key", "owner", "key", unique=True),
 )
@@ -52,6 +56,17 @@ attempts = Table(
     Column("ended_at", Double),
     Column("record", LargeBinary, nullable=False),
     Index("attempts_by_end", "ended_at"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("job", BigInteger),
+    Column("record", LargeBinary, nullable=False),
+    Index("events_by_job", "job"),
 )
 
 nodes = Table(

@@ -1,13 +1,12 @@
 """Records in, records out. One batch of changes is one transaction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import json
-from sqlalchemy import Row, Table, case, delete, func, select
+from sqlalchemy import Row, Table, delete, func, select
 
-from rota.model import views
 from rota.model.effects import Changes
 from rota.model.node import NodeRecord
 from rota.model.records import (
@@ -15,19 +14,36 @@ from rota.model.records import (
     Attempt,
     JobRecord,
     MasterRecord,
-    PastUse,
     Retry,
     State,
     Verdict,
 )
-from rota.model.resources import GIB, MILLI, Resources
 from rota.store.database import Database
-from rota.store.schema import attempts, jobs, nodes, settings
+from rota.store.schema import attempts, events, jobs, nodes, settings
 from rota.store.side_tables import Snapshots, Tokens
+from rota.store.trail import Trail, event_row
+from rota.store.usage import Usage
 
 _QUEUE_FILE = "queue_file"
 _PROMISED_ID = "promised_id"
 _PURGE_BATCH = 2000
+
+
+class JobFilter(NamedTuple):
+    """`queue` takes in those below it, and `name` is any part of one."""
+
+    user: str = ""
+    queue: str = ""
+    name: str = ""
+    state: State | None = None
+
+    def allows(self, job: JobRecord) -> bool:
+        """But for its state."""
+        return (
+            self.user in ("", job.user)
+            and (not self.queue or f"{job.admitted.queue}.".startswith(f"{self.queue}."))
+            and self.name.lower() in job.admitted.name.lower()
+        )
 
 
 class Store:
@@ -36,6 +52,8 @@ class Store:
         self.database = Database(where)
         self.tokens = Tokens(self.database)
         self.snapshots = Snapshots(self.database)
+        self.trail = Trail(self.database)
+        self.usage = Usage(self.database)
         self._read = self.database.read
 
     def close(self) -> None:
@@ -62,6 +80,8 @@ class Store:
             for table, values in rows.items():
                 if values:
                     connection.execute(self.database.upsert(table), values)
+            if changes.events:
+                connection.execute(events.insert(), list(map(event_row, changes.events)))
             if removed := [name for name, node in changes.nodes.items() if node is None]:
                 connection.execute(delete(nodes).where(nodes.c.name.in_(removed)))
 
@@ -121,42 +141,30 @@ class Store:
         rows = self._read(query.where(jobs.c.id.in_(ids))) if (ids := list(ids)) else []
         return {row.id: json.decode(row.verdict, type=Verdict).state for row in rows}
 
-    def attempts(self, job: int) -> list[Attempt]:
+    def search(self, wanted: JobFilter, before: int | None, limit: int) -> list[JobRecord]:
+        """Newest first. Of states, it knows only those in which jobs end."""
+        query = select(jobs.c.id).order_by(jobs.c.id.desc()).limit(limit)
+        if before is not None:
+            query = query.where(jobs.c.id < before)
+        if wanted.user:
+            query = query.where(jobs.c.owner == wanted.user)
+        if wanted.queue:
+            query = query.where(
+                (jobs.c.queue + ".").startswith(f"{wanted.queue}.", autoescape=True)
+            )
+        if wanted.name:
+            query = query.where(jobs.c.name.icontains(wanted.name, autoescape=True))
+        if wanted.state:
+            query = query.where(jobs.c.ended_as == wanted.state.value)
+        found = select(jobs).where(jobs.c.id.in_([row.id for row in self._read(query)]))
+        return [_job(row) for row in self._read(found.order_by(jobs.c.id.desc()))]
+
+    def attempts(self, job: int, offset: int = 0, limit: int | None = None) -> list[Attempt]:
         query = (
             select(attempts.c.record).where(attempts.c.job == job).order_by(*attempts.primary_key)
         )
+        query = query.offset(offset).limit(limit)
         return [json.decode(row.record, type=Attempt) for row in self._read(query)]
-
-    def past_use(self, since: float, now: float) -> Iterator[PastUse]:
-        size = (attempts.c.millicores, attempts.c.mem_bytes, attempts.c.milligpus)
-        query = (
-            select(jobs.c.queue, jobs.c.owner, attempts.c.allocated_at, attempts.c.ended_at, *size)
-            .join_from(attempts, jobs, attempts.c.job == jobs.c.id)
-            .where(attempts.c.ended_at.is_(None) | (attempts.c.ended_at > since))
-        )
-        for queue, user, start, end, *amounts in self._read(query):
-            yield PastUse(queue, user, Resources(*amounts), start, now if end is None else end)
-
-    def usage(self, since: float, until: float) -> list[views.Usage]:
-        """Of what was allocated in the period, which must not reach into the future."""
-        began, ended = attempts.c.allocated_at, attempts.c.ended_at
-        start = case((began > since, began), else_=since)
-        end = case((ended < until, ended), else_=until)
-        hours = (end - start) / 3600
-        query = (
-            select(
-                jobs.c.owner,
-                jobs.c.queue,
-                func.sum(hours * attempts.c.milligpus / MILLI),
-                func.sum(hours * attempts.c.millicores / MILLI),
-                func.sum(hours * attempts.c.mem_bytes / GIB),
-            )
-            .join_from(attempts, jobs, attempts.c.job == jobs.c.id)
-            .where(ended.is_(None) | (ended > since), end > start)
-            .group_by(jobs.c.owner, jobs.c.queue)
-            .order_by(jobs.c.queue, jobs.c.owner)
-        )
-        return [views.Usage(*row) for row in self._read(query)]
 
 
 def _job_row(job: JobRecord) -> dict[str, Any]:
@@ -174,6 +182,8 @@ def _job_row(job: JobRecord) -> dict[str, Any]:
         "final_counts": job.final_counts and json.encode(job.final_counts),
         "admitted": json.encode(job.admitted),
         "master": job.master and json.encode(job.master),
+        "name": job.admitted.name,
+        "ended_as": job.verdict.state.value if job.verdict and job.ended_at is not None else None,
     }
 
 

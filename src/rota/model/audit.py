@@ -1,0 +1,40 @@
+"""What `rota events` shows. It is stored with the change that it tells of."""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+Kind = Literal[
+    "job-submitted",
+    "job-started",
+    "job-preempted",
+    "job-changed",
+    "job-cancelled",
+    "job-ended",
+    "gpus-idle",
+    "node-changed",
+    "node-drained",
+    "node-resumed",
+    "node-removed",
+    "config-applied",
+    "server-started",
+    "server-stopping",
+    "token-created",
+    "token-revoked",
+    "signed-in",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+FOR_ADMINS: tuple[Kind, ...] = ("token-created", "token-revoked", "signed-in")
+
+
+class ClusterEvent(Struct, frozen=True, gc=False):
+    """`user` did it, or else owns the job. `text` has no words that a job chose, like its name."""
+
+    kind: str
+    text: str
+    user: str | None = None
+    job: str | None = None
+    queue: str | None = None
+    node: str | None = None
+    at: float = 0
+    id: str = ""

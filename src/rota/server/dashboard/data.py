@@ -1,0 +1,151 @@
+"""What the pages draw, in pieces whose size does not grow with the number of jobs."""
+
+from collections import Counter
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.host.callers import Caller
+from rota.jobs import describe
+from rota.model import views
+from rota.model.node import NodeState
+from rota.model.records import State
+from rota.model.resources import MILLI
+from rota.scheduler.state import Node
+from rota.server.gpu_use import BUSY_PERCENT, Use
+from rota.server.hub import Hub
+from rota.server.job_routes import as_seen_by
+from rota.store.store import JobFilter
+
+_JOBS_PER_PAGE, _ATTEMPTS_PER_PAGE = 50, 50
+
+
+class Gpu(Struct, omit_defaults=True):
+    """`jobs` has the largest holder first, and `queue` is that one's. `percent` is measured."""
+
+    index: int
+    held: float = 0
+    jobs: list[int] = []
+    queue: str = ""
+    percent: int | None = None
+    mem_bytes: int | None = None
+    idle_s: int | None = None  # if it is held and idle
+    problem: str | None = None
+
+
+class NodeMap(Struct):
+    name: str
+    rack: str
+    label: str | None
+    state: NodeState
+    reason: str
+    model: str
+    total: views.Amounts
+    used: views.Amounts
+    gpus: list[Gpu]
+
+
+class Overview(Struct):
+    leaves: list[str]
+    jobs: dict[State, int]
+    nodes: list[NodeMap]
+
+
+class JobList(Struct):
+    leaves: list[str]
+    jobs: list[views.Job]
+    has_more: bool
+
+
+class TaskAttempt(Struct):
+    task: str
+    allocated_at: float
+    attempt: views.Attempt
+
+
+class JobPage(Struct):
+    job: views.Job
+    may_manage: bool
+    roles: list[views.Role]
+    time_s: float | None
+    attempts: list[TaskAttempt]
+    next_offset: int | None
+
+
+def overview(hub: Hub, now: float) -> Overview:
+    cluster = hub.cluster
+    nodes = [
+        NodeMap(
+            name,
+            node.info.rack,
+            node.info.label,
+            node.state,
+            cluster.presence.reason(name, now),
+            ", ".join(dict.fromkeys(gpu.model for gpu in node.info.gpus)),
+            views.to_amounts(node.capacity),
+            views.to_amounts(node.allocated),
+            _gpus(node, hub.gpu_use.of(node), now),
+        )
+        for name, node in cluster.scheduler.nodes.items()
+    ]
+    return Overview(_leaves(hub), Counter(job.state for job in cluster.jobs.values()), nodes)
+
+
+def _gpus(node: Node, uses: dict[int, Use], now: float) -> list[Gpu]:
+    gpus = {gpu.index: Gpu(gpu.index, problem=gpu.unavailable) for gpu in node.info.gpus}
+    for index in uses.keys() & gpus.keys():
+        gpus[index].percent, gpus[index].mem_bytes, _ = uses[index]
+    for allocation in sorted(node.allocations.values(), key=lambda each: -each.milligpus_each):
+        for gpu in filter(None, map(gpus.get, allocation.gpus)):
+            gpu.held = node.gpus_held[gpu.index] / MILLI
+            gpu.queue = gpu.queue or allocation.application.queue.path
+            gpu.jobs.append(allocation.application.id)
+            if (use := uses.get(gpu.index)) and use.percent < BUSY_PERCENT:
+                gpu.idle_s = max(0, round(now - max(use.idle_since, allocation.since)))
+    return list(gpus.values())
+
+
+def job_list(hub: Hub, caller: Caller, wanted: JobFilter, before: int | None) -> JobList:
+    if wanted.state and not wanted.state.ended:
+        unfinished = (hub.cluster.jobs[id] for id in sorted(hub.cluster.jobs, reverse=True))
+        matching = (
+            job.record
+            for job in unfinished
+            if (before is None or job.id < before)
+            and job.state is wanted.state
+            and wanted.allows(job.record)
+        )
+        records = list(islice(matching, _JOBS_PER_PAGE + 1))
+    else:
+        records = hub.store.search(wanted, before, _JOBS_PER_PAGE + 1)
+    jobs = [as_seen_by(caller, hub, record) for record in records[:_JOBS_PER_PAGE]]
+    return JobList(_leaves(hub), jobs, len(records) > _JOBS_PER_PAGE)
+
+
+def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
+    record, stored = hub.job(id), hub.store.attempts(id, offset, _ATTEMPTS_PER_PAGE + 1)
+    page = JobPage(
+        as_seen_by(caller, hub, record),
+        hub.may_manage(caller, record),
+        describe.roles(record.admitted),
+        record.admitted.spec.time_s,
+        [
+            TaskAttempt(
+                f"{each.id.role}.{each.id.index}", each.allocated_at, describe.attempt(each)
+            )
+            for each in stored[:_ATTEMPTS_PER_PAGE]
+        ],
+        offset + _ATTEMPTS_PER_PAGE if len(stored) > _ATTEMPTS_PER_PAGE else None,
+    )
+    if not page.may_manage:
+        page.roles = list(map(describe.role_for_others, page.roles))
+        page.attempts = [
+            replace(each, attempt=describe.attempt_for_others(each.attempt))
+            for each in page.attempts
+        ]
+    return page
+
+
+def _leaves(hub: Hub) -> list[str]:
+    return [path for path, queue in hub.cluster.scheduler.queues.items() if not queue.children]

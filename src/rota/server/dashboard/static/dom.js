@@ -1,0 +1,53 @@
+// Pages are plain trees, patched into the document so that focus and scrolling survive an update.
+// Strings only ever become text nodes.
+
+/** `tag` may carry classes, as in "p.note.dim". `vars` sets CSS variables. */
+export function h(tag, props, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const hasProps = props?.constructor === Object && !props.isElement;
+  const all = hasProps ? { ...props } : {};
+  all.class = [...classes, all.class].filter(Boolean).join(" ") || null;
+  const kept = (hasProps ? children : [props, ...children])
+    .flat(Infinity)
+    .filter((child) => child || child === 0);
+  return { isElement: true, name, props: all, children: kept };
+}
+
+export function patch(parent, children) {
+  children.forEach((child, at) => {
+    let node = parent.childNodes[at];
+    const name = child.isElement ? child.name : "#text";
+    if (node?.nodeName.toLowerCase() !== name || node.props?.key !== child.props?.key) {
+      const made = child.isElement ? document.createElement(name) : document.createTextNode("");
+      node ? node.replaceWith(made) : parent.append(made);
+      node = made;
+    }
+    if (child.isElement) update(node, child);
+    else if (node.data !== String(child)) node.data = child;
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
+function update(element, { props, children }) {
+  const before = element.props ?? {};
+  const wasAtEnd =
+    props.follows && element.scrollHeight - element.scrollTop - element.clientHeight < 40;
+  element.props = props;
+  patch(element, children);
+  for (const name in { ...before, ...props }) {
+    const value = props[name];
+    if (name === "vars") setVariables(element, before.vars ?? {}, value ?? {});
+    else if (value === before[name] || name === "key" || name === "follows") continue;
+    else if (name.startsWith("on")) element[name] = value;
+    else if (name === "value") element.value === value || (element.value = value ?? "");
+    else if (value === false || value == null) element.removeAttribute(name);
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  if (wasAtEnd) element.scrollTop = element.scrollHeight;
+}
+
+function setVariables(element, before, now) {
+  for (const name in { ...before, ...now }) {
+    if (now[name] !== before[name]) element.style.setProperty(`--${name}`, now[name] ?? "");
+  }
+}

@@ -1,0 +1,76 @@
+// Words and small pieces that the pages share.
+import { queryString } from "./api.js";
+import { h } from "./dom.js";
+
+const COLOURS = 8;
+const format = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+
+export const number = (value) => (value < 1 ? precise : format).format(value);
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const sum = (items, value) => items.reduce((total, each) => total + value(each), 0);
+export const percent = (part, whole) => `${whole ? Math.min(100, (100 * part) / whole) : 0}%`;
+export const short = (queue) => queue.replace(/^root\./, "");
+export const now = () => Date.now() / 1000;
+export const colour = (at) => (at < 0 ? "var(--dim)" : `var(--series-${at % COLOURS})`);
+export const href = (path, query = {}) => `#/${path}?${queryString(query)}`.replace(/\?$/, "");
+
+export function bytes(value) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(value || 1) / 10));
+  return `${number(value / 1024 ** power)} ${units[power]}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.max(0, Math.round(seconds));
+  const parts = [
+    [Math.floor(whole / 86400), "d"],
+    [Math.floor(whole / 3600) % 24, "h"],
+    [Math.floor(whole / 60) % 60, "m"],
+    [whole % 60, "s"],
+  ];
+  const first = parts.findIndex(([amount]) => amount);
+  const shown = parts.slice(first, first + 2).filter(([amount]) => amount);
+  return whole ? shown.map((part) => part.join("")).join(" ") : "0s";
+}
+
+export function moment(seconds) {
+  const date = new Date(seconds * 1000);
+  const isToday = date.toDateString() === new Date().toDateString();
+  const day = isToday ? {} : { dateStyle: "medium" };
+  return date.toLocaleString(undefined, { ...day, timeStyle: isToday ? "medium" : "short" });
+}
+
+export function amounts({ gpus, cpus, mem_bytes }) {
+  const parts = [gpus && count(gpus, "GPU"), cpus && count(cpus, "CPU"), mem_bytes && bytes(mem_bytes)];
+  return parts.filter(Boolean).join(", ") || "nothing";
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const badge = (state) => h("span.badge", { class: state }, state);
+export const jobLink = (id) => h("a", { href: href(`jobs/${id}`) }, id);
+export const nodeLink = (name) => h("a", { href: href(`nodes/${encodeURIComponent(name)}`) }, name);
+export const swatch = (at) => h("span.swatch", { vars: { colour: colour(at) } });
+export const empty = (text, command) => h("p.empty", text, command && h("code", command));
+export const card = (title, ...content) => h("section.card", { key: title }, h("h2", title), content);
+export const commas = (items) => items.flatMap((each, at) => [at ? ", " : "", each]);
+
+export const facts = (pairs) =>
+  h("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+
+/** A heading that ends in "#" is of a column of numbers. */
+export function table(headings, rows) {
+  const kind = (at) => ({ class: headings[at].endsWith("#") && "number" });
+  const head = headings.map((text, at) => h("th", { scope: "col", ...kind(at) }, text.replace(/#$/, "")));
+  const body = rows.map((cells) => h("tr", cells.map((cell, at) => h("td", kind(at), cell))));
+  return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", body)));
+}
+
+/** Links that each set one key of the page's query. The first is the default. */
+export function choices(label, page, key, options) {
+  const chosen = page.query[key] ?? Object.keys(options)[0];
+  const links = Object.entries(options).map(([value, text]) =>
+    h("a", { href: href(page.path, { ...page.query, [key]: value }), "aria-current": value === chosen && "true" }, text),
+  );
+  return h("nav.choices", { "aria-label": label }, links);
+}

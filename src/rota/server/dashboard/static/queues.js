@@ -1,0 +1,59 @@
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import * as p from "./parts.js";
+
+const RESOURCES = { gpus: "GPUs", cpus: "CPUs", mem_bytes: "Memory" };
+
+export const queuesPage = {
+  load: () => get("/v1/queues"),
+  draw(queues, page) {
+    const [root] = queues;
+    const offered = Object.fromEntries(Object.entries(RESOURCES).filter(([key]) => key !== "gpus" || [root, ...root.labels].some((each) => each.max.gpus)));
+    const resource = Object.hasOwn(offered, page.query.of) ? page.query.of : Object.keys(offered)[0];
+    const leaves = queues.filter((queue) => queue.leaf).map((queue) => queue.path);
+    const tree = ({ label, max }) => {
+      const loads = queues.map((queue) => [queue, [queue, ...queue.labels].find((each) => each.label === label)]);
+      const rows = loads.filter(([, load]) => load).map(([queue, load]) => row(queue, load, resource, max[resource], leaves.indexOf(queue.path)));
+      const headings = ["Queue", "Use of the whole", "Guarantee#", "Used#", "Borrowed#", "Waiting#", "Maximum#", "Jobs#"];
+      return p.card(label ? `Nodes labelled ${label}` : "Shares", KEY, p.table(headings, rows));
+    };
+    return [
+      h("div.heading", h("h1", "Queues"), p.choices("Resource", page, "of", offered)),
+      h("div", queues.flatMap((queue) => queue.warnings).map((text) => h("p.alert", p.sentence(text)))),
+      [root, ...root.labels].map(tree),
+    ];
+  },
+};
+
+const KEY = h(
+  "ul.legend",
+  [["own", "within its guarantee"], ["borrowed", "borrowed"], ["wanted", "waiting"], ["mark", "guarantee"]].map(([kind, text]) =>
+    h("li", h("span.swatch", { class: kind }), text),
+  ),
+);
+
+function row(queue, load, resource, whole, at) {
+  const [guarantee, used, demand, max] = [load.guarantee, load.used, load.demand, load.max].map((each) => each[resource]);
+  const borrowed = Math.max(0, used - guarantee);
+  const show = (value) => (value ? (resource === "mem_bytes" ? p.bytes : p.number)(value) : h("span.dim", "–"));
+  const piece = (kind, amount) => h("span", { class: kind, vars: { part: p.percent(amount, whole) } });
+  const parts = queue.path.split(".");
+  return [
+    h(
+      "span.branch",
+      { vars: { depth: parts.length - 1 } },
+      h("a", { href: p.href("jobs", { queue: queue.path }), class: !queue.leaf && "parent" }, parts.at(-1)),
+      queue.state !== "running" && p.badge(queue.state),
+    ),
+    h(
+      "span.share",
+      { vars: { colour: p.colour(at) } },
+      piece("own", used - borrowed),
+      piece("borrowed", borrowed),
+      piece("wanted", Math.min(demand, Math.max(0, whole - used))),
+      guarantee > 0 && piece("mark", guarantee),
+    ),
+    ...[guarantee, used, borrowed, demand, max].map(show),
+    queue.jobs ? p.number(queue.jobs) : show(0),
+  ];
+}

@@ -1,0 +1,155 @@
+import getpass
+import json
+import queue
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from rota.host import sockets
+from tests.support.live import fake_nvml, until
+
+ME = getpass.getuser()
+
+
+def fetch(site, path):
+    with closing(HTTPConnection("localhost")) as connection:
+        connection.sock = sockets.connect(site.home / "rota.sock")
+        connection.request("GET", path)
+        return connection.getresponse().read().decode()
+
+
+def metrics(site):
+    families = text_string_to_metric_families(fetch(site, "/metrics"))
+    return {
+        (each.name, *each.labels.values()): each.value
+        for family in families
+        for each in family.samples
+    }
+
+
+@pytest.fixture
+def hook():
+    """It turns the first delivery away."""
+    bodies, statuses = queue.Queue(), iter([503])
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, status = self.rfile.read(int(self.headers["Content-Length"])), next(statuses, 204)
+            self.send_response(status)
+            self.end_headers()
+            if status == 204:
+                bodies.put(json.loads(body))
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        bodies.url = f"http://127.0.0.1:{server.server_port}/hook"
+        yield bodies
+        server.shutdown()
+
+
+def test_the_metrics_agree_with_rota_queues(site):
+    site.server(
+        "--config", site.write("queues.yaml", "min_run: 0s\nqueues: {a: {guarantee: 75%}, b: }")
+    )
+    site.agent("n", "--cpus", "8", "--mem", "8G", "--gpus", "4")
+    site.client.wait(site.shell("exit 3", queue="a"))
+    site.shell("sleep 300", queue="b", gpus=1, mem="1G", array="1-6")
+    site.client.wait(site.shell("sleep 300", queue="a", gpus=2), until="started")
+    found, queues = metrics(site), site.json("queues")
+    units = {"cpus": "cpus", "mem_bytes": "memory_bytes", "gpus": "gpus"}
+    shown = {
+        (f"rota_queue_{load}_{unit}", "", each["path"]): each[load][field]
+        for each in queues
+        for load in ("guarantee", "max", "used", "demand")
+        for field, unit in units.items()
+    }
+    assert {key: found[key] for key in shown} == shown
+    expected = {
+        ("rota_queue_demand_gpus", "", "root.b"): 4,
+        ("rota_jobs", "root.b", "running"): 1,
+        ("rota_nodes", "online"): 1,
+        ("rota_preemptions_total", "root.b"): 2,
+        ("rota_job_wait_seconds_count", "root.a"): 2,
+        ("rota_jobs_ended_total", "root.a", "failed"): 1,
+    }
+    assert {key: found[key] for key in expected} == expected
+    assert found["rota_scheduling_seconds_sum",] > 0
+
+
+def test_events_say_who_did_what_and_outlast_a_restart(site):
+    address, _ = site.listen(env={"ROTA_LOG_FORMAT": "json"})
+    site.agent("n", "--allow-root")
+    following = site.start("events", "-f", "--json")
+    assert json.loads(following.stdout.readline())["kind"] == "server-started"
+    as_ada = {"ROTA_SERVER": address, "ROTA_TOKEN": site.token("--user", "ada")}
+    job = site.shell("sleep 300", name="hush")
+    site.rota("cancel", job)
+    site.rota("node", "drain", "n")
+    site.rota("node", "drain", "absent", code=2)
+    expected = [
+        "node n is online",
+        f"{ME} made token",
+        f"job {job} of {ME} was submitted to root.default",
+        f"job {job} of {ME} started",
+        f"{ME} cancelled job {job}",
+        f"job {job} of {ME} was cancelled",
+        f"{ME} drained node n",
+        "node n is drained",
+    ]
+    assert [
+        json.loads(following.stdout.readline())["text"][: len(each)] for each in expected
+    ] == expected
+    assert "token" not in site.rota("events", env=as_ada).stdout
+    lines = [
+        json.loads(each)
+        for each in (site.folder / "server.log").read_text().splitlines()
+        if each[:1] == "{"
+    ]
+    assert ("info", "n") in [(each["level"], each.get("node")) for each in lines]
+
+    site.kill(site.server_process)
+    site.server()
+    assert [each["kind"] for each in site.json("events", "--job", job, "--last", "2")] == [
+        "job-cancelled",
+        "job-ended",
+    ]
+    assert len(site.json("events", "--all")) == len(expected) + 2
+
+
+def test_the_webhook_hears_of_ends_and_of_idle_gpus_once_each(site, hook):
+    site.server(env={"no_proxy": "127.0.0.1"})
+    site.agent("n", "--cpus", "4", env=fake_nvml(site.folder, "GPU-hook-a:1", "GPU-hook-b:2"))
+    site.client.wait(site.shell("true", name="before there was one"))
+    settings = f"server: {{gpus_idle_after: 1s, node_unknown_after: 5s, webhook: '{hook.url}'}}"
+    site.write("GPU-hook-a.busy", "90")
+    site.client.apply_config(site.write("queues.yaml", settings))
+    failed = site.shell("exit 3", name='"<b>"')
+    told = hook.get(timeout=45)
+    assert [told[key] for key in ("kind", "job", "name", "state", "exit_code")] == [
+        "job-ended",
+        failed,
+        '"<b>"',
+        "failed",
+        3,
+    ]
+
+    _, idle = (site.shell("sleep 300", gpus=1) for _ in range(2))
+    assert hook.get(timeout=45)["text"] == f"job {idle} of {ME} has left 1 GPU on n idle for 1s"
+    until(lambda: metrics(site)["rota_queue_idle_gpus", "root.default"] == 1)
+    site.client.cancel(idle)
+    assert hook.get(timeout=45)["kind"] == "job-ended"
+
+
+def test_a_webhook_that_is_no_url_is_refused(site):
+    for value in (
+        "file:///etc/passwd",
+        "'http://a b'",
+        "{events: [job-ended]}",
+        "{url: 'http://a', events: [end]}",
+    ):
+        file = site.write("queues.yaml", f"server:\n  webhook: {value}")
+        assert "line 2" in site.rota("config", "check", file, code=2).stderr

@@ -1,0 +1,84 @@
+import os
+import select
+import signal
+import subprocess
+import termios
+from contextlib import contextmanager
+
+from tests.support.live import BIN, until
+
+SHELL = ["bash", "--norc", "--noprofile"]
+
+
+class Console:
+    def __init__(self, outer, process):
+        self.outer, self.process, self.seen = outer, process, ""
+
+    def type(self, text):
+        os.write(self.outer, text.encode())
+
+    def expect(self, text):
+        while text not in self.seen:
+            assert select.select([self.outer], [], [], 45)[0], self.seen
+            self.seen += os.read(self.outer, 65536).decode()
+        self.seen = self.seen.partition(text)[2]
+
+
+@contextmanager
+def console(site, *words):
+    outer, inner = os.openpty()
+    termios.tcsetwinsize(outer, (31, 101))
+    before = termios.tcgetattr(inner)
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], inner)
+    with subprocess.Popen(
+        [BIN / "rota", "run", "--pty", *words], env={**site.env, "PS1": "ready>"}, **streams
+    ) as process:
+        try:
+            yield Console(outer, process)
+        finally:
+            process.kill()
+    assert termios.tcgetattr(inner) == before
+    os.close(outer)
+    os.close(inner)
+
+
+def test_a_shell_has_its_gpus_its_size_job_control_and_its_exit_code(cluster):
+    with console(cluster, "-g", "3", "--", *SHELL) as shell:
+        shell.expect("ready>")
+        shell.type("echo $ROTA_NODE:$CUDA_VISIBLE_DEVICES $(stty size)\r")
+        shell.expect("gpu1:0,1,2 31 101")
+        termios.tcsetwinsize(shell.outer, (40, 120))
+        shell.process.send_signal(signal.SIGWINCH)
+        shell.type(
+            "until [ \"$(stty size)\" = '40 120' ]; do :; done; sh -c 'echo now$((1+1)); exec sleep 300'\r"
+        )
+        shell.expect("now2")
+        shell.type("\x03")
+        shell.expect("ready>")
+        shell.type("stty -echo; echo say$((1+1)); read secret; echo length ${#secret}; exit 7\r")
+        shell.expect("say2")
+        shell.type("hush\r")
+        shell.expect("length 4")
+        assert shell.process.wait(45) == 7
+    assert "hush" not in cluster.output(cluster.client.list(limit=1)[0].id)
+
+
+def test_closing_the_terminal_ends_the_shell_without_its_grace_period(cluster):
+    with console(cluster, "--grace", "5m", "--", *SHELL) as shell:
+        shell.expect("ready>")
+        shell.process.send_signal(signal.SIGHUP)
+        assert shell.process.wait(45) == 128 + signal.SIGHUP
+    until(lambda: not cluster.client.list(ended=False))
+
+
+def test_piped_input_arrives_whole_and_then_ends(cluster):
+    lines = "".join(f"line {at}\n" for at in range(30_000))
+    command = [BIN / "rota", "run", "--pty", "--", "sh", "-c", "echo counted $(wc -l)"]
+    done = subprocess.run(
+        command, env=cluster.env, input=lines, capture_output=True, text=True, check=True
+    )
+    assert "counted 30000" in done.stdout
+
+
+def test_it_is_for_one_task(cluster):
+    assert "one plain task" in cluster.rota("run", "--pty", "-n", "2", "bash", code=2).stderr
