@@ -1,7 +1,6 @@
 """Real tasks on real agents, while the server and the agents are killed at random."""
 
 import argparse
-import json
 import os
 import random
 import subprocess
@@ -14,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from figures import report
 
 import rota
 
@@ -116,8 +116,7 @@ def main():
             figures = run(options, folder, daemons)
         finally:
             daemons.stop()
-    lines = (f"{key}: {value}" for key, value in figures.items())
-    print(json.dumps(figures) if options.json else "\n".join(lines))
+    report(figures, options.json)
     sys.exit(any(figures[key] for key in ("lost", "started_twice", "extra_jobs", "orphans")))
 
 

@@ -2,9 +2,6 @@ import subprocess
 import sys
 import zipfile
 
-import click
-
-from rota.cli.main import rota
 from tests.support.needs import PROJECT
 
 
@@ -34,14 +31,5 @@ def test_a_built_wheel_holds_all_that_running_a_job_needs(site):
     site.env["PYTHONPATH"] = str(site.folder / "installed")
     done = site.rota("run", "python", "-c", "import rota; print(rota.__file__)")
     assert done.stdout == f"{site.folder}/installed/rota/__init__.py\n"
-    assert (site.folder / "installed/rota/py.typed").exists()
-
-
-def test_every_command_has_an_example_in_its_help():
-    def commands(group):
-        for command in group.commands.values():
-            yield command
-            if isinstance(command, click.Group):
-                yield from commands(command)
-
-    assert [command.name for command in commands(rota) if "Example" not in command.help] == []
+    data = ["py.typed", "server/dashboard/static/app.js", "sim/report.html", "hadoop/yarn.binpb"]
+    assert [name for name in data if not (site.folder / "installed/rota" / name).exists()] == []

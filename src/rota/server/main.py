@@ -131,7 +131,8 @@ async def serve(
         )
         if options.config:
             await hub.configure(
-                options.config, ClusterEvent("config-applied", "it was given a queue file")
+                options.config,
+                ClusterEvent("config-applied", "the server was started with a queue file"),
             )
         if attach:
             attach(hub)

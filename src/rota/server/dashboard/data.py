@@ -46,10 +46,16 @@ class NodeMap(Struct):
     gpus: list[Gpu]
 
 
+class Idler(Struct):
+    name: str
+    user: str
+
+
 class Overview(Struct):
     leaves: list[str]
     jobs: dict[State, int]
     nodes: list[NodeMap]
+    idlers: dict[int, Idler]
 
 
 class JobList(Struct):
@@ -89,7 +95,14 @@ def overview(hub: Hub, now: float) -> Overview:
         )
         for name, node in cluster.scheduler.nodes.items()
     ]
-    return Overview(_leaves(hub), Counter(job.state for job in cluster.jobs.values()), nodes)
+    idle = {gpu.jobs[0] for node in nodes for gpu in node.gpus if gpu.idle_s is not None}
+    records = (cluster.jobs[id].record for id in idle)
+    return Overview(
+        _leaves(hub),
+        Counter(job.state for job in cluster.jobs.values()),
+        nodes,
+        {each.id: Idler(each.admitted.name, each.user) for each in records},
+    )
 
 
 def _gpus(node: Node, uses: dict[int, Use], now: float) -> list[Gpu]:

@@ -6,7 +6,7 @@ import { h, patch } from "./dom.js";
 import { eventsPage } from "./events.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
-import { empty, href, sentence } from "./parts.js";
+import { empty, href, sentence, withCode } from "./parts.js";
 import { queuesPage } from "./queues.js";
 import { usagePage } from "./usage.js";
 
@@ -64,11 +64,11 @@ function draw() {
   const { problem, data, kind } = page;
   if (problem?.status === 401) {
     caller = undefined;
-    const why = signInProblem ? sentence(signInProblem) : "For a link that signs you in, run ";
+    const why = signInProblem ? withCode(sentence(signInProblem)) : "For a link that signs you in, run ";
     patch(document.body, [h("main.signed-out", h("h1", "You are signed out"), empty(why, !signInProblem && "rota ui"))]);
     return;
   }
-  const said = problem instanceof Refusal ? sentence(problem.message) : "The server cannot be reached. Trying again…";
+  const said = problem instanceof Refusal ? withCode(sentence(problem.message)) : "The server cannot be reached. Trying again…";
   const alert = h("p.alert", { role: "alert", hidden: !problem }, problem && said);
   patch(document.body, [header(), h("main", { tabindex: -1 }, alert, h("div", { key: page.path }, data && kind.draw(data, page)))]);
 }

@@ -14,7 +14,7 @@ const isIdle = (gpu) => gpu.idle_s >= IDLE_AFTER_S;
 
 export const clusterPage = {
   load,
-  draw({ nodes, leaves, jobs }) {
+  draw({ nodes, leaves, jobs, idlers }) {
     const gpus = nodes.flatMap((node) => node.gpus);
     const racks = Map.groupBy(nodes.toSorted((a, b) => byName(a.name, b.name)), (node) => node.rack);
     const colours = new Map(leaves.map((leaf, at) => [leaf, p.colour(at)]));
@@ -28,7 +28,7 @@ export const clusterPage = {
     return [
       h("h1", "Cluster"),
       tiles(nodes, gpus, jobs),
-      h("div", idleJobs(nodes)),
+      h("div", idleJobs(nodes, idlers)),
       p.card(
         "Nodes",
         nodes.length
@@ -92,18 +92,20 @@ function nodeTile(node, colours, isCompact) {
   );
 }
 
-function idleJobs(nodes) {
+function idleJobs(nodes, idlers) {
   const idle = nodes.flatMap((node) => node.gpus.filter(isIdle).map((gpu) => ({ ...gpu, node: node.name })));
   const byJob = [...Map.groupBy(idle, (gpu) => gpu.jobs[0])];
   const waste = ([, gpus]) => p.sum(gpus, (gpu) => gpu.idle_s);
   const rows = byJob.sort((a, b) => waste(b) - waste(a)).slice(0, MOST_IDLE_ROWS).map(([job, gpus]) => [
     p.jobLink(job),
+    h("span.clipped", idlers[job].name),
+    idlers[job].user,
     p.short(gpus[0].queue),
     p.commas([...new Set(gpus.map((gpu) => gpu.node))].slice(0, 5).map(p.nodeLink)),
     gpus.length,
     p.duration(Math.min(...gpus.map((gpu) => gpu.idle_s))),
   ]);
-  return rows.length > 0 && p.card("Held but idle", p.table(["Job", "Queue", "Nodes", "GPUs#", "Idle for#"], rows));
+  return rows.length > 0 && p.card("Held but idle", p.table(["Job", "Name", "User", "Queue", "Nodes", "GPUs#", "Idle for#"], rows));
 }
 
 export const nodePage = {
@@ -117,7 +119,7 @@ export const nodePage = {
       gpu.held && [p.swatch(leaves.indexOf(gpu.queue)), p.short(gpu.queue)],
       gpu.held && p.percent(gpu.held, 1),
       isIdle(gpu) ? h("span.warns", `idle for ${p.duration(gpu.idle_s)}`) : "percent" in gpu ? `${gpu.percent}%` : h("span.dim", "not measured"),
-      gpu.mem_bytes > 0 && p.bytes(gpu.mem_bytes),
+      "mem_bytes" in gpu && p.bytes(gpu.mem_bytes),
     ]);
     return [
       h("h1", node.name, p.badge(node.state)),

@@ -47,6 +47,7 @@ export function amounts({ gpus, cpus, mem_bytes }) {
 }
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? h("code", piece) : piece));
 export const badge = (state) => h("span.badge", { class: state }, state);
 export const jobLink = (id) => h("a", { href: href(`jobs/${id}`) }, id);
 export const nodeLink = (name) => h("a", { href: href(`nodes/${encodeURIComponent(name)}`) }, name);
@@ -72,5 +73,5 @@ export function choices(label, page, key, options) {
   const links = Object.entries(options).map(([value, text]) =>
     h("a", { href: href(page.path, { ...page.query, [key]: value }), "aria-current": value === chosen && "true" }, text),
   );
-  return h("nav.choices", { "aria-label": label }, links);
+  return h("nav.choices", { "aria-label": label, hidden: links.length < 2 }, links);
 }

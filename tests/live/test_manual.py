@@ -1,0 +1,113 @@
+"""The manual and the examples say what is so."""
+
+import re
+import shlex
+from contextlib import ExitStack, closing
+
+import click
+import pytest
+
+from rota.cli.main import rota
+from tests.support.live import Site, until
+from tests.support.needs import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+def blocks(page, language=r"\w+"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands(group=rota, above=()):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        if isinstance(command, click.Group):
+            yield from commands(command, (*above, name))
+        else:
+            yield " ".join((*above, name)), command
+
+
+def test_the_tutorial_can_be_followed(tmp_path):
+    """Each prompt is a home of its own, and `head` is a free port on loopback."""
+    with ExitStack() as stack:
+        sites = {
+            name: stack.enter_context(closing(Site(tmp_path / name)))
+            for name in ("head", "node", "laptop")
+        }
+        printed = ""
+        for block in blocks(PROJECT / "docs/tutorial.md"):
+            if block.startswith("# "):
+                sites["head"].write(block.split()[1], block)
+            for machine, line, shown in re.findall(
+                r"^(\w*)\$ (.*)\n((?:(?!\w*\$ ).*\n)*)", block, re.M
+            ):
+                site, line = sites[machine or "head"], line.replace("0.0.0.0:7682", "127.0.0.1:0")
+                if pasted := re.search(r"head:7682 --token (rota-\w+-)\.\.\.", line):
+                    line = line.replace(
+                        pasted[0], re.findall(rf"\S+ --token {pasted[1]}\S+", printed)[-1]
+                    )
+                expected = (
+                    re.escape(shown.replace("head:7682", "..."))
+                    .replace(r"\.\.\.", ".*")
+                    .replace("\\\n", r"(.|\n)*")
+                )
+                words = shlex.split(line)[1:]
+                if words[-1] == "&":
+                    site.daemon(machine, *words[:-1])
+                    log = site.folder / f"{machine}.log"
+                    output = until(lambda: re.search(expected, log.read_text()))[0]  # noqa: B023
+                else:
+                    done = site.rota(*words, env={"BROWSER": "true"})
+                    output = done.stdout + done.stderr
+                    assert re.search(expected, output), (line, output)
+                printed += output
+    assert "nobody" in printed
+
+
+def test_every_example_file_is_accepted(site):
+    site.rota("up", "--cpus", "64", "--mem", "1T", "--gpus", "16")
+    read_elsewhere = {".py", ".service", ".txt", ""}
+    files = [each for each in (PROJECT / "examples").iterdir() if each.suffix not in read_elsewhere]
+    for file in files:
+        if file.stem == "queues":
+            assert site.rota("config", "check", file).stderr == ""
+        else:
+            assert (
+                "would be accepted"
+                in site.rota("submit", "--dry-run", "--no-image", "-f", file).stdout
+            )
+    assert len(files) >= 5
+
+
+def test_the_example_units_use_options_that_exist():
+    for unit in (PROJECT / "examples/systemd").iterdir():
+        _, name, *words = shlex.split(re.search(r"^ExecStart=(.*)", unit.read_text(), re.M)[1])
+        assert rota.get_command(None, name).make_context(name, words).args == []
+
+
+def test_the_reference_names_every_command_and_each_has_an_example():
+    reference = (PROJECT / "docs/reference.md").read_text()
+    for name, command in commands():
+        assert f"`{name}`" in reference
+        assert "Example" in command.help, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_has_only_links_and_options_that_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in [
+            re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings
+        ]
+    for name, command in commands():
+        known = {
+            "--help",
+            *(flag for each in command.params for flag in each.opts + each.secondary_opts),
+        }
+        for rest in re.findall(rf"\brota {name} ([^`#\n]*)", text):
+            assert (
+                set(re.findall(r"(?<!\S)--?[a-z][\w-]*", f" {rest}".partition(" -- ")[0])) <= known
+            ), rest
