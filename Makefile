@@ -16,7 +16,7 @@ check: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	for name in dispatch core server packing kube chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in dispatch core server packing kube dashboard chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto

@@ -1,140 +1,19 @@
-"""One real server, with many light agents on its real protocol: over TLS, on loopback.
-
-The agents run nothing. Each reports that a task has started and ended as soon as it is launched.
-They share one process, which competes with the server for the machine.
-"""
+"""A server with many light agents: its throughput, delays, restart and memory."""
 
 import argparse
-import asyncio
-import logging
 import multiprocessing
-import os
 import re
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import uvloop
 from figures import report
-from msgspec import msgpack
-from websockets.asyncio.client import connect
-from websockets.exceptions import WebSocketException
+from light_cluster import all_online, light_cluster
 
 import rota
-from rota.agent.main import PING_EVERY_S
-from rota.client.admin import Admin
-from rota.host.daemon import allow_many_files, tune_collector
-from rota.host.endpoints import Address, HostPort
-from rota.model import protocol
-from rota.model.effects import Launch, Order
-from rota.model.node import NodeInfo
-from rota.model.records import Cause, Exit
-from rota.model.resources import GIB, MILLI
-from rota.model.tokens import Token, TokenRequest
 
-ROTA = str(Path(sys.executable).with_name("rota"))
-SLOTS, TASKS_PER_JOB, IDLE_S = 16, 100, 15
-SUCCESS = Exit(Cause.EXITED, 0)
-decode_orders = msgpack.Decoder(list[Order]).decode
-
-
-async def light_agent(name, place, token, tls):
-    hello = protocol.Hello(protocol.VERSION, NodeInfo(name, SLOTS * MILLI, 64 * GIB), frozenset())
-    while True:
-        with suppress(OSError, WebSocketException):
-            async with connect(
-                f"wss://{place}{protocol.PATH}",
-                ssl=tls,
-                additional_headers={"Authorization": f"Bearer {token}"},
-                proxy=None,
-                compression=None,
-                ping_interval=PING_EVERY_S,
-                ping_timeout=None,
-            ) as connection:
-                await connection.send(msgpack.encode(hello))
-                answer = msgpack.decode(
-                    await connection.recv(), type=protocol.Welcome | protocol.Rejected
-                )
-                if isinstance(answer, protocol.Welcome):
-                    await serve(connection, answer.heartbeat_s)
-        await asyncio.sleep(1)
-
-
-async def serve(connection, heartbeat_s):
-    async def beat():
-        with suppress(WebSocketException):
-            while True:
-                await connection.send(msgpack.encode([protocol.Heartbeat()]))
-                await asyncio.sleep(heartbeat_s)
-
-    beating = asyncio.create_task(beat())
-    try:
-        async for message in connection:
-            now, reports = time.time(), []
-            for order in decode_orders(message):
-                if isinstance(order, Launch):
-                    reports += (
-                        protocol.Started(order.attempt, now),
-                        protocol.Exited(order.attempt, now, SUCCESS),
-                    )
-            if reports:
-                await connection.send(msgpack.encode(reports))
-    finally:
-        beating.cancel()
-
-
-def run_agents(place, tokens):
-    async def run():
-        tls = Address((place,), None, Token.parse(tokens[0])).pinned_context(place)
-        await asyncio.gather(
-            *(light_agent(f"n{at}", place, each, tls) for at, each in enumerate(tokens))
-        )
-
-    logging.disable()
-    tune_collector()
-    uvloop.run(run())
-
-
-def until(condition):
-    deadline = time.monotonic() + 300
-    while time.monotonic() < deadline:
-        with suppress(rota.UnavailableError):
-            if condition():
-                return
-        time.sleep(0.1)
-    raise SystemExit("the server never got there")
-
-
-class Server:
-    def __init__(self, log):
-        self.log, self.place = log, "127.0.0.1:0"
-        self.start()
-        self.place = HostPort.parse(re.search(r"--server (\S+)", log.read_text())[1])
-
-    def start(self):
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [ROTA, "server", "--listen", str(self.place)], stdout=log, stderr=log
-            )
-        until(lambda: rota.Client().queues())
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-
-def all_online(count):
-    until(
-        lambda: (
-            time.sleep(0.2)
-            or sum(each.state == "online" for each in rota.Client().nodes()) == count
-        )
-    )
+TASKS_PER_JOB, IDLE_S = 100, 15
 
 
 def submit_all(client, tasks, **options):
@@ -157,7 +36,6 @@ def probe(delays_s, is_over):
 
 def measure(server, agents, tasks):
     client, process = rota.Client(), psutil.Process(server.process.pid)
-    all_online(agents)
     process.cpu_percent()
     time.sleep(IDLE_S)
     idle_percent = process.cpu_percent()
@@ -203,21 +81,8 @@ def main():
     parser.add_argument("--tasks", type=int, default=100_000)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(ROTA_HOME=home, ROTA_SERVER=f"{home}/rota.sock", ROTA_MACHINE_SOCKET="")
-        allow_many_files()
-        server = Server(Path(home) / "server.log")
-        try:
-            tokens = [
-                Admin().create_token(TokenRequest("node", f"n{at}")).token
-                for at in range(options.agents)
-            ]
-            multiprocessing.Process(
-                target=run_agents, args=(server.place, tokens), daemon=True
-            ).start()
-            report(measure(server, options.agents, options.tasks), options.json)
-        finally:
-            server.kill()
+    with light_cluster(options.agents) as server:
+        report(measure(server, options.agents, options.tasks), options.json)
 
 
 if __name__ == "__main__":

@@ -16,13 +16,34 @@ if TYPE_CHECKING:
         RotaError,
         UnavailableError,
     )
-    from rota.model.records import State
-    from rota.model.views import Completion, Grant, Job, JobStatus, LogChunk, News
+    from rota.model.records import Cause, State
+    from rota.model.views import (
+        Amounts,
+        Attempt,
+        Completion,
+        ConfigReport,
+        DryRun,
+        Grant,
+        Job,
+        JobStatus,
+        LogChunk,
+        News,
+        Node,
+        Queue,
+        Task,
+        Usage,
+        Why,
+    )
 
 __all__ = [
     "AccessError",
+    "Amounts",
+    "Attempt",
+    "Cause",
     "Client",
     "Completion",
+    "ConfigReport",
+    "DryRun",
     "Grant",
     "InputError",
     "Job",
@@ -30,23 +51,22 @@ __all__ = [
     "LogChunk",
     "Master",
     "News",
+    "Node",
     "NotFoundError",
+    "Queue",
     "RotaError",
     "State",
+    "Task",
     "UnavailableError",
+    "Usage",
+    "Why",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that supervisors and the core do not load an HTTP client."""
     if name in __all__:
-        for module in (
-            "model.errors",
-            "model.records",
-            "model.views",
-            "client.client",
-            "client.master",
-        ):
+        for module in ("model.errors", "model.views", "client.client", "client.master"):
             if found := getattr(import_module(f"rota.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'rota' has no attribute {name!r}")

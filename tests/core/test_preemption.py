@@ -1,6 +1,8 @@
 import pytest
 
-from rota.model.records import Cause
+from rota.model import events
+from rota.model.records import Cause, User
+from rota.model.spec import JobSpec, RoleSpec, TerminalSize
 from tests.support.hadoop import hadoop_xml
 from tests.support.lab import Lab
 
@@ -355,3 +357,13 @@ def test_a_job_within_its_guarantee_evicts_for_whatever_it_lacks():
     owner = lab.submit(queue="a", gpus=4, cpus=56)
     settle(lab)
     assert (lab.counts(owner), len(lab.evicted())) == ([1], 6)
+
+
+def test_a_shell_that_is_preempted_does_not_come_back():
+    lab = Lab("min_run: 0s\nqueues: {a: , b: }", gpus=2)
+    spec = JobSpec((RoleSpec("main", ("bash",), gpus=2),), queue="a", terminal=TerminalSize())
+    shell = lab.apply(events.Submit(spec, User("ada")))
+    lab.submit(queue="b", gpus=1)
+    lab.pass_time(2)
+    lab.finish_stopping()
+    assert lab.records[shell].verdict.message.startswith("was preempted")

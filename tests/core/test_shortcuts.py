@@ -4,7 +4,9 @@ from random import Random
 
 from rota.model import events
 from rota.model.node import Gpu, NodeInfo
+from rota.model.records import User
 from rota.model.resources import GIB, MILLI, Resources
+from rota.model.spec import JobSpec, RoleSpec
 from rota.scheduler import offer
 from rota.scheduler.candidates import Candidates
 from rota.scheduler.placement.least_waste import added_waste, least_waste
@@ -86,16 +88,29 @@ def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch):
     seeds = range(25)
     quick = [history(seed) for seed in seeds]
 
+    planner = Claims._planner
+
     def always(kind, name, value):
         monkeypatch.setattr(kind, name, property(value, lambda *_: None), raising=False)
 
     monkeypatch.setattr(offer.Offer, "has_nothing_for", lambda *_: False)
     monkeypatch.setattr(Claims, "_may_have_grounds", lambda *_: True)
+    monkeypatch.setattr(Claims, "_planner", lambda self, _, *rest: planner(self, object(), *rest))
     always(Candidates, "is_unlimited", lambda _: False)
     always(Queue, "children_name_models", lambda _: True)  # which ranks them all at each step
     always(Scheduler, "kinds", lambda self: dict.fromkeys(self.nodes.values(), 1))
     for seed in seeds:
         assert history(seed) == quick[seed], seed
+
+
+def test_a_line_of_like_jobs_takes_back_its_guarantee_in_one_round_on_a_large_cluster():
+    lab = Lab("min_run: 0s\nqueues: {a: , b: }", nodes=0)
+    infos = (NodeInfo(f"n{at}", 8000, GIB, (Gpu(0),)) for at in range(200))
+    lab.apply(*(events.NodeJoined(each, frozenset()) for each in infos))
+    lab.submit(queue="a", array="1-200", gpus=1)
+    spec = JobSpec((RoleSpec("main", ("true",), gpus=1),), queue="b")
+    lab.apply(*[events.Submit(spec, User("ada"))] * 80)
+    assert sum(bool(each.stopping) for each in lab.attempts.values()) == 80
 
 
 def test_a_pass_that_is_cut_short_goes_on_at_once():

@@ -148,9 +148,9 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
     node, join = head.token("--node", "n"), head.join[-1]
     for method, path in [
         *routes,
-        ("get", "/v1/openapi.json"),
-        ("get", "/metrics"),
-        ("get", "/ui/data/cluster"),
+        *(("get", path) for path in ("/v1/openapi.json", "/metrics", "/ui/data/cluster")),
+        *(("get", f"/v1/{path}") for path in ("history", "jobs/{id}/master-secret")),
+        *(("post", f"/v1/{path}") for path in ("join", "dashboard-link", "jobs/{id}/input")),
     ]:
 
         def ask(token, method=method, path=path):
@@ -169,6 +169,7 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
         assert (status == 403) == ((method, path) not in OPEN_TO_USERS), path
         assert b"hush" not in answer
     assert head.client.status(job).state == "waiting"
+    assert request(head, "GET", "/v1/absent", head.tokens["ada"]) == (404, b'{"error":"Not Found"}')
     assert request(head, "GET", "/health") == (200, b'{"status":"ok"}')
 
 

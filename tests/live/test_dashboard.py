@@ -104,6 +104,18 @@ def test_every_page_is_reached_by_keyboard_and_typing_survives_updates(cluster, 
     expect(page.get_by_role("main")).to_contain_text("rota ui")
 
 
+def test_a_long_log_shows_its_end_and_focus_stays_on_its_row_as_jobs_arrive(cluster, page):
+    job = cluster.shell("seq 1000000")
+    cluster.client.wait(job)
+    page.goto(link(cluster))
+    page.get_by_role("navigation").get_by_role("link", name="Jobs").click()
+    page.get_by_role("link", name=job, exact=True).focus()
+    expect(page.get_by_role("link", name=cluster.shell("true"), exact=True)).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Output")).to_contain_text("999999\n1000000")
+    expect(page.get_by_role("main")).to_contain_text("These are its last lines")
+
+
 def test_over_tls_it_shows_a_user_what_they_may_see_until_their_token_is_revoked(site, page):
     address, _ = site.listen()
     ada, grace = (site.json("token", "create", "--user", name) for name in ("ada", "grace"))
@@ -142,8 +154,8 @@ def test_a_link_works_once_and_no_other_site_or_route_is_served(cluster):
         (403, ask(*cancel, **signed, Origin="null")),
         (403, ask(*cancel, **signed, Host="other.example")),
         (403, ask("GET", "/ui/", Host="other.example")),
-        (401, ask("POST", "/v1/jobs", {"roles": [{"name": "r", "command": ["x"]}]}, **signed)),
-        (401, ask("GET", "/v1/tokens", **signed)),
+        (403, ask("POST", "/v1/jobs", {"roles": [{"name": "r", "command": ["x"]}]}, **signed)),
+        (403, ask("GET", "/v1/tokens", **signed)),
         (401, ask("GET", "/ui/static/../../v1/jobs")),
         (200, ask("GET", "/ui/data/cluster", **signed)),
     ]:

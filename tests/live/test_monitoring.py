@@ -1,6 +1,7 @@
 import getpass
 import json
 import queue
+import socket
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
@@ -64,7 +65,7 @@ def test_the_metrics_agree_with_rota_queues(site):
     shown = {
         (f"rota_queue_{load}_{unit}", "", each["path"]): each[load][field]
         for each in queues
-        for load in ("guarantee", "max", "used", "demand")
+        for load in ("guarantee", "max", "used", "reserved", "demand")
         for field, unit in units.items()
     }
     assert {key: found[key] for key in shown} == shown
@@ -111,13 +112,19 @@ def test_events_say_who_did_what_and_outlast_a_restart(site):
     ]
     assert ("info", "n") in [(each["level"], each.get("node")) for each in lines]
 
-    site.kill(site.server_process)
+    site.server_process.terminate()
+    site.server_process.wait()
     site.server()
+    assert [each["kind"] for each in site.json("events", "--last", "2")] == [
+        "server-stopping",
+        "server-started",
+    ]
+    assert "no job 99" in site.rota("events", "--job", "99", code=2).stderr
     assert [each["kind"] for each in site.json("events", "--job", job, "--last", "2")] == [
         "job-cancelled",
         "job-ended",
     ]
-    assert len(site.json("events", "--all")) == len(expected) + 2
+    assert len(site.json("events", "--all")) == len(expected) + 3
 
 
 def test_the_webhook_hears_of_ends_and_of_idle_gpus_once_each(site, hook):
@@ -129,7 +136,7 @@ def test_the_webhook_hears_of_ends_and_of_idle_gpus_once_each(site, hook):
     site.client.apply_config(site.write("queues.yaml", settings))
     failed = site.shell("exit 3", name='"<b>"')
     told = hook.get(timeout=45)
-    assert [told[key] for key in ("kind", "job", "name", "state", "exit_code")] == [
+    assert [told[key] for key in ("kind", "job", "job_name", "state", "exit_code")] == [
         "job-ended",
         failed,
         '"<b>"',
@@ -144,10 +151,30 @@ def test_the_webhook_hears_of_ends_and_of_idle_gpus_once_each(site, hook):
     assert hook.get(timeout=45)["kind"] == "job-ended"
 
 
+def test_a_corrected_webhook_gets_what_the_old_one_did_not_take_and_nothing_older(site, hook):
+    def point_at(url, *events):
+        settings = json.dumps({"server": {"webhook": {"url": url, "events": events}}})
+        site.client.apply_config(site.write("queues.yaml", settings))
+
+    site.server(env={"no_proxy": "127.0.0.1"})
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        point_at(f"http://127.0.0.1:{deaf.getsockname()[1]}", "job-ended")
+        site.client.cancel(first := site.shell("true"))
+        until(lambda: "did not take" in (site.folder / "server.log").read_text())
+        point_at(hook.url, "job-ended")
+    assert hook.get(timeout=45)["job"] == first
+    point_at(hook.url, "job-ended", "job-submitted")
+    second = site.shell("true")
+    assert hook.get(timeout=45)["job"] == second
+
+
 def test_a_webhook_that_is_no_url_is_refused(site):
     for value in (
         "file:///etc/passwd",
         "'http://a b'",
+        "'http://[127.0.0.1:80/hook'",
+        "'http://127.0.0.1:99999'",
         "{events: [job-ended]}",
         "{url: 'http://a', events: [end]}",
     ):

@@ -81,4 +81,33 @@ def test_piped_input_arrives_whole_and_then_ends(cluster):
 
 
 def test_it_is_for_one_task(cluster):
-    assert "one plain task" in cluster.rota("run", "--pty", "-n", "2", "bash", code=2).stderr
+    refusal = cluster.rota("run", "--pty", "--dry-run", "-n", "2", "bash", code=2)
+    assert "one plain task" in refusal.stderr
+
+
+def test_a_shell_that_cannot_be_reached_says_so_and_ends_with_its_agent(site):
+    site.server()
+    agent = site.agent("n")
+    with console(site, "--retries", "3", "--", *SHELL) as shell:
+        shell.expect("ready>")
+        site.kill(agent)
+        until(lambda: site.state_of("n") == "unknown")
+        shell.type("ls\r")
+        shell.expect("keys cannot reach the job")
+        site.agent("n")
+        shell.expect("the terminal is hung up")
+        assert shell.process.wait(45) == 128 + signal.SIGHUP
+    assert site.client.status("1").tasks[0].attempt == 1
+
+
+def test_ctrl_c_leaves_a_shell_that_cannot_be_reached(site):
+    site.server()
+    agent = site.agent("n")
+    with console(site, "--", *SHELL) as shell:
+        shell.expect("ready>")
+        site.kill(agent)
+        until(lambda: site.state_of("n") == "unknown")
+        shell.type("\x03")
+        shell.expect("cancelling job 1")
+        shell.type("\x03")
+        assert shell.process.wait(45) == 128 + signal.SIGINT

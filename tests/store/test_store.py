@@ -123,7 +123,7 @@ def test_usage_by_period_is_each_attempts_overlap_with_it(store):
 
 def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
     lab = Lab()
-    failed, waiting = lab.submit(name="Sweep 1"), lab.submit(name="sweep 2")
+    failed, waiting = lab.submit(name="Écho 1"), lab.submit(name="écho 2")
     lab.finish(failed, code=1)
     with closing(Store(where)) as store:
         store.commit(Changes(lab.records, lab.attempts))
@@ -139,7 +139,7 @@ def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
         assert [
             [job.id for job in store.search(wanted, None, 9)]
             for wanted in (
-                JobFilter(name="SWEEP"),
+                JobFilter(name="ÉCHO"),
                 JobFilter(state=State.FAILED),
                 JobFilter(name="%"),
             )
@@ -235,6 +235,21 @@ def test_logs_drop_repeats_and_mend_a_torn_end(tmp_path):
     assert logs.read(1, cursor) == ([], cursor, False)
     with pytest.raises(InputError, match="not a cursor"):
         logs.read(1, 5)
+
+
+@pytest.mark.parametrize("lost_bytes", [0, 5, 900_000])
+def test_a_long_log_is_taken_up_from_its_bookmark_as_it_would_be_from_its_start(
+    tmp_path, lost_bytes
+):
+    logs, attempts = Logs(tmp_path), [AttemptId(1, "main", index, 1) for index in range(3)]
+    logs.append(Output(attempts[0], "stdout", 1, b"x"), 10**9)
+    for at in range(1, 500):
+        logs.append(Output(attempts[1 + at % 2], "stdout", 10_000 * at, bytes(10_000)), 10**9)
+    assert logs.read(1, logs.near_end(1))[0][0].end > 2_500_000
+    (file := tmp_path / "1.v1").write_bytes(file.read_bytes()[: -lost_bytes or None])
+    quick = list(map(Logs(tmp_path).held, attempts))
+    (tmp_path / "1.bookmark").unlink(missing_ok=True)
+    assert quick == list(map(Logs(tmp_path).held, attempts))
 
 
 def test_an_id_that_was_promised_is_not_given_again_after_a_restart(store):

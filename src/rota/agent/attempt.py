@@ -59,8 +59,6 @@ class LocalAttempt:
     def type_in(self, order: Input) -> None:
         if self._channel:
             self._channel.send(order)
-        elif self.is_silent:  # nothing can reach its terminal any more
-            self.stop(Stop(self.id))
         elif len(self._typed_early) < _MOST_TYPED_EARLY:
             self._typed_early.append(order)
 

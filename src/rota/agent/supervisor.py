@@ -30,6 +30,7 @@ from rota.model.errors import RotaError
 from rota.model.frames import read_frames
 from rota.model.protocol import Exited, Output, Started, Stream
 from rota.model.records import Cause, Exit
+from rota.model.spec import TERMINAL_PING_S
 
 MAX_OUTPUT_BYTES = 1024**3
 _LEFTOVER_GRACE_S = 2.0
@@ -37,6 +38,8 @@ _MEMORY_POLL_S = 0.2
 _KILL_AGAIN_S = 0.1
 _TAIL_BYTES, _TAIL_LINES = 2000, 12
 _READ_BYTES = 65536
+# Or a flood of output would come a few bytes at a time, and faster than it can be passed on.
+_TERMINAL_PAUSE_S = 0.002
 
 
 class Assignment(Struct, frozen=True, tag="assignment"):
@@ -236,6 +239,10 @@ class _Run:
 
     def _wait(self, timeout_s: float) -> None:
         if terminal := self._terminal:
+            time.sleep(_TERMINAL_PAUSE_S)
+            timeout_s = min(timeout_s, TERMINAL_PING_S)
+            if time.monotonic() > terminal.abandoned_at:
+                self._hang_up("its client has gone")
             terminal.flush()
             self._poll.modify(
                 terminal.outer, select.POLLIN | select.POLLOUT * bool(terminal.pending)
@@ -251,10 +258,17 @@ class _Run:
                     self._obey(left or Stop(self._launch.attempt))
             elif (order := self._supervisor.receive()) is None:
                 self._poll.unregister(ready)
+                self._hang_up("the node's agent has stopped")
             elif isinstance(order, Input) and terminal and order.attempt == self._launch.attempt:
                 terminal.take(order.typed)
             elif isinstance(order, Stop) and order.attempt == self._launch.attempt:
                 self._obey(order)
+
+    def _hang_up(self, why: str) -> None:
+        """Nothing can type in its terminal any more."""
+        if self._terminal and self._kill_at == inf:
+            self._notice(f"{why}, so the terminal is hung up")
+            self._stop(Cause.EXITED, self._launch.grace_s)
 
     def _hear_of_start(self) -> None:
         if (pipe := self._report) is not None:
@@ -282,8 +296,9 @@ class _Run:
             notices.write(path, order, self._assignment.account)
             self._at_end.callback(notices.remove, path)
         if order.cause is Cause.PREEMPTED:
-            left = f"it has {phrases.duration(grace_s)} to stop, and will run again"
-            self._output("stderr", f"\nrota: preempted: {order.reason}; {left}\n".encode())
+            left = f"it has {phrases.duration(grace_s)} to stop"
+            again = "" if self._terminal else ", and will run again"
+            self._notice(f"preempted: {order.reason}; {left}{again}")
         self._stop(order.cause if order.cause is Cause.TIME_LIMIT else Cause.STOPPED, grace_s)
 
     def _stop(self, cause: Cause, grace_s: float) -> None:
@@ -307,9 +322,12 @@ class _Run:
         elif self._output_bytes < MAX_OUTPUT_BYTES:
             self._output(self._pipes[pipe], data)
             if self._output_bytes >= MAX_OUTPUT_BYTES:
-                notice = f"\nrota: output beyond {phrases.size(MAX_OUTPUT_BYTES)} is dropped\n"
-                self._output("stderr", notice.encode())
+                self._notice(f"output beyond {phrases.size(MAX_OUTPUT_BYTES)} is dropped")
         return bool(data)
+
+    def _notice(self, text: str) -> None:
+        newline = "\r\n" if self._terminal else "\n"
+        self._output("stderr", f"{newline}rota: {text}{newline}".encode())
 
     def _output(self, stream: Stream, data: bytes) -> None:
         self._output_bytes += len(data)

@@ -3,9 +3,10 @@
 import fcntl
 import os
 import termios
+import time
 from contextlib import suppress
 
-from rota.model.spec import TerminalSize, Typed
+from rota.model.spec import TERMINAL_PATIENCE_S, TerminalSize, Typed
 
 # Of what was typed and the task has not read. More is dropped, as by a full terminal.
 _MOST_PENDING_BYTES = 16 * 1024**2
@@ -17,19 +18,17 @@ class Terminal:
     def __init__(self, size: TerminalSize) -> None:
         self.outer, self.inner = os.openpty()
         self.pending = bytearray()
-        self._resize(size)
+        self.take(Typed(size))
 
     def take(self, typed: Typed) -> None:
-        self._resize(typed.size)
+        self.abandoned_at = time.monotonic() + TERMINAL_PATIENCE_S
+        termios.tcsetwinsize(self.outer, (typed.size.rows, typed.size.columns))
         if len(self.pending) < _MOST_PENDING_BYTES:
             self.pending += typed.data
 
     def flush(self) -> None:
         with suppress(OSError):  # it is full for now, or nobody has it open
             del self.pending[: os.write(self.outer, self.pending)]
-
-    def _resize(self, size: TerminalSize) -> None:
-        termios.tcsetwinsize(self.outer, (size.rows, size.columns))
 
 
 def take_control(inner: int) -> None:

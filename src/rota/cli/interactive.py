@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 import termios
 import threading
 import tty
@@ -10,10 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from rota.model.errors import RotaError
-from rota.model.spec import MAX_TYPED_BYTES, TerminalSize, Typed
+from rota.model.spec import MAX_TYPED_BYTES, TERMINAL_PING_S, TerminalSize, Typed
 
 _STDIN = 0
-_END_OF_FILE = b"\x04"
+_END_OF_FILE, _INTERRUPT = b"\x04", b"\x03"
 
 
 def terminal_size() -> TerminalSize:
@@ -25,7 +26,7 @@ def terminal_size() -> TerminalSize:
 
 @contextmanager
 def passing_keys(send: Callable[[Typed], None]) -> Iterator[None]:
-    """Meanwhile every key, Ctrl-C too, is the task's."""
+    """Meanwhile every key, Ctrl-C too, is the task's, for as long as it can be reached."""
     resized, note_resize = os.pipe()
     signal.signal(signal.SIGWINCH, lambda *_: os.write(note_resize, b"."))
     before = termios.tcgetattr(_STDIN) if os.isatty(_STDIN) else None
@@ -41,16 +42,30 @@ def passing_keys(send: Callable[[Typed], None]) -> Iterator[None]:
 
 
 def _pass_on(send: Callable[[Typed], None], resized: int) -> None:
-    sources, data = [_STDIN, resized], b""
-    while True:
-        with suppress(RotaError):  # typed while the server is away, or as the job ends
-            send(Typed(terminal_size(), data))
-        source = select.select(sources, [], [])[0][0]
+    has_warned = False
+    for data in _keys(resized):
         try:
-            data = os.read(source, MAX_TYPED_BYTES)
-        except OSError:
-            data = b""
-        if source == resized:
-            data = b""
-        elif not data:
-            sources, data = [resized], _END_OF_FILE * 2  # the first may only end a line
+            send(Typed(terminal_size(), data))
+            has_warned = False
+        except RotaError:
+            if _INTERRUPT in data:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            elif data and os.isatty(_STDIN) and not has_warned:
+                has_warned = True
+                sys.stderr.write("\r\nrota: keys cannot reach the job; Ctrl-C cancels it\r\n")
+
+
+def _keys(resized: int) -> Iterator[bytes]:
+    """With none at first, at a change of size, and now and then."""
+    sources = [_STDIN, resized]
+    yield b""
+    while True:
+        data, ready = b"", select.select(sources, [], [], TERMINAL_PING_S)[0]
+        if resized in ready:
+            os.read(resized, MAX_TYPED_BYTES)
+        if _STDIN in ready:
+            with suppress(OSError):
+                data = os.read(_STDIN, MAX_TYPED_BYTES)
+            if not data:
+                sources, data = [resized], _END_OF_FILE * 2  # the first may only end a line
+        yield data

@@ -12,7 +12,7 @@ from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.terminal import amounts, json_option, print_json, print_table, safe, say
 from rota.client.client import Client
 from rota.model import phrases, views
-from rota.model.errors import InputError, RotaError
+from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.records import Cause, State
 from rota.model.spec import MAX_TASKS
 
@@ -242,13 +242,13 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
     Example:
       rota cancel 12 13
     """
-    client, jobs, refused = Client(), [], False
+    client, jobs, code = Client(), [], 0
     for id in ids:
         try:
             jobs.append(client.cancel(id))
-        except InputError as error:
+        except (InputError, AccessError) as error:
             say(str(error))
-            refused = True
+            code = 2 if isinstance(error, InputError) else 1
     deadline = time.monotonic() + _CANCEL_PATIENCE_S
     for at, job in enumerate(jobs):
         with suppress(TimeoutError):
@@ -259,7 +259,7 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
             say(f"job {job.id} had already {job.state}")
     if as_json:
         print_json(jobs)
-    sys.exit(2 if refused else 0)
+    sys.exit(code)
 
 
 @click.command()

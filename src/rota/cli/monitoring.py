@@ -47,6 +47,8 @@ def events(follow: bool, job: str | None, last: int, show_all: bool, as_json: bo
     for event in found:
         at = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.at))
         click.echo(json.encode(event) if as_json else f"{at}  {event.kind:15}  {safe(event.text)}")
+        if job and event.kind == "job-ended":
+            break
 
 
 @click.command()

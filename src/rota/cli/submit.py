@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.terminal import json_option, print_json, say, warn, with_options
 from rota.cli.why import print_why
 from rota.client.client import Client
+from rota.client.terminal import TerminalClient
 from rota.model import phrases, views
 from rota.model.errors import InputError, UnavailableError
 from rota.model.records import State
@@ -83,19 +84,15 @@ def run(command: tuple[str, ...], dry_run: bool, pty: bool, **options: Any) -> N
       rota run -f job.yaml
       rota run -g 1 --pty -- bash
     """
-    client = Client()
+    client = TerminalClient(terminal_size()) if pty else Client()
     if dry_run:
         _show_dry_run(_with_options(client.dry_run, command, options))
         return
     interrupt = _Interrupt(client)
-    job = _submit(
-        partial(client._submit_with_terminal, terminal_size()) if pty else client.submit,
-        command,
-        options,
-    )
+    job = _submit(client, command, options)
     interrupt.aim_at(job.id)
     try:
-        job = _follow(client, job, pty)
+        job = _follow(client, job)
     except BrokenPipeError:  # as in `rota run ... | head`
         client.cancel(job.id)
         os._exit(128 + signal.SIGPIPE)
@@ -125,16 +122,14 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     if dry_run:
         (print_json if as_json else _show_dry_run)(_with_options(client.dry_run, command, options))
         return
-    job = _submit(client.submit, command, options)
+    job = _submit(client, command, options)
     (print_json if as_json else click.echo)(job if as_json else job.id)
     if job.state.ended:
         say_how_it_ended(job)
 
 
-def _submit(
-    method: Callable[..., views.Job], command: tuple[str, ...], options: dict[str, Any]
-) -> views.Job:
-    job = _with_options(method, command, options)
+def _submit(client: Client, command: tuple[str, ...], options: dict[str, Any]) -> views.Job:
+    job = _with_options(client.submit, command, options)
     if options["priority"] is not None and job.priority < float(options["priority"]):
         warn(
             [f"queue {job.queue} allows a priority of {job.priority} at most, so the job has that"]
@@ -162,11 +157,13 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
             return method(command, **stated)
     except LocatedError as error:
         if error.where in options:
-            raise InputError(f"--{error.where.replace('_', '-')}: {error.problem}") from None
+            params = click.get_current_context().command.params
+            name = next(each.opts[-1] for each in params if each.name == error.where)
+            raise InputError(f"{name}: {error.problem}") from None
         raise
 
 
-def _follow(client: Client, job: views.Job, pty: bool) -> views.Job:
+def _follow(client: Client, job: views.Job) -> views.Job:
     said, patience_s = None, _FIRST_REASON_AFTER_S
     while job.state is State.WAITING:
         try:
@@ -177,8 +174,11 @@ def _follow(client: Client, job: views.Job, pty: bool) -> views.Job:
                 say(said)
     if said and job.started_at:
         say(f"job {job.id} started")
-    with passing_keys(partial(client._type_in, job.id)) if pty else nullcontext():
-        copy_output(client.logs(job.id, follow=True), has_several_tasks(client.status(job.id)))
+    with ExitStack() as stack:
+        if isinstance(client, TerminalClient):
+            stack.enter_context(passing_keys(partial(client.type_in, job.id)))
+        is_many = sum(job.counts.values()) > 1 or has_several_tasks(client.status(job.id))
+        copy_output(client.logs(job.id, follow=True), is_many)
     return client.wait(job.id)
 
 
@@ -207,7 +207,7 @@ class _Interrupt:
             self.signal = number
             self._cancel()
         elif number != signal.SIGHUP:  # a closing terminal sends that twice
-            os._exit(128 + number)
+            sys.exit(128 + number)
 
     def _cancel(self) -> None:
         if self._job:

@@ -74,7 +74,7 @@ def _when(instant: float) -> str:
 
 
 def _until(holder: views.Holder) -> str:
-    if holder.is_reserved:
+    if holder.reserved:
         return "reserved" + (f", to start {_when(holder.until)}" if holder.until else "")
     return _when(holder.until) if holder.until else "no time limit"
 

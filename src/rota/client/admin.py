@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rota.client.address import find_server, read_login, write_login
-from rota.client.transport import Transport, UnreachableError
+from rota.client.transport import LONG_POLL_S, Transport, UnreachableError
 from rota.host.endpoints import Address
 from rota.host.home import Home
 from rota.model import views
@@ -17,9 +17,6 @@ from rota.model.errors import AccessError, InputError
 from rota.model.node import LOOPBACK
 from rota.model.tokens import Enrolment, NewToken, Token, TokenInfo, TokenRequest
 from rota.model.trace import History
-
-_PAGE = 1000
-_LONG_POLL_S = 20
 
 
 class Admin:
@@ -50,12 +47,12 @@ class Admin:
     def events(self, last: int | None, job: str | None, follow: bool) -> Iterator[ClusterEvent]:
         """The last so many, or all; and with `follow`, those to come."""
         ask = partial(self._transport.call, "GET", "/events", list[ClusterEvent], job=job)
-        after, page = "0", ask(limit=last) if last else ask(after=0, limit=_PAGE)
+        after, page = "0", ask(limit=last) if last else ask(after=0, limit=views.MAX_PAGE)
         while page or follow:
             yield from page
             after = page[-1].id if page else after
             page = (
-                ask(after=after, limit=_PAGE, timeout_s=_LONG_POLL_S * follow)
+                ask(after=after, limit=views.MAX_PAGE, timeout_s=LONG_POLL_S * follow)
                 if follow or not last
                 else []
             )

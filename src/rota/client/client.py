@@ -13,18 +13,15 @@ from typing import TYPE_CHECKING, Literal, Unpack
 from msgspec.structs import replace
 
 from rota.client.address import find_server
-from rota.client.transport import Transport
+from rota.client.transport import LONG_POLL_S, Transport
 from rota.host.home import Home
 from rota.model import views
 from rota.model.errors import NotFoundError
-from rota.model.spec import JobSpec, Scaling, TerminalSize, Typed, job_id
+from rota.model.spec import JobSpec, Scaling, job_id
 from rota.model.tokens import NO_PIN, Token
 
 if TYPE_CHECKING:
     from rota.client.submission import JobOptions
-
-_PAGE = 1000
-_LONG_POLL_S = 20
 
 
 class Client:
@@ -55,11 +52,11 @@ class Client:
         return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
 
     def status(self, id: str) -> views.JobStatus:
-        return self._transport.call("GET", _job_path(id), views.JobStatus)
+        return self._transport.call("GET", job_path(id), views.JobStatus)
 
     def why(self, id: str) -> views.Why:
         """Why the job waits, when it will start, and what would start it now."""
-        return self._transport.call("GET", f"{_job_path(id)}/why", views.Why)
+        return self._transport.call("GET", f"{job_path(id)}/why", views.Why)
 
     def list(
         self, *, ended: bool | None = None, limit: int | None = None
@@ -67,7 +64,7 @@ class Client:
         """Jobs, newest first: all of them, or only those that have or have not ended."""
         jobs: builtins.list[views.Job] = []
         while limit is None or len(jobs) < limit:
-            size = _PAGE if limit is None else min(_PAGE, limit - len(jobs))
+            size = views.MAX_PAGE if limit is None else min(views.MAX_PAGE, limit - len(jobs))
             before = jobs[-1].id if jobs else None
             page = self._transport.call(
                 "GET", "/jobs", builtins.list[views.Job], ended=ended, before=before, limit=size
@@ -83,9 +80,9 @@ class Client:
         """Returns the job once it has ended, well or not. `timeout` raises `TimeoutError`."""
         deadline = time.monotonic() + (inf if timeout is None else timeout)
         while True:
-            poll_s = round(max(0, min(_LONG_POLL_S, deadline - time.monotonic())), 3)
+            poll_s = round(max(0, min(LONG_POLL_S, deadline - time.monotonic())), 3)
             job = self._transport.call(
-                "GET", f"{_job_path(id)}/wait", views.Job, until=until, timeout_s=poll_s
+                "GET", f"{job_path(id)}/wait", views.Job, until=until, timeout_s=poll_s
             )
             if job.state.ended or (until == "started" and job.state == "running"):
                 return job
@@ -94,10 +91,10 @@ class Client:
 
     def logs(self, id: str, *, follow: bool = False) -> Iterator[views.LogChunk]:
         """The output of all of the job's tasks: so far, or with `follow`, until the job ends."""
-        path, cursor = f"{_job_path(id)}/logs", None
+        path, cursor = f"{job_path(id)}/logs", None
         seen: dict[tuple[str, int, int], int] = {}
         while True:
-            timeout_s = _LONG_POLL_S if follow else 0
+            timeout_s = LONG_POLL_S if follow else 0
             page = self._transport.call(
                 "GET", path, views.LogPage, cursor=cursor, timeout_s=timeout_s
             )
@@ -112,12 +109,12 @@ class Client:
 
     def cancel(self, id: str) -> views.Job:
         """Returns at once; `wait` tells when its processes are gone."""
-        return self._transport.call("POST", f"{_job_path(id)}/cancel", views.Job)
+        return self._transport.call("POST", f"{job_path(id)}/cancel", views.Job)
 
     def scale(self, id: str, tasks: Mapping[str, int]) -> views.Job:
         """Sets the number of tasks in each role that is named. The highest indices go first."""
         return self._transport.call(
-            "POST", f"{_job_path(id)}/scale", views.Job, Scaling(dict(tasks))
+            "POST", f"{job_path(id)}/scale", views.Job, Scaling(dict(tasks))
         )
 
     def nodes(self) -> builtins.list[views.Node]:
@@ -164,15 +161,6 @@ class Client:
         self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
         return self._transport.call("POST", "/jobs", views.Job, spec, once)
 
-    def _submit_with_terminal(
-        self, size: TerminalSize, command: Sequence[str], **options: Unpack[JobOptions]
-    ) -> views.Job:
-        spec, archive = self._prepare(command, options)
-        return self._submit(replace(spec, terminal=size), archive)
-
-    def _type_in(self, id: str, typed: Typed) -> None:
-        self._transport.call_once("POST", f"{_job_path(id)}/input", type(None), typed)
-
     def _ensure_server(self) -> None:
         from rota.client.embedded import Embedded
 
@@ -184,7 +172,7 @@ class Client:
         self._ensure_server()
         call, address = self._transport.call, self._transport.address
         job = call("POST", "/jobs", views.Job, replace(spec, unmanaged=True), _once())
-        secret = call("GET", f"{_job_path(job.id)}/master-secret", dict[str, str])["secret"]
+        secret = call("GET", f"{job_path(job.id)}/master-secret", dict[str, str])["secret"]
         return str(address), str(
             Token("master", address.token.pin if address.token else NO_PIN, secret)
         )
@@ -194,5 +182,5 @@ def _once() -> dict[str, str]:
     return {"Idempotency-Key": os.urandom(16).hex()}
 
 
-def _job_path(id: str) -> str:
+def job_path(id: str) -> str:
     return f"/jobs/{job_id(str(id))}"

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from rota.client.address import find_server
 from rota.client.client import Client
 from rota.client.submission import build_spec
-from rota.client.transport import Transport
+from rota.client.transport import LONG_POLL_S, Transport
 from rota.formats import fields, units
 from rota.host.home import Home
 from rota.model import views
@@ -22,8 +22,6 @@ from rota.model.text import to_portable
 from rota.model.tokens import Token
 
 T = TypeVar("T")
-
-_LONG_POLL_S = 20
 
 
 class Master:
@@ -98,7 +96,7 @@ class Master:
             self._missed = None
             return missed
         while True:
-            if (left_s := round(min(_LONG_POLL_S, deadline - time.monotonic()), 3)) > 0:
+            if (left_s := round(min(LONG_POLL_S, deadline - time.monotonic()), 3)) > 0:
                 began = time.monotonic()
                 self._transport.call(
                     "GET", "/master/wait", type(None), None, self._headers, timeout_s=left_s

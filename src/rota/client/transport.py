@@ -17,6 +17,7 @@ from rota.model.views import Problem
 
 T = TypeVar("T")
 
+LONG_POLL_S = 20
 _ANSWER_TIMEOUT_S = 30
 _RECONNECT_FOR_S = 60
 _FAIL_OVER_S = 15

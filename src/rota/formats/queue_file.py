@@ -52,7 +52,7 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
     warnings += [
         f"{source}: the other guarantees leave nothing for {queue.path}, so it only borrows"
         for queue in config.root.walk()
-        if queue.capacity.guarantee is EQUAL_SHARE and nominal[queue.path].guaranteed_percent == 0
+        if queue.capacity.guarantee is EQUAL_SHARE and nominal[queue.path].guarantee_percent == 0
     ]
     mappings = tuple(_mapping(item, config, warnings) for item in top["mappings"].items())
     return replace(config, mappings=mappings), warnings
@@ -179,8 +179,10 @@ def _webhook(field: Field) -> Webhook:
 
 
 def _url(text: str) -> str:
-    if not re.fullmatch(r"(?i)https?://[\w.:\[\]-]+([/?][!-~]{0,2000})?", text.strip(), re.ASCII):
-        raise InputError("give a URL like https://host/path, with no user name or spaces")
+    host = r"(\w[\w-]{0,62}(\.\w[\w-]{0,62})*\.?|\[[\da-f:.]+\])"
+    pattern = rf"(?ai)https?://{host}(:(?P<port>\d{{1,5}}))?([/?][!-~]{{0,2000}})?"
+    if not (found := re.fullmatch(pattern, text.strip())) or int(found["port"] or 0) > 65535:
+        raise InputError("give a URL like https://host:8443/path, with no user name or spaces")
     return text.strip()
 
 

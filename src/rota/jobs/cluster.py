@@ -289,19 +289,19 @@ class Cluster:
         while self._changed:
             _, job = self._changed.popitem()
             if job.record.verdict and not job.is_running:
-                self._end(job, job.record.verdict.state)
+                self._end(job, job.record.verdict)
             else:
                 job.file_requests()
 
-    def _end(self, job: Job, state: State) -> None:
+    def _end(self, job: Job, verdict: Verdict) -> None:
         job.save(replace(job.record, ended_at=self.now, final_counts=job.counts))
-        code = job.record.verdict and job.record.verdict.exit_code
+        state, code = verdict.state, verdict.exit_code
         how = (
             "was cancelled"
             if state is State.CANCELLED
             else f"{state}{f' with code {code}' * bool(code)}"
         )
-        self._context.tell(job.event("job-ended", how))
+        self._context.tell(replace(job.event("job-ended", how), state=state, exit_code=code))
         self.scheduler.remove(job.application)
         del self.jobs[job.id]
         self._just_ended[job.id] = state

@@ -190,6 +190,8 @@ class Job:
         self._avoidance.learn(role.spec, attempt)
         if not again:
             self._judge(attempt, ran_s)
+        elif self.spec.terminal and attempt.started_at is not None:  # a new shell is of no use
+            self.decide(Verdict(State.FAILED, exit.code or 1, exit.message))
         elif role is self.master:
             self._stop(self.live_attempts(), Cause.RESTARTED)
         elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):

@@ -84,6 +84,9 @@ class Presence:
         node, expected = self._nodes[name], self._attempts_on(name)
         # After a reboot, or with its state wiped, it may have run something and have no record.
         remembers = node.record.info.incarnation == info.incarnation
+        server, now = self._context.scheduler.config.server, self._context.now
+        if node.away_since is not None and now - node.away_since > server.node_unknown_after_s:
+            node.told_state = node.state  # so that a late return after a restart is told of
         node.away_since, node.is_lost = None, False
         node.strays = set(reported) - {attempt.id for attempt in expected}
         self.changed(info)
@@ -183,7 +186,9 @@ class Presence:
         # A restart, and each node's return after it, is no news.
         if node.state != node.told_state and (node.told_state or node.is_lost):
             self._context.tell(
-                ClusterEvent("node-changed", f"node {name} is {node.state}", node=name)
+                ClusterEvent(
+                    "node-changed", f"node {name} is {node.state}", node=name, state=node.state
+                )
             )
         if node.told_state or node.state != "unknown":
             node.told_state = node.state

@@ -1,4 +1,4 @@
-"""What `rota events` shows. It is stored with the change that it tells of."""
+"""What `rota events` shows."""
 
 from typing import Literal, get_args
 
@@ -36,5 +36,7 @@ class ClusterEvent(Struct, frozen=True, gc=False):
     job: str | None = None
     queue: str | None = None
     node: str | None = None
+    state: str | None = None  # in which a job ended, or that a node now has
+    exit_code: int | None = None
     at: float = 0
     id: str = ""

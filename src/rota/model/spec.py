@@ -174,6 +174,10 @@ class RoleSpec(Spec, frozen=True):
         return bool(self.total_cpus or self.granted)
 
 
+# A terminal's client says this often that it is there, and one silent for longer is hung up on.
+TERMINAL_PING_S, TERMINAL_PATIENCE_S = 30, 600
+
+
 class TerminalSize(Spec, frozen=True):
     rows: Annotated[int, Meta(ge=1, le=65535)] = 24
     columns: Annotated[int, Meta(ge=1, le=65535)] = 80

@@ -13,6 +13,8 @@ from rota.model.records import Cause, State
 from rota.model.resources import MILLI, Resources, to_milli
 from rota.model.spec import Title
 
+MAX_PAGE = 1000
+
 Stage = Literal["allocated", "acquired", "running", "completed"]
 
 
@@ -212,7 +214,7 @@ class QueueShare(Struct, frozen=True):
     """
 
     label: str | None
-    guaranteed_percent: float | None
+    guarantee_percent: float | None
     max_percent: float | None
 
 
@@ -239,7 +241,7 @@ class Waiter(Struct, frozen=True):
 class Holder(Waiter, frozen=True):
     """It has `size` until it ends, or has reserved it until it starts. `until` may be unknown."""
 
-    is_reserved: bool
+    reserved: bool
     until: float | None
 
 

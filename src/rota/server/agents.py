@@ -96,7 +96,8 @@ class _Conversation:
             if hub.links.get(name) is self._link:
                 del hub.links[name]
                 hub.gpu_use.forget(name)
-                hub.writer.post(events.NodeLeft(name))
+                if not hub.stopping.is_set():
+                    hub.writer.post(events.NodeLeft(name))
 
     async def _send(self, welcome: protocol.Welcome) -> None:
         await self._socket.send_bytes(msgpack.encode(welcome))

@@ -56,8 +56,9 @@ def create_app(hub: Hub, *more: Router) -> Litestar:
             title="rota",
             version=version("rota"),
             description='Every error has the body `{"error": "the cause, and the fix"}`.',
-            path="/v1",
-            render_plugins=[JsonRenderPlugin(path="/openapi.json")],
+            # Litestar answers all else below this path itself, with HTML.
+            path="/v1/openapi.json",
+            render_plugins=[JsonRenderPlugin(path="/")],
             use_handler_docstrings=True,
         ),
     )

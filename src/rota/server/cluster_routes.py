@@ -19,7 +19,7 @@ from rota.model.trace import History
 from rota.scheduler import describe
 from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub, deed
-from rota.server.job_routes import MAX_ID
+from rota.server.parameters import OptionalId
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
 _SHUTDOWN_MARGIN_S = 5
@@ -61,7 +61,7 @@ async def remove(name: str, hub: Hub, caller: Who) -> None:
     )
     if name in hub.cluster.scheduler.nodes or not revoked:  # one may enrol and never join
         await hub.writer.request(events.RemoveNode(name))
-    hub.writer.record(deed(caller, "node-removed", f"removed node {name}", node=name))
+    await hub.record(deed(caller, "node-removed", f"removed node {name}", node=name))
 
 
 @get("/info")
@@ -83,14 +83,16 @@ async def queues(hub: Hub) -> list[views.Queue]:
 async def usage(hub: Hub, since: Instant = None, until: Instant = None) -> list[views.Usage]:
     """Total what was allocated between two Unix times, by user and queue."""
     now = time.time()
-    return hub.store.usage.totals(since or 0, now if until is None else min(until, now))
+    until = now if until is None else min(until, now)
+    async with hub.reports.take():
+        return await asyncio.to_thread(hub.store.usage.totals, since or 0, until)
 
 
-@get("/history", guards=[admins_only])
+@get("/history", guards=[admins_only], include_in_schema=False)
 async def history(
     hub: Hub,
     since: Instant = None,
-    before: Annotated[int | None, Parameter(ge=0, le=MAX_ID)] = None,
+    before: OptionalId = None,
 ) -> History:
     """List the jobs submitted since a Unix time with their run times, for `rota simulate`."""
     page, now = hub.store.jobs(before=before, limit=_HISTORY_PAGE), time.time()

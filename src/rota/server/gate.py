@@ -69,6 +69,8 @@ class Gate:
             if scope["path"].startswith(_FOR_MASTERS):
                 unknown = "the token is not that of a job's present master"
             await _refuse(scope, send, 401, unknown)
+        elif shown_in(scope).startswith(sessions.PREFIX) and not _is_for_sessions(scope):
+            await _refuse(scope, send, 403, "the dashboard cannot do this; use the `rota` command")
         elif not _may_reach(caller, scope):
             await _refuse(scope, send, 403, f"this is not open to the role {caller.role!r}")
         else:
@@ -78,10 +80,7 @@ class Gate:
     def _identify(self, scope: Scope) -> Caller | None:
         shown, path = shown_in(scope), scope["path"]
         if shown.startswith(sessions.PREFIX) or _is_on_loopback(scope):
-            is_allowed = scope["type"] == ScopeType.HTTP and _FOR_SESSIONS.fullmatch(
-                f"{scope['method']} {path}"
-            )
-            return self._hub.sessions.find(shown, host_of(scope)) if is_allowed else None
+            return self._hub.sessions.find(shown, host_of(scope))
         if path.startswith(_FOR_MASTERS):
             secret = shown[-SECRET_LENGTH:]
             return Caller(secret, "master") if self._hub.is_master(secret) else None
@@ -103,6 +102,10 @@ def shown_in(scope: Scope) -> str:
 def _host_name(scope: Scope) -> str:
     host = dict(scope["headers"]).get(b"host", b"").decode("latin-1").lower()
     return re.sub(r":\d*$", "", host).strip("[]")
+
+
+def _is_for_sessions(scope: Scope) -> bool:
+    return bool(_FOR_SESSIONS.fullmatch(f"{scope.get('method')} {scope['path']}"))
 
 
 def _is_on_loopback(scope: Scope) -> bool:

@@ -10,7 +10,9 @@ from rota.model.protocol import GpuReading
 from rota.scheduler.state import Allocation, Node
 
 # A process that only holds memory can show a percent or two.
-BUSY_PERCENT = 5
+_BUSY_PERCENT = 5
+# A job that has just started is still loading.
+_IDLE_AFTER_S = 5
 
 
 class Use(NamedTuple):
@@ -33,7 +35,7 @@ class GpuUse:
                 each.percent,
                 each.mem_bytes,
                 before[each.index].idle_since
-                if each.peak_percent < BUSY_PERCENT and each.index in before
+                if each.peak_percent < _BUSY_PERCENT and each.index in before
                 else now,
             )
             for each in readings
@@ -45,27 +47,26 @@ class GpuUse:
     def of(self, node: Node) -> dict[int, Use]:
         return self._by_node.get(node.name, {})
 
-    def held(self, cluster: Cluster) -> Iterator[tuple[Allocation, Use]]:
-        """Each measured GPU of each allocation."""
+    def idle(self, cluster: Cluster, now: float) -> Iterator[tuple[Allocation, int, float]]:
+        """Each idle GPU of each allocation: its index, and for how many seconds."""
         for name, uses in self._by_node.items():
-            if uses and (node := cluster.scheduler.nodes.get(name)):
-                for allocation in node.allocations.values():
-                    yield from (
-                        (allocation, uses[each]) for each in allocation.gpus if each in uses
-                    )
+            node = cluster.scheduler.nodes.get(name)
+            for allocation in node.allocations.values() if uses and node else ():
+                for index in allocation.gpus:
+                    if (use := uses.get(index)) and use.percent < _BUSY_PERCENT:
+                        idle_s = now - max(use.idle_since, allocation.since)
+                        if idle_s >= _IDLE_AFTER_S:
+                            yield allocation, index, idle_s
 
     def newly_idle(self, cluster: Cluster, now: float) -> Iterator[ClusterEvent]:
         """A job is told of once, until it has no GPU that has been idle for so long."""
         patience_s = cluster.scheduler.config.server.gpus_idle_after_s
-        idle: dict[int, list[Allocation]] = {}
-        for allocation, use in self.held(cluster):
-            if patience_s and now - max(use.idle_since, allocation.since) >= patience_s:
-                idle.setdefault(allocation.application.id, []).append(allocation)
+        idle: dict[int, set[tuple[str, int]]] = {}
+        for allocation, index, idle_s in self.idle(cluster, now):
+            if patience_s and idle_s >= patience_s:
+                idle.setdefault(allocation.application.id, set()).add((allocation.node.name, index))
         new, self._reported = idle.keys() - self._reported, set(idle)
         for id in sorted(new):
-            gpus, nodes = (
-                phrases.count(len(idle[id]), "GPU"),
-                sorted({each.node.name for each in idle[id]}),
-            )
-            where, long = phrases.listing(nodes), phrases.duration(patience_s or 0)
+            gpus, long = phrases.count(len(idle[id]), "GPU"), phrases.duration(patience_s or 0)
+            where = phrases.listing(sorted({node for node, _ in idle[id]}))
             yield cluster.jobs[id].event("gpus-idle", f"has left {gpus} on {where} idle for {long}")

@@ -11,7 +11,7 @@ from rota.server.keyring import has_expired
 
 log = logging.getLogger(__name__)
 
-_IDLE_CHECK_EVERY_S, _PURGE_EVERY_S = 5, 60
+_IDLE_CHECK_EVERY_S, _PURGE_EVERY_S, _PURGE_LOGS_EVERY_S = 5, 60, 3600
 # Time for an uploaded snapshot to be named by a submission.
 _SNAPSHOT_GRACE_S = 3600
 
@@ -32,14 +32,19 @@ async def keep_house(hub: Hub) -> None:
         await asyncio.sleep(1)
 
 
+async def purge_logs(hub: Hub) -> None:
+    """In a thread, as it looks at every file."""
+    if keep_s := hub.cluster.scheduler.config.server.keep_logs_s:
+        await asyncio.to_thread(hub.logs.purge, time.time() - keep_s, set(hub.cluster.jobs))
+    await asyncio.sleep(_PURGE_LOGS_EVERY_S)
+
+
 def _purge(hub: Hub) -> None:
     rules, now, unfinished = hub.cluster.scheduler.config.server, time.time(), hub.cluster.jobs
     if rules.keep_jobs_s:
         for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
             hub.logs.remove(job)
         hub.store.trail.purge(now - rules.keep_jobs_s)
-    if rules.keep_logs_s:
-        hub.logs.purge(now - rules.keep_logs_s, keep=unfinished)
     needed = {job.spec.snapshot for job in unfinished.values() if job.spec.snapshot}
     hub.store.snapshots.purge(now - _SNAPSHOT_GRACE_S, needed)
     hub.revoke(has_expired)

@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rota.host.callers import Caller
@@ -27,6 +28,7 @@ from rota.server.gpu_use import GpuUse
 from rota.server.keyring import Keyring
 from rota.server.metrics import Metrics
 from rota.server.sessions import Sessions
+from rota.server.turns import Turns
 from rota.server.watchers import Watchers
 from rota.server.writer import Timing, Writer
 from rota.store.logs import Logs, free_bytes
@@ -34,7 +36,6 @@ from rota.store.store import Store
 
 # Kept back for the results of what already runs.
 _LEAST_FREE_BYTES = 64 * 1024**2
-_MAX_THINKERS = 32
 # Watched like a job's id.
 EVENTS = -1
 WEBHOOK_SENT_UP_TO = "webhook_sent_up_to"
@@ -80,7 +81,7 @@ class Hub:
         self.writer = Writer(store, kubernetes, self._announce, self._drop_agents, self.fail)
         self._told_heartbeat_s = self.heartbeat_s
         self._home = home
-        self._thinking, self._thinkers = asyncio.Lock(), 0
+        self.forecasts, self.reports = Turns("looking ahead"), Turns("adding up usage")
 
     @property
     def cluster(self) -> Cluster:
@@ -153,6 +154,10 @@ class Hub:
         """As `request`, with a line in the audit trail."""
         await self.writer.request(event, deed(caller, kind, what, **about))
 
+    async def record(self, deed: ClusterEvent) -> None:
+        """For what does not go through the core. It is on disk when this returns."""
+        await self.writer.request(events.Tick(time.time()), deed)
+
     async def cancel(self, caller: Caller, id: int) -> None:
         if self.managed(caller, id).verdict is None:
             event = events.Cancel(id, f"cancelled by {caller.name}")
@@ -184,18 +189,6 @@ class Hub:
     def check_disk(self) -> None:
         if problem := self.disk_problem():
             raise UnavailableError(f"{problem}; free some space there")
-
-    @asynccontextmanager
-    async def turn_to_think(self) -> AsyncIterator[None]:
-        """Looking ahead takes a thread and a copy of the cluster, so requests take turns."""
-        if self._thinkers >= _MAX_THINKERS:
-            raise UnavailableError("the server is busy looking ahead for others; ask again shortly")
-        self._thinkers += 1
-        try:
-            async with self._thinking:
-                yield
-        finally:
-            self._thinkers -= 1
 
     async def until_ended(self, id: int, timeout_s: float) -> None:
         await self.watchers.until(id, lambda: id not in self.cluster.jobs, timeout_s)

@@ -19,15 +19,10 @@ from rota.model.records import JobRecord
 from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling, Typed
 from rota.server.gate import Who
 from rota.server.hub import Hub
+from rota.server.parameters import JobId, OptionalId, PageSize, WaitSeconds
 
-MAX_PAGE = 1000
-MAX_WAIT_S = 60
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
-MAX_ID = 10**15
 _MOST_UNSENT = 1000
-
-JobId = Annotated[int, Parameter(ge=0, le=MAX_ID)]
-WaitSeconds = Annotated[float, Parameter(ge=0, le=MAX_WAIT_S)]
 
 
 def as_seen_by(caller: Caller, hub: Hub, record: JobRecord) -> views.Job:
@@ -51,7 +46,7 @@ async def dry_run(data: JobSpec, hub: Hub, caller: Who) -> views.DryRun:
     """Check a job, and say how it would be understood and when it would start."""
     submission = hub.submission(data, caller)
     admitted = hub.cluster.check(submission)
-    async with hub.turn_to_think():
+    async with hub.forecasts.take():
         fork = Fork(hub.cluster, time.time())
         return describe.dry_run(
             admitted, await asyncio.to_thread(why.before_submitting, fork, submission)
@@ -79,8 +74,8 @@ async def list_jobs(
     hub: Hub,
     caller: Who,
     ended: bool | None = None,
-    before: Annotated[int | None, Parameter(ge=0, le=MAX_ID)] = None,
-    limit: Annotated[int, Parameter(ge=1, le=MAX_PAGE)] = 100,
+    before: OptionalId = None,
+    limit: PageSize = 100,
 ) -> list[views.Job]:
     """List jobs, newest first. For the next page, pass the last id as `before`."""
     return [as_seen_by(caller, hub, record) for record in hub.store.jobs(ended, before, limit)]
@@ -97,7 +92,7 @@ async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
 @get("/{id:int}/why")
 async def explain(id: JobId, hub: Hub, caller: Who) -> views.Why:
     """Say why a job waits, when it will start, and what would start it now."""
-    async with hub.turn_to_think():
+    async with hub.forecasts.take():
         record = hub.job(id)
         answer = why.present(hub.cluster, record)
         if why.has_future(hub.cluster.jobs.get(id)):
@@ -131,15 +126,19 @@ async def logs(
     caller: Who,
     cursor: Annotated[str | None, Parameter(pattern="^[0-9a-f]{8}-[0-9]{1,13}$")] = None,
     timeout_s: WaitSeconds = 0,
+    tail: bool = False,
 ) -> views.LogPage:
-    """Read output from `cursor` on. If there is none yet, wait for some until the time-out."""
+    """Read output from `cursor` on. If there is none yet, wait for some until the time-out.
+
+    With `tail`, skip all but the last megabyte or two.
+    """
     hub.managed(caller, id)
     source, _, offset = (cursor or "").partition("-")
     start = int(offset) if source == hub.logs.id else 0
     await hub.watchers.until(
         id, lambda: id not in hub.cluster.jobs or hub.logs.size(id) > start, timeout_s
     )
-    chunks, end, more = hub.logs.read(id, start)
+    chunks, end, more = hub.logs.read(id, max(start, hub.logs.near_end(id) if tail else 0))
     return views.LogPage(chunks, f"{hub.logs.id}-{end}", more, ended=id not in hub.cluster.jobs)
 
 
@@ -157,7 +156,7 @@ async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
     return describe.job(hub.cluster, hub.job(id))
 
 
-@post("/{id:int}/input", status_code=HTTP_204_NO_CONTENT)
+@post("/{id:int}/input", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)
 async def type_in(id: JobId, data: Typed, hub: Hub, caller: Who) -> None:
     """Pass its owner's keys to a job's terminal. They are sent once, and are not stored."""
     record = hub.job(id)
@@ -173,7 +172,7 @@ async def type_in(id: JobId, data: Typed, hub: Hub, caller: Who) -> None:
     link.outbox.put_nowait([Input(attempt.id, data)])
 
 
-@get("/{id:int}/master-secret")
+@get("/{id:int}/master-secret", include_in_schema=False)
 async def master_secret(id: JobId, hub: Hub, caller: Who) -> dict[str, str]:
     """Give the owner of a job with an unmanaged master the secret of that master's token."""
     job = hub.job(id)

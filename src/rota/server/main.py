@@ -5,7 +5,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ from rota.model.pods import CLUSTER_ID_SETTING, Kubernetes
 from rota.server import webhook
 from rota.server.app import create_app
 from rota.server.gate import Gate, PeerAwareHttp
-from rota.server.housekeeping import keep_house
+from rota.server.housekeeping import keep_house, purge_logs
 from rota.server.hub import Hub
 from rota.store.store import Store
 
@@ -137,7 +137,7 @@ async def serve(
         if attach:
             attach(hub)
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, hub.stopping.set)
+            asyncio.get_running_loop().add_signal_handler(number, _stop, hub, number)
         routers = [await _speak_yarn(hub, options.hadoop, cleanup)] if options.hadoop else []
         gate = Gate(create_app(hub, *routers), hub)
         servers = [_on_network(home, hub, gate, options, options.listen)] if options.listen else []
@@ -151,7 +151,10 @@ async def serve(
 
         async with asyncio.TaskGroup() as group:
             hub.listen_on_loopback = _Loopback(gate, servers, group).listen
-            chores = [group.create_task(each(hub)) for each in (keep_house, webhook.deliver)]
+            chores = [
+                group.create_task(_keep_at(each, hub))
+                for each in (keep_house, purge_logs, webhook.deliver)
+            ]
             for server in servers:
                 group.create_task(server.serve(server.listeners))
             await hub.stopping.wait()
@@ -162,6 +165,21 @@ async def serve(
                 server.should_exit = True
     if hub.failure:
         raise hub.failure
+
+
+def _stop(hub: Hub, number: signal.Signals) -> None:
+    hub.writer.record(ClusterEvent("server-stopping", f"the server stops on {number.name}"))
+    hub.stopping.set()
+
+
+async def _keep_at(chore: Callable[[Hub], Awaitable[None]], hub: Hub) -> None:
+    """Again and again. A fault in a chore must not take the server down."""
+    while not hub.stopping.is_set():
+        try:
+            await chore(hub)
+        except Exception:
+            log.exception("%s failed, and starts again", chore.__name__)
+            await asyncio.sleep(1)
 
 
 def _check_kind_of_nodes(store: Store, kubernetes: Kubernetes | None) -> None:

@@ -8,7 +8,7 @@ from rota.model import events, views
 from rota.model.master import Exchange, Finish, Registration, Start
 from rota.server.gate import Who
 from rota.server.hub import Hub
-from rota.server.job_routes import WaitSeconds
+from rota.server.parameters import WaitSeconds
 
 
 @post("/register", status_code=HTTP_200_OK)

@@ -1,5 +1,6 @@
 """Prometheus' view. Levels are read when asked for, from what `rota queues` shows."""
 
+import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, get_args
@@ -11,8 +12,9 @@ from prometheus_client.registry import Collector
 from rota.jobs.cluster import Cluster
 from rota.model.effects import Changes
 from rota.model.node import NodeState
+from rota.model.resources import MILLI
 from rota.scheduler import describe
-from rota.server.gpu_use import BUSY_PERCENT, GpuUse
+from rota.server.gpu_use import GpuUse
 
 _WAITS_S = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400)
 _BATCHES_S = (0.0005, 0.002, 0.01, 0.05, 0.2, 1, 5)
@@ -21,6 +23,7 @@ _LOADS = {
     "guarantee": "What the queue is guaranteed",
     "max": "The most that the queue may use",
     "used": "What the queue holds, or has reserved",
+    "reserved": "The part of what it uses that is only reserved",
     "demand": "What waits in the queue",
 }
 
@@ -67,8 +70,8 @@ class Metrics(Collector):
                 self._preempted.labels(event.queue).inc()
             elif event.kind == "job-started" and job:
                 self._waits.labels(event.queue).observe(event.at - job.submitted_at)
-            elif event.kind == "job-ended" and job and job.verdict:
-                self._ended.labels(event.queue, job.verdict.state).inc()
+            elif event.kind == "job-ended":
+                self._ended.labels(event.queue, event.state).inc()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         cluster = self._cluster()
@@ -94,16 +97,14 @@ class Metrics(Collector):
         nodes.update((node.state,) for node in cluster.scheduler.nodes.values())
         yield _gauge("rota_nodes", "Nodes", ["state"], nodes)
 
-        idle = Tally({(leaf,): 0 for leaf in leaves})
-        held = self._gpu_use.held(cluster)
-        idle.update(
-            (each.application.queue.path,) for each, use in held if use.percent < BUSY_PERCENT
-        )
+        idle = {(leaf,): 0.0 for leaf in leaves}
+        for held, _, _ in self._gpu_use.idle(cluster, time.time()):
+            idle[held.application.queue.path,] += held.milligpus_each / MILLI
         yield _gauge("rota_queue_idle_gpus", "Held, and measured to be idle", ["queue"], idle)
 
 
 def _gauge(
-    name: str, meaning: str, labels: list[str], values: Mapping[Any, int]
+    name: str, meaning: str, labels: list[str], values: Mapping[Any, float]
 ) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, meaning, labels=labels)
     for key, value in values.items():

@@ -14,7 +14,7 @@ from rota.server.hub import Hub, deed
 async def create_token(data: TokenRequest, hub: Hub, caller: Who) -> NewToken:
     """Make a token. This is the only time that it is shown."""
     made = hub.keyring.create(data.role, data.name, data.lifetime_s)
-    hub.writer.record(
+    await hub.record(
         deed(caller, "token-created", f"made token {made.id}: {data.role} {data.name}")
     )
     return made
@@ -31,15 +31,15 @@ async def revoke_token(id: str, hub: Hub, caller: Who) -> None:
     """Revoke a token. A node that uses it is disconnected."""
     if not hub.revoke(lambda info: info.id == id):
         raise NotFoundError(f"there is no token {id[:40]!r}; `rota token list` has their ids")
-    hub.writer.record(deed(caller, "token-revoked", f"revoked token {id}"))
+    await hub.record(deed(caller, "token-revoked", f"revoked token {id}"))
 
 
-@post("/join", status_code=HTTP_204_NO_CONTENT)
+@post("/join", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)
 async def join(data: Enrolment, hub: Hub, caller: Who) -> None:
     """With a join token, register the secret of a new node."""
     hub.keyring.enrol(data.name, data.secret, data.name in hub.cluster.scheduler.nodes)
     text = f"node {data.name} enrolled, with token {caller.token}"
-    hub.writer.record(ClusterEvent("token-created", text, node=data.name))
+    await hub.record(ClusterEvent("token-created", text, node=data.name))
 
 
 router = Router(

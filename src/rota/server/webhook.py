@@ -1,4 +1,4 @@
-"""Posts events to the administrator's URL: in order, and at least once, across restarts too."""
+"""Posts events to the administrator's URL: in order, and across restarts too."""
 
 import asyncio
 import logging
@@ -44,48 +44,47 @@ async def _send_next(hub: Hub) -> bool:
     store, hook = hub.store, hub.cluster.scheduler.config.server.webhook
     if hook is None:
         return False
-    sent_up_to = int(store.setting(WEBHOOK_SENT_UP_TO) or 0)
+    sent_up_to, newest = int(store.setting(WEBHOOK_SENT_UP_TO) or 0), store.trail.last_id()
     events = store.trail.read(hook.events, sent_up_to, _PAGE)
     for event in events:
-        if hub.cluster.scheduler.config.server.webhook != hook:
+        if not await _post(hub, hook, event):
             break
-        await _post(hub, hook, event)
         store.set_setting(WEBHOOK_SENT_UP_TO, event.id)
+    if not events and newest > sent_up_to:  # or a kind that is added later would be replayed
+        store.set_setting(WEBHOOK_SENT_UP_TO, str(newest))
     return bool(events)
 
 
-async def _post(hub: Hub, hook: Webhook, event: ClusterEvent) -> None:
-    request = Request(
-        hook.url, _body(hub, event), {"Content-Type": "application/json", "User-Agent": "rota"}
-    )
-    for delay_s in (*_RETRY_AFTER_S, None):
+async def _post(hub: Hub, hook: Webhook, event: ClusterEvent) -> bool:
+    """False if the webhook was changed meanwhile, so that the event is the new one's."""
+
+    def has_changed() -> bool:
+        return hub.cluster.scheduler.config.server.webhook != hook
+
+    for delay_s in (*_RETRY_AFTER_S, 0):
+        if has_changed():
+            return False
         try:
-            await asyncio.to_thread(
-                lambda: build_opener(_NoRedirects).open(request, timeout=_ANSWER_S).close()
-            )
-            return
+            await asyncio.to_thread(_send, hook.url, _body(hub, event))
+            break
         except (OSError, HTTPException, ValueError) as error:
             status = getattr(error, "code", 500)
-            is_final = delay_s is None or (status < 500 and status not in (408, 429))
-            log.warning(
-                "the webhook did not take event %s%s: %s",
-                event.id,
-                ", which is dropped" * is_final,
-                error,
-            )
-            if is_final or hub.cluster.scheduler.config.server.webhook != hook:
-                return
-        await asyncio.sleep(delay_s or 0)
+            is_final = not delay_s or (status < 500 and status not in (408, 429))
+            dropped = ", which is dropped" * is_final
+            log.warning("the webhook did not take event %s%s: %s", event.id, dropped, error)
+            if is_final:
+                break
+        await hub.watchers.until(EVENTS, has_changed, delay_s)
+    return True
+
+
+def _send(url: str, body: bytes) -> None:
+    request = Request(url, body, {"Content-Type": "application/json", "User-Agent": "rota"})
+    build_opener(_NoRedirects).open(request, timeout=_ANSWER_S).close()
 
 
 def _body(hub: Hub, event: ClusterEvent) -> bytes:
-    body = asdict(event)
+    name = None
     with suppress(NotFoundError):
-        job = hub.job(int(event.job or 0))
-        verdict = job.verdict if event.kind == "job-ended" else None
-        body |= {
-            "name": job.admitted.name,
-            "state": verdict and verdict.state,
-            "exit_code": verdict and verdict.exit_code,
-        }
-    return json.encode(body)
+        name = event.job and hub.job(int(event.job)).admitted.name
+    return json.encode(asdict(event) | {"job_name": name})

@@ -67,7 +67,7 @@ class Writer:
         self._flush_in(0)
 
     def record(self, deed: ClusterEvent) -> None:
-        """For what does not go through the core."""
+        """With the next batch."""
         self._deeds.append((None, deed))
         self._flush_in(0)
 
@@ -126,7 +126,7 @@ class Writer:
         except Exception as error:
             replies = [self._recover(error)] * len(batch)
         else:
-            self._on_commit(outcome, Timing(applied - began, time.perf_counter() - applied))
+            self._announce(outcome, Timing(applied - began, time.perf_counter() - applied))
         for waiter, its_own in waiters:
             if not waiter.done():
                 waiter.set_result(replies[its_own])
@@ -134,6 +134,13 @@ class Writer:
             self._flush_in(0.001)
         elif self.cluster.wake_at < inf:
             self._flush_in(max(0.001, self.cluster.wake_at - time.time()))
+
+    def _announce(self, outcome: Outcome, timing: Timing) -> None:
+        try:
+            self._on_commit(outcome, timing)
+        except Exception:
+            log.exception("a batch was committed, but its orders may not have been sent")
+            self._on_reset()
 
     def _recover(self, error: Exception) -> _Reply:
         """The core is ahead of the disk, so it is rebuilt, and agents restate what they have."""

@@ -100,6 +100,14 @@ class Database:
         with self._transaction("read") as connection:
             return list(connection.execute(query))
 
+    def read_apart(self, query: Executable) -> list[Row[*tuple[Any, ...]]]:
+        """On a connection of its own, so any thread may."""
+        try:
+            with self._engine.connect() as connection:
+                return list(connection.execute(query))
+        except DBAPIError as error:
+            raise _unavailable("read", error) from None
+
     def renew_lease(self) -> None:
         """From the first call on, PostgreSQL frees the lock if this process falls silent."""
         if self._is_shared:
@@ -117,9 +125,7 @@ class Database:
         except DBAPIError as error:
             if self._connection.invalidated:
                 raise DeposedError(f"{lost} ({_gist(error)})") from None
-            raise UnavailableError(
-                f"the server could not {doing} its database: {_gist(error)}"
-            ) from None
+            raise _unavailable(doing, error) from None
 
     def _stand_by(self) -> None:
         def leads() -> bool:
@@ -172,6 +178,10 @@ def _migrate(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "rota.store:migrations")
     command.upgrade(config, "head")
+
+
+def _unavailable(doing: str, error: DBAPIError) -> UnavailableError:
+    return UnavailableError(f"the server could not {doing} its database: {_gist(error)}")
 
 
 def _gist(error: DBAPIError) -> str:

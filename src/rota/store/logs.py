@@ -1,6 +1,7 @@
 """The output of each job: one file of frames, in the order that it reached the server.
 
-So a single offset is all that a reader needs to follow a thousand tasks, or to resume.
+So a single offset is all that a reader needs to follow a thousand tasks, or to resume. A long log
+has a bookmark beside it, which can be lost at no cost but that of reading the log from its start.
 """
 
 import os
@@ -9,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
-from msgspec import msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from rota.model import phrases, views
 from rota.model.errors import InputError
@@ -22,6 +23,14 @@ PAGE_BYTES = 1024**2
 _LEAST_FREE_BYTES = 32 * 1024**2
 
 _decode = msgpack.Decoder(Output).decode
+
+
+class _Bookmark(Struct):
+    """`held` is as of the offset `at`. `before` is where the bookmark was last."""
+
+    before: int = 0
+    at: int = 0
+    held: list[tuple[AttemptId, int]] = []
 
 
 def free_bytes(folder: Path) -> int:
@@ -56,7 +65,13 @@ class Logs:
                 elif free_bytes(self._folder) < _LEAST_FREE_BYTES:
                     problem = "the server's disk is full"
                 if problem is None:
-                    file.write(frame(msgpack.encode(output)))
+                    start = file.tell()
+                    end = start + file.write(frame(msgpack.encode(output)))
+                    # Sparser for a job of many tasks, whose bookmark is large.
+                    step = PAGE_BYTES << (len(self._held[job]) // 1000).bit_length()
+                    if start // step < end // step:
+                        file.flush()
+                        self._move_bookmark(job, end)
                 elif job not in self._cut_short:
                     self._cut_short.add(job)
                     notice = f"\nrota: {problem}, so output is being dropped\n".encode()
@@ -66,16 +81,18 @@ class Logs:
             self._cut_short.add(job)
 
     def remove(self, job: int) -> None:
+        self._bookmark_path(job).unlink(missing_ok=True)
         self._path(job).unlink(missing_ok=True)
 
     def purge(self, written_before: float, keep: Container[int]) -> None:
         for path in self._folder.glob("*.v1"):
-            if (
-                path.stem.isdigit()
-                and int(path.stem) not in keep
-                and path.stat().st_mtime < written_before
-            ):
-                path.unlink()
+            with suppress(FileNotFoundError, ValueError):
+                if int(path.stem) not in keep and path.stat().st_mtime < written_before:
+                    self.remove(int(path.stem))
+
+    def near_end(self, job: int) -> int:
+        """A cursor that leaves at least a page or so to read."""
+        return self._bookmark(job).before
 
     def size(self, job: int) -> int:
         self._held_of(job)
@@ -107,16 +124,31 @@ class Logs:
 
     def _held_of(self, job: int) -> dict[AttemptId, int]:
         if job not in self._held:
-            held: dict[AttemptId, int] = {}
-            end = 0
+            bookmark = self._bookmark(job)
+            held, end = dict(bookmark.held), bookmark.at
             with suppress(ValueError):
-                for output, position in self._outputs(job, 0):
+                for output, position in self._outputs(job, bookmark.at):
                     held[output.attempt], end = output.end, position
             if self._path(job).exists():
                 with self._path(job).open("ab") as file:
                     file.truncate(end)  # a crash may have left half a frame
             self._held[job] = held
         return self._held[job]
+
+    def _bookmark(self, job: int) -> _Bookmark:
+        with suppress(OSError, DecodeError):
+            bookmark = msgpack.decode(self._bookmark_path(job).read_bytes(), type=_Bookmark)
+            if bookmark.at <= self._path(job).stat().st_size:
+                return bookmark
+            self._bookmark_path(job).unlink()  # the log lost its end in a crash
+        return _Bookmark()
+
+    def _move_bookmark(self, job: int, to: int) -> None:
+        bookmark = _Bookmark(self._bookmark(job).at, to, list(self._held[job].items()))
+        self._bookmark_path(job).write_bytes(msgpack.encode(bookmark))
+
+    def _bookmark_path(self, job: int) -> Path:
+        return self._path(job).with_suffix(".bookmark")
 
     def _outputs(self, job: int, start: int) -> Iterator[tuple[Output, int]]:
         with suppress(FileNotFoundError), self._path(job).open("rb") as file:

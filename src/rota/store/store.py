@@ -42,7 +42,7 @@ class JobFilter(NamedTuple):
         return (
             self.user in ("", job.user)
             and (not self.queue or f"{job.admitted.queue}.".startswith(f"{self.queue}."))
-            and self.name.lower() in job.admitted.name.lower()
+            and self.name.casefold() in job.admitted.name.casefold()
         )
 
 
@@ -153,7 +153,7 @@ class Store:
                 (jobs.c.queue + ".").startswith(f"{wanted.queue}.", autoescape=True)
             )
         if wanted.name:
-            query = query.where(jobs.c.name.icontains(wanted.name, autoescape=True))
+            query = query.where(jobs.c.name.contains(wanted.name.casefold(), autoescape=True))
         if wanted.state:
             query = query.where(jobs.c.ended_as == wanted.state.value)
         found = select(jobs).where(jobs.c.id.in_([row.id for row in self._read(query)]))
@@ -182,7 +182,7 @@ def _job_row(job: JobRecord) -> dict[str, Any]:
         "final_counts": job.final_counts and json.encode(job.final_counts),
         "admitted": json.encode(job.admitted),
         "master": job.master and json.encode(job.master),
-        "name": job.admitted.name,
+        "name": job.admitted.name.casefold(),  # only to search by
         "ended_as": job.verdict.state.value if job.verdict and job.ended_at is not None else None,
     }
 

@@ -25,7 +25,7 @@ def _since(time: float) -> ColumnElement[bool]:
 
 class Usage:
     def __init__(self, database: Database) -> None:
-        self._read = database.read
+        self._read = database.read_apart
 
     def past(self, since: float, now: float) -> Iterator[PastUse]:
         size = (attempts.c.millicores, attempts.c.mem_bytes, attempts.c.milligpus)

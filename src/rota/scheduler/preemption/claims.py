@@ -8,7 +8,7 @@ from operator import attrgetter
 from rota.model.resources import NOTHING
 from rota.scheduler.candidates import Candidates, Options, least_need, within_user_limit
 from rota.scheduler.gang import Gang
-from rota.scheduler.lines import Lineup
+from rota.scheduler.lines import Line, Lineup, Place
 from rota.scheduler.ordering import queue_rank
 from rota.scheduler.passes import Pass
 from rota.scheduler.preemption.grounds import Grounds
@@ -50,6 +50,7 @@ class Claims:
         self._barred = barred
         self._partition, self._label = shares.partition, shares.partition.label
         self._victims: dict[Queue, list[Victim]] = {}
+        self._planners: dict[tuple[Line | None, int], Planner] = {}
 
     @property
     def is_cut_short(self) -> bool:
@@ -69,7 +70,7 @@ class Claims:
                 if self.is_cut_short:
                     return
                 has_failed = (application, self._label) in self._failed
-                if application in self._barred or (not has_failed and self._claim_for(application)):
+                if application in self._barred or (not has_failed and self._claim_for(place)):
                     lineup.call_next(place)
                     continue
                 self._failed.add((application, self._label))
@@ -81,12 +82,12 @@ class Claims:
         is_past_guarantee = self._shares.above_guarantee(leaf, least).only(least).milligpus
         return leaf.config.preempt_by_priority or not is_past_guarantee
 
-    def _claim_for(self, application: Application) -> bool:
+    def _claim_for(self, place: Place) -> bool:
         self._asked += 1
         self.work += self._asked > _ASKED_FOR_NOTHING
-        return sum(self._claim(parts, options) for parts, options in self._wishes(application)) > 0
+        return sum(self._claim(place.line, *wish) for wish in self._wishes(place.application)) > 0
 
-    def _claim(self, parts: list[Candidates], options: Options) -> int:
+    def _claim(self, line: Line | None, parts: list[Candidates], options: Options) -> int:
         """As many times as it can, and says how many."""
         application, times, planner = parts[0].application, 0, None
         if not all(part.request.needs.may_preempt for part in parts):
@@ -94,10 +95,7 @@ class Claims:
         grounds = Grounds(self._pass, self._shares, application, least_need(parts))
         while self._has_grounds(application, grounds) and self._is_unclaimed(parts[0]):
             if planner is None:
-                listed = self._listed(application, grounds)
-                self.work += len(listed) // _VICTIMS_PER_WORK
-                planner = Planner(self._pass, grounds, parts, listed)
-                choices = options()
+                planner, choices = self._planner(line, grounds, parts), options()
             plan = min(filter(None, map(planner.plan, choices)), key=_cost, default=None)
             self.work, planner.work = self.work + planner.work, 0
             if plan is None or not planner.is_needed(plan):
@@ -108,6 +106,17 @@ class Claims:
             if self.is_cut_short:
                 break
         return times
+
+    def _planner(self, line: Line | None, grounds: Grounds, parts: list[Candidates]) -> Planner:
+        application, key = parts[0].application, (line, parts[0].request.priority)
+        is_particular = application.gang or application.one_per_node or application.same_rack
+        if key in self._planners and not is_particular:
+            self._planners[key].hand_over(grounds, parts[0])
+        else:
+            listed = self._listed(application, grounds)
+            self.work += len(listed) // _VICTIMS_PER_WORK
+            self._planners[key] = Planner(self._pass, grounds, parts, listed)
+        return self._planners[key]
 
     def _wishes(self, application: Application) -> Iterator[tuple[list[Candidates], Options]]:
         """Each thing that it waits for, with the nodes that would do."""

@@ -54,7 +54,7 @@ class _Options:
 
 
 class Planner:
-    """For one application, during one round. `victims` are in the order in which they should go.
+    """For one round. `victims` are in the order in which they should go.
 
     `work` counts the nodes that it has looked at.
     """
@@ -76,6 +76,12 @@ class Planner:
         self._plan, self._losses = Plan(), Losses(self._partition.label)
         self._claimed: list[Node] = []
         self._left_in: dict[Bound, Resources] = {}
+
+    def hand_over(self, grounds: Grounds, part: Candidates) -> None:
+        """To the next in a line of lone tasks, which would only find the same options again."""
+        if options := self._options.pop(self._parts[0].request, None):
+            self._options[part.request] = options
+        self._grounds, self._parts, self._application = grounds, [part], part.application
 
     def plan(self, choices: Choices) -> Plan | None:
         self._reconsider(self._plan.victims)

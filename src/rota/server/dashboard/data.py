@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from rota.host.callers import Caller
 from rota.jobs import describe
+from rota.jobs.task import task_state
 from rota.model import views
 from rota.model.node import NodeState
-from rota.model.records import State
+from rota.model.records import Attempt, Cause, State
 from rota.model.resources import MILLI
 from rota.scheduler.state import Node
-from rota.server.gpu_use import BUSY_PERCENT, Use
+from rota.server.gpu_use import Use
 from rota.server.hub import Hub
 from rota.server.job_routes import as_seen_by
 from rota.store.store import JobFilter
@@ -68,6 +69,7 @@ class TaskAttempt(Struct):
     task: str
     allocated_at: float
     attempt: views.Attempt
+    outcome: str
 
 
 class JobPage(Struct):
@@ -81,6 +83,7 @@ class JobPage(Struct):
 
 def overview(hub: Hub, now: float) -> Overview:
     cluster = hub.cluster
+    idle_s = {(each.node, gpu): round(long) for each, gpu, long in hub.gpu_use.idle(cluster, now)}
     nodes = [
         NodeMap(
             name,
@@ -91,7 +94,7 @@ def overview(hub: Hub, now: float) -> Overview:
             ", ".join(dict.fromkeys(gpu.model for gpu in node.info.gpus)),
             views.to_amounts(node.capacity),
             views.to_amounts(node.allocated),
-            _gpus(node, hub.gpu_use.of(node), now),
+            _gpus(node, hub.gpu_use.of(node), idle_s),
         )
         for name, node in cluster.scheduler.nodes.items()
     ]
@@ -105,7 +108,7 @@ def overview(hub: Hub, now: float) -> Overview:
     )
 
 
-def _gpus(node: Node, uses: dict[int, Use], now: float) -> list[Gpu]:
+def _gpus(node: Node, uses: dict[int, Use], idle_s: dict[tuple[Node, int], int]) -> list[Gpu]:
     gpus = {gpu.index: Gpu(gpu.index, problem=gpu.unavailable) for gpu in node.info.gpus}
     for index in uses.keys() & gpus.keys():
         gpus[index].percent, gpus[index].mem_bytes, _ = uses[index]
@@ -114,8 +117,7 @@ def _gpus(node: Node, uses: dict[int, Use], now: float) -> list[Gpu]:
             gpu.held = node.gpus_held[gpu.index] / MILLI
             gpu.queue = gpu.queue or allocation.application.queue.path
             gpu.jobs.append(allocation.application.id)
-            if (use := uses.get(gpu.index)) and use.percent < BUSY_PERCENT:
-                gpu.idle_s = max(0, round(now - max(use.idle_since, allocation.since)))
+            gpu.idle_s = idle_s.get((node, gpu.index))
     return list(gpus.values())
 
 
@@ -145,7 +147,10 @@ def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
         record.admitted.spec.time_s,
         [
             TaskAttempt(
-                f"{each.id.role}.{each.id.index}", each.allocated_at, describe.attempt(each)
+                f"{each.id.role}.{each.id.index}",
+                each.allocated_at,
+                describe.attempt(each),
+                _outcome(each),
             )
             for each in stored[:_ATTEMPTS_PER_PAGE]
         ],
@@ -158,6 +163,12 @@ def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
             for each in page.attempts
         ]
     return page
+
+
+def _outcome(attempt: Attempt) -> str:
+    if attempt.exit and attempt.exit.cause is Cause.PREEMPTED:
+        return Cause.PREEMPTED
+    return task_state(replace(attempt, retry=None), attempt.round, job_decided=False)
 
 
 def _leaves(hub: Hub) -> list[str]:

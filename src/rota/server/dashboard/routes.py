@@ -1,7 +1,8 @@
-"""/ui. Only /v1/dashboard-link is part of the API; the rest changes with the pages."""
+"""/ui, and the link to it. These change with the pages, and are no part of the API."""
 
+import asyncio
 import time
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from litestar import Request, Response, Router, get, post
 from litestar.params import Parameter
 from litestar.response import Redirect
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from rota.model import views
 from rota.model.errors import InputError, NotFoundError
@@ -18,7 +19,7 @@ from rota.server import gate
 from rota.server.dashboard import data as pages
 from rota.server.gate import Who
 from rota.server.hub import Hub, deed
-from rota.server.job_routes import MAX_ID, JobId
+from rota.server.parameters import JobId, OptionalId
 from rota.store.store import JobFilter
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -38,7 +39,7 @@ class _Code(Struct):
     code: Annotated[str, Meta(max_length=100)]
 
 
-@post("/dashboard-link", status_code=HTTP_200_OK, tags=["access"])
+@post("/dashboard-link", status_code=HTTP_200_OK, include_in_schema=False)
 async def link(data: views.LinkRequest, hub: Hub, caller: Who) -> views.Link:
     """Make a code that signs the caller in to the dashboard, at `/ui/#code=CODE`."""
     if data.host:
@@ -68,7 +69,7 @@ async def asset(name: str = "index.html") -> Response[bytes]:
 @post("/sign-in", status_code=HTTP_200_OK, request_max_body_size=1024)
 async def sign_in(data: _Code, hub: Hub, request: _Request) -> dict[str, str]:
     secret, caller = hub.sessions.sign_in(data.code, gate.host_of(request.scope))
-    hub.writer.record(deed(caller, "signed-in", "signed in to the dashboard"))
+    await hub.record(deed(caller, "signed-in", "signed in to the dashboard"))
     return {"secret": secret}
 
 
@@ -78,8 +79,14 @@ async def sign_out(hub: Hub, request: _Request) -> None:
 
 
 @get("/data/cluster")
-async def cluster(hub: Hub) -> pages.Overview:
-    return pages.overview(hub, time.time())
+async def cluster(hub: Hub) -> Response[bytes]:
+    return Response(_overview(hub, int(time.time())), media_type="application/json")
+
+
+@lru_cache(maxsize=1)
+def _overview(hub: Hub, second: int) -> bytes:
+    """It is the same for everyone, so it is worked out once a second at most."""
+    return json.encode(pages.overview(hub, second))
 
 
 @get("/data/jobs")
@@ -90,7 +97,7 @@ async def jobs(
     queue: _Words = "",
     name: _Words = "",
     wanted: Annotated[State | None, Parameter(query="state")] = None,
-    before: Annotated[int | None, Parameter(ge=0, le=MAX_ID)] = None,
+    before: OptionalId = None,
 ) -> pages.JobList:
     return pages.job_list(hub, caller, JobFilter(user, queue, name, wanted), before)
 
@@ -109,7 +116,9 @@ async def usage(
     period_s: Annotated[float, Parameter(ge=60, le=366 * 86400)],
     periods: Annotated[int, Parameter(ge=1, le=100)],
 ) -> list[list[views.Usage]]:
-    return hub.store.usage.by_period(since, period_s, periods, time.time())
+    async with hub.reports.take():
+        by_period = hub.store.usage.by_period
+        return await asyncio.to_thread(by_period, since, period_s, periods, time.time())
 
 
 router = Router(

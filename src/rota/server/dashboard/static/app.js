@@ -68,7 +68,7 @@ function draw() {
     patch(document.body, [h("main.signed-out", h("h1", "You are signed out"), empty(why, !signInProblem && "rota ui"))]);
     return;
   }
-  const said = problem instanceof Refusal ? withCode(sentence(problem.message)) : "The server cannot be reached. Trying again…";
+  const said = problem instanceof Refusal ? withCode(sentence(problem.message)) : withCode("The server cannot be reached. If it has restarted, run `rota ui` again.");
   const alert = h("p.alert", { role: "alert", hidden: !problem }, problem && said);
   patch(document.body, [header(), h("main", { tabindex: -1 }, alert, h("div", { key: page.path }, data && kind.draw(data, page)))]);
 }

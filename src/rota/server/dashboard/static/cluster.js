@@ -5,12 +5,10 @@ import * as p from "./parts.js";
 
 const COMPACT_ABOVE_NODES = 48;
 const MOST_IDLE_ROWS = 10;
-// A job that has just started is still loading.
-const IDLE_AFTER_S = 5;
 
 const load = () => get("/ui/data/cluster");
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-const isIdle = (gpu) => gpu.idle_s >= IDLE_AFTER_S;
+const isIdle = (gpu) => "idle_s" in gpu;
 
 export const clusterPage = {
   load,

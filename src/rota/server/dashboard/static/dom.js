@@ -17,7 +17,14 @@ export function patch(parent, children) {
   children.forEach((child, at) => {
     let node = parent.childNodes[at];
     const name = child.isElement ? child.name : "#text";
-    if (node?.nodeName.toLowerCase() !== name || node.props?.key !== child.props?.key) {
+    const key = child.props?.key;
+    // A row keeps its element, and so its focus, as others come and go before it.
+    if (key && node?.props?.key !== key) {
+      const kept = [...parent.childNodes].slice(at).find((each) => each.props?.key === key);
+      while (kept && parent.childNodes[at] !== kept) parent.childNodes[at].remove();
+      node = kept ?? parent.insertBefore(document.createTextNode(""), node ?? null);
+    }
+    if (node?.nodeName.toLowerCase() !== name || node.props?.key !== key) {
       const made = child.isElement ? document.createElement(name) : document.createTextNode("");
       node ? node.replaceWith(made) : parent.append(made);
       node = made;

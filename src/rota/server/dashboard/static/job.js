@@ -13,12 +13,13 @@ export const jobPage = {
     const { kept, id } = page;
     const data = await get(`/ui/data/jobs/${Number(id)}`, { offset: page.query.offset });
     if (data.may_manage) kept.log ??= new Log(data.job.id, page);
-    if (!data.job.counts.waiting) kept.why = kept.askedAt = undefined;
-    else if (p.now() - (kept.askedAt ?? 0) > WHY_EVERY_S) {
-      kept.askedAt = Infinity;
+    if (!data.job.counts.waiting) kept.why = kept.askAt = undefined;
+    else if (p.now() > (kept.askAt ?? 0)) {
+      const began = p.now();
+      kept.askAt = Infinity;
       get(`/v1/jobs/${data.job.id}/why`, {}, page.leaving.signal)
         .then((why) => ((kept.why = why), page.draw()), console.warn)
-        .finally(() => (kept.askedAt = p.now()));
+        .finally(() => (kept.askAt = p.now() + Math.max(WHY_EVERY_S, 10 * (p.now() - began))));
     }
     return data;
   },
@@ -49,9 +50,10 @@ export const jobPage = {
 };
 
 function cancel(job, page) {
+  const done = () => (document.querySelector("main").focus(), page.refresh());
   const onclick = () =>
     confirm(`Cancel job ${job.id}?`) &&
-    post(`/v1/jobs/${job.id}/cancel`).then(page.refresh, (error) => alert(p.sentence(error.message)));
+    post(`/v1/jobs/${job.id}/cancel`).then(done, (error) => alert(p.sentence(error.message)));
   return h("button.danger", { onclick }, "Cancel job");
 }
 
@@ -70,8 +72,8 @@ function whyCard(why) {
         jobs.slice(0, MOST_ROWS).map((each) => [p.jobLink(each.id), h("span.clipped", each.name), each.user, p.short(each.queue), p.amounts(each.size), ...more(each)]),
       ),
     ];
-  const until = ({ until, is_reserved }) => [`${is_reserved ? "reserved; " : ""}${until ? p.moment(until) : "no time limit"}`];
-  const start = why.start_at ? `By ${p.moment(why.start_at)}, in ${p.duration(why.start_at - p.now())}` : p.sentence(why.no_start);
+  const until = ({ until, reserved }) => [`${reserved ? "reserved; " : ""}${until ? p.moment(until) : "no time limit"}`];
+  const start = why.start_at ? `By ${p.moment(why.start_at)}, in ${p.duration(why.start_at - p.now())}` : `Not known: ${why.no_start}`;
   const group = ({ names, count, reason }) => [p.number(count), p.sentence(reason ?? "has room"), p.commas(names.slice(0, 5).map(p.nodeLink))];
   return p.card(
     "Why it waits",
@@ -87,25 +89,18 @@ function whyCard(why) {
   );
 }
 
-function outcome({ cause, exit_code }) {
-  if (!cause) return "running";
-  if (cause === "exited") return exit_code ? "failed" : "succeeded";
-  if (cause === "preempted") return cause;
-  return ["stopped", "restarted", "scaled_down", "released"].includes(cause) ? "cancelled" : "failed";
-}
-
 function timeline(job, attempts) {
   const [from, to] = [job.submitted_at, job.ended_at ?? p.now()];
-  const rows = attempts.map(({ task, allocated_at, attempt }) => {
+  const rows = attempts.map(({ task, allocated_at, attempt, outcome }) => {
     const lasted = (attempt.ended_at ?? to) - allocated_at;
     const vars = { from: p.percent(allocated_at - from, to - from), part: p.percent(lasted, to - from) };
     return [
       attempt.number > 1 ? `${task}, attempt ${attempt.number}` : task,
       p.nodeLink(attempt.node),
       attempt.gpus.join(", "),
-      h("span.lane", { title: `From ${p.moment(allocated_at)}` }, h("span", { class: outcome(attempt), vars })),
+      h("span.lane", { title: `From ${p.moment(allocated_at)}` }, h("span", { class: outcome, vars })),
       p.duration(lasted),
-      [p.badge(outcome(attempt)), h("span.why", { title: attempt.message }, outcome(attempt) !== "succeeded" && attempt.message)],
+      [p.badge(outcome), h("span.why", { title: attempt.message }, outcome !== "succeeded" && attempt.message)],
     ];
   });
   const span = `${p.moment(from)} to ${job.ended_at ? p.moment(to) : "now"}`;

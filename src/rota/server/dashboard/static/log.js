@@ -5,14 +5,12 @@ import { empty } from "./parts.js";
 
 const MOST_LINES = 2000;
 const MOST_LINE_LENGTH = 2000;
-const MOST_BYTES = 64 * 1024 ** 2;
 const PAUSE_MS = 250;
 const COLOUR_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)/g;
 
 export class Log {
   #lines = [];
   #sources = new Map();
-  #bytes = 0;
   #hasDropped = false;
 
   constructor(id, page) {
@@ -24,20 +22,19 @@ export class Log {
     const lines = this.#lines.filter((line) => line.text || line.isWhole);
     if (!lines.length) return empty(this.hasEnded ? "It wrote nothing." : "Nothing yet.");
     const text = lines.map((line) => (namesTasks ? `[${line.task}] ` : "") + shown(line.text)).join("\n");
-    const part = this.#bytes > MOST_BYTES ? "The rest is too long to follow here." : this.#hasDropped && "These are its last lines.";
     return [
       h("pre.log", { follows: true, tabindex: 0, role: "region", "aria-label": "Output" }, text),
-      part && h("p.dim", `${part} For all of it, run `, h("code", `rota logs ${this.id}`)),
+      this.#hasDropped && h("p.dim", "These are its last lines. For all of it, run ", h("code", `rota logs ${this.id}`)),
     ];
   }
 
   async #follow(page) {
     const { signal } = page.leaving;
     let cursor;
-    while (!signal.aborted && !this.hasEnded && this.#bytes <= MOST_BYTES) {
+    while (!signal.aborted && !this.hasEnded) {
       let pause = PAUSE_MS;
       try {
-        const answer = await get(`/v1/jobs/${this.id}/logs`, { cursor, timeout_s: 20 }, signal);
+        const answer = await get(`/v1/jobs/${this.id}/logs`, { cursor, tail: true, timeout_s: 20 }, signal);
         answer.chunks.forEach((chunk) => this.#add(chunk));
         cursor = answer.cursor;
         this.hasEnded = answer.ended && !answer.more;
@@ -56,12 +53,12 @@ export class Log {
     if (!this.#sources.has(key)) this.#sources.set(key, { decoder: new TextDecoder() });
     const source = this.#sources.get(key);
     const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
-    this.#bytes += bytes.length;
     source.decoder.decode(bytes, { stream: true }).split("\n").forEach((piece, at) => {
       if (at && source.line) source.line.isWhole = true;
       if (at || !source.line) source.line = { task: `${role}.${index}`, text: "" };
       const { line } = source;
-      line.text = (line.text + piece).slice(-MOST_LINE_LENGTH);
+      line.text += piece;
+      if (line.text.length > MOST_LINE_LENGTH) line.text = `…${line.text.slice(-MOST_LINE_LENGTH)}`;
       if (!line.isListed) this.#lines.push(line), (line.isListed = true);
     });
     // A line that has not begun takes its place only when it does.

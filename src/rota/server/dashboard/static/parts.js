@@ -63,7 +63,7 @@ export const facts = (pairs) =>
 export function table(headings, rows) {
   const kind = (at) => ({ class: headings[at].endsWith("#") && "number" });
   const head = headings.map((text, at) => h("th", { scope: "col", ...kind(at) }, text.replace(/#$/, "")));
-  const body = rows.map((cells) => h("tr", cells.map((cell, at) => h("td", kind(at), cell))));
+  const body = rows.map((cells) => h("tr", { key: cells[0]?.props?.href }, cells.map((cell, at) => h("td", kind(at), cell))));
   return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 

@@ -14,7 +14,7 @@ export const queuesPage = {
     const tree = ({ label, max }) => {
       const loads = queues.map((queue) => [queue, [queue, ...queue.labels].find((each) => each.label === label)]);
       const rows = loads.filter(([, load]) => load).map(([queue, load]) => row(queue, load, resource, max[resource], leaves.indexOf(queue.path)));
-      const headings = ["Queue", "Use of the whole", "Guarantee#", "Used#", "Borrowed#", "Waiting#", "Maximum#", "Jobs#"];
+      const headings = ["Queue", "Use of the whole", "Guarantee#", "Used#", "Borrowed#", "Reserved#", "Waiting#", "Maximum#", "Jobs#"];
       return p.card(label ? `Nodes labelled ${label}` : "Shares", KEY, p.table(headings, rows));
     };
     return [
@@ -33,7 +33,8 @@ const KEY = h(
 );
 
 function row(queue, load, resource, whole, at) {
-  const [guarantee, used, demand, max] = [load.guarantee, load.used, load.demand, load.max].map((each) => each[resource]);
+  const [guarantee, reserved, demand, max] = [load.guarantee, load.reserved, load.demand, load.max].map((each) => each[resource]);
+  const used = load.used[resource] - reserved;
   const borrowed = Math.max(0, used - guarantee);
   const show = (value) => (value ? (resource === "mem_bytes" ? p.bytes : p.number)(value) : h("span.dim", "–"));
   const piece = (kind, amount) => h("span", { class: kind, vars: { part: p.percent(amount, whole) } });
@@ -53,7 +54,7 @@ function row(queue, load, resource, whole, at) {
       piece("wanted", Math.min(demand, Math.max(0, whole - used))),
       guarantee > 0 && piece("mark", guarantee),
     ),
-    ...[guarantee, used, borrowed, demand, max].map(show),
+    ...[guarantee, used, borrowed, reserved, demand, max].map(show),
     queue.jobs ? p.number(queue.jobs) : show(0),
   ];
 }

@@ -28,6 +28,6 @@ def upgrade() -> None:
         state = None if ended_at is None else json.loads(bytes(verdict))["state"]
         connection.execute(
             text("UPDATE jobs SET name = :name, ended_as = :state WHERE id = :id"),
-            {"id": id, "name": json.loads(bytes(admitted))["name"], "state": state},
+            {"id": id, "name": json.loads(bytes(admitted))["name"].casefold(), "state": state},
         )
     op.create_index("jobs_to_search", "jobs", ["id", "owner", "queue", "ended_as", "name"])

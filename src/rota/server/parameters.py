@@ -1,0 +1,15 @@
+"""The bounds on parameters that many routes take."""
+
+from typing import Annotated
+
+from litestar.params import Parameter
+
+from rota.model.views import MAX_PAGE
+
+_MAX_ID = 10**15
+_MAX_WAIT_S = 60
+
+JobId = Annotated[int, Parameter(ge=0, le=_MAX_ID)]
+OptionalId = Annotated[int | None, Parameter(ge=0, le=_MAX_ID)]
+PageSize = Annotated[int, Parameter(ge=1, le=MAX_PAGE)]
+WaitSeconds = Annotated[float, Parameter(ge=0, le=_MAX_WAIT_S)]
