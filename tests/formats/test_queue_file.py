@@ -12,7 +12,9 @@ from tests.support.needs import PROJECT
 def percents(text, total=None):
     report = config_report(*read_config(text, "q.yaml"), {"": total} if total else {})
     return {
-        each.path: (each.guarantee_percent, each.max_percent) for each in report.queues if each.leaf
+        each.path: (each.guaranteed_percent, each.max_percent)
+        for each in report.queues
+        if each.leaf
     }
 
 

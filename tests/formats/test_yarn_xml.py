@@ -32,8 +32,8 @@ def leaves(config, total=None):
     for queue in config_report(config, [], {"": total} if total else {}).queues:
         for share in [queue, *queue.labels] if queue.leaf else []:
             name = f"{queue.path}@{share.label}" if share.label else queue.path
-            if share.guarantee_percent or not share.label:
-                found[name] = (share.guarantee_percent, share.max_percent)
+            if share.guaranteed_percent or not share.label:
+                found[name] = (share.guaranteed_percent, share.max_percent)
     return found
 
 

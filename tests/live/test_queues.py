@@ -65,7 +65,7 @@ def test_a_yarn_file_is_checked_converted_and_run_on_heartbeats_and_is_kept(site
     xml = site.write("capacity-scheduler.xml", hadoop_xml(properties))
     report = site.json("config", "check", xml)
     assert [
-        (each["path"], each["leaf"], each["guarantee_percent"], each["max_percent"])
+        (each["path"], each["leaf"], each["guaranteed_percent"], each["max_percent"])
         for each in report["queues"]
     ] == [
         ("root", False, 100, 100),

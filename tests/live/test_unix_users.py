@@ -16,9 +16,10 @@ from tests.support.needs import require
 
 # The interpreter may be in a folder that only root can read, so all is loaded before the switch.
 AS_USER = """
-import difflib, os, pwd, sys, encodings.idna, rich.console, rich.text, rich.cells
-import rota.cli.admin, rota.cli.cluster, rota.cli.submit, rota.cli.queues, hashlib
-import rota.client.embedded, rota.client.submission, rota.formats.snapshot
+import difflib, importlib, os, pkgutil, pwd, sys, encodings.idna, rich.console, rich.text, rich.cells
+for package in ("rota.cli", "rota.client", "rota.formats"):
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")
 from rota.cli.main import main
 rich.cells.cell_len("é"), rich.console.Console().render_lines("x")
 user = pwd.getpwnam(sys.argv.pop(1))

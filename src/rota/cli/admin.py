@@ -1,19 +1,16 @@
-"""rota login, token, node, backup"""
+"""rota login, token, backup"""
 
 import time
 from pathlib import Path
 
 import click
 
-from rota.cli.terminal import json_option, print_json, print_table, safe, say
+from rota.cli.terminal import json_option, print_json, print_table, say
 from rota.client.admin import Admin, log_in
-from rota.client.client import Client
 from rota.host.home import Home
 from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.tokens import Role, TokenRequest
-
-_node_name = click.argument("name")
 
 
 @click.command()
@@ -119,61 +116,6 @@ def revoke(id: str) -> None:
       rota token revoke 3f9a1c0b7d2e
     """
     Admin().revoke(id)
-
-
-@click.group()
-def node() -> None:
-    """Take nodes out of service, and bring them back. For admins.
-
-    \b
-    Example:
-      rota node drain gpu7 --reason 'fan failed'
-    """
-
-
-def _checked(name: str) -> str:
-    from rota.formats import fields
-
-    return fields.name(name)
-
-
-@node.command()
-@_node_name
-@click.option("--reason", metavar="TEXT", help="Shown in `rota nodes`.")
-def drain(name: str, reason: str | None) -> None:
-    """Give a node no new tasks. Those that it has run to their end.
-
-    \b
-    Example:
-      rota node drain gpu7 --reason 'driver upgrade'
-    """
-    Admin().drain(_checked(name), safe(reason) if reason else None)
-    tasks = sum(each.tasks for each in Client().nodes() if each.name == name)
-    say(f"{name} takes no new tasks, and has {phrases.count(tasks, 'task')} left")
-
-
-@node.command()
-@_node_name
-def resume(name: str) -> None:
-    """Put a node that was drained or set aside back in service.
-
-    \b
-    Example:
-      rota node resume gpu7
-    """
-    Admin().resume(_checked(name))
-
-
-@node.command()
-@_node_name
-def remove(name: str) -> None:
-    """Forget a node whose agent has stopped, and revoke its tokens. Its tasks are retried.
-
-    \b
-    Example:
-      rota node remove gpu7
-    """
-    Admin().remove(_checked(name))
 
 
 @click.command()

@@ -39,7 +39,7 @@ def queues(as_json: bool) -> None:
 def _load_cells(load: views.QueueLoad) -> list[str]:
     # The other resources follow from the percentage.
     guarantee = (
-        f"{_percent(load.guarantee_percent)} {_brief(load.guarantee).partition(' ')[0]}".strip()
+        f"{_percent(load.guaranteed_percent)} {_brief(load.guarantee).partition(' ')[0]}".strip()
     )
     used = _brief(
         views.to_amounts(views.to_resources(load.used) - views.to_resources(load.reserved))
@@ -210,6 +210,6 @@ def _print_report(report: views.ConfigReport, as_json: bool) -> None:
     ):
         for share in [queue, *queue.labels]:
             title = _below(name, share.label) if share.label else name
-            rows.append([title, _percent(share.guarantee_percent), _percent(share.max_percent)])
+            rows.append([title, _percent(share.guaranteed_percent), _percent(share.max_percent)])
     print_table(["QUEUE", "GUARANTEE", "MAX"], rows)
     warn(report.warnings)

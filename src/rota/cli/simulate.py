@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rota.cli.terminal import json_option, print_json, print_table, safe, say, warn
+from rota.cli.daemon_options import read_queue_file
+from rota.cli.terminal import json_option, print_json, print_table, safe, say
 from rota.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -107,7 +108,6 @@ def simulate(
 
 def _configs(files: tuple[Path, ...], presets: tuple[str, ...]) -> "dict[str, Config]":
     from rota.formats.fields import Field, word
-    from rota.formats.files import read_text
     from rota.formats.queue_file import read_config
     from rota.sim.presets import PRESETS
 
@@ -116,10 +116,8 @@ def _configs(files: tuple[Path, ...], presets: tuple[str, ...]) -> "dict[str, Co
     names = (Field(each, "--preset").parse(word(*PRESETS)) for each in presets)
     configs = {name: read_config(PRESETS[name], name)[0] for name in names}
     for file in files:
-        config, warnings = read_config(read_text(file), str(file))
-        warn(warnings)
         is_taken = file.name in (*configs, "present")
-        configs[safe(str(file.absolute()) if is_taken else file.name)] = config
+        configs[safe(str(file.absolute()) if is_taken else file.name)] = read_queue_file(file)
     return configs
 
 

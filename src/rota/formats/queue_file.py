@@ -52,7 +52,7 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
     warnings += [
         f"{source}: the other guarantees leave nothing for {queue.path}, so it only borrows"
         for queue in config.root.walk()
-        if queue.capacity.guarantee is EQUAL_SHARE and nominal[queue.path].guarantee_percent == 0
+        if queue.capacity.guarantee is EQUAL_SHARE and nominal[queue.path].guaranteed_percent == 0
     ]
     mappings = tuple(_mapping(item, config, warnings) for item in top["mappings"].items())
     return replace(config, mappings=mappings), warnings

@@ -198,7 +198,7 @@ def _check_shares(root: QueueConfig, label: str, places: dict[str, Field]) -> No
         for resource in range(3):
             if problem := _overpromise(queue, label, resource):
                 raise places[queue.path].error(f"{problem}{on}")
-        promised, most = known[queue.path].guarantee_percent, known[queue.path].max_percent
+        promised, most = known[queue.path].guaranteed_percent, known[queue.path].max_percent
         if promised is not None and most is not None and promised > most:
             raise places[queue.path].error(
                 f"{queue.path} is guaranteed {promised:g}% of the cluster{on}, which is above its "

@@ -214,7 +214,7 @@ class QueueShare(Struct, frozen=True):
     """
 
     label: str | None
-    guarantee_percent: float | None
+    guaranteed_percent: float | None
     max_percent: float | None
 
 

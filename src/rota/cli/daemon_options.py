@@ -1,0 +1,108 @@
+"""The options of servers and agents, which several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rota.cli.terminal import warn
+from rota.host.endpoints import HostPort
+from rota.host.home import default_node_name
+from rota.model.errors import InputError
+from rota.model.node import DEFAULT_RACK, DEFAULT_WORK_DIR, NodeOptions
+
+if TYPE_CHECKING:
+    from rota.model.config import Config
+    from rota.server.main import ServerOptions
+
+NODE_OPTIONS = [
+    click.option("--name", metavar="NAME", help="The node's name. [default: the host name]"),
+    click.option("--cpus", metavar="N", help="Offer this many CPUs, whatever there are."),
+    click.option("--mem", metavar="SIZE", help="Offer this much memory."),
+    click.option("--gpus", metavar="N", help="Offer this many GPUs; stand-ins make up a lack."),
+    click.option("--gpu-topology", type=click.Path(), help="The output of `nvidia-smi topo -m`."),
+    click.option("--address", metavar="HOST", help="Where other tasks reach this node's."),
+    click.option(
+        "--work-dir",
+        type=click.Path(),
+        help=f"Where snapshots unpack. [default: {DEFAULT_WORK_DIR}]",
+    ),
+    click.option("--rack", metavar="NAME", help="The rack that the node is in."),
+    click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
+]
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), help="A queue file, to replace the stored one."
+)
+hadoop_option = click.option(
+    "--hadoop", metavar="HOST:PORT", help="Also speak YARN's protocols, such as on 127.0.0.1:8030."
+)
+
+
+def read_hadoop(text: str | None) -> HostPort | None:
+    return HostPort.parse(text, default_port=8030) if text else None
+
+
+def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
+    from rota.formats import fields, job_file, units
+    from rota.formats.files import read_text
+    from rota.formats.topology import read_topology
+    from rota.model.resources import to_milli
+    from rota.model.spec import MAX_GPUS
+
+    options = fields.options(stated)
+    return NodeOptions(
+        name=options.get("name", fields.name, default_node_name()),
+        millicores=options.get("cpus", lambda text: to_milli(job_file.cpus(text)), None),
+        mem_bytes=options.get("mem", units.size_bytes, None),
+        gpus=options.get("gpus", fields.whole(0, MAX_GPUS), None),
+        rack=options.get("rack", job_file.rack, DEFAULT_RACK),
+        label=options.get("label", fields.name, None),
+        work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), DEFAULT_WORK_DIR),
+        address=options.get("address", fields.address, None),
+        topology=options.get(
+            "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None
+        ),
+    )
+
+
+def read_queue_file(path: Path) -> "Config":
+    from rota.formats.files import read_text
+    from rota.formats.queue_file import read_config
+
+    config, warnings = read_config(read_text(path), str(path))
+    warn(warnings)
+    return config
+
+
+SERVER_OPTIONS = [
+    config_option,
+    click.option("--listen", metavar="HOST:PORT", help="Also serve the network, over TLS."),
+    click.option(
+        "--tls-cert", type=click.Path(path_type=Path), help="Your own certificate, as PEM."
+    ),
+    click.option(
+        "--tls-key", type=click.Path(path_type=Path), help="Its key, if not in that file."
+    ),
+    click.option("--shared", is_flag=True, help="Also serve every user of this machine."),
+    click.option(
+        "--database", metavar="URL", envvar="ROTA_DATABASE", help="postgresql://USER@HOST/NAME"
+    ),
+]
+
+
+def read_server_options(
+    config: Path | None,
+    listen: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    shared: bool,
+    database: str | None,
+    hadoop: str | None = None,
+) -> "ServerOptions":
+    if (tls_cert and not listen) or (tls_key and not tls_cert):
+        raise InputError("--tls-key needs --tls-cert, and that needs --listen")
+    at = HostPort.parse(listen) if listen else None
+    queues = read_queue_file(config) if config else None
+    from rota.server.main import ServerOptions
+
+    return ServerOptions(queues, at, tls_cert, tls_key, shared, database, read_hadoop(hadoop))
