@@ -367,3 +367,14 @@ def test_a_shell_that_is_preempted_does_not_come_back():
     lab.pass_time(2)
     lab.finish_stopping()
     assert lab.records[shell].verdict.message.startswith("was preempted")
+
+
+def test_a_gang_that_is_being_evicted_evicts_nobody_in_order_to_grow():
+    lab = Lab("min_run: 1m\npreempt_by_priority: true\nqueues: {a: {guarantee: 0%}, b: }", nodes=0)
+    lab.add_node("small", gpus=2)
+    lab.submit(queue="a", gpus=2)
+    lab.add_node("large", gpus=3)
+    gang = lab.submit(queue="a", tasks="1-4", gpus=2, priority=1)
+    lab.submit(queue="b", gpus=3)
+    lab.pass_time(61)
+    assert {each.job for each in lab.stopping} == {gang}

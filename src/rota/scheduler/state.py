@@ -247,6 +247,11 @@ class Allocation:
     plan_position: int = 0  # which of the request's waiting tasks had planned on this node
 
     @property
+    def is_needed(self) -> bool:
+        """Whether the rest of its application goes if it does."""
+        return self.vital or self.application.is_master(self.priority)
+
+    @property
     def milligpus_each(self) -> int:
         return self.size.milligpus // len(self.gpus) if self.gpus else 0
 

@@ -120,6 +120,8 @@ class Claims:
 
     def _wishes(self, application: Application) -> Iterator[tuple[list[Candidates], Options]]:
         """Each thing that it waits for, with the nodes that would do."""
+        if any(each.is_leaving and each.is_needed for each in application.allocations.values()):
+            return  # it has just been chosen to go, and will ask afresh
         if application.gang:
             if all(each.label == self._label for each in application.gang):
                 gang = Gang(self._pass, application, borrowing=False)

@@ -103,7 +103,7 @@ def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
     staying.sort(key=lambda each: (each.priority, each.id), reverse=True)
     vital = []
     for each in staying:
-        if each.vital or application.is_master(each.priority):
+        if each.is_needed:
             vital.append(each)
         elif each.node.label == label:
             yield (
