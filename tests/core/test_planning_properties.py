@@ -11,6 +11,9 @@ from rota.model.errors import InputError
 from rota.model.records import Cause
 from tests.support.lab import Lab
 
+# Claims that share a node, and a line that empties during a round.
+RARE_SEEDS = (3892, 11816, 14718, 14943, 15663)
+
 
 @pytest.fixture
 def seeds(request):
@@ -111,7 +114,7 @@ def stir(lab, random):
 )
 def test_with_no_new_events_evictions_stop_and_each_leads_to_a_start(seeds, scheduler):
     evictions = 0
-    for seed in seeds[::2]:
+    for seed in (*seeds[::2], *RARE_SEEDS):
         lab = contested_lab(random := Random(seed), **scheduler)
         for _ in range(6):
             known = set(lab.attempts) - {
@@ -230,6 +233,7 @@ def test_a_change_that_why_suggests_does_start_the_job_and_an_estimate_comes_tru
         answer = lab.why(job := random.choice(waiting))
         if answer.suggestions:
             lab.cancel(job)
+            lab.finish_stopping()
             lab.pass_time(30)
             changed = lab.submit(**jobs[job] | random.choice(answer.suggestions).options)
             assert lab.states(changed) == ["running"], seed

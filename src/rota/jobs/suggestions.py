@@ -83,7 +83,8 @@ def suggest(fork: Fork, submission: events.Submit, replaced: int | None) -> list
         for ladder in smaller:
             brief = _least(ladder, lambda each: trials.starts(replace(each, time_s=_TIMES_S[0])))
             found.append(brief and _least(_shorter(brief), trials.starts))
-    best = sorted(filter(None, found), key=lambda each: (len(each.words), -each.kept))[:_MOST]
+    distinct = {tuple(each.words): each for each in found if each}.values()
+    best = sorted(distinct, key=lambda each: (len(each.words), -each.kept))[:_MOST]
     return [
         views.Suggestion(phrases.listing(each.words), each.role, each.options)
         for each in best

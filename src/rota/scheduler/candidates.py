@@ -98,6 +98,8 @@ class Candidates:
         size = request.step_on(node.name)
         if size is None or not size.fits_in(node.free):
             return False
+        if len(node.reservations) > 1 and self.precedence.would_spoil_a_claim(node):
+            return False
         in_way = self.in_way(node)
         if node.name in request.stretching:
             if not size.fits_in(left_by(node, in_way)):

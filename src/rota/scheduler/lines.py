@@ -4,7 +4,7 @@ What refuses one refuses all behind it in its line, so a walk costs as much as t
 however long the backlog is. Only a shorter time limit can set one of them apart.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import reduce
@@ -146,7 +146,6 @@ class Place(NamedTuple):
     rank: Rank
     application: Application
     line: Line | None = None
-    position: int = 0
 
 
 class Lineup:
@@ -174,9 +173,9 @@ class Lineup:
     def call_next(self, place: Place, within_s: float = inf) -> None:
         """The next in its line that would be done within that time."""
         line = place.line
-        if line and line.spans_s[0] <= within_s:
-            members = line.members
-            for at in range(place.position + 1, len(members)):
+        if line and line.members and line.spans_s[0] <= within_s:
+            members = line.members  # which may have been filed anew meanwhile
+            for at in range(bisect_right(members, place.application.id, key=_by_id), len(members)):
                 if members[at].span_s <= within_s:
-                    heappush(self._heap, Place(self._rank(members[at]), members[at], line, at))
+                    heappush(self._heap, Place(self._rank(members[at]), members[at], line))
                     return

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from math import inf
 
+from rota.model.resources import MILLI
 from rota.scheduler.passes import Pass
 from rota.scheduler.request import Request
-from rota.scheduler.state import Application, Reservation
+from rota.scheduler.state import Application, Node, Reservation
 
 
 class Precedence:
@@ -29,6 +30,24 @@ class Precedence:
 
     def outranks(self, reservation: Reservation) -> bool:
         return self._pass.outranks(self._application, reservation)
+
+    def would_spoil_a_claim(self, node: Node) -> bool:
+        """Claims on one node were planned together, so a holder must keep to the plan: a gang takes
+        no more tasks there, and a fraction waits for the GPU that it was to share.
+        """
+        application, claims = (
+            self._application,
+            [each for each in node.reservations if each.is_claim],
+        )
+        own = sum(each.count for each in claims if each.application is application)
+        if not own or all(each.application is application for each in claims):
+            return False
+        if self._request.size.milligpus % MILLI and node.is_emptying:
+            return True
+        here = node.allocations.values() if self._request.gang else ()
+        return own <= sum(
+            each.application is application and each.since == self._pass.now for each in here
+        )
 
     def in_way(
         self, reservations: Iterable[Reservation], holding_back: bool = False
