@@ -114,7 +114,8 @@ def test_pytorch_trains_over_two_agents_and_resumes_after_a_worker_is_killed(two
         signal.SIGKILL,
     )
     site.rota("wait", job)
-    output, status = site.rota("logs", job).stdout, site.client.status(job)
+    # Not by `site.rota`, which allows no traceback: the other rank may print one of its own.
+    output, status = site.output(job), site.client.status(job)
     assert [(task.node, task.attempt) for task in status.tasks] == [("one", 2), ("two", 2)]
     first, resumed = map(int, re.findall(r"rank 0 of 2, .* from step (\d+)", output))
     assert first == 0 < resumed
