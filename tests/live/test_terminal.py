@@ -108,6 +108,8 @@ def test_ctrl_c_leaves_a_shell_that_cannot_be_reached(site):
         site.kill(agent)
         until(lambda: site.state_of("n") == "unknown")
         shell.type("\x03")
-        shell.expect("cancelling job 1")
+        until(lambda: site.client.status("1").reason.startswith("stopping"))
         shell.type("\x03")
         assert shell.process.wait(45) == 128 + signal.SIGINT
+    site.agent("n")
+    assert site.client.wait("1").state == "cancelled"
