@@ -211,3 +211,12 @@ def test_a_full_disk_refuses_new_work_and_corrupts_nothing(site):
     assert site.client.wait(job).exit_code == 5
     assert site.output(site.shell("echo again")) == "again\n"
     assert len(site.client.list()) == 2
+
+
+def test_an_agent_obeys_a_sigterm_that_comes_as_its_server_goes(site):
+    server, agent = site.server(), site.agent("n")
+    agent.send_signal(signal.SIGSTOP)
+    site.kill(server)
+    agent.terminate()
+    agent.send_signal(signal.SIGCONT)
+    assert agent.wait(45) == 0

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.02, 1.0
 _STEADY_AFTER_S = 5
+_STOP_AGAIN_S = 1
 PING_EVERY_S, _PING_PATIENCE_S = 3, 5
 
 
@@ -64,8 +65,14 @@ def _identity(folder: Path) -> str:
 async def _stay_connected(machine: Machine, folder: Path, server: Address) -> None:
     task = asyncio.current_task()
     assert task
+
+    def stop() -> None:
+        # Again and again: a task group drops a cancellation that comes as its connection fails.
+        task.cancel()
+        task.get_loop().call_later(_STOP_AGAIN_S, stop)
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        asyncio.get_running_loop().add_signal_handler(number, stop)
     runner, relay = Runner(machine, folder, server), Relay()
     delay_s, announced, joined_at = _FIRST_RETRY_S, False, None
     for place in cycle(server.places):
