@@ -42,7 +42,15 @@ class Client:
 
         Where the user has no server, this starts their own cluster.
         """
-        return self._submit(*self._prepare(command, options))
+        spec, archive = self._prepare(command, options)
+        once = _once()
+        try:
+            return self._transport.call("POST", "/jobs", views.Job, spec, once)
+        except NotFoundError:
+            if archive is None:
+                raise
+        self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
+        return self._transport.call("POST", "/jobs", views.Job, spec, once)
 
     def dry_run(
         self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
@@ -150,16 +158,6 @@ class Client:
         prepared = with_snapshot(spec) if options.get("snapshot") else (spec, None)
         self._ensure_server()
         return prepared
-
-    def _submit(self, spec: JobSpec, archive: bytes | None) -> views.Job:
-        once = _once()
-        try:
-            return self._transport.call("POST", "/jobs", views.Job, spec, once)
-        except NotFoundError:
-            if archive is None:
-                raise
-        self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
-        return self._transport.call("POST", "/jobs", views.Job, spec, once)
 
     def _ensure_server(self) -> None:
         from rota.client.embedded import Embedded

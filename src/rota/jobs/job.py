@@ -227,8 +227,8 @@ class Job:
         if attempts:
             lost = phrases.count(len(attempts), "task")
             self._context.tell(self.event("job-preempted", f"loses {lost}: {reason}"))
-        if attempts and any(each.vital for each in evicted):
-            self._restart_for_preemption()
+            if any(each.vital for each in evicted):
+                self._restart_for_preemption()
         self._changed()
 
     def spare(self, id: AttemptId) -> None:

@@ -35,10 +35,8 @@ class Precedence:
         """Claims on one node were planned together, so a holder must keep to the plan: a gang takes
         no more tasks there, and a fraction waits for the GPU that it was to share.
         """
-        application, claims = (
-            self._application,
-            [each for each in node.reservations if each.is_claim],
-        )
+        application = self._application
+        claims = [each for each in node.reservations if each.is_claim]
         own = sum(each.count for each in claims if each.application is application)
         if not own or all(each.application is application for each in claims):
             return False
