@@ -1,4 +1,9 @@
-"""Real tasks on real agents, while the server and the agents are killed at random."""
+"""Real tasks on real agents, while the server and the agents are killed and their disks filled.
+
+Every task must run once, end with its own exit code, and have its output stored byte for byte,
+unless both its log and its status say that some was lost. Filling disks takes root, which mounts
+small ones in a namespace of this process's own.
+"""
 
 import argparse
 import os
@@ -6,53 +11,146 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 from figures import report
 
 import rota
+from rota.client.admin import Admin
 
 ROTA = str(Path(sys.executable).with_name("rota"))
 AGENTS, SLOTS, TASKS_A_JOB = 4, 4, 20
 MEAN_GAP_S = 1.0
-# Each task notes its start, and exits with a code that its index gives.
-TASK = "echo $ROTA_TASK_INDEX >> starts; sleep $0; exit $((ROTA_TASK_INDEX % 7))"
+SERVER_DISK, AGENT_DISK = "1g", "8m"
+# The longest outlasts the time for which a task waits for room, so that output is really dropped.
+FULL_FOR_S = (0.5, 2, 4, 14)
+LINES = (0, 1, 10, 1000, 1000, 10_000, 200_000)
+# Every fifth job is launched with these, which are several times a socket's buffer.
+MANY_ARGUMENTS = [f"data/train/img_{number:06}.jpg" for number in range(20_000)]
+LARGE_ENVIRONMENT = {f"BULK_{number}": "x" * 100_000 for number in range(5)}
+# Each task notes its start, writes before and after a pause, and exits with a code of its own.
+TASK = f"""
+i=$ROTA_TASK_INDEX; echo $i >> starts
+lines=$(echo {" ".join(map(str, LINES))} | cut -d ' ' -f $((i / 7 % {len(LINES)} + 1)))
+echo $i $# ${{#BULK_4}}; seq $lines; sleep $0; seq $lines; exit $((i % 7))
+"""
+FAILURES = (
+    *("lost", "started_twice", "extra_jobs", "orphans", "daemons_died"),
+    *("output_wrong", "output_lost_without_a_mark"),
+)
+
+
+def is_large(index):
+    return index // TASKS_A_JOB % 5 == 0
+
+
+def expected_output(index):
+    lines = "".join(f"{each + 1}\n" for each in range(LINES[index // 7 % len(LINES)]))
+    launch = f"{len(MANY_ARGUMENTS)} 100000" if is_large(index) else "0 0"
+    return f"{index} {launch}\n{lines}{lines}".encode()
 
 
 class Daemons:
-    def __init__(self, log):
+    """The server is number 0. Each has a home of its own."""
+
+    def __init__(self, folder, log):
         self._log = log
+        self.homes = [folder / f"home{number}" for number in range(AGENTS + 1)]
         self._commands = [["server"]]
         self._commands += [["agent", f"--name=n{n}", f"--cpus={SLOTS}"] for n in range(AGENTS)]
-        self._processes = [self._start(command) for command in self._commands]
+        self._processes = []
+        self.died = 0
+
+    def start(self):
+        self._processes = [self._start(number) for number in range(AGENTS + 1)]
 
     def kill_and_restart(self, number):
         self._processes[number].kill()
         self._processes[number].wait()
-        self._processes[number] = self._start(self._commands[number])
+        self._processes[number] = self._start(number)
+
+    def revive(self):
+        """None should end by itself."""
+        for number, process in enumerate(self._processes):
+            if process.poll() is not None:
+                self.died += 1
+                self._processes[number] = self._start(number)
 
     def stop(self):
         for process in self._processes:
             process.terminate()
             process.wait()
 
-    def _start(self, command):
-        return subprocess.Popen([ROTA, *command], stdout=self._log, stderr=self._log)
+    def _start(self, number):
+        env = {**os.environ, "ROTA_HOME": str(self.homes[number])}
+        command = [ROTA, *self._commands[number]]
+        return subprocess.Popen(command, env=env, stdout=self._log, stderr=self._log)
+
+
+def patiently(call, *arguments, **options):
+    """A server with a full disk takes no jobs."""
+    while True:
+        with suppress(rota.UnavailableError):
+            return call(*arguments, **options)
+        time.sleep(0.2)
 
 
 def submit_all(client, tasks, folder, sleep_s, gap_s):
-    """Spread over the first half of the run, so that submissions meet crashes too."""
+    """Spread over the first half of the run, so that submissions meet faults too."""
+    (file := folder / "job.yaml").write_text("retries: {platform_faults: 1000}")
     jobs = []
     for first in range(0, tasks, TASKS_A_JOB):
-        array = f"{first}-{min(first + TASKS_A_JOB, tasks) - 1}"
-        jobs.append(client.submit(["sh", "-c", TASK, str(sleep_s)], array=array, cwd=folder).id)
+        job = patiently(
+            client.submit,
+            ["sh", "-c", TASK, str(sleep_s), *MANY_ARGUMENTS * is_large(first)],
+            env=LARGE_ENVIRONMENT if is_large(first) else {},
+            array=f"{first}-{min(first + TASKS_A_JOB, tasks) - 1}",
+            file=file,
+            cwd=folder,
+        )
+        jobs.append(job.id)
         time.sleep(gap_s)
     return jobs
+
+
+def fill_disks(homes, chance, is_over):
+    """Fills one to the last byte, frees it again, and goes on to the next. Returns how many."""
+    fills, block = 0, bytes(1024**2)
+    while not is_over.wait(chance.uniform(0, 4)):
+        number = chance.randrange(len(homes))
+        filler = homes[number] / "filler"
+        with suppress(OSError), filler.open("wb", buffering=0) as file:
+            while True:
+                file.write(block)
+        is_over.wait(chance.choice(FULL_FOR_S))
+        filler.unlink()
+        fills += 1
+        if number:  # a node that could launch nothing has been set aside for minutes
+            patiently(Admin().resume, f"n{number - 1}")
+    return fills
+
+
+def check_output(client, job, tasks):
+    """Yields a word for each task: whole, marked, wrong or unmarked."""
+    chunks = defaultdict(list)
+    for chunk in client.logs(job):
+        chunks[chunk.index, chunk.attempt].append(chunk)
+    for task in tasks:
+        own, expected = chunks[task.index, task.attempt], expected_output(task.index)
+        kept = [each for each in own if each.stream == "stdout"]
+        marks = [each for each in own if each.stream == "stderr" and b"rota: " in each.data]
+        if b"".join(each.data for each in kept) == expected:
+            yield "whole"
+        elif any(expected[each.end - len(each.data) : each.end] != each.data for each in kept):
+            yield "wrong"
+        else:
+            yield "marked" if marks and task.attempts[-1].output_loss else "unmarked"
 
 
 def orphans(folder):
@@ -66,38 +164,58 @@ def orphans(folder):
 
 def run(options, folder, daemons):
     client, chance, began = rota.Client(), random.Random(options.seed), time.monotonic()
-    while True:
-        with suppress(rota.UnavailableError):
-            if len(client.nodes()) == AGENTS:
-                break
+    while len(patiently(client.nodes)) < AGENTS:
         time.sleep(0.1)
     span_s = options.kills * MEAN_GAP_S
     sleep_s = round(span_s * AGENTS * SLOTS / options.tasks, 2)
     gap_s = span_s / 2 * TASKS_A_JOB / options.tasks
-    server_kills = 0
+    server_kills, is_over = 0, threading.Event()
     with ThreadPoolExecutor() as pool:
         submitted = pool.submit(submit_all, client, options.tasks, folder, sleep_s, gap_s)
+        filling = options.fills_disks and pool.submit(
+            fill_disks, daemons.homes, random.Random(options.seed), is_over
+        )
         for _ in range(options.kills):
             time.sleep(chance.uniform(0, 2 * MEAN_GAP_S))
+            daemons.revive()
             victim = max(0, chance.randrange(-1, AGENTS + 1))  # the server, one time in three
             server_kills += victim == 0
             daemons.kill_and_restart(victim)
-        jobs = submitted.result()
-    unfinished = len(client.list(ended=False))
-    tasks = [task for job in jobs for task in client.status(client.wait(job, timeout=600).id).tasks]
+        is_over.set()
+        jobs, fills = submitted.result(), filling.result() if filling else 0
+    unfinished, tasks, outputs = len(client.list(ended=False)), [], Counter()
+    for job in jobs:
+        daemons.revive()
+        own = client.status(client.wait(job, timeout=600).id).tasks
+        tasks += own
+        outputs.update(check_output(client, job, own))
     starts = Counter(map(int, (folder / "starts").read_text().split()))
     recorded = {task.index for task in tasks if task.exit_code == task.index % 7}
     return {
         "tasks": options.tasks,
+        "large_launches": sum(map(is_large, range(options.tasks))),
         "kills": options.kills,
         "server_kills": server_kills,
+        "disks_filled": fills,
         "jobs_unfinished_at_last_kill": unfinished,
         "lost": options.tasks - len(recorded & starts.keys()),
         "started_twice": sum(count > 1 for count in starts.values()),
         "extra_jobs": len(client.list()) - len(jobs),
         "orphans": orphans(folder),
+        "daemons_died": daemons.died,
+        "output_whole": outputs["whole"],
+        "output_lost_and_marked": outputs["marked"],
+        "output_lost_without_a_mark": outputs["unmarked"],
+        "output_wrong": outputs["wrong"],
         "seconds": round(time.monotonic() - began, 1),
     }
+
+
+def mount_small_disks(homes, cleanup):
+    for home, size in zip(homes, [SERVER_DISK, *[AGENT_DISK] * AGENTS], strict=True):
+        home.mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "none", home], check=True)
+        cleanup.callback(subprocess.run, ["umount", "--lazy", home], check=True)
 
 
 def main():
@@ -106,18 +224,28 @@ def main():
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--log", type=Path, help="keep the daemons' log in this file")
+    parser.add_argument("--fills-disks", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "daemons.log").open("w") as log:
-        folder = Path(scratch).resolve()
-        os.environ.update(ROTA_HOME=f"{folder}/home", ROTA_SERVER="", ROTA_MACHINE_SOCKET="")
-        daemons = Daemons(log)
-        os.environ["ROTA_SERVER"] = f"{folder}/home/rota.sock"  # so that a client starts no server
-        try:
-            figures = run(options, folder, daemons)
-        finally:
-            daemons.stop()
+    if not options.fills_disks:
+        unshare = ["unshare", "--mount"]
+        with suppress(FileNotFoundError):
+            if subprocess.run([*unshare, "true"], stderr=subprocess.DEVNULL).returncode == 0:
+                os.execvp("unshare", [*unshare, sys.executable, *sys.argv, "--fills-disks"])
+        print("no disk is filled, as that takes root and unshare", file=sys.stderr)
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
+        log = cleanup.enter_context((options.log or folder / "daemons.log").open("w"))
+        daemons = Daemons(folder, log)
+        if options.fills_disks:
+            mount_small_disks(daemons.homes, cleanup)
+        socket = str(daemons.homes[0] / "rota.sock")
+        os.environ.update(ROTA_HOME=f"{folder}/client", ROTA_SERVER=socket, ROTA_MACHINE_SOCKET="")
+        cleanup.callback(daemons.stop)
+        daemons.start()
+        figures = run(options, folder, daemons)
     report(figures, options.json)
-    sys.exit(any(figures[key] for key in ("lost", "started_twice", "extra_jobs", "orphans")))
+    sys.exit(any(figures[key] for key in FAILURES))
 
 
 if __name__ == "__main__":

@@ -133,3 +133,9 @@ def test_a_host_folder_that_someone_else_prepared_is_refused(tmp_path, home_on):
     (tmp_path / f"rota-{os.getuid()}").symlink_to(tmp_path)
     with pytest.raises(RotaError, match="not yours alone"):
         home_on("nfs")
+
+
+def test_a_cap_that_the_node_cannot_enforce_is_said_in_the_log(tmp_path):
+    supervise(tmp_path, "pass", file="cpu_cap: true")
+    [notice] = read_entries(tmp_path / "journal.0", 0, GIB)[0]
+    assert notice.data.startswith(b"rota: cpu_cap has no effect on this node")

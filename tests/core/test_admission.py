@@ -134,3 +134,28 @@ def test_mappings(user, groups, named, override, queue):
 def test_groups_and_administrators_above_may_submit():
     lab = Lab("admins: [boss]\nqueues: {default: {submit: ['@ml']}}")
     assert lab.states(lab.submit(groups=("ml",)), lab.submit(user="boss")) == ["running"] * 2
+
+
+def test_a_refusal_names_the_constraint_and_the_largest_node_that_meets_it():
+    lab = Lab(nodes=0)
+    lab.add_node("cpu", cpus=128)
+    lab.add_node("other", cpus=128, models=["V100"] * 8)
+    lab.add_node("small", cpus=64, models=["G2"] * 8)
+    lab.add_node("large", cpus=96, models=["G2"] * 8)
+    lab.add_node("kept", cpus=4, label="vip")
+    with pytest.raises(
+        InputError, match=r"no node with GPUs of model G2 .* 96 CPUs and 8 GPUs, on large"
+    ):
+        lab.submit(cpus=120, gpus=8, gpu_models="G2")
+    with pytest.raises(InputError, match=r"no node labelled 'vip' .* 4 CPUs, on kept"):
+        lab.submit(cpus=8, label="vip")
+    with pytest.raises(InputError, match="on nodes with GPUs of model G2, is 2"):
+        lab.submit(tasks=3, gpus=8, gpu_models="G2")
+
+
+def test_a_job_may_decline_a_default_time_limit_but_not_a_maximum():
+    lab = Lab("queues: {default: {defaults: {time: 1h}}, short: {max_time: 2h}}")
+    limits = [lab.status(lab.submit(time=each)).time_s for each in (None, "2-12", "UNLIMITED")]
+    assert limits == [3600, 60 * 3600, None]
+    with pytest.raises(InputError, match="2h at most, and the job asks for no limit"):
+        lab.submit(time="infinite", queue="short")

@@ -201,3 +201,16 @@ def test_a_gpu_task_without_cpus_is_weighed_by_its_gpus():
         (each.size.millicores, each.cpu_weight_millicores) for each in lab.launches
     ]
     assert charged_and_weighed == [(1000, 16000), (2000, 2000)]
+
+
+def test_quick_failures_back_off_whatever_the_policy_and_a_long_run_resets_that():
+    lab = Lab()
+    job = lab.submit("retries: {max: unlimited, max_backoff: 0}")
+    for _ in range(60):
+        while lab.live(job):
+            lab.finish(job, code=1)
+        lab.pass_time(0.1)
+    assert lab.status(job).tasks[0].attempt == 8  # six at once, then after 1 s and 2 s more
+    lab.pass_time(100)
+    lab.finish(job, code=1)
+    assert lab.counts(job) == [1]

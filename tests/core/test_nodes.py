@@ -1,8 +1,10 @@
+import pytest
 from msgspec.structs import replace
 
 from rota.jobs.presence import FAILED_LAUNCHES, SET_ASIDE_S
 from rota.model import events
 from rota.model.effects import Launch
+from rota.model.errors import InputError
 from rota.model.records import Cause, Exit
 from tests.support.lab import Lab
 
@@ -69,15 +71,60 @@ def test_a_node_that_loses_every_launch_is_set_aside_and_tried_again_later():
     assert sorted(lab.nodes_of(job)) == ["n0", "n1"]
 
 
-def test_a_node_where_no_job_can_start_is_set_aside():
+@pytest.mark.parametrize(
+    ("users", "state"),
+    [("abcde", "set-aside"), ("a" * 20, "online"), ("a" * 10 + "b", "online")],
+)
+def test_programs_that_cannot_start_count_against_a_node_only_if_several_users_say_so(users, state):
     lab = Lab(cpus=1)
     lab.add_node("sound", cpus=8)
     lab.starts_on = lambda node: node != "n0"
-    for _ in range(FAILED_LAUNCHES):
-        lab.submit("tasks: 2\ngang: false\nhost_reuse: false")
+    for user in users:
+        lab.submit("tasks: 2\ngang: false\nhost_reuse: false", user=user)
         fail_launches_on(lab, "n0", Cause.CANNOT_START)
         lab.finish_stopping()
-    assert lab.scheduler.nodes["n0"].state == "set-aside"
+    assert lab.scheduler.nodes["n0"].state == state
+
+
+def test_typos_do_not_help_one_lost_launch_to_set_a_node_aside():
+    lab = Lab()
+    lab.starts_on = lambda node: False
+    for _ in range(2 * FAILED_LAUNCHES):
+        lab.submit()
+        fail_launches_on(lab, "n0", Cause.CANNOT_START)
+    lab.finish(lab.submit(), cause=Cause.LOST)
+    assert lab.scheduler.nodes["n0"].state == "online"
+
+
+def test_a_launch_that_is_never_confirmed_is_lost_and_stopped_if_it_starts_after_all():
+    lab = Lab(nodes=2)
+    lab.starts_on = lambda node: node != "n0"
+    job = lab.submit()
+    [attempt] = lab.live(job)
+    lab.apply(events.LaunchUnconfirmed("n0", attempt))
+    first, second = lab.status(job).tasks[0].attempts
+    assert (first.message, second.node) == ("was lost: n0 never confirmed its launch", "n1")
+    lab.join("n0")
+    assert (lab.stopping, lab.scheduler.nodes["n0"].state) == ({attempt}, "set-aside")
+    lab.finish_stopping()
+    assert lab.scheduler.nodes["n0"].state == "online"
+
+
+def test_a_node_runs_only_so_many_tiny_tasks_and_they_never_shut_out_others():
+    lab = Lab(cpus=4)
+    tiny = lab.submit(cpus=0.001, array="0-2999")
+    assert lab.counts(tiny, lab.submit(user="grace", cpus=2)) == [256, 1]
+    assert "slots for tasks of less than one CPU" in lab.status(tiny).reason
+    lab.restart()
+    lab.finish(tiny, count=10)
+    assert (lab.counts(tiny), lab.status(tiny).counts["succeeded"]) == ([256], 10)
+
+
+def test_a_gang_of_tiny_tasks_is_held_to_the_nodes_own_limits():
+    lab = Lab(nodes=2, max_small_tasks=3)
+    assert sorted(lab.nodes_of(lab.submit(cpus=0.1, tasks=6))) == ["n0"] * 3 + ["n1"] * 3
+    with pytest.raises(InputError, match="would fit is 6"):
+        lab.submit(cpus=0.1, tasks=7)
 
 
 def test_a_job_that_cannot_start_on_one_node_keeps_off_it_and_leaves_it_to_others():

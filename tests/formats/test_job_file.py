@@ -4,8 +4,11 @@ import re
 import pytest
 
 from rota.client.submission import build_spec
+from rota.formats.job_file import read_job
+from rota.formats.yaml_tree import read_yaml
 from rota.model.errors import InputError
 from rota.model.resources import GIB
+from rota.model.spec import Ports, RoleSpec
 from tests.support.needs import PROJECT
 
 JOB = """\
@@ -129,3 +132,40 @@ def test_every_example_job_loads():
     files = [path for path in (PROJECT / "examples").glob("*.yaml") if "queues" not in path.name]
     assert files
     assert all(build_spec((), {"file": path}).roles for path in files)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"command: [&a {'x' * 500_000}{', *a' * 3000}]", "4 MiB of text"),
+        (f"command: &a {'x' * 500_000}\nafter: [{'{*a : 1}, ' * 3000}]", "4 MiB of text"),
+        (
+            f"command: {'x ' * 250_000}\nroles: {{{', '.join(f'r{n}: ' for n in range(100))}}}",
+            "over 4 MiB",
+        ),
+        (f"command: x\nports: {{{', '.join(f'p{n}: 1' for n in range(40_000))}}}", "100 ports"),
+    ],
+    ids=["aliases", "aliased keys", "role defaults", "ports"],
+)
+def test_a_small_file_that_describes_a_huge_job_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        read_job(read_yaml(text, "job.yaml"), {}, "/", {}, 0)
+
+
+def test_ports_are_counted_before_they_are_listed():
+    ports = dict.fromkeys(map(str, range(100_000)), Ports(1, 100))
+    with pytest.raises(InputError, match="at most 100 ports"):  # and not that they overlap
+        RoleSpec("main", ("x",), ports=ports)
+
+
+def test_gpus_and_dependencies_may_be_spelled_as_in_slurm():
+    job = read_job(
+        read_yaml("{command: x, gpus: 'gpu:a100:2', after: 'afterok:1:2,3'}", ""), {}, "/", {}, 0
+    )
+    assert (job.roles[0].gpus, job.roles[0].gpu_models, job.after) == (
+        2,
+        ("a100",),
+        ("1", "2", "3"),
+    )
+    with pytest.raises(InputError, match="and not afterany"):
+        read_job(read_yaml("{command: x, after: 'afterany:1'}", ""), {}, "/", {}, 0)

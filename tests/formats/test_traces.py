@@ -381,3 +381,61 @@ def test_public_traces_keep_their_odd_jobs():
 def test_public_node_lists(kind, count):
     nodes = read_nodes(shared(f"traces/openb_node_list_{kind}_node.csv"))
     assert (len(nodes), sum(len(node.gpus) for node in nodes)) == (count, 6212)
+
+
+def with_dates(tmp_path, *dates, header="submit", **options):
+    rows = "".join(f'"{date}",60,1\n' for date in dates)
+    (file := tmp_path / "dates.csv").write_text(f"{header},duration,gpus\n{rows}")
+    return read_trace(file, **options)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2025/03/13 00:00", "2025/04/01 14:30"),
+        ("13.03.2025", "01.04.2025 14:30"),
+        ("01/04/2025 14:30:00", "13/03/2025"),
+        ("3/13/2025", "4/1/2025 2:30 PM"),
+        ("3/13/25 0:00", "4/1/25 14:30"),
+        ("13 Mar 2025", "April 1, 2025 16:30 +0200"),
+        ("13-Mar-25", "Tue Apr 1 14:30:00 UTC 2025"),
+    ],
+)
+def test_dates_are_read_in_any_form_that_has_one_reading(tmp_path, dates):
+    expected = with_dates(tmp_path, "2025-03-13", "2025-04-01T14:30")
+    assert with_dates(tmp_path, *dates) == expected
+
+
+@pytest.mark.parametrize(
+    ("dates", "message"),
+    [
+        (("03/04/2025", "05/04/2025"), "day first or month first"),
+        (("13/03/25", "14/03/25"), "day first or year first"),
+        (("13/03/2025", "03/14/2025"), "several orders"),
+        (("45729.5", "45748.604"), "serial days"),
+        (("45729", "45748"), "serial days"),
+        (("Mar 13", "10:30:00", "13 Mar 2025 10:00 CST"), "3 skipped: the submit time is not"),
+    ],
+)
+def test_dates_with_two_readings_are_refused_with_the_cause(tmp_path, dates, message):
+    with pytest.raises(InputError, match=message):
+        with_dates(tmp_path, *dates)
+
+
+def test_numbers_like_serial_days_are_read_once_their_unit_is_given(tmp_path):
+    for how, gap_s in (({"header": "submit_days"}, 86400), ({"time_unit_s": 1}, 1)):
+        first, second = with_dates(tmp_path, 45729, 45730, **how).jobs
+        assert second.at - first.at == gap_s
+
+
+def test_slurms_records_may_have_been_through_a_spreadsheet(tmp_path):
+    days = {"Submit": "02.01.1970 00:00", "Start": "02.01.1970 00:01", "End": "13.01.1970 00:11"}
+    (file := tmp_path / "jobs.csv").write_text(sacct(days, delimiter=";"))
+    assert [job.at for job in read_trace(file).jobs] == [86400]
+
+
+def test_a_note_names_the_cause_when_most_rows_are_skipped(tmp_path):
+    [note, *_] = with_dates(tmp_path, "2025-03-13", "soon", "later").notes[::-1]
+    assert "most rows were skipped (2 of 3), mainly because the submit time" in note
+    (file := tmp_path / "jobs.txt").write_text(sacct({}, {"JobID": "7.0"}, {"JobID": "7.batch"}))
+    assert read_trace(file).notes == []

@@ -100,3 +100,34 @@ def test_a_size_as_shown_can_be_asked_for_and_is_no_larger(size):
 def test_any_argument_survives_json(data):
     sent = json.encode(to_portable(os.fsdecode(data)))
     assert to_bytes(json.decode(sent, type=Text)) == data
+
+
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    [
+        *[
+            ("2-12", 3600),
+            ("1-0", 1440),
+            ("0-1:5", 65),
+            ("1:5:0", 65),
+            ("0:90:00", 90),
+            ("90m", 90),
+        ],
+        *((none, None) for none in ("UNLIMITED", " Infinite", "-1", "0", "00:00:00", "0-0")),
+    ],
+)
+def test_a_time_limit_may_be_spelled_as_in_slurm(text, minutes):
+    assert units.time_limit_s(text) == (minutes and minutes * 60)
+
+
+@pytest.mark.parametrize("text", ["90", "1:30", "90:00", "1:5", "0s", "2-", "1-2-3"])
+def test_a_time_limit_with_two_readings_or_none_is_refused(text):
+    with pytest.raises(InputError):
+        units.time_limit_s(text)
+
+
+def test_an_index_that_is_named_twice_counts_once():
+    assert len(units.array("0-59999,0-59999").indices) == 60_000
+    assert len(units.array("[0-59999,30000-99999]").indices) == 100_000
+    with pytest.raises(InputError, match="overlap too many times"):
+        units.array(",".join(f"{first}-99999" for first in range(20_000)))

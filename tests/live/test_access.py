@@ -150,12 +150,16 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
         *routes,
         *(("get", path) for path in ("/v1/openapi.json", "/metrics", "/ui/data/cluster")),
         *(("get", f"/v1/{path}") for path in ("history", "jobs/{id}/master-secret")),
-        *(("post", f"/v1/{path}") for path in ("join", "dashboard-link", "jobs/{id}/input")),
+        *(
+            ("post", f"/v1/{path}")
+            for path in ("join", "dashboard-link", "jobs/{id}/input", "jobs/{id}/stdin")
+        ),
     ]:
 
         def ask(token, method=method, path=path):
             target = re.sub(r"\{\w+\}", job, path) + "?timeout_s=0"
-            body = '{"size": {}}' if "input" in path else '{"tasks": {"main": 2}}'
+            bodies = {"input": '{"size": {}}', "stdin": '{"number": 1}'}
+            body = bodies.get(path.strip("/").rpartition("/")[2], '{"tasks": {"main": 2}}')
             return request(head, method.upper(), target, token, body)
 
         assert (ask(None)[0], ask(f"{node[:-1]}x")[0]) == (401, 401), path

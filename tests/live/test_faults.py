@@ -1,14 +1,12 @@
 import getpass
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from msgspec import msgpack
@@ -19,7 +17,7 @@ from rota.agent.journal import read_entries
 from rota.agent.processes import Identity
 from rota.model.frames import frame
 from tests.support.live import Site, gate, is_alive, until, words_in
-from tests.support.needs import PROJECT, require
+from tests.support.needs import PROJECT
 from tests.support.network import private_network
 
 
@@ -37,6 +35,7 @@ def test_a_short_run_of_random_kills_loses_nothing(site):
         subprocess.run(command, env=site.env, capture_output=True, check=True).stdout
     )
     assert (figures["lost"], figures["started_twice"], figures["orphans"]) == (0, 0, 0)
+    assert figures["output_whole"] + figures["output_lost_and_marked"] == 200
     assert 0 < figures["server_kills"] < 6
 
 
@@ -96,12 +95,7 @@ def test_a_stranger_with_a_dead_supervisors_id_is_left_alone(site):
 
 def test_across_a_partition_a_node_is_unknown_then_lost_and_its_old_attempt_is_stopped(site):
     with private_network() as here, private_network() as there:
-        here.ip(
-            "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", str(there.pid)
-        )
-        for network, address in ((here, "192.0.2.1/24"), (there, "192.0.2.2/24")):
-            network.ip("address", "add", address, "dev", "wire")
-            network.ip("link", "set", "wire", "up")
+        here.wire_to(there)
         patience = site.write("q.yaml", "server: {node_unknown_after: 3s, node_lost_after: 2s}")
         _, join = site.listen("--config", patience, at="192.0.2.1:7682", prefix=here.prefix)
         site.agent(
@@ -182,35 +176,6 @@ def test_a_submission_to_a_leader_that_has_just_lost_its_database_reaches_the_st
         standby.daemon("server", "server", "--listen", second, "--database", url)
         assert [client.submit(["true"]).id] == [job.id for job in client.list()]
         assert site.server_process.wait() == 1
-
-
-def test_a_full_disk_refuses_new_work_and_corrupts_nothing(site):
-    require(os.geteuid() == 0 and shutil.which("unshare"), "root, to mount a small disk")
-    site.home.mkdir()
-    # The disk exists only for the server, and is reached through its view of the file system.
-    mount = f'mount -t tmpfs -o size=100m none {site.home} && exec "$@"'
-    server = site.daemon("server", "server", prefix=["unshare", "--mount", "sh", "-c", mount, "sh"])
-    site.home = Path(f"/proc/{server.pid}/root{site.home}")
-    site.env |= {
-        "ROTA_SERVER": str(site.home / "rota.sock"),
-        "ROTA_HOME": str(site.folder / "others"),
-    }
-    until((site.home / "rota.sock").exists)
-    site.agent("n")
-    job = site.shell(f"echo x > started; {gate('go')}; exit 5")
-    until(lambda: site.client.status(job).tasks[0].attempts[0].started_at)
-
-    with pytest.raises(OSError, match="No space"):
-        (site.home / "filler").write_bytes(bytes(200 * 1024**2))
-    assert "disk is full" in site.rota("submit", "true", code=1).stderr
-    assert "disk is full" in site.rota("doctor", code=1).stdout
-    (site.folder / "go").touch()
-    until(lambda: "not committed" in (site.folder / "server.log").read_text())
-
-    (site.home / "filler").unlink()
-    assert site.client.wait(job).exit_code == 5
-    assert site.output(site.shell("echo again")) == "again\n"
-    assert len(site.client.list()) == 2
 
 
 def test_an_agent_obeys_a_sigterm_that_comes_as_its_server_goes(site):

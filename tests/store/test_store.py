@@ -5,16 +5,19 @@ from random import Random
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from msgspec import json
 from msgspec.structs import replace
+from sqlalchemy import select, update
 
 from rota.model import events
 from rota.model.effects import Changes
 from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
-from rota.model.protocol import Output
-from rota.model.records import AttemptId, State, User
+from rota.model.protocol import Exited, Output
+from rota.model.records import AttemptId, Cause, Exit, State, User
 from rota.model.spec import JobSpec, RoleSpec
 from rota.server.writer import Writer
 from rota.store import schema
+from rota.store.environments import without_environments
 from rota.store.logs import Logs
 from rota.store.store import JobFilter, Store
 from tests.support.lab import Lab
@@ -71,9 +74,13 @@ def test_records_come_back_as_they_went_in(store):
     done, live = lab.submit(array="0-1", gpus=1, retries=1), lab.submit(mem="1G")
     lab.finish(done, code=1)
     lab.finish(done)
-    store.commit(Changes(lab.records, lab.attempts, lab.nodes, "order: fair"))
-    assert store.jobs() == [lab.records[live], lab.records[done]]
-    assert store.jobs(ended=False) == [lab.records[live]]
+    store.commit(
+        Changes(lab.records, lab.attempts, lab.nodes, "order: fair", new_jobs=[done, live])
+    )
+    assert [job for job, _ in store.unfinished(lab.now)] == [lab.records[live]]
+    admitted = lab.records[done].admitted
+    bare = replace(admitted, spec=without_environments(admitted.spec))
+    assert list(store.jobs(ended=True)) == [replace(lab.records[done], admitted=bare)]
     assert store.attempts(done) == [
         lab.attempts[id] for id in sorted(lab.attempts) if id.job == done
     ]
@@ -128,6 +135,7 @@ def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
     with closing(Store(where)) as store:
         store.commit(Changes(lab.records, lab.attempts))
         for step in (
+            *(f"DROP TABLE {name}" for name in ("summaries", "environments", "environment_pieces")),
             "DROP TABLE events",
             "DROP INDEX jobs_to_search",
             "ALTER TABLE jobs DROP COLUMN name",
@@ -258,3 +266,61 @@ def test_an_id_that_was_promised_is_not_given_again_after_a_restart(store):
             return await writer.request(events.PromiseId("ada"))
 
     assert [asyncio.run(promise()) for _ in range(2)] == [1, 2]
+
+
+def pieces_in(store):
+    return store.database.read(select(schema.environment_pieces))
+
+
+def test_like_environments_are_stored_once_and_go_when_the_last_job_is_old(store):
+    lab, env = Lab(), {f"V{number}": f"{number:0100}" for number in range(5000)}
+    old, new = (lab.submit(env={**env, "V2500": word}) for word in ("secret", "other"))
+    store.commit(Changes(lab.records, lab.attempts, new_jobs=[old, new]))
+    assert sum(len(row.variables) for row in pieces_in(store)) < 1.2 * len(str(env))
+    restored = [job for job, _ in store.unfinished(lab.now)]
+    assert restored == [lab.records[old], lab.records[new]]
+    assert list(restored[0].admitted.spec.roles[0].env) == list(env)
+
+    lab.finish(old)
+    store.commit(Changes(lab.records, lab.attempts))
+    assert not store.environments.purge(lab.now)
+    assert store.environments.purge(lab.now + 1)
+    assert not any(b"secret" in row.variables for row in pieces_in(store))
+    assert [job for job, _ in store.unfinished(lab.now)] == [lab.records[new]]
+
+
+def test_environments_in_the_rows_of_an_earlier_schema_are_moved_out(where):
+    lab = Lab()
+    sound, damaged = lab.submit(env={"KEY": "hush é"}, priority=3, name="Écho"), lab.submit()
+    with closing(Store(where)) as store:
+        store.commit(Changes(lab.records, lab.attempts))
+        with store.database.writing() as connection:
+            for id, admitted in (
+                (sound, json.encode(lab.records[sound].admitted)),
+                (damaged, b"{"),
+            ):
+                connection.execute(update(schema.jobs).filter_by(id=id).values(admitted=admitted))
+        for table in ("summaries", "environments", "environment_pieces"):
+            execute(store, f"DROP TABLE {table}")
+        execute(store, "UPDATE alembic_version SET version_num = '0003'")
+    with closing(Store(where)) as store:
+        assert [job for job, _ in store.unfinished(lab.now)] == [lab.records[sound]]
+        assert "hush" not in repr(store.job(sound))
+        failed, waiting = store.summaries(None, None, 9)
+        assert (waiting.name, waiting.priority, failed.verdict.state) == ("Écho", 3, "failed")
+
+
+def test_a_gap_in_output_is_marked_once_and_remembered(tmp_path):
+    attempt, logs = AttemptId(1, "main", 0, 1), Logs(tmp_path)
+    assert logs.append(Output(attempt, "stdout", 3, b"one"), 1000) == ""
+    for _ in range(2):
+        assert (
+            logs.append(Output(attempt, "stdout", 2054, b"two", "it was wet"), 1000) == "it was wet"
+        )
+    exited = Exited(attempt, 0, Exit(Cause.EXITED, 0), output_bytes=2054)
+    assert Logs(tmp_path).finish(exited) == "it was wet"
+    assert [each.data for each in logs.read(1, 0)[0]] == [
+        b"one",
+        b"\nrota: 2 KiB of output was lost here: it was wet\n",
+        b"two",
+    ]

@@ -61,6 +61,7 @@ class Site:
         self.folder = folder
         self.home = folder / "home"
         self.processes = {}
+        self.prefix = []  # of every command
         # An empty file in the library's place hides this machine's real GPUs.
         (hidden := folder / "no-gpus").mkdir(parents=True)
         (hidden / "libnvidia-ml.so.1").touch()
@@ -84,12 +85,11 @@ class Site:
             "stderr": subprocess.PIPE,
             "text": True,
             "cwd": self.folder,
+            "stdin": subprocess.DEVNULL,
             **options,
         }
-        command = [*prefix, BIN / "rota", *words]
-        process = subprocess.Popen(
-            command, env={**self.env, **dict(env)}, stdin=subprocess.DEVNULL, **options
-        )
+        command = [*self.prefix, *prefix, BIN / "rota", *words]
+        process = subprocess.Popen(command, env={**self.env, **dict(env)}, **options)
         self.processes[process.pid] = process
         return process
 
@@ -99,6 +99,10 @@ class Site:
         assert process.returncode == code, stderr
         assert "Traceback" not in str(stderr)
         return subprocess.CompletedProcess(words, code, stdout, stderr)
+
+    def in_shell(self, script, **options):
+        """Runs a line of bash, with `rota` on its path, as `rota()` runs one command."""
+        return self.rota(prefix=["bash", "-c", script], **options)
 
     def json(self, *words):
         return json.loads(self.rota(*words, "--json").stdout)

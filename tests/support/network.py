@@ -16,6 +16,20 @@ class Network:
     def ip(self, *words):
         subprocess.run([*self.prefix, "ip", *words], check=True)
 
+    def wire_to(self, other):
+        """This one becomes 192.0.2.1, and the other 192.0.2.2."""
+        self.ip("link", "add", "wire", "type", "veth", "peer", "wire", "netns", str(other.pid))
+        for network, address in ((self, "192.0.2.1/24"), (other, "192.0.2.2/24")):
+            network.ip("address", "add", address, "dev", "wire")
+            network.ip("link", "set", "wire", "up")
+
+    def limit_rate(self, rate):
+        """Of what it sends down its wire."""
+        shaping = ["tbf", "rate", rate, "burst", "64kb", "latency", "400ms"]
+        subprocess.run(
+            [*self.prefix, "tc", "qdisc", "add", "dev", "wire", "root", *shaping], check=True
+        )
+
 
 @contextmanager
 def private_network():

@@ -1,123 +1,202 @@
-"""The agent's hold on one attempt, from its launch until the server has stored its exit."""
+"""The agent's hold on one attempt, from its launch until the server has stored its exit.
+
+The supervisor does the work. The agent only passes orders on and reads the results, unless the
+supervisor misses a deadline: then the agent ends the attempt itself.
+"""
 
 import asyncio
 import os
+import shutil
 import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 
+import psutil
+from msgspec.structs import replace
+
 from rota.agent import notices, processes
-from rota.agent.journal import Claim, read_entries
+from rota.agent.journal import Claim, read_claim, read_entries
 from rota.agent.pool import Channel, Pool
-from rota.agent.supervisor import Assignment
-from rota.model.effects import Input, Stop
-from rota.model.protocol import Exited, Output, Report
+from rota.agent.spawn import cannot_start
+from rota.agent.spool import SpoolReader
+from rota.agent.supervisor import FED, Assignment
+from rota.model import phrases
+from rota.model.effects import Feed, Input, Stop
+from rota.model.protocol import PIECE_BYTES, START_PATIENCE_S, Exited, Fed, Output, Report, Started
 from rota.model.records import AttemptId, Cause, Exit
 
-_BATCH_BYTES = 1024**2
+# How long a supervisor has to claim an assignment, and to end a task once its grace is over.
+_CLAIM_PATIENCE_S, _STOP_PATIENCE_S = 20, 10
 _SWEEP_AGAIN_S = 0.1
-_MOST_TYPED_EARLY = 100
+_MOST_SENT_EARLY = 100
 
 
 class LocalAttempt:
     """`on_news` is called when there may be something to report."""
 
     def __init__(
-        self, id: AttemptId, journal: Path, pool: Pool, on_news: Callable[[AttemptId], None]
+        self,
+        id: AttemptId,
+        journal: Path,
+        first_segment: int,
+        pool: Pool,
+        on_news: Callable[[AttemptId], None],
     ) -> None:
         self.id = id
+        self.spool = SpoolReader(journal, first_segment)
         self._journal = journal
         self._pool = pool
         self._note_news = partial(on_news, id)
         self._channel: Channel | None = None
         self._pidfd: int | None = None
+        self._claim: Claim | None = None
+        self._sent_early: list[Input | Feed] = []  # while its snapshot is fetched
+        self._chunk_number = 0
+        # What there is to report.
+        self._offset = self._output_held = 0
+        self._fed: list[Report] = []
+        self._recorded_exit: Exited | None = None
         self._own_exit: Exited | None = None
-        self._is_over = False
-        self._typed_early: list[Input] = []  # while its snapshot is fetched
-        self._offset = 0
-        self._output_held = 0
+        self._is_reported = False
+        # On the monotonic clock.
+        self._is_watched = True
+        self._claim_by = self._start_by = self._stopped_at = inf
+        self.expect_start()
 
     @property
     def is_silent(self) -> bool:
         """Taken over from an earlier agent, so its supervisor cannot announce new output."""
         return self._pidfd is not None
 
+    @property
+    def has_ended(self) -> bool:
+        return not self._is_watched
+
+    def expect_start(self) -> None:
+        """Gives it the whole time to start in, from now."""
+        self._start_by = time.monotonic() + START_PATIENCE_S
+
     def launch(self, assignment: Assignment) -> None:
         try:
             self._channel = self._pool.take()
         except OSError as error:
-            self.end(Exit(Cause.LOST, None, f"was lost: the agent could not start it ({error})"))
+            self.end(_lost(f"the agent could not start it ({error})"))
             return
         self._channel.on_news = self._hear
-        self._channel.send(assignment)
-        for order in self._typed_early:
-            self._channel.send(order)
+        self._claim_by = time.monotonic() + _CLAIM_PATIENCE_S
+        self._channel.send(replace(assignment, claim_by=self._claim_by))
+        while self._sent_early:
+            self._channel.send(self._sent_early.pop(0))
 
-    def type_in(self, order: Input) -> None:
+    def give_input(self, order: Input | Feed) -> None:
+        if isinstance(order, Feed):
+            self._chunk_number = order.chunk.number
         if self._channel:
             self._channel.send(order)
-        elif len(self._typed_early) < _MOST_TYPED_EARLY:
-            self._typed_early.append(order)
+        elif self._is_watched and len(self._sent_early) < _MOST_SENT_EARLY:
+            self._sent_early.append(order)
 
     def end(self, exit: Exit) -> None:
         """For an attempt that no supervisor will record an exit for."""
-        self._own_exit = Exited(self.id, time.time(), exit)
+        self._own_exit, self._is_watched = Exited(self.id, time.time(), exit), False
         self._note_news()
 
     def adopt(self) -> None:
         """With no socket to the supervisor: watches it if it lives, and clears up if not."""
-        entries, _ = read_entries(self._journal, 0, 1)
-        claim = entries[0] if entries and isinstance(entries[0], Claim) else None
-        self._pidfd = claim.supervisor.open() if claim else None
-        if claim and self._pidfd is not None:
-            asyncio.get_running_loop().add_reader(self._pidfd, self._clear_up, claim)
+        self._claim = read_claim(self._journal)
+        self._pidfd = self._claim.supervisor.open() if self._claim else None
+        if self._claim:
+            gone = _lost("its supervisor was killed, or the machine restarted")
+        elif shutil.disk_usage(self._journal.parent).free:
+            gone = _lost(f"its supervisor ended with no journal in {self._journal.parent}")
         else:
-            self._clear_up(claim)
+            gone = _lost(f"the node's disk is full, at {self._journal.parent}")
+        if self._pidfd is None:
+            self._clear_up(gone, [])
+        else:
+            asyncio.get_running_loop().add_reader(self._pidfd, self._clear_up, gone, [])
 
     def stop(self, order: Stop) -> None:
+        self._stopped_at = min(self._stopped_at, time.monotonic())
         if self._channel:
             self._channel.send(order)
         elif self._pidfd is not None:
             notices.leave_order(self._journal, order)
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGTERM)
+            self._signal_supervisor(signal.SIGTERM)
+
+    def enforce_deadlines(self, now: float) -> None:
+        if not self._is_watched:
+            return
+        self._signal_supervisor(signal.SIGCONT)  # `Pool.wake` does not reach one that was adopted
+        claim = self._claim = self._claim or read_claim(self._journal)
+        if claim is None:
+            if now > min(self._claim_by, self._start_by):
+                self._give_up_launch()
+        elif now > min(claim.limit_at, self._stopped_at) + claim.grace_s + _STOP_PATIENCE_S:
+            at_limit = claim.limit_at < self._stopped_at
+            what = "was killed" + " past its time limit" * at_limit
+            cause, code = Cause.TIME_LIMIT if at_limit else Cause.STOPPED, 128 + signal.SIGKILL
+            self._kill(claim, Exit(cause, code, f"{what} by the agent, as it had not ended"))
+        elif now > self._start_by:
+            self._start_by = inf
+            entries, _ = read_entries(self._journal, 0, PIECE_BYTES)
+            if not any(isinstance(each, Started | Exited) for each in entries):
+                problem = f"it was not ready in {phrases.duration(START_PATIENCE_S)}"
+                hint = "is its folder or program on a file system that does not answer?"
+                self._kill(claim, cannot_start(f"{problem}; {hint}"))
 
     def rewind(self, output_held: int) -> None:
         """For a new connection: everything is told again, except output that the server has."""
-        self._offset, self._output_held, self._is_over = 0, output_held, False
+        self._offset, self._output_held, self._is_reported = 0, output_held, False
+        self._recorded_exit = None
+        self.spool.rewind(output_held)
         self._note_news()
 
     def reports(self) -> list[Report]:
-        if self._is_over:
+        """The next of what has happened. The exit comes only after all of the output."""
+        if self._is_reported:
             return []
-        entries, end = read_entries(self._journal, self._offset, _BATCH_BYTES)
-        if end - self._offset >= _BATCH_BYTES:
+        entries, end = read_entries(self._journal, self._offset, PIECE_BYTES)
+        journal_has_more, self._offset = end - self._offset >= PIECE_BYTES, end
+        if entries and isinstance(last := entries[-1], Exited):
+            self._recorded_exit = last
+        outputs, spool_has_more = self.spool.read(PIECE_BYTES)
+        reports, self._fed = self._fed, []
+        reports += (
+            each
+            for each in (*entries, *outputs)
+            if isinstance(each, Started)
+            or (isinstance(each, Output) and each.end > self._output_held)
+        )
+        if journal_has_more or spool_has_more:
             self._note_news()
-        elif self._own_exit and not (entries and isinstance(entries[-1], Exited)):
-            entries.append(self._own_exit)
-        self._offset = end
-        if entries and isinstance(entries[-1], Exited):
-            self._is_over = True
+        elif exited := self._recorded_exit or self._own_exit:
+            reports.append(exited)
+            self._is_reported = True
             self._let_go()
-        return [
-            entry
-            for entry in entries
-            if not isinstance(entry, Claim)
-            and not (isinstance(entry, Output) and entry.end <= self._output_held)
-        ]
+        return reports
 
     def forget(self) -> None:
+        self.spool.remove()
         self._journal.unlink(missing_ok=True)
         notices.order_path(self._journal).unlink(missing_ok=True)
 
-    def _hear(self, supervisor_lives: bool) -> None:
-        if not supervisor_lives:
+    def _hear(self, said: bytes) -> None:
+        if FED in said:
+            self._fed = [Fed(self.id, self._chunk_number)]
+        if not said:
             self._channel = None
             self.adopt()
         self._note_news()
+
+    def _signal_supervisor(self, number: signal.Signals) -> None:
+        if self._pidfd is not None:
+            with suppress(ProcessLookupError):  # the pidfd is about to say that it has ended
+                signal.pidfd_send_signal(self._pidfd, number)
 
     def _let_go(self) -> None:
         if self._channel:
@@ -126,17 +205,37 @@ class LocalAttempt:
             asyncio.get_running_loop().remove_reader(self._pidfd)
             os.close(self._pidfd)
         self._channel = self._pidfd = None
+        self._is_watched = False
 
-    def _clear_up(self, claim: Claim | None) -> None:
-        """The supervisor is gone. Unless its journal ends in an exit, the attempt is lost."""
-        self._let_go()
-        if leftovers := processes.marked(str(self._journal)):
-            processes.signal_all(leftovers, signal.SIGKILL)
-            asyncio.get_running_loop().call_later(_SWEEP_AGAIN_S, self._clear_up, claim)
+    def _hang_up(self) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = None
+
+    def _give_up_launch(self) -> None:
+        if self._channel is None:
+            self.end(_lost(f"its snapshot did not come in {phrases.duration(START_PATIENCE_S)}"))
             return
-        for group in claim.groups if claim else ():
+        self._hang_up()
+        self._pool.start_afresh()
+        self.end(_lost(f"no supervisor took it on in {phrases.duration(_CLAIM_PATIENCE_S)}"))
+
+    def _kill(self, claim: Claim, exit: Exit) -> None:
+        """Kills the supervisor and the task. An exit that is already in the journal stands."""
+        self._hang_up()
+        self._clear_up(exit, claim.supervisor.kill_with_descendants())
+
+    def _clear_up(self, exit: Exit, dying: list[psutil.Process]) -> None:
+        """The supervisor is gone. The attempt ends once the last of its processes has."""
+        self._let_go()
+        if leftovers := [*processes.still_alive(dying), *processes.marked(str(self._journal))]:
+            processes.signal_all(leftovers, signal.SIGKILL)
+            asyncio.get_running_loop().call_later(_SWEEP_AGAIN_S, self._clear_up, exit, dying)
+            return
+        for group in self._claim.groups if self._claim else ():
             group.remove()
-        problem = "its supervisor was killed, or the machine restarted"
-        if claim is None:
-            problem = f"nothing could be written to {self._journal.parent}"
-        self.end(Exit(Cause.LOST, None, f"was lost: {problem}"))
+        self.end(exit)
+
+
+def _lost(why: str) -> Exit:
+    return Exit(Cause.LOST, None, f"was lost: {why}")

@@ -1,11 +1,13 @@
 """One file for each attempt, which its supervisor writes and the agent reads.
 
-It outlives both. Creating it is what makes an attempt launch at most once, and the exit is its
-last entry, so all output is reported before the exit is.
+It outlives both. Creating it is what makes an attempt launch at most once. It holds the claim, the
+start and the exit, which fit in one block, so a disk that fills later still has room for the exit.
+Output is beside it, in the spool. Only a supervisor of release 0.1 writes output here.
 """
 
 import os
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 from msgspec import Struct, msgpack
@@ -17,45 +19,64 @@ from rota.model.protocol import Exited, Output, Started
 
 
 class Claim(Struct, frozen=True, tag="claim"):
-    """The first entry: all that a restarted agent needs to take the attempt back."""
+    """The first entry: all that a restarted agent needs to take the attempt back.
+
+    `limit_at` is when the time limit falls, on the monotonic clock that all processes share.
+    """
 
     supervisor: Identity
     groups: list[Group]
+    limit_at: float = inf
+    grace_s: float = 600
 
 
 Entry = Claim | Started | Output | Exited
 _decode = msgpack.Decoder(Entry).decode
 
 
-class JournalWriter:
-    def __init__(self, path: Path, claim: Claim) -> None:
-        """It appears with its claim already in it, or raises if the attempt has been launched."""
-        draft = path.with_name(f"new-{os.getpid()}")
-        self._file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-        self._size = 0
-        try:
-            if not self.write(claim):
-                raise OSError(f"cannot write to {draft}")
-            os.link(draft, path)
-        finally:
-            draft.unlink()
+class EntryWriter:
+    """Appends to a new file of entries."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+        self.size = 0
 
     def write(self, entry: Entry) -> bool:
         """All or nothing: false if the disk is full."""
         data = frame(msgpack.encode(entry))
-        with suppress(OSError):
+        with suppress(OSError):  # the caller hears of it, and tries again
             if os.write(self._file, data) == len(data):
-                self._size += len(data)
+                self.size += len(data)
                 return True
-            os.ftruncate(self._file, self._size)
+            os.ftruncate(self._file, self.size)
         return False
 
     def close(self) -> None:
         os.close(self._file)
 
 
+def begin_journal(path: Path, claim: Claim) -> EntryWriter:
+    """It appears with its claim already in it. Raises if the attempt has been launched before."""
+    writer = EntryWriter(draft := path.with_name(f"new-{os.getpid()}"))
+    try:
+        if not writer.write(claim):
+            raise OSError(f"cannot write to {draft}")
+        os.link(draft, path)
+    finally:
+        draft.unlink()
+    return writer
+
+
+def read_claim(path: Path) -> Claim | None:
+    entries, _ = read_entries(path, 0, 1)
+    return entries[0] if entries and isinstance(entries[0], Claim) else None
+
+
 def read_entries(path: Path, offset: int, most_bytes: int) -> tuple[list[Entry], int]:
-    """Whole entries from `offset`, and the offset after them. Damage reads as the end."""
+    """Whole entries from `offset`, and the offset after them. Damage reads as the end.
+
+    That hides no loss: a missing exit makes the attempt lost, and the server marks a gap in output.
+    """
     entries, end = [], offset
     with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
         file.seek(offset)

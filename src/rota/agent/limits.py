@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from zlib import crc32
 
 from rota.agent import processes
@@ -30,11 +29,14 @@ class Limits:
         }
         self.groups = list(set(self._groups.values()))
 
-    def create(self) -> None:
-        """Where a group cannot be set up, memory is polled instead."""
-        launch, ready = self._launch, {}
+    def create(self) -> str | None:
+        """Sets up its groups. Returns a notice if something that the job asked for cannot be had.
+
+        Without a group, memory is polled instead, and a weight is only a hint. But a cap is lost.
+        """
+        launch, ready, problem = self._launch, {}, "its agent has no cgroup to give"
         for controller, group in self._groups.items():
-            with suppress(OSError):
+            try:
                 group.create()
                 if controller == "memory" and launch.mem_limit_bytes:
                     group.limit_memory(launch.mem_limit_bytes)
@@ -43,7 +45,12 @@ class Limits:
                     if launch.cpu_cap:
                         group.cap_cpu(launch.size.millicores)
                 ready[controller] = group
+            except OSError as error:
+                problem = f"its cgroup could not be made ({error.strerror})"
         self._groups = ready
+        if launch.cpu_cap and "cpu" not in ready:
+            return f"cpu_cap has no effect on this node, as {problem}"
+        return None
 
     @property
     def are_needed(self) -> bool:

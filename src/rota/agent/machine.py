@@ -51,6 +51,7 @@ class Machine:
             label=options.label,
             address=options.address,
             incarnation=f"{processes.boot_id()}/{id}",
+            max_small_tasks=options.max_small_tasks,
             links=tuple(row[:count] for row in links[:count]),
         )
         self._near_cpus = [

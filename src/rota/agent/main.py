@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from itertools import count, cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import uvloop
 from msgspec import msgpack
@@ -32,7 +32,17 @@ log = logging.getLogger(__name__)
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.02, 1.0
 _STEADY_AFTER_S = 5
 _STOP_AGAIN_S = 1
-PING_EVERY_S, _PING_PATIENCE_S = 3, 5
+PING_EVERY_S, _SILENCE_PATIENCE_S, _WELCOME_PATIENCE_S = 3, 8, 30
+
+
+class _Connection(ClientConnection):
+    """Any byte shows that the server is there. On a slow link a pong may wait behind much else."""
+
+    silent_s = 0.0
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_s = 0
+        super().data_received(data)
 
 
 def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
@@ -52,7 +62,7 @@ def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
             memory,
         )
         with suppress(asyncio.CancelledError):
-            uvloop.run(_stay_connected(machine, folder, server))
+            uvloop.run(_serve(machine, folder, server))
 
 
 def _identity(folder: Path) -> str:
@@ -62,7 +72,7 @@ def _identity(folder: Path) -> str:
     return path.read_text()
 
 
-async def _stay_connected(machine: Machine, folder: Path, server: Address) -> None:
+async def _serve(machine: Machine, folder: Path, server: Address) -> None:
     task = asyncio.current_task()
     assert task
 
@@ -73,7 +83,16 @@ async def _stay_connected(machine: Machine, folder: Path, server: Address) -> No
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
-    runner, relay = Runner(machine, folder, server), Relay()
+    runner = Runner(machine, folder, server)
+    watching = asyncio.create_task(runner.watch())
+    try:
+        await _stay_connected(runner, server)
+    finally:
+        watching.cancel()
+
+
+async def _stay_connected(runner: Runner, server: Address) -> None:
+    machine, relay = runner.machine, Relay()
     delay_s, announced, joined_at = _FIRST_RETRY_S, False, None
     for place in cycle(server.places):
         try:
@@ -94,7 +113,7 @@ async def _stay_connected(machine: Machine, folder: Path, server: Address) -> No
         delay_s = min(delay_s * 1.1, _LAST_RETRY_S)
 
 
-async def _dial(server: Address, place: Place) -> ClientConnection:
+async def _dial(server: Address, place: Place) -> _Connection:
     way: dict[str, Any]
     if isinstance(place, Path):
         way = {"uri": f"ws://localhost{protocol.PATH}", "sock": server.connect(place), "unix": True}
@@ -102,14 +121,15 @@ async def _dial(server: Address, place: Place) -> ClientConnection:
         context = await asyncio.to_thread(server.pinned_context, place)
         way = {"uri": f"wss://{place}{protocol.PATH}", "ssl": context}
     try:
-        return await connect(
+        connection = await connect(
             **way,
+            create_connection=_Connection,
             additional_headers=server.headers(place),
             proxy=None,
             compression=None,
             max_size=protocol.MAX_MESSAGE_BYTES,
             ping_interval=PING_EVERY_S,
-            ping_timeout=_PING_PATIENCE_S,
+            ping_timeout=None,
             close_timeout=0.5,
         )
     except InvalidStatus as error:
@@ -119,15 +139,16 @@ async def _dial(server: Address, place: Place) -> ClientConnection:
                 "or its user is no admin; get a command from `rota token create --join`"
             ) from None
         raise
+    return cast("_Connection", connection)
 
 
 async def _join(
     connection: ClientConnection, runner: Runner, place: Place, has_joined: bool
 ) -> protocol.Welcome:
-    await connection.send(msgpack.encode(runner.greeting()))
-    answer = msgpack.decode(
-        await connection.recv(decode=False), type=protocol.Welcome | protocol.Rejected
-    )
+    async with asyncio.timeout(_WELCOME_PATIENCE_S):
+        await connection.send(msgpack.encode(runner.greeting()))
+        message = await connection.recv(decode=False)
+    answer = msgpack.decode(message, type=protocol.Welcome | protocol.Rejected)
     if isinstance(answer, protocol.Rejected):
         # The server may not have noticed yet that our last connection is dead.
         raise (ConnectionError if has_joined else RotaError)(answer.message)
@@ -141,7 +162,7 @@ async def _join(
     return answer
 
 
-async def _converse(connection: ClientConnection, runner: Runner, heartbeat_s: float) -> None:
+async def _converse(connection: _Connection, runner: Runner, heartbeat_s: float) -> None:
     async def obey() -> None:
         decoder = msgpack.Decoder(list[Order | protocol.Snapshot])
         while True:
@@ -157,6 +178,9 @@ async def _converse(connection: ClientConnection, runner: Runner, heartbeat_s: f
         for second in count():
             runner.check(with_heartbeat=second % max(1, int(heartbeat_s)) == 0)
             await asyncio.sleep(protocol.HEARTBEAT_S)
+            connection.silent_s += protocol.HEARTBEAT_S
+            if connection.silent_s > _SILENCE_PATIENCE_S:
+                raise ConnectionError("it has fallen silent")
 
     async with asyncio.TaskGroup() as group:
         for loop in (obey, report, beat):

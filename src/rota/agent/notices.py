@@ -19,22 +19,21 @@ def stop_file(work_dir: str) -> str:
 
 def write(path: str, order: Stop, account: Account | None) -> None:
     """The cause on the first line, and the reason on the second."""
-    with suppress(OSError):  # the signal matters more
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
-        with os.fdopen(file, "wb") as notice:
-            if account:
-                os.fchown(file, account.uid, account.gid)
-            notice.write(f"{order.cause}\n{order.reason}\n".encode())
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
+    with os.fdopen(file, "wb") as notice:
+        if account:
+            os.fchown(file, account.uid, account.gid)
+        notice.write(f"{order.cause}\n{order.reason}\n".encode())
 
 
 def remove(path: str) -> None:
-    with suppress(OSError):
+    with suppress(OSError):  # the task may have removed it
         Path(path).unlink()
 
 
 def leave_order(journal: Path, order: Stop) -> None:
     """For a supervisor that the agent can reach only by a signal."""
-    with suppress(OSError):
+    with suppress(OSError):  # the signal alone stops it, and the server records why
         order_path(journal).write_bytes(msgpack.encode(order))
 
 

@@ -41,6 +41,18 @@ class Identity(Struct, frozen=True):
         os.close(pidfd)
         return None
 
+    def kill_with_descendants(self) -> list[psutil.Process]:
+        """Returns the descendants, which may take a while to die."""
+        if (pidfd := self.open()) is None:
+            return []
+        below: list[psutil.Process] = []
+        with suppress(psutil.Error, ProcessLookupError):  # it has ended meanwhile
+            below = psutil.Process(self.pid).children(recursive=True)
+            signal_all(below, signal.SIGKILL)
+            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        os.close(pidfd)
+        return below
+
 
 @cache
 def boot_id() -> str:
@@ -61,6 +73,15 @@ def signal_all(processes: Iterable[psutil.Process], number: signal.Signals) -> N
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
+
+
+def still_alive(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
 
 
 def marked(journal: str) -> list[psutil.Process]:

@@ -1,6 +1,8 @@
 """All the attempts on this node: carries out orders, and gathers what there is to report."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -16,13 +18,16 @@ from rota.agent.pool import Pool
 from rota.agent.processes import MARKER
 from rota.agent.snapshots import Cache
 from rota.agent.spawn import cannot_start
+from rota.agent.spool import first_segments
 from rota.agent.supervisor import Assignment
 from rota.host.endpoints import Address
-from rota.model.effects import Forget, Input, Launch, Order, Stop
+from rota.model.effects import Feed, Forget, Input, Launch, Order, Stop, Trim
 from rota.model.errors import RotaError
 from rota.model.protocol import (
+    FEATURES,
     MASTER_SERVER_VARIABLE,
     MASTER_TOKEN_VARIABLE,
+    PIECE_BYTES,
     VERSION,
     Changed,
     Exited,
@@ -36,7 +41,9 @@ from rota.model.protocol import (
 from rota.model.records import AttemptId, Cause, Exit
 from rota.model.tokens import NO_PIN, Token
 
-_MESSAGE_BYTES = 2 * 1024**2
+log = logging.getLogger(__name__)
+
+_WATCH_EVERY_S = 1
 
 
 class Runner:
@@ -50,24 +57,28 @@ class Runner:
         self._with_news: dict[AttemptId, None] = {}
         self._snapshots = Cache(folder / "snapshots")
         self._awaiting_snapshots: dict[AttemptId, Launch] = {}
+        self._arriving: dict[str, bytearray] = {}  # snapshots, by digest
         self._asks: list[Report] = []
         self._allow_root = False
         self._check_due = self._heartbeat_due = False
         self._wake = asyncio.Event()
-        for journal in self._journals.iterdir():
-            with suppress(ValueError):  # not ours
-                self._add(AttemptId.parse(journal.name)).adopt()
+        names = [path.name for path in self._journals.iterdir()]
+        segments = first_segments(names)
+        for name in names:
+            with suppress(ValueError):  # it is no journal
+                self._add(AttemptId.parse(name), segments.get(name, 0)).adopt()
         machine.refresh()
         self._reported = machine.info
 
     def greeting(self) -> Hello:
         self._reported = self.machine.info
-        return Hello(VERSION, self._reported, frozenset(self.attempts))
+        return Hello(VERSION, self._reported, frozenset(self.attempts), FEATURES)
 
     def resume(self, output_held: Mapping[AttemptId, int], is_roots_own: bool) -> None:
         self._allow_root = self.machine.options.allow_root or is_roots_own
         for attempt in self.attempts.values():
             attempt.rewind(output_held.get(attempt.id, 0))
+        self._arriving.clear()
         self._asks = [SnapshotWanted(id) for id in self._awaiting_snapshots]
 
     def obey(self, order: Order | Snapshot) -> None:
@@ -78,13 +89,28 @@ class Runner:
                 self._add(order.attempt)
                 self._launch_or_fetch(order)
         elif isinstance(order, Forget):
+            self._awaiting_snapshots.pop(attempt.id, None)
             self.attempts.pop(attempt.id).forget()
         elif isinstance(order, Stop):
             if self._awaiting_snapshots.pop(attempt.id, None):
                 attempt.end(Exit(Cause.STOPPED))
             attempt.stop(order)
-        elif isinstance(order, Input):
-            attempt.type_in(order)
+        elif isinstance(order, Trim):
+            attempt.spool.trim(order.end)
+        elif isinstance(order, Input | Feed):
+            attempt.give_input(order)
+
+    async def watch(self) -> None:
+        """Holds supervisors to their deadlines, whether or not the server can be reached."""
+        while True:
+            self._pool.wake()
+            now = time.monotonic()
+            for attempt in self.attempts.values():
+                try:
+                    attempt.enforce_deadlines(now)
+                except Exception:  # the others must still be watched
+                    log.exception("cannot check on attempt %s", attempt.id)
+            await asyncio.sleep(_WATCH_EVERY_S)
 
     def check(self, with_heartbeat: bool) -> None:
         """On the machine and its supervisors."""
@@ -109,11 +135,11 @@ class Runner:
 
     def _gather(self) -> list[Report]:
         reports, self._asks, size = self._asks, [], 0
-        while self._with_news and size < _MESSAGE_BYTES:
+        while self._with_news and size < PIECE_BYTES:
             id = next(iter(self._with_news))
             del self._with_news[id]
             news = self.attempts[id].reports() if id in self.attempts else []
-            size += sum(len(each.data) + 100 for each in news if isinstance(each, Output))
+            size += sum(map(_rough_size, news))
             reports += news
         # Before the exits, so that a GPU is not offered again in a state that is out of date.
         if self._check_due or (
@@ -132,25 +158,44 @@ class Runner:
     def _launch_or_fetch(self, order: Launch) -> None:
         if order.snapshot and not self._snapshots.find(order.snapshot):
             self._awaiting_snapshots[order.attempt] = order
-            self._asks.append(SnapshotWanted(order.attempt))
-            self._wake.set()
+            if order.snapshot not in self._arriving:
+                self._asks.append(SnapshotWanted(order.attempt))
+                self._wake.set()
         else:
             self._launch(order)
 
-    def _receive(self, snapshot: Snapshot) -> None:
-        with suppress(OSError):  # the launch then says that it is missing
-            if sha256(snapshot.data).hexdigest() == snapshot.digest:
-                self._snapshots.add(snapshot.digest, snapshot.data)
-        for order in list(self._awaiting_snapshots.values()):
-            if order.snapshot == snapshot.digest:
-                self._launch(self._awaiting_snapshots.pop(order.attempt))
+    def _receive(self, piece: Snapshot) -> None:
+        digest = piece.digest
+        self._arriving.setdefault(digest, bytearray()).extend(piece.data)
+        waiting = [each for each in self._awaiting_snapshots.values() if each.snapshot == digest]
+        if piece.more:
+            for order in waiting:
+                self.attempts[order.attempt].expect_start()
+            return
+        failure = self._keep_snapshot(digest, bytes(self._arriving.pop(digest)))
+        for order in waiting:
+            del self._awaiting_snapshots[order.attempt]
+            if failure:
+                self.attempts[order.attempt].end(failure)
+            else:
+                self._launch(order)
+
+    def _keep_snapshot(self, digest: str, data: bytes) -> Exit | None:
+        """Returns the exit of the attempts that need it, if it cannot be kept."""
+        if sha256(data).hexdigest() != digest:
+            return cannot_start("the server no longer has its snapshot whole; submit it again")
+        try:
+            self._snapshots.add(digest, data)
+        except OSError as error:
+            problem = f"{self.machine.info.name} could not store its snapshot ({error.strerror})"
+            return cannot_start(problem)
+        return None
 
     def _launch(self, order: Launch) -> None:
         machine, attempt = self.machine, self.attempts[order.attempt]
-        archive = order.snapshot and self._snapshots.find(order.snapshot)
-        if order.snapshot and not archive:
-            attempt.end(Exit(Cause.LOST, None, "was lost: its snapshot could not be fetched"))
+        if attempt.has_ended:  # it waited too long for its snapshot
             return
+        archive = order.snapshot and self._snapshots.find(order.snapshot)
         try:
             account = account_for(order.user, machine.info.name, self._allow_root)
         except RotaError as refusal:
@@ -185,9 +230,9 @@ class Runner:
         )
         attempt.launch(assignment)
 
-    def _add(self, id: AttemptId) -> LocalAttempt:
+    def _add(self, id: AttemptId, first_segment: int = 0) -> LocalAttempt:
         attempt = self.attempts[id] = LocalAttempt(
-            id, self._journal(id), self._pool, self._note_news
+            id, self._journal(id), first_segment, self._pool, self._note_news
         )
         return attempt
 
@@ -197,3 +242,9 @@ class Runner:
     def _note_news(self, id: AttemptId) -> None:
         self._with_news[id] = None
         self._wake.set()
+
+
+def _rough_size(report: Report) -> int:
+    if isinstance(report, Exited):
+        return 100 + len(report.exit.tail)
+    return 100 + (len(report.data) if isinstance(report, Output) else 0)

@@ -18,8 +18,23 @@ from rota.model.text import to_bytes
 
 NOT_FOUND, CANNOT_RUN = 127, 126  # the codes that a shell gives
 
-# Runs in the new process, and may return the folder to use instead of the job's.
-Prepare = Callable[[], bytes | None]
+
+class Preparation(NamedTuple):
+    """Steps that run in the new process. `first` may return a folder to use instead of the job's.
+
+    `last` comes just before the program, as the limits that it sets may leave Python no room.
+    """
+
+    first: Callable[[], bytes | None]
+    last: Callable[[], None]
+
+
+class Streams(NamedTuple):
+    """With no `stdin`, the task's input is empty."""
+
+    stdout: int
+    stderr: int
+    stdin: int | None = None
 
 
 class Spawned(NamedTuple):
@@ -33,20 +48,20 @@ def cannot_start(problem: str, code: int = CANNOT_RUN) -> Exit:
     return Exit(Cause.CANNOT_START, code, f"could not start: {problem}")
 
 
-def spawn(launch: Launch, stdout: int, stderr: int, prepare: Prepare | None) -> Spawned | Exit:
+def spawn(launch: Launch, streams: Streams, prepare: Preparation | None) -> Spawned | Exit:
     """With nothing to prepare it takes the quick way, without a fork."""
     cwd = to_bytes(launch.cwd)
     try:
         if prepare:
-            return _fork(launch, stdout, stderr, prepare)
+            return _fork(launch, streams, prepare)
         process = subprocess.Popen(
             [to_bytes(word) for word in launch.command],
             cwd=cwd,
             env=_environment(launch, cwd),
             umask=launch.umask,
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
+            stdin=subprocess.DEVNULL if streams.stdin is None else streams.stdin,
+            stdout=streams.stdout,
+            stderr=streams.stderr,
             start_new_session=True,
         )
     except OSError as error:
@@ -55,11 +70,11 @@ def spawn(launch: Launch, stdout: int, stderr: int, prepare: Prepare | None) -> 
     return Spawned(process.pid, None)
 
 
-def _fork(launch: Launch, stdout: int, stderr: int, prepare: Prepare) -> Spawned:
+def _fork(launch: Launch, streams: Streams, prepare: Preparation) -> Spawned:
     read_end, write_end = os.pipe()
     try:
         if (pid := os.fork()) == 0:
-            _become_task(launch, stdout, stderr, prepare, write_end)
+            _become_task(launch, streams, prepare, write_end)
     except OSError:
         os.close(read_end)
         raise
@@ -74,9 +89,7 @@ def read_report(pipe: int) -> Exit | None:
     return msgpack.decode(report, type=Exit) if report else None
 
 
-def _become_task(
-    launch: Launch, stdout: int, stderr: int, prepare: Prepare, report: int
-) -> NoReturn:
+def _become_task(launch: Launch, streams: Streams, prepare: Preparation, report: int) -> NoReturn:
     """The job's paths are touched only after `prepare`, and so only as the job's user."""
     cwd, exit = to_bytes(launch.cwd), cannot_start("the agent met an internal error")
     try:
@@ -85,20 +98,26 @@ def _become_task(
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
         if launch.terminal:
-            take_control(stdout)
-        os.dup2(stdout, 1)
-        os.dup2(stderr, 2)
+            take_control(streams.stdout)
+        if streams.stdin is not None:
+            os.dup2(streams.stdin, 0)
+        os.dup2(streams.stdout, 1)
+        os.dup2(streams.stderr, 2)
         os.umask(launch.umask)
-        cwd = prepare() or cwd
+        cwd = prepare.first() or cwd
         os.chdir(cwd)
         command = [to_bytes(word) for word in launch.command]
-        os.execvpe(command[0], command, _environment(launch, cwd))
+        env = _environment(launch, cwd)
+        prepare.last()
+        os.execvpe(command[0], command, env)
     except RotaError as error:
         exit = cannot_start(str(error))
     except OSError as error:
         exit = _explain(launch, cwd, error)
+    except MemoryError:
+        exit = cannot_start("it has too little memory to start in; raise --mem or `ulimit -v`")
     finally:
-        with suppress(OSError):
+        with suppress(OSError):  # the supervisor has gone, and the agent will say so
             os.write(report, msgpack.encode(exit))
         os._exit(CANNOT_RUN)
 
@@ -130,6 +149,11 @@ def _explain(launch: Launch, cwd: bytes, error: OSError) -> Exit:
         return cannot_start(f"the executable {shown} was not found on {node}{hint}", NOT_FOUND)
     if error.errno == errno.EACCES:
         return cannot_start(f"{shown} is not executable, or was not found; check its path and mode")
+    if error.errno == errno.E2BIG:
+        return cannot_start(
+            "its arguments and environment are more than Linux gives a program (128 KiB each, "
+            "and a quarter of `ulimit -s` in all); pass them in a file"
+        )
     if error.errno == errno.ENOEXEC:
         return cannot_start(f"{shown} is not a program; give it a #! line, or name its interpreter")
     return cannot_start(f"{shown}: {error.strerror}")

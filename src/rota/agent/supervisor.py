@@ -9,7 +9,8 @@ import select
 import signal
 import socket
 import time
-from contextlib import ExitStack, suppress
+from collections import deque
+from contextlib import ExitStack
 from math import inf
 from pathlib import Path
 
@@ -19,30 +20,38 @@ from msgspec.structs import replace
 from rota.agent import claims, notices, processes, scratch
 from rota.agent.accounts import Account
 from rota.agent.cgroups import Group
-from rota.agent.journal import Claim, Entry, JournalWriter
+from rota.agent.journal import Claim, Entry, begin_journal
 from rota.agent.limits import Limits
+from rota.agent.output import TaskOutput
+from rota.agent.process_state import ProcessState
 from rota.agent.snapshots import unpacked
-from rota.agent.spawn import read_report, spawn
+from rota.agent.spawn import Preparation, Streams, read_report, spawn
+from rota.agent.stdin import Stdin
 from rota.agent.terminal import Terminal
 from rota.model import phrases
-from rota.model.effects import Input, Launch, Stop
+from rota.model.effects import Feed, Input, Launch, Stop
 from rota.model.errors import RotaError
-from rota.model.frames import read_frames
-from rota.model.protocol import Exited, Output, Started, Stream
+from rota.model.frames import take_frames
+from rota.model.protocol import Exited, Started, Stream
 from rota.model.records import Cause, Exit
-from rota.model.spec import TERMINAL_PING_S
+from rota.model.spec import INPUT_PING_S
 
-MAX_OUTPUT_BYTES = 1024**3
+# All that a supervisor says to the agent: that the journal or spool has news, or that the task
+# has room for more input.
+NEWS, FED = b".", b"+"
+
 _LEFTOVER_GRACE_S = 2.0
 _MEMORY_POLL_S = 0.2
 _KILL_AGAIN_S = 0.1
-_TAIL_BYTES, _TAIL_LINES = 2000, 12
+_TRY_AGAIN_S = 0.005
 _READ_BYTES = 65536
 # Or a flood of output would come a few bytes at a time, and faster than it can be passed on.
 _TERMINAL_PAUSE_S = 0.002
 
 
 class Assignment(Struct, frozen=True, tag="assignment"):
+    """After `claim_by`, on the monotonic clock, the agent gives up on it, so it must not start."""
+
     launch: Launch
     journal: str
     agent: str = ""
@@ -52,16 +61,22 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     account: Account | None = None
     snapshot_archive: str | None = None
     work_dir: str = ""
+    claim_by: float = inf
 
 
-_decode = msgpack.Decoder(Assignment | Stop | Input).decode
+SupervisorOrder = Assignment | Stop | Input | Feed
+_decode = msgpack.Decoder(SupervisorOrder).decode
 
 
 class Supervisor:
     def __init__(self, agent: socket.socket) -> None:
         processes.become_subreaper()
         self.identity = processes.Identity.of(os.getpid())
+        self.process_state = ProcessState()
         self.agent = agent
+        self.has_agent = True
+        self.orders: deque[SupervisorOrder] = deque()
+        self._received = bytearray()
         self.signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         # Handlers also undo any "ignore" inherited from a shell, which the task would keep.
@@ -69,41 +84,51 @@ class Supervisor:
             signal.signal(number, lambda *_: None)
 
     def serve(self) -> None:
-        while order := self.receive():
-            if isinstance(order, Assignment):
+        while self.orders or self.has_agent:
+            if not self.orders:
+                self.receive()
+            elif isinstance(order := self.orders.popleft(), Assignment):
                 # A restarted agent has no socket to us, and asks for a stop with SIGTERM.
                 signal.signal(signal.SIGTERM, lambda *_: None)
                 _Run(self, order).supervise()
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def receive(self) -> Assignment | Stop | Input | None:
-        """None once the agent is gone."""
-        with suppress(OSError):
-            for body in read_frames(lambda size: self.agent.recv(size, socket.MSG_WAITALL)):
-                order: Assignment | Stop | Input = _decode(body)
-                return order
-        return None
+    def receive(self) -> None:
+        """Reads once. It never waits for the rest of an order, as a task may need watching."""
+        try:
+            data = self.agent.recv(_READ_BYTES)
+        except ConnectionError:
+            data = b""
+        self.has_agent = bool(data)
+        self._received += data
+        self.orders += map(_decode, take_frames(self._received))
 
-    def nudge_agent(self) -> None:
-        with suppress(OSError):  # it is gone, or has earlier nudges still to read
-            self.agent.send(b".", socket.MSG_DONTWAIT)
+    def tell_agent(self, word: bytes = NEWS) -> bool:
+        """False if the agent is gone, or has yet to read a great many earlier words."""
+        try:
+            return bool(self.agent.send(word, socket.MSG_DONTWAIT))
+        except OSError:
+            return False
 
 
 class _Run:
     def __init__(self, supervisor: Supervisor, assignment: Assignment) -> None:
         self._supervisor = supervisor
         self._assignment = assignment
-        self._launch = assignment.launch
-        self._limits = Limits(
-            self._launch, assignment.parent_groups, assignment.cpus, assignment.journal
-        )
-        claim = Claim(supervisor.identity, self._limits.groups)
-        self._journal = JournalWriter(Path(assignment.journal), claim)
+        self._launch = launch = assignment.launch
+        self._limits = Limits(launch, assignment.parent_groups, assignment.cpus, assignment.journal)
+        self._limit_at = time.monotonic() + (launch.time_s or inf)
+        claim = Claim(supervisor.identity, self._limits.groups, self._limit_at, launch.grace_s)
+        self._journal = begin_journal(journal := Path(assignment.journal), claim)
+        # Looked at after the claim is made. The agent looks for the claim after the deadline.
+        if time.monotonic() > assignment.claim_by:
+            journal.unlink(missing_ok=True)
+            raise TimeoutError(f"{launch.attempt} came too late to be launched")
+        self._unrecorded: deque[Entry] = deque()
+        self._output = TaskOutput(launch, journal, supervisor.tell_agent)
         self._pipes: dict[int, Stream] = {}
         self._terminal: Terminal | None = None
-        self._poll = select.poll()
-        self._output_bytes = 0
-        self._tail = b""
+        self._stdin: Stdin | None = None
         self._report: int | None = None
         self._failure_to_start: Exit | None = None
         self._status: int | None = None
@@ -112,14 +137,20 @@ class _Run:
         self._at_end = ExitStack()
 
     def supervise(self) -> None:
+        output = self._output
         with self._at_end as held:
             held.callback(self._limits.remove)
+            held.callback(output.close)
             exit = self._run(held)
-        while not self._record(Exited(self._launch.attempt, time.time(), exit)):
-            time.sleep(1)  # the disk is full, and the exit must not be lost
+        exited = Exited(self._launch.attempt, time.time(), exit, output.size, output.loss)
+        self._record(exited)
+        while self._unrecorded:  # the disk is full, and the exit must not be lost
+            self._unrecorded[-1] = replace(exited, exit=replace(exit, tail=""))
+            time.sleep(_KILL_AGAIN_S)
+            self._record()
         self._journal.close()
 
-    def _run(self, held: ExitStack) -> Exit:
+    def _claim_devices(self, held: ExitStack) -> Exit | None:
         for uuid in self._assignment.gpu_uuids:
             if (claim := claims.claim_gpu(uuid, self._assignment.agent)) is None:
                 return Exit(Cause.GPU_TAKEN, None, f"could not start: its GPU is {claims.TAKEN}")
@@ -128,19 +159,24 @@ class _Run:
             if (claim := claims.claim_port(port)) is None:
                 return Exit(Cause.PORT_TAKEN, None, f"could not start: port {port} is not free")
             held.enter_context(claim)
-        self._limits.create()
+        return None
+
+    def _run(self, held: ExitStack) -> Exit:
+        if refusal := self._claim_devices(held):
+            return refusal
+        state = self._supervisor.process_state
+        for notice in filter(None, [self._limits.create(), *state.plan(self._launch)]):
+            self._output.notice(notice)
         if self._launch.files is not None:
             assignment = self._assignment
             held.callback(
                 scratch.remove, assignment.work_dir, self._scratch_name, assignment.account
             )
-        with ExitStack() as write_ends:
-            stdout, stderr = self._open_output(held, write_ends)
+        with ExitStack() as tasks_ends:
             process = spawn(
                 self._launch,
-                stdout,
-                stderr,
-                self._prepare if self._needs_preparing else None,
+                self._open_streams(held, tasks_ends),
+                Preparation(self._prepare, state.enter) if self._needs_preparing else None,
             )
         if isinstance(process, Exit):
             return process
@@ -149,14 +185,11 @@ class _Run:
         else:
             self._report = process.report
             held.callback(os.close, process.report)
-            self._poll.register(process.report, select.POLLIN)
         self._watch(process.pid)
         self._hear_of_start()
         if self._failure_to_start:
             return self._failure_to_start
-        for pipe in list(self._pipes):
-            while self._copy_output(pipe):
-                pass
+        self._copy_last_output()
         if self._cause is Cause.EXITED and self._limits.out_of_memory():
             self._cause = Cause.OUT_OF_MEMORY
         return self._exit()
@@ -164,9 +197,8 @@ class _Run:
     @property
     def _needs_preparing(self) -> bool:
         has_folder = self._launch.snapshot or self._launch.files is not None
-        return bool(
-            self._limits.are_needed or self._assignment.account or has_folder or self._terminal
-        )
+        is_set_apart = self._limits.are_needed or self._supervisor.process_state.differs
+        return bool(is_set_apart or self._assignment.account or has_folder or self._terminal)
 
     @property
     def _scratch_name(self) -> str:
@@ -190,33 +222,39 @@ class _Run:
         name = f"job-{launch.attempt.job}-{assignment.agent[:8]}-{launch.snapshot!s:.12}"
         return bytes(unpacked(archive, assignment.work_dir, name))
 
-    def _open_output(self, held: ExitStack, write_ends: ExitStack) -> tuple[int, int]:
-        if self._launch.terminal is None:
-            stdout = self._listen("stdout", *os.pipe(), held, write_ends)
-            return stdout, self._listen("stderr", *os.pipe(), held, write_ends)
-        self._terminal = terminal = Terminal(self._launch.terminal)
-        # Both ends stay open, or a task that reopens its terminal would find it hung up.
-        return (self._listen("stdout", terminal.outer, terminal.inner, held, held),) * 2
+    def _open_streams(self, held: ExitStack, tasks_ends: ExitStack) -> Streams:
+        if self._launch.terminal:
+            self._terminal = terminal = Terminal(self._launch.terminal)
+            # Both ends stay open, or a task that reopens its terminal would find it hung up.
+            inner = self._listen("stdout", terminal.outer, terminal.inner, held, held)
+            return Streams(inner, inner)
+        if self._launch.stdin:
+            self._stdin = Stdin()
+            held.callback(self._stdin.close)
+        return Streams(
+            self._listen("stdout", *os.pipe(), held, tasks_ends),
+            self._listen("stderr", *os.pipe(), held, tasks_ends),
+            self._hand_over(self._stdin.inner, tasks_ends) if self._stdin else None,
+        )
 
     def _listen(
-        self, stream: Stream, read_end: int, write_end: int, held: ExitStack, write_ends: ExitStack
+        self, stream: Stream, read_end: int, write_end: int, held: ExitStack, tasks_ends: ExitStack
     ) -> int:
         held.callback(os.close, read_end)
-        write_ends.callback(os.close, write_end)
         os.set_blocking(read_end, False)
-        if account := self._assignment.account:  # or the task could not open /dev/stderr
-            os.fchown(write_end, account.uid, account.gid)
         self._pipes[read_end] = stream
-        self._poll.register(read_end, select.POLLIN)
-        return write_end
+        return self._hand_over(write_end, tasks_ends)
+
+    def _hand_over(self, end: int, tasks_ends: ExitStack) -> int:
+        tasks_ends.callback(os.close, end)
+        if account := self._assignment.account:  # or the task could not open /dev/stderr
+            os.fchown(end, account.uid, account.gid)
+        return end
 
     def _watch(self, pid: int) -> None:
         """Until the last process of the tree is gone."""
-        launch, now = self._launch, time.monotonic()
-        deadline = now + (launch.time_s or inf)
-        check_memory_at = now + (_MEMORY_POLL_S if launch.mem_limit_bytes else inf)
-        self._poll.register(self._supervisor.signals, select.POLLIN)
-        self._poll.register(self._supervisor.agent, select.POLLIN)
+        launch, deadline = self._launch, self._limit_at
+        check_memory_at = time.monotonic() + (_MEMORY_POLL_S if launch.mem_limit_bytes else inf)
         while self._reap(pid):
             now = time.monotonic()
             if self._status is not None:
@@ -238,41 +276,73 @@ class _Run:
             self._wait(min(deadline, check_memory_at, self._kill_at, now + 3600) - now)
 
     def _wait(self, timeout_s: float) -> None:
-        if terminal := self._terminal:
+        """Waits for one thing to happen, and deals with it."""
+        supervisor, poll = self._supervisor, select.poll()
+        if supervisor.orders:
+            self._take_order(supervisor.orders.popleft())
+            return
+        if self._terminal:
             time.sleep(_TERMINAL_PAUSE_S)
-            timeout_s = min(timeout_s, TERMINAL_PING_S)
-            if time.monotonic() > terminal.abandoned_at:
-                self._hang_up("its client has gone")
-            terminal.flush()
-            self._poll.modify(
-                terminal.outer, select.POLLIN | select.POLLOUT * bool(terminal.pending)
-            )
-        for ready, _ in self._poll.poll(max(0, timeout_s) * 1000):
-            if ready == self._report:
-                self._hear_of_start()
-            elif ready in self._pipes:
-                self._copy_output(ready)
-            elif ready == self._supervisor.signals:
-                if signal.SIGTERM in os.read(ready, _READ_BYTES):
-                    left = notices.find_order(Path(self._assignment.journal))
-                    self._obey(left or Stop(self._launch.attempt))
-            elif (order := self._supervisor.receive()) is None:
-                self._poll.unregister(ready)
-                self._hang_up("the node's agent has stopped")
-            elif isinstance(order, Input) and terminal and order.attempt == self._launch.attempt:
-                terminal.take(order.typed)
-            elif isinstance(order, Stop) and order.attempt == self._launch.attempt:
-                self._obey(order)
+        if self._unrecorded or self._output.is_blocked:
+            self._record()
+            self._output.flush()
+            timeout_s = min(timeout_s, _TRY_AGAIN_S)
+        watched = dict.fromkeys([supervisor.signals], select.POLLIN)
+        if not self._output.is_blocked:
+            watched |= dict.fromkeys(self._pipes, select.POLLIN)
+        if self._report is not None:
+            watched[self._report] = select.POLLIN
+        if supervisor.has_agent:
+            watched[supervisor.agent.fileno()] = select.POLLIN
+        if input := self._terminal or self._stdin:
+            timeout_s = min(timeout_s, self._pass_input_on(input))
+            if input.pending:
+                watched[input.outer] = watched.get(input.outer, 0) | select.POLLOUT
+        for each in watched.items():
+            poll.register(*each)
+        for ready, _ in poll.poll(max(0, timeout_s) * 1000):
+            self._read(ready)
 
-    def _hang_up(self, why: str) -> None:
-        """Nothing can type in its terminal any more."""
-        if self._terminal and self._kill_at == inf:
-            self._notice(f"{why}, so the terminal is hung up")
+    def _read(self, ready: int) -> None:
+        supervisor = self._supervisor
+        if ready == self._report:
+            self._hear_of_start()
+        elif ready in self._pipes:
+            self._copy_output(ready)
+        elif ready == supervisor.agent.fileno():
+            supervisor.receive()
+        elif ready == supervisor.signals and signal.SIGTERM in os.read(ready, _READ_BYTES):
+            left = notices.find_order(Path(self._assignment.journal))
+            self._obey(left or Stop(self._launch.attempt))
+
+    def _take_order(self, order: SupervisorOrder) -> None:
+        if isinstance(order, Assignment) or order.attempt != self._launch.attempt:
+            return
+        if isinstance(order, Stop):
+            self._obey(order)
+        elif isinstance(order, Input) and self._terminal:
+            self._terminal.take(order.typed)
+        elif isinstance(order, Feed) and self._stdin:
+            self._stdin.take(order.chunk)
+
+    def _pass_input_on(self, input: Terminal | Stdin) -> float:
+        """Returns how soon this must be done again."""
+        input.flush()
+        has_agent = self._supervisor.has_agent
+        is_cut_off = input.abandoned_at < (time.monotonic() if has_agent else inf)
+        if is_cut_off and self._kill_at == inf:
+            why = "its client has gone" if has_agent else "the node's agent has stopped"
+            what = "the terminal is hung up" if self._terminal else "its input is cut off"
+            self._output.notice(f"{why}, so {what}")
             self._stop(Cause.EXITED, self._launch.grace_s)
+            return 0
+        if isinstance(input, Stdin) and input.owes_answer and has_agent and not input.pending:
+            input.owes_answer = not self._supervisor.tell_agent(FED)
+            return _TRY_AGAIN_S
+        return INPUT_PING_S
 
     def _hear_of_start(self) -> None:
         if (pipe := self._report) is not None:
-            self._poll.unregister(pipe)
             self._report, self._failure_to_start = None, read_report(pipe)
             if not self._failure_to_start:
                 self._record(Started(self._launch.attempt, time.time()))
@@ -293,12 +363,15 @@ class _Run:
             return
         grace_s = self._launch.grace_s
         if path := self._launch.env.get(notices.VARIABLE):
-            notices.write(path, order, self._assignment.account)
             self._at_end.callback(notices.remove, path)
+            try:
+                notices.write(path, order, self._assignment.account)
+            except OSError as error:
+                self._output.notice(f"{notices.VARIABLE} could not be written: {error.strerror}")
         if order.cause is Cause.PREEMPTED:
             left = f"it has {phrases.duration(grace_s)} to stop"
-            again = "" if self._terminal else ", and will run again"
-            self._notice(f"preempted: {order.reason}; {left}{again}")
+            again = "" if self._terminal or self._stdin else ", and will run again"
+            self._output.notice(f"preempted: {order.reason}; {left}{again}")
         self._stop(order.cause if order.cause is Cause.TIME_LIMIT else Cause.STOPPED, grace_s)
 
     def _stop(self, cause: Cause, grace_s: float) -> None:
@@ -316,28 +389,27 @@ class _Run:
             data = os.read(pipe, _READ_BYTES)
         except BlockingIOError:
             return False
-        if not data:
-            self._poll.unregister(pipe)
+        if data:
+            self._output.add(self._pipes[pipe], data)
+        else:
             del self._pipes[pipe]
-        elif self._output_bytes < MAX_OUTPUT_BYTES:
-            self._output(self._pipes[pipe], data)
-            if self._output_bytes >= MAX_OUTPUT_BYTES:
-                self._notice(f"output beyond {phrases.size(MAX_OUTPUT_BYTES)} is dropped")
         return bool(data)
 
-    def _notice(self, text: str) -> None:
-        newline = "\r\n" if self._terminal else "\n"
-        self._output("stderr", f"{newline}rota: {text}{newline}".encode())
+    def _copy_last_output(self) -> None:
+        """A task that was stopped is not kept waiting for room on the disk."""
+        for pipe in list(self._pipes):
+            while self._copy_output(pipe):
+                pass
+        while self._output.is_blocked and self._cause is Cause.EXITED:
+            time.sleep(_TRY_AGAIN_S)
+            self._output.flush()
 
-    def _output(self, stream: Stream, data: bytes) -> None:
-        self._output_bytes += len(data)
-        self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        self._record(Output(self._launch.attempt, stream, self._output_bytes, data))
-
-    def _record(self, entry: Entry) -> bool:
-        written = self._journal.write(entry)
-        self._supervisor.nudge_agent()
-        return written
+    def _record(self, *entries: Entry) -> None:
+        """What the disk has no room for is kept for the next call."""
+        self._unrecorded += entries
+        while self._unrecorded and self._journal.write(self._unrecorded[0]):
+            self._unrecorded.popleft()
+            self._supervisor.tell_agent()
 
     def _exit(self) -> Exit:
         status, launch = self._status, self._launch
@@ -352,5 +424,4 @@ class _Run:
         else:
             message = f"exited with code {status}"
         exit = Exit(self._cause, status if status >= 0 else 128 - status, message)
-        tail = self._tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]
-        return exit if exit.is_success else replace(exit, tail="\n".join(tail))
+        return exit if exit.is_success else replace(exit, tail=self._output.last_lines)

@@ -6,7 +6,7 @@ import termios
 import time
 from contextlib import suppress
 
-from rota.model.spec import TERMINAL_PATIENCE_S, TerminalSize, Typed
+from rota.model.spec import INPUT_PATIENCE_S, TerminalSize, Typed
 
 # Of what was typed and the task has not read. More is dropped, as by a full terminal.
 _MOST_PENDING_BYTES = 16 * 1024**2
@@ -21,7 +21,7 @@ class Terminal:
         self.take(Typed(size))
 
     def take(self, typed: Typed) -> None:
-        self.abandoned_at = time.monotonic() + TERMINAL_PATIENCE_S
+        self.abandoned_at = time.monotonic() + INPUT_PATIENCE_S
         termios.tcsetwinsize(self.outer, (typed.size.rows, typed.size.columns))
         if len(self.pending) < _MOST_PENDING_BYTES:
             self.pending += typed.data

@@ -27,6 +27,11 @@ NODE_OPTIONS = [
         type=click.Path(),
         help=f"Where snapshots unpack. [default: {DEFAULT_WORK_DIR}]",
     ),
+    click.option(
+        "--max-small-tasks",
+        metavar="N",
+        help="The most tasks of less than one CPU. [default: 256, or 4 for each CPU]",
+    ),
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
 ]
@@ -47,7 +52,7 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
     from rota.formats.files import read_text
     from rota.formats.topology import read_topology
     from rota.model.resources import to_milli
-    from rota.model.spec import MAX_GPUS
+    from rota.model.spec import MAX_GPUS, MAX_TASKS
 
     options = fields.options(stated)
     return NodeOptions(
@@ -58,6 +63,7 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         rack=options.get("rack", job_file.rack, DEFAULT_RACK),
         label=options.get("label", fields.name, None),
         work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), DEFAULT_WORK_DIR),
+        max_small_tasks=options.get("max_small_tasks", fields.whole(1, MAX_TASKS), None),
         address=options.get("address", fields.address, None),
         topology=options.get(
             "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None

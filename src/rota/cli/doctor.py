@@ -12,6 +12,7 @@ from rota.cli.terminal import json_option, print_json, print_table
 from rota.client.address import find_server
 from rota.client.admin import ask_info
 from rota.client.client import Client
+from rota.host import locks
 from rota.host.home import Home, is_on_network
 from rota.model import phrases, views
 from rota.model.errors import RotaError
@@ -35,7 +36,10 @@ def doctor(as_json: bool) -> None:
       rota doctor
     """
     home = Home.find()
-    findings = [*_home(home), *_machine(), *_server(home)]
+    findings = [*_home(home), *_database(home), *_machine(), *_server(home)]
+    # A server that has met damage in the file says what was found here already.
+    if len(damage := [each for each in findings if each[:2] == ("problem", "database")]) > 1:
+        findings.remove(damage[-1])
     if as_json:
         print_json([finding._asdict() for finding in findings])
     else:
@@ -57,6 +61,19 @@ def _home_problem(home: Home) -> str | None:
     if settings.exists() and settings.stat().st_mode & 0o077:
         return f"others can read {settings}; `chmod 600` it"
     return None
+
+
+def _database(home: Home) -> Iterator[_Finding]:
+    import sqlite3
+
+    from rota.store.integrity import find_damage
+
+    if os.access(home.database, os.W_OK):
+        try:
+            damage = find_damage(home.database)
+        except sqlite3.Error as error:
+            damage = f"{home.database} cannot be checked: {error}"
+        yield _Finding("problem" if damage else "ok", "database", damage or str(home.database))
 
 
 def _machine() -> Iterator[_Finding]:
@@ -84,16 +101,21 @@ def _server(home: Home) -> Iterator[_Finding]:
     try:
         address = find_server(home)
         if address.origin is None and not home.socket.exists():
-            yield _Finding("note", "server", "none is running; `rota run` will start your own")
+            if pid := locks.holder(home.server_lock):
+                problem = f"process {pid} runs, but not at {home.socket}; see its log, or end it"
+                yield _Finding("problem", "server", problem)
+            else:
+                yield _Finding("note", "server", "none is running; `rota run` will start your own")
             return
         info = ask_info(address)
         yield _Finding("ok", "server", f"{address}, where you are {info.name} ({info.role})")
-        yield from _cluster(info, Client())
+        yield from _health(info)
+        yield from _cluster(Client())
     except RotaError as error:
         yield _Finding("problem", "server", str(error))
 
 
-def _cluster(info: views.Info, client: Client) -> Iterator[_Finding]:
+def _health(info: views.Info) -> Iterator[_Finding]:
     from importlib.metadata import version
 
     if (skew_s := abs(time.time() - info.now)) > _MAX_SKEW_S:
@@ -104,6 +126,13 @@ def _cluster(info: views.Info, client: Client) -> Iterator[_Finding]:
         )
     if info.problem:
         yield _Finding("problem", "disk", info.problem)
+    if info.damage:
+        yield _Finding("problem", "database", info.damage)
+    for id in info.damaged_jobs:
+        yield _Finding("note", f"job {id}", "its stored record is damaged, so it was failed")
+
+
+def _cluster(client: Client) -> Iterator[_Finding]:
     nodes = client.nodes()
     if online := sum(node.state == "online" for node in nodes):
         yield _Finding("ok", "nodes", f"{online} of {len(nodes)} online")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from rota.model.errors import RotaError
-from rota.model.spec import MAX_TYPED_BYTES, TERMINAL_PING_S, TerminalSize, Typed
+from rota.model.spec import INPUT_PING_S, MAX_TYPED_BYTES, TerminalSize, Typed
 
 _STDIN = 0
 _END_OF_FILE, _INTERRUPT = b"\x04", b"\x03"
@@ -60,7 +60,7 @@ def _keys(resized: int) -> Iterator[bytes]:
     sources = [_STDIN, resized]
     yield b""
     while True:
-        data, ready = b"", select.select(sources, [], [], TERMINAL_PING_S)[0]
+        data, ready = b"", select.select(sources, [], [], INPUT_PING_S)[0]
         if resized in ready:
             os.read(resized, MAX_TYPED_BYTES)
         if _STDIN in ready:

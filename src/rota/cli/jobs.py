@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rota.cli.output import copy_output, has_several_tasks
-from rota.cli.terminal import amounts, json_option, print_json, print_table, safe, say
+from rota.cli.terminal import amounts, json_option, print_json, print_table, safe, say, warn
 from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.errors import AccessError, InputError, RotaError
@@ -117,6 +117,7 @@ def status(id: str, show_all: bool, as_json: bool) -> None:
         "time limit": phrases.duration(job.time_s) if job.time_s else "",
         "restarts": str(job.restarts or ""),
         "folder": job.cwd,
+        "output": job.output_loss and f"some was lost, as {job.output_loss}",
     }
     print_table(None, [fact for fact in facts.items() if fact[1]])
     print_roles(job.roles)
@@ -131,6 +132,11 @@ def status(id: str, show_all: bool, as_json: bool) -> None:
 def say_how_it_ended(job: views.Job) -> None:
     told = job.reason.startswith(job.state)
     say(f"job {job.id} {job.reason}" if told else f"job {job.id} {job.state}: {job.reason}")
+
+
+def warn_of_lost_output(job: views.Job) -> None:
+    if job.output_loss:
+        warn([f"some of the output of job {job.id} was lost, as {job.output_loss}"])
 
 
 def _task_range(role: views.Role) -> str:
@@ -164,8 +170,9 @@ def _print_tasks(tasks: list[views.Task], most: int) -> None:
                 state = "preempted"
             gpus = ",".join(map(str, attempt.gpus))
             ran = _span(attempt.started_at, attempt.ended_at)
+            result = filter(None, [attempt.message, attempt.output_loss and "lost some output"])
             rows.append(
-                [name, state, str(attempt.number), attempt.node, gpus, ran, attempt.message]
+                [name, state, str(attempt.number), attempt.node, gpus, ran, "; ".join(result)]
             )
         if task.node is None:
             rows.append(
@@ -207,6 +214,8 @@ def logs(id: str, follow: bool, task: str | None) -> None:
             raise InputError(f"job {job.id} has no task {task!r}; it has {phrases.listing(names)}")
         chunks = (chunk for chunk in chunks if f"{chunk.role}.{chunk.index}" == wanted)
     copy_output(chunks, prefixed=not task and has_several_tasks(job))
+    if not task:
+        warn_of_lost_output(job)
 
 
 @click.command()

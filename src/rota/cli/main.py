@@ -3,9 +3,11 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import click
 
@@ -73,7 +75,16 @@ def completion(shell: str) -> None:
     click.echo(kind(rota, {}, "rota", "_ROTA_COMPLETE").source())
 
 
+def _reopen_closed_streams() -> None:
+    """After `>&-`, Python has no stream, and the next file to be opened would take its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, stream := Path(os.devnull).open(mode))  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+
+
 def main() -> None:
+    _reopen_closed_streams()
     atexit.register(gc.freeze)  # or exiting would go over all that was imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may be ASCII

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 
 import click
 
+from rota.cli import stdin as standard_input
 from rota.cli.interactive import passing_keys, terminal_size
-from rota.cli.jobs import print_roles, say_how_it_ended
+from rota.cli.jobs import print_roles, say_how_it_ended, warn_of_lost_output
 from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.terminal import json_option, print_json, say, warn, with_options
 from rota.cli.why import print_why
+from rota.client.attached import AttachedClient
 from rota.client.client import Client
-from rota.client.terminal import TerminalClient
 from rota.model import phrases, views
 from rota.model.errors import InputError, UnavailableError
 from rota.model.records import State
@@ -35,7 +36,9 @@ _OPTIONS = [
     click.option("-c", "--cpus", metavar="N", help="CPUs for each task. [default: 1]"),
     click.option("-m", "--mem", metavar="SIZE", help="Memory limit of each task: 512M, 24G."),
     click.option("-g", "--gpus", metavar="N", help="GPUs for each task; 0.25 shares one."),
-    click.option("-t", "--time", metavar="DURATION", help="Time limit: 90m, 1:30:00, 2-00:00:00."),
+    click.option(
+        "-t", "--time", metavar="DURATION", help="Time limit: 90m, 1:30:00, 2-12, unlimited."
+    ),
     click.option("--grace", metavar="DURATION", help="Time to save its work when it is stopped."),
     click.option("-q", "--queue", metavar="NAME", help="The queue; see `rota queues`."),
     click.option("--name", metavar="TEXT", help="What `rota ps` calls the job."),
@@ -73,7 +76,8 @@ def _job_command(function: Callable[..., None]) -> click.Command:
 
 @_job_command
 @click.option("--pty", is_flag=True, help="Give it a terminal, joined to this one: for a shell.")
-def run(command: tuple[str, ...], dry_run: bool, pty: bool, **options: Any) -> None:
+@click.option("--stdin", is_flag=True, help="Pass this command's standard input on to it.")
+def run(command: tuple[str, ...], dry_run: bool, pty: bool, stdin: bool, **options: Any) -> None:
     """Run a command, show its output, and exit with its code.
 
     It runs in this folder and environment, through no shell. Ctrl-C cancels it.
@@ -83,23 +87,28 @@ def run(command: tuple[str, ...], dry_run: bool, pty: bool, **options: Any) -> N
       rota run -g 2 --mem 32G -t 4h -- python train.py --lr 3e-4
       rota run -f job.yaml
       rota run -g 1 --pty -- bash
+      zcat data.gz | rota run --stdin -- python count.py
     """
-    client = TerminalClient(terminal_size()) if pty else Client()
+    client = AttachedClient(terminal_size() if pty else None) if pty or stdin else Client()
     if dry_run:
         _show_dry_run(_with_options(client.dry_run, command, options))
         return
     interrupt = _Interrupt(client)
     job = _submit(client, command, options)
     interrupt.aim_at(job.id)
+    needs_no_note = pty or stdin or _note_unread_input("add --stdin to pass it on")
     try:
         job = _follow(client, job)
     except BrokenPipeError:  # as in `rota run ... | head`
         client.cancel(job.id)
         os._exit(128 + signal.SIGPIPE)
-    except UnavailableError as error:
+    except (UnavailableError, OSError) as error:
         raise UnavailableError(
             f"{error}; job {job.id} is kept, and `rota logs -f {job.id}` follows it"
         ) from None
+    if not needs_no_note:  # the input may have been slow to come
+        _note_unread_input("add --stdin to pass it on")
+    warn_of_lost_output(job)
     if job.state is not State.SUCCEEDED:
         say_how_it_ended(job)
     if job.state is State.CANCELLED:
@@ -124,17 +133,21 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
         return
     job = _submit(client, command, options)
     (print_json if as_json else click.echo)(job if as_json else job.id)
+    _note_unread_input("put it in a file, or use `rota run --stdin`")
     if job.state.ended:
         say_how_it_ended(job)
 
 
 def _submit(client: Client, command: tuple[str, ...], options: dict[str, Any]) -> views.Job:
     job = _with_options(client.submit, command, options)
-    if options["priority"] is not None and job.priority < float(options["priority"]):
-        warn(
-            [f"queue {job.queue} allows a priority of {job.priority} at most, so the job has that"]
-        )
+    warn(job.warnings)
     return job
+
+
+def _note_unread_input(fix: str) -> bool:
+    if has_some := standard_input.has_unread_input():
+        say(f"note: the job does not get this command's standard input; {fix}")
+    return has_some
 
 
 def _with_options(method: Callable[..., T], command: tuple[str, ...], options: dict[str, Any]) -> T:
@@ -175,8 +188,10 @@ def _follow(client: Client, job: views.Job) -> views.Job:
     if said and job.started_at:
         say(f"job {job.id} started")
     with ExitStack() as stack:
-        if isinstance(client, TerminalClient):
+        if isinstance(client, AttachedClient) and client.terminal:
             stack.enter_context(passing_keys(partial(client.type_in, job.id)))
+        elif isinstance(client, AttachedClient):
+            standard_input.forward(partial(client.feed, job.id))
         is_many = sum(job.counts.values()) > 1 or has_several_tasks(client.status(job.id))
         copy_output(client.logs(job.id, follow=True), is_many)
     return client.wait(job.id)
@@ -216,6 +231,7 @@ class _Interrupt:
 
 
 def _show_dry_run(job: views.DryRun) -> None:
+    warn(job.warnings)
     limit = f", for up to {phrases.duration(job.time_s)}" if job.time_s else ""
     click.echo(
         f"{job.name} would be accepted in queue {job.queue} at priority {job.priority}{limit}"

@@ -1,12 +1,16 @@
 """Which server a client or an agent talks to, and as whom."""
 
 import os
+import time
 from pathlib import Path
 
+from rota.host import locks
 from rota.host.endpoints import Address, HostPort, Place
 from rota.host.home import Home, machine_socket, write_private
 from rota.model.errors import InputError
 from rota.model.tokens import Token
+
+_SOCKET_PATIENCE_S = 3
 
 
 def find_server(home: Home, server: str | None = None, token: str | None = None) -> Address:
@@ -23,7 +27,17 @@ def find_server(home: Home, server: str | None = None, token: str | None = None)
         return saved._replace(token=held or None)
     if (shared := machine_socket()) and os.access(shared, os.F_OK):
         return Address((shared,), "this machine's shared socket")
+    _await_socket(home)
     return Address((home.socket,), None)
+
+
+def _await_socket(home: Home) -> None:
+    """A server that runs without its socket is starting, or is about to make the socket again."""
+    give_up_at = time.monotonic() + _SOCKET_PATIENCE_S
+    while not os.access(home.socket, os.F_OK) and time.monotonic() < give_up_at:
+        if not (os.access(home.server_lock, os.R_OK) and locks.holder(home.server_lock)):
+            return
+        time.sleep(0.02)
 
 
 def read_login(path: Path) -> Address | None:

@@ -149,10 +149,15 @@ class Embedded:
             with suppress(ProcessLookupError):
                 os.kill(last.agent_pid, signal.SIGTERM)
             _await(lambda: locks.holder(lock) != last.agent_pid, "the agent to stop")
-        self._remember(agent_pid=None)
+        if last.agent_pid:
+            self._remember(agent_pid=None)
 
     def _remember(self, **changes: object) -> None:
-        self._record.write_bytes(json.encode(replace(self._last_start(), **changes)))
+        """Overwrites in place, which works on a full disk too."""
+        data = json.encode(replace(self._last_start(), **changes))
+        with os.fdopen(os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(data)
+            file.truncate()
 
     def _spawn(self, command: str, arguments: list[str]) -> "subprocess.Popen[bytes]":
         with (self._home.path / f"{command}.log").open("ab") as log:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rota.formats.fields import Field
 from rota.formats.files import read_text
 from rota.formats.job_file import read_job
+from rota.host.ulimits import soft_limits
 from rota.model.errors import InputError, choices
 from rota.model.spec import JobSpec
 from rota.model.text import to_bytes
@@ -79,7 +80,8 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
     env = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
-    return read_job(document, fields, _working_folder(), env, _umask())
+    spec = read_job(document, fields, _working_folder(), env, _umask())
+    return replace(spec, ulimits=soft_limits(), nice=os.nice(0))
 
 
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from http.client import HTTPConnection, HTTPException
+from io import BytesIO
 from socket import socket
 from typing import TypeVar
 from urllib.parse import urlencode
@@ -22,6 +23,7 @@ _ANSWER_TIMEOUT_S = 30
 _RECONNECT_FOR_S = 60
 _FAIL_OVER_S = 15
 _RECONNECT_EVERY_S = 0.2
+_BLOCK_BYTES = 256 * 1024
 
 
 class UnreachableError(UnavailableError):
@@ -104,12 +106,15 @@ class Transport:
     def _exchange(
         self, method: str, target: str, data: bytes, headers: dict[str, str]
     ) -> tuple[int, bytes]:
-        connection = HTTPConnection("localhost")
+        connection = HTTPConnection("localhost", blocksize=_BLOCK_BYTES)
+        # As a file, so that the time-out is for each block, and a slow upload can finish.
+        body = BytesIO(data) if len(data) > _BLOCK_BYTES else data or None
+        headers = headers | {"Content-Length": str(len(data))} if data else headers
         place, connection.sock = self._connect()
         self._has_connected = True
         try:
             connection.sock.settimeout(self._answer_timeout_s)
-            connection.request(method, target, data or None, headers | self.address.headers(place))
+            connection.request(method, target, body, headers | self.address.headers(place))
             response = connection.getresponse()
             return response.status, response.read()
         except (OSError, HTTPException) as error:

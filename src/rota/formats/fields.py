@@ -81,6 +81,15 @@ class Field:
             {key: each for key, each in fields.items() if each.value is not None}, self.where
         )
 
+    @property
+    def size(self) -> int:
+        """The characters in its keys and values."""
+        if isinstance(self.value, dict):
+            return sum(len(key) + field.size for key, field in self.value.items())
+        if isinstance(self.value, list):
+            return sum(1 + field.size for field in self.value)
+        return len(self.value or "")
+
     def plain(self) -> Plain:
         if isinstance(self.value, dict):
             return {key: field.plain() for key, field in self.value.items()}

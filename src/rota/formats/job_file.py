@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rota.formats import units
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
-from rota.model import spec
+from rota.model import phrases, spec
 from rota.model.errors import InputError
 from rota.model.resources import MILLI
 from rota.model.spec import JobSpec, Places, Ports, RetryPolicy, RoleSpec
@@ -56,6 +56,12 @@ def read_job(
         raise top["roles"].error(f"a job has at most {spec.MAX_ROLES} roles")
     if len(written) > 1 and "command" in options:
         raise file.error("it has several roles, so it cannot be given a command as well")
+    if len(written) * sum(job[key].size for key in _ROLE_KEYS) > spec.MAX_REQUEST_BYTES:
+        raise file.error(
+            f"the job is over {phrases.size(spec.MAX_REQUEST_BYTES)}, with its command and "
+            "variables written out for each role; pass inputs in a file"
+        )
+    time_s = job.get("time", units.time_limit_s, None)
     roles = tuple(_role(role, field, top, options) for role, field in written.items())
     with file.blamed():
         read = JobSpec(
@@ -72,7 +78,8 @@ def read_job(
             name=job.get("name", _title, None),
             queue=job.get("queue", _title, None),
             priority=job.get("priority", whole(-spec.MAX_PRIORITY, spec.MAX_PRIORITY), None),
-            time_s=job.get("time", units.seconds, None),
+            time_s=time_s,
+            no_time_limit="time" in job and time_s is None,
             grace_s=job.get("grace", wait_s, spec.DEFAULT_GRACE_S),
             array=job.get("array", units.array, None),
             after=tuple(id for ids in job.each("after", _job_ids) for id in ids),
@@ -105,6 +112,7 @@ def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Fiel
     if "command" not in role:
         raise field.error("there is no command; add one, like `command: [python, train.py]`")
     least, most = role.get("tasks", _tasks, (None, None))
+    model, gpus = role.get("gpus", _gpus, (None, 0))
     with field.blamed():
         return RoleSpec(
             name=name(role_name),
@@ -113,8 +121,8 @@ def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Fiel
             min_tasks=least,
             cpus=role.get("cpus", cpus, None),
             mem_bytes=role.get("mem", units.size_bytes, None),
-            gpus=role.get("gpus", _gpus, 0),
-            gpu_models=role.each("gpu_models", _title),
+            gpus=gpus,
+            gpu_models=(*filter(None, [model]), *role.each("gpu_models", _title)),
             ports=_ports(role["ports"]),
             image=role.get("image", str.strip, None) or None,
             min_failed=role.get("min_failed", _min_failed, None),
@@ -145,11 +153,13 @@ def _tasks(text: str) -> tuple[int | None, int]:
     return None, count(text)
 
 
-def _gpus(text: str) -> float:
+def _gpus(text: str) -> tuple[str | None, float]:
+    """A number, or as in Slurm, a model and a number: `a100:2`, `gpu:a100:2`."""
+    model, _, text = re.sub(r"(?i)^\s*gpu:", "", text).rpartition(":")
     gpus = units.number(text, 0, spec.MAX_GPUS)
     if gpus > 1 and gpus % 1:
         raise InputError(f"{text.strip()} will not do; give whole GPUs, or a fraction of one")
-    return ceil(gpus * MILLI) / MILLI
+    return _title(model) if model else None, ceil(gpus * MILLI) / MILLI
 
 
 def _min_failed(text: str) -> int | Literal["never"]:
@@ -158,6 +168,8 @@ def _min_failed(text: str) -> int | Literal["never"]:
 
 def _ports(field: Field) -> dict[str, Ports]:
     """A list of names, or for each name `any`, a number, or `{start, count}`."""
+    if isinstance(field.value, dict | list) and len(field.value) > spec.MAX_PORTS:
+        raise field.error(f"a task has at most {spec.MAX_PORTS} ports")
     if not isinstance(field.value, dict):
         return {item.parse(name): Ports() for item in field.items()}
     ports = {}
@@ -188,7 +200,10 @@ def _title(text: str) -> str:
 
 
 def _job_ids(text: str) -> list[str]:
-    return [spec.job_id(part) for part in text.split(",")]
+    """With commas between them, or as Slurm writes them: `afterok:12:13`."""
+    if other := re.search(r"\b(after(?!ok)[a-z]*|singleton)\b", text):
+        raise InputError(f"a job can only wait for others to succeed (afterok), and not {other[1]}")
+    return [spec.job_id(part) for part in re.split("[,:]", text.replace("afterok:", ""))]
 
 
 def _command(field: Field) -> tuple[str, ...]:

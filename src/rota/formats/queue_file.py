@@ -145,6 +145,7 @@ def _server(field: Field) -> ServerSettings:
         [
             *("node_unknown_after", "node_lost_after", "master_silent_after", "grant_unused_after"),
             *("max_job_log", "keep_logs", "keep_jobs", "gpus_idle_after", "webhook"),
+            *("max_user_jobs", "max_user_tasks", "max_user_bytes"),
         ]
     )
     unknown_after_s = keys.get("node_unknown_after", units.seconds, default.node_unknown_after_s)
@@ -166,6 +167,11 @@ def _server(field: Field) -> ServerSettings:
         keep_jobs_s=keys.get("keep_jobs", kept, default.keep_jobs_s),
         gpus_idle_after_s=keys.get("gpus_idle_after", kept, default.gpus_idle_after_s),
         webhook=_webhook(keys["webhook"]) if "webhook" in keys else None,
+        max_user_jobs=keys.get("max_user_jobs", or_unlimited(whole(1)), default.max_user_jobs),
+        max_user_tasks=keys.get("max_user_tasks", or_unlimited(whole(1)), default.max_user_tasks),
+        max_user_bytes=keys.get(
+            "max_user_bytes", or_unlimited(units.size_bytes), default.max_user_bytes
+        ),
     )
 
 

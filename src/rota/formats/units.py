@@ -8,6 +8,8 @@ from rota.model.errors import InputError
 from rota.model.spec import MAX_BYTES, MAX_INDEX, MAX_SECONDS, MAX_TASKS, Array
 
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
+_CLOCK = "(?=.*[-:])(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9})(?::([0-9]{1,9}))?)?"
+_MOST_NAMED_INDICES = 50 * MAX_TASKS
 _SECONDS_IN = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
@@ -47,7 +49,8 @@ def size_bytes(text: str, *, zero: bool = False) -> int:
 
 def seconds(text: str, *, zero: bool = False) -> float:
     text = _unsigned(text)
-    total = Fraction(0) if zero and text == "0" else _clock(text) if ":" in text else _spelled(text)
+    read = _clock if ":" in text or re.fullmatch(_CLOCK, text) else _spelled
+    total = Fraction(0) if zero and text == "0" else read(text)
     if not total and not zero:
         raise InputError(f"{shown(text)} is zero; give a duration, or leave it out")
     if total > MAX_SECONDS:
@@ -55,12 +58,22 @@ def seconds(text: str, *, zero: bool = False) -> float:
     return float(total)
 
 
-def _clock(text: str) -> Fraction:
-    if re.fullmatch("[0-9]{1,9}:[0-9]{2}", text):
+def time_limit_s(text: str) -> float | None:
+    """A duration, or None for any of the ways in which Slurm says that there is no limit."""
+    text = text.strip().lower()
+    if re.fullmatch("unlimited|infinite|-1|(0+-)?0+(:0+){0,2}", text):
+        return None
+    # Slurm carries over, so that 0:90:00 is an hour and a half.
+    return seconds(f"{_clock(text, most=MAX_SECONDS)}s" if re.fullmatch(_CLOCK, text) else text)
+
+
+def _clock(text: str, most: int = 59) -> Fraction:
+    """Slurm's forms: `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`. `most` bounds M and S."""
+    if re.fullmatch("[0-9]{1,9}:[0-9]{1,2}", text):
         first, second = map(int, text.split(":"))
         raise InputError(f"{text} is ambiguous; write {first}h{second}m or {first}m{second}s")
-    match = re.fullmatch("(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5][0-9])(?::([0-5][0-9]))?", text)
-    if not match:
+    match = re.fullmatch(_CLOCK, text)
+    if not match or max(int(match[3] or 0), int(match[4] or 0)) > most:
         raise InputError(f"{shown(text)} is not a duration; write it like 1:30:00 or 2-00:00:00")
     days, hours, minutes, secs = (int(part or 0) for part in match.groups())
     return Fraction(((days * 24 + hours) * 60 + minutes) * 60 + secs)
@@ -102,8 +115,9 @@ def percent(text: str) -> Fraction:
 def array(text: str) -> Array:
     """Slurm's notation: `0-99`, `1,3,7`, `0-99:10`, and `%5` to run five at a time."""
     ranges, capped, cap = _unsigned(text).replace(" ", "").partition("%")
-    indices: list[int] = []
-    for part in ranges.split(","):
+    indices: set[int] = set()
+    named = 0
+    for part in dict.fromkeys(ranges.removeprefix("[").removesuffix("]").split(",")):
         match = re.fullmatch("([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", part)
         if not match:
             raise InputError(f"{shown(text)} is not an array; write it like 0-99, 1,3,7 or 0-99%5")
@@ -111,7 +125,9 @@ def array(text: str) -> Array:
         if last < first:
             raise InputError(f"{part} runs backwards; write {last}-{first}")
         added = range(first, last + 1, integer(match[3] or "1", 1, MAX_INDEX))
-        if len(indices) + len(added) > MAX_TASKS:
+        indices.update(added[: MAX_TASKS + 1])
+        if len(indices) > MAX_TASKS:
             raise InputError(f"an array has at most {MAX_TASKS:,} tasks; split it")
-        indices += added
-    return Array(tuple(sorted(set(indices))), integer(cap, 1, MAX_TASKS) if capped else None)
+        if (named := named + len(added)) > _MOST_NAMED_INDICES:
+            raise InputError("its ranges overlap too many times over; name each index once")
+    return Array(tuple(sorted(indices)), integer(cap, 1, MAX_TASKS) if capped else None)

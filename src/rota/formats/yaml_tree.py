@@ -10,6 +10,7 @@ from rota.model.errors import InputError
 
 MAX_DEPTH = 40
 MAX_VALUES = 100_000
+MAX_CHARS = 4 * 1024**2
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -64,11 +65,11 @@ def _explain(error: yaml.YAMLError, text: str, source: str) -> str:
 
 
 class _Tree:
-    """Counts values as it copies them, since aliases let a small file describe a huge tree."""
+    """Counts the values and text that it copies, as aliases let a small file hold a huge tree."""
 
     def __init__(self, source: str) -> None:
         self._source = source
-        self._values = 0
+        self._values = self._chars = 0
 
     def build(self, node: yaml.Node, where: str, depth: int) -> Field:
         self._values += 1
@@ -91,7 +92,16 @@ class _Tree:
                 ],
                 where,
             )
+        self._count_text(node)
         return Field(None if node.tag.endswith(":null") else node.value, where)
+
+    def _count_text(self, node: yaml.Node) -> None:
+        self._chars += len(node.value)
+        if self._chars > MAX_CHARS:
+            raise InputError(
+                f"{self._source}: with its aliases written out, it has more than "
+                f"{MAX_CHARS // 1024**2} MiB of text; pass large inputs in files"
+            )
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Field]:
         merged: dict[str, Field] = {}
@@ -101,6 +111,7 @@ class _Tree:
                 raise InputError(
                     f"{self._at(key, 'key')}: expected a word; quote text that has {{ }}"
                 )
+            self._count_text(key)
             label = key.value if key.value.isprintable() else repr(key.value)
             field = self.build(value, self._at(key, label[:60]), depth + 1)
             if key.tag.endswith(":merge"):

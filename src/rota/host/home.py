@@ -60,11 +60,14 @@ def machine_socket() -> Path | None:
 def write_private(path: Path, data: bytes) -> None:
     """Whole or not at all, and for its owner alone."""
     draft = path.with_name(f"{path.name}.{os.getpid()}")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)  # half of it may be what has filled the disk
 
 
 def is_on_network(path: Path) -> bool:

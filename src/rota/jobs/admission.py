@@ -1,6 +1,7 @@
 """Fills in a queue's defaults, and refuses at once a job that could never start."""
 
 from collections.abc import Mapping
+from math import inf
 
 from msgspec.structs import asdict, replace
 
@@ -65,8 +66,11 @@ def admit_as_pods(
     """
     if spec.has_own_master or spec.snapshot or any(role.files is not None for role in spec.roles):
         raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
-    if spec.terminal:
-        raise InputError("--pty needs agents; on Kubernetes, use `kubectl exec` on the job's pod")
+    if spec.takes_input:
+        option = "--pty" if spec.terminal else "--stdin"
+        raise InputError(
+            f"{option} needs agents; on Kubernetes, use `kubectl exec` on the job's pod"
+        )
     for role in spec.roles:
         if not role.image:
             raise InputError(
@@ -139,11 +143,11 @@ def rescale(scheduler: Scheduler, admitted: Admitted, tasks: Mapping[str, int]) 
 
 def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     defaults = queue.defaults
-    time_s = spec.time_s or defaults.time_s or queue.max_time_s
-    if time_s and queue.max_time_s and time_s > queue.max_time_s:
+    time_s = spec.time_s or (None if spec.no_time_limit else defaults.time_s or queue.max_time_s)
+    if queue.max_time_s and (time_s or inf) > queue.max_time_s:
         raise InputError(
             f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "
-            f"and the job asks for {phrases.duration(time_s)}"
+            f"and the job asks for {phrases.duration(time_s) if time_s else 'no limit'}"
         )
     if spec.has_own_master:
         master = spec.roles[0]

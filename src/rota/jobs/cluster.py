@@ -19,7 +19,7 @@ from rota.jobs.presence import Presence
 from rota.model import events, phrases
 from rota.model.config import Config
 from rota.model.effects import Forget, Outcome
-from rota.model.errors import InputError, RotaError, UnavailableError
+from rota.model.errors import DamagedJobError, InputError, RotaError, UnavailableError
 from rota.model.node import NodeRecord
 from rota.model.pods import Kubernetes
 from rota.model.records import Admitted, Attempt, JobRecord, MasterRecord, PastUse, State, Verdict
@@ -31,7 +31,10 @@ _MOST_PROMISED = 10_000
 
 @dataclass(frozen=True)
 class Saved:
-    """What a cluster starts from: its unfinished jobs, each with its attempts in order."""
+    """What a cluster starts from: its unfinished jobs, each with its attempts in order.
+
+    `ended` has the states of jobs that those run after. One that it lacks has succeeded.
+    """
 
     config: Config = field(default_factory=Config)
     nodes: Iterable[NodeRecord] = ()
@@ -39,6 +42,7 @@ class Saved:
     past_use: Iterable[PastUse] = ()
     last_job_id: int = 0
     kubernetes: Kubernetes | None = None
+    ended: Mapping[int, State] = field(default_factory=dict)
 
 
 class Cluster:
@@ -61,9 +65,12 @@ class Cluster:
             self.scheduler.history.recall(use)
         for node in saved.nodes:
             self.presence.restore(node)
+        ended = defaultdict(lambda: State.SUCCEEDED, saved.ended)
         for record, attempts in saved.jobs:
-            # Had one that it runs after ended badly, this job would have been cancelled then.
-            self._take_on(record, attempts, defaultdict(lambda: State.SUCCEEDED))
+            try:
+                self._take_on(record, attempts, ended)
+            except Exception as error:
+                raise DamagedJobError(record.id, error) from error
 
     @property
     def now(self) -> float:
@@ -126,6 +133,11 @@ class Cluster:
                 self._context.advance(event.now)
             case events.AttemptStarted() | events.AttemptExited():
                 self._report(event)
+            case events.OutputLost():
+                if event.attempt.job in self.jobs:
+                    self.jobs[event.attempt.job].note_output_loss(event.attempt, event.reason)
+            case events.LaunchUnconfirmed():
+                self.presence.give_up_launch(event.node, event.attempt)
             case events.EvictionRefused():
                 self._unfinished(event.attempt.job, "spared").spare(event.attempt)
             case events.Submit():
@@ -192,6 +204,7 @@ class Cluster:
         record = JobRecord(id, event.user.name, admitted, self.now, key=event.key, master=master)
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
+        self._context.outcome.changes.new_jobs.append(record.id)
         self._take_on(record, (), {**event.ended, **self._just_ended})
         self._context.tell(
             self.jobs[id].event("job-submitted", f"was submitted to {admitted.queue}")
@@ -255,7 +268,7 @@ class Cluster:
             else:
                 # Anyone could make pods that their node turns away.
                 if attempt.started_at is None and not isinstance(job, PodJob):
-                    self.presence.launch_failed(event.node, job.id, event.exit)
+                    self.presence.launch_failed(event.node, job, event.exit)
                 job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):
             self.presence.stray_exited(event.node, event.attempt)

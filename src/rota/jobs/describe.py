@@ -11,7 +11,7 @@ from rota.jobs.job import Job
 from rota.jobs.role import fixed_indices, is_gained
 from rota.jobs.task import task_state
 from rota.model import phrases, views
-from rota.model.records import Admitted, Attempt, Cause, JobRecord, State
+from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State
 from rota.model.spec import RoleSpec
 from rota.model.text import to_bytes
 from rota.scheduler.reasons import explain
@@ -19,7 +19,7 @@ from rota.scheduler.reasons import explain
 AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
 
 
-def job(cluster: Cluster, record: JobRecord, in_full: bool = False) -> views.Job:
+def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False) -> views.Job:
     verdict, live = record.verdict, cluster.jobs.get(record.id)
     if live:
         state = live.state
@@ -31,17 +31,18 @@ def job(cluster: Cluster, record: JobRecord, in_full: bool = False) -> views.Job
         counts = record.final_counts
     return views.Job(
         id=str(record.id),
-        name=record.admitted.name,
+        name=record.name,
         user=record.user,
-        queue=record.admitted.queue,
+        queue=record.queue,
         state=state,
         reason=reason,
         exit_code=exit_code,
-        priority=record.admitted.spec.priority or 0,
+        priority=record.priority,
         counts=counts,
         submitted_at=record.submitted_at,
         started_at=record.started_at,
         ended_at=record.ended_at,
+        output_loss=record.output_loss,
     )
 
 
@@ -77,6 +78,10 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
     plans = _plans(live)
     tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
     for one in attempts:
+        if not (live or one.exit):  # its job's record was damaged, so no exit was ever stored
+            one = replace(
+                one, ended_at=record.ended_at, exit=Exit(Cause.LOST, None, "was given up")
+            )
         tried[one.id.role].setdefault(one.id.index, []).append(one)
     tasks = []
     for role in spec.roles:
@@ -188,6 +193,7 @@ def attempt(attempt: Attempt) -> views.Attempt:
         exit_code=exit.code if exit else None,
         message=exit.message if exit else "",
         stage=_stage(attempt),
+        output_loss=attempt.output_loss,
     )
 
 
@@ -199,7 +205,7 @@ def _stage(attempt: Attempt) -> views.Stage | None:
     return "running" if grant.program else "acquired" if grant.told else "allocated"
 
 
-def dry_run(admitted: Admitted, why: views.Why) -> views.DryRun:
+def dry_run(admitted: Admitted, why: views.Why, warnings: list[str]) -> views.DryRun:
     spec = admitted.spec
     return views.DryRun(
         admitted.name,
@@ -209,6 +215,7 @@ def dry_run(admitted: Admitted, why: views.Why) -> views.DryRun:
         spec.time_s,
         roles(admitted),
         why,
+        warnings,
     )
 
 

@@ -12,6 +12,7 @@ from rota.model.spec import JobSpec, RoleSpec
 from rota.scheduler.caps import within_model_caps
 from rota.scheduler.placement import devices
 from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.slots import slots_of, takes_slot
 from rota.scheduler.state import Node, Queue, Tally
 
 # One node of each kind, and how many there are of it.
@@ -50,10 +51,13 @@ def _check_nodes(
 
     fitting = [node for node in nodes if size.fits_in(_capacity(node, role))]
     if not fitting:
-        best = max(nodes, key=lambda node: met(_capacity(node, role)))
+        # One that lacks a kind of resource altogether is no offer, however much else it has.
+        offers = [node for node in nodes if not role.gpus or _capacity(node, role).milligpus]
+        best = max(offers or nodes, key=lambda node: met(_capacity(node, role)))
         raise InputError(
-            f"no node could ever hold a task of {phrases.resources(size)}; the largest that would "
-            f"fit is {phrases.resources(_capacity(best, role), size)}, on {best.name}"
+            f"no node{_constraints(spec, role)} could ever hold a task of "
+            f"{phrases.resources(size)}; the largest that would fit is "
+            f"{phrases.resources(_capacity(best, role), size)}, on {best.name}"
         )
     if not any(size.fits_in(allowed(node)) for node in fitting):
         _check_limit(
@@ -117,9 +121,12 @@ def _shortfall(admitted: Admitted, roles: list[RoleSpec], nodes: dict[str, Kinds
         for node, count in nodes[role.name].items():
             capacity = _capacity(node, role)
             copies = devices.copies(size, capacity, [MILLI] * (capacity.milligpus // MILLI))
+            if takes_slot(size) and not admitted.pods:
+                copies = min(copies, slots_of(node.info))
             room += count * (min(copies, 1) if alone else copies)
         if room < role.fixed_tasks:
-            return f"the most tasks of {phrases.resources(size)} that would fit is {room}"
+            where = _constraints(spec, role) and f", on nodes{_constraints(spec, role)},"
+            return f"the most tasks of {phrases.resources(size)} that would fit{where} is {room}"
         total += size * role.fixed_tasks
     every = {node: count for each in nodes.values() for node, count in each.items()}
     if spec.one_per_node and sum(every.values()) < sum(role.fixed_tasks for role in roles):
@@ -130,6 +137,17 @@ def _shortfall(admitted: Admitted, roles: list[RoleSpec], nodes: dict[str, Kinds
             f"it needs {phrases.resources(total, excess)}, of {phrases.resources(capacity, excess)}"
         )
     return None
+
+
+def _constraints(spec: JobSpec, role: RoleSpec) -> str:
+    """The words that follow "node" to say which ones the role may use."""
+    parts = [
+        f" with GPUs of model {' or '.join(role.gpu_models)}" * bool(role.gpus and role.gpu_models),
+        f" labelled {role.label!r}" * bool(role.label),
+        " among those that it requires" * bool(role.require),
+        " outside those that it avoids" * bool(spec.avoid),
+    ]
+    return ",".join(filter(None, parts))
 
 
 def _capacity(node: Node, role: RoleSpec) -> Resources:
@@ -179,5 +197,8 @@ def _usable_nodes(scheduler: Scheduler, spec: JobSpec, role: RoleSpec) -> Kinds:
         gpus = [gpu for node in nodes for gpu in node.info.gpus]
         if not devices.of_models(gpus, role.gpu_models):
             models = phrases.listing(sorted({gpu.model for gpu in gpus})) or "none"
-            raise InputError(f"no node has a GPU of the accepted models; the nodes have {models}")
+            raise InputError(
+                f"no node{_constraints(spec, replace(role, gpu_models=()))} has a GPU of the "
+                f"accepted models; the nodes have {models}, and not {' or '.join(role.gpu_models)}"
+            )
     return nodes

@@ -1,5 +1,6 @@
 """A cluster as it is at one moment, from which copies can be opened and tried things on."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from random import Random
 from typing import NamedTuple
@@ -23,9 +24,15 @@ class _Held(NamedTuple):
 
 
 class Fork:
-    """It shares nothing that changes, so another thread may open it."""
+    """It shares nothing that changes, so another thread may open it.
 
-    def __init__(self, cluster: Cluster, now: float) -> None:
+    `checkpoint` is called between steps of the work on a copy. It may raise, to abandon that work.
+    """
+
+    def __init__(
+        self, cluster: Cluster, now: float, checkpoint: Callable[[], None] = lambda: None
+    ) -> None:
+        self._checkpoint = checkpoint
         scheduler = cluster.scheduler
         self.now = max(now, cluster.now)
         self._saved = Saved(
@@ -56,6 +63,7 @@ class Fork:
 
     def open(self) -> Rehearsal:
         """In it, every task runs for as long as it may, and succeeds."""
+        self._checkpoint()
         cluster = Cluster(self._saved, self.now, Random(0))
         scheduler = cluster.scheduler
         scheduler.history.accounts = deepcopy(self._history)
@@ -77,4 +85,4 @@ class Fork:
         def fate(attempt: Attempt) -> tuple[float, Exit]:
             return cluster.jobs[attempt.id.job].application.span_s, SUCCESS
 
-        return Rehearsal(cluster, fate)
+        return Rehearsal(cluster, fate, self._checkpoint)

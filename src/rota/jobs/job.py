@@ -111,7 +111,7 @@ class Job:
         roles = self.roles.values()
         counts = sum((role.completed for role in roles), Counter[State]())
         counts[State.RUNNING] = sum(len(role.live) for role in roles)
-        counts[State.WAITING] = sum(len(role.tasks) for role in roles) - counts.total()
+        counts[State.WAITING] = sum(role.task_count for role in roles) - counts.total()
         return {state: counts[state] for state in State}
 
     def live_attempts(self) -> Iterator[Attempt]:
@@ -190,13 +190,19 @@ class Job:
         self._avoidance.learn(role.spec, attempt)
         if not again:
             self._judge(attempt, ran_s)
-        elif self.spec.terminal and attempt.started_at is not None:  # a new shell is of no use
+        elif self.spec.takes_input and attempt.started_at is not None:  # its input has been spent
             self.decide(Verdict(State.FAILED, exit.code or 1, exit.message))
         elif role is self.master:
             self._stop(self.live_attempts(), Cause.RESTARTED)
         elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
             self._judge(None, 0)  # the rest may all have finished meanwhile
         self._changed()
+
+    def note_output_loss(self, id: AttemptId, reason: str) -> None:
+        if (attempt := self.live_attempt(id)) and not attempt.output_loss:
+            self._save_attempt(replace(attempt, output_loss=reason))
+            if not self.record.output_loss:
+                self.save(replace(self.record, output_loss=reason))
 
     def scale(self, admitted: Admitted) -> None:
         """The highest indices go, and that is no failure."""

@@ -79,6 +79,9 @@ def launch_orders(
             grace_s=job.grace_s,
             files=role.files,
             terminal=job.terminal,
+            stdin=job.stdin,
+            ulimits=job.ulimits,
+            nice=job.nice,
             master_secret=master_secret(record, attempt.id.number)
             if role.master and record.master
             else None,

@@ -235,8 +235,8 @@ class MasteredJob(Job):
 
     def _bind_grant(self, allocation: Allocation) -> None:
         role, index = self.workers, len(self.workers.known)
-        task = role.known[index] = role.tasks[index] = role.live[index] = Task(index)
-        task.move("request", "grant")
+        task = role.live[index] = role.gain(index)
+        task.move("grant")
         task.allocation, priority = allocation, allocation.priority - OFFSET
         attempt = Attempt(
             id=AttemptId(self.id, role.spec.name, index, 1),

@@ -13,7 +13,7 @@ from rota.model.errors import NotFoundError, RotaError, choices
 from rota.model.node import UNREACHABLE, NodeInfo, NodeRecord, NodeState
 from rota.model.records import Attempt, AttemptId, Cause, Exit
 
-FAILED_LAUNCHES, FAILED_JOBS = 5, 3
+FAILED_LAUNCHES, FAILED_USERS = 5, 3
 SET_ASIDE_S = 300
 
 
@@ -23,7 +23,8 @@ class _Streak:
 
     worked_before: int
     failures: int = 0
-    jobs: set[int] = field(default_factory=set)
+    lost: int = 0
+    users: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -140,26 +141,35 @@ class Presence:
         self._nodes[name].streak = None
         self._launches_worked += 1
 
-    def launch_failed(self, name: str, job: int, exit: Exit) -> None:
-        """A program that cannot start is usually its job's fault, and must not cost others a node.
+    def give_up_launch(self, name: str, id: AttemptId) -> None:
+        """The attempt is lost. It may yet start, so the node is offered to nobody until it joins
+        again, and says what it runs.
+        """
+        job = self._jobs.get(id.job)
+        if job and (attempt := job.live_attempt(id)) and attempt.started_at is None:
+            self._nodes[name].strays.add(id)
+            self._refresh(name)
+            self._lose(id, f"{name} never confirmed its launch")
 
-        So that counts only if it happens to several jobs here, while launches work elsewhere.
+    def launch_failed(self, name: str, job: Job, exit: Exit) -> None:
+        """A program that cannot start is usually its user's mistake, and must cost nobody a node.
+
+        So that counts only if it happens to several users here, while launches work elsewhere.
         """
         if exit.cause not in (Cause.LOST, Cause.CANNOT_START):
             return
         node = self._nodes[name]
         streak = node.streak = node.streak or _Streak(self._launches_worked)
         streak.failures += 1
-        streak.jobs.add(job)
+        streak.lost += exit.cause is Cause.LOST
+        streak.users.add(job.record.user)
         is_alone_in_it = (
-            len(streak.jobs) >= FAILED_JOBS and self._launches_worked > streak.worked_before
+            len(streak.users) >= FAILED_USERS and self._launches_worked > streak.worked_before
         )
-        is_at_fault = streak.failures >= FAILED_LAUNCHES and (
-            exit.cause is Cause.LOST or is_alone_in_it
-        )
+        is_at_fault = (streak.failures if is_alone_in_it else streak.lost) >= FAILED_LAUNCHES
         if is_at_fault and not node.set_aside_for:
             node.set_aside_for = (
-                f"{streak.failures} launches in a row failed; the last was of job {job}"
+                f"{streak.failures} launches in a row failed; the last was of job {job.id}"
             )
             self._refresh(name)
             self._context.at(self._context.now + SET_ASIDE_S, partial(self._try_again, name))

@@ -33,7 +33,10 @@ class Rehearsal:
     Heartbeats take no time: after each step, all nodes report in until a round starts nothing.
     """
 
-    def __init__(self, cluster: Cluster, fate: Fate) -> None:
+    def __init__(
+        self, cluster: Cluster, fate: Fate, checkpoint: Callable[[], None] = lambda: None
+    ) -> None:
+        self._checkpoint = checkpoint
         self.cluster = cluster
         cluster.expect_no_masters()
         self._fate = fate
@@ -97,6 +100,7 @@ class Rehearsal:
     def _apply(self, *batch: events.Event) -> list[Outcome]:
         outcomes = []
         while batch:
+            self._checkpoint()
             outcomes.append(outcome := self.cluster.apply(*batch))
             for node, order in outcome.orders:
                 if isinstance(order, Launch):

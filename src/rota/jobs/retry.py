@@ -18,6 +18,9 @@ class ExitClass(IntEnum):
 _PLATFORM_FAULTS = (Cause.LOST, Cause.GPU_TAKEN, Cause.PORT_TAKEN, Cause.DELETED, Cause.NOT_BOUND)
 _BLAMELESS = (Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED)
 _FIRST_FAULT_DELAY_S, _LAST_FAULT_DELAY_S = 0.5, 30
+# Whatever the policy, a task that ends at once, again and again, must not keep the server busy.
+_QUICK_S, _QUICK_RETRIES_AT_ONCE = 10, 5
+_FIRST_QUICK_DELAY_S, _LAST_QUICK_DELAY_S = 1, 60
 
 
 def classify(exit: Exit, policy: RetryPolicy) -> ExitClass:
@@ -55,7 +58,10 @@ def decide(policy: RetryPolicy, last: Retry, exit: Exit, ran_s: float, now: floa
         return None
     in_a_row = 0 if ran_s > policy.reset_after_s else last.in_a_row
     delay_s = _doubled(policy.backoff_s, in_a_row, policy.max_backoff_s)
-    return Retry(now + delay_s, last.charged + 1, last.free, in_a_row + 1)
+    quick = last.quick_in_a_row + 1 if ran_s < _QUICK_S else 0
+    if (too_many := quick - _QUICK_RETRIES_AT_ONCE) > 0:
+        delay_s = max(delay_s, _doubled(_FIRST_QUICK_DELAY_S, too_many - 1, _LAST_QUICK_DELAY_S))
+    return Retry(now + delay_s, last.charged + 1, last.free, in_a_row + 1, quick)
 
 
 def _doubled(first_s: float, times: int, most_s: float) -> float:

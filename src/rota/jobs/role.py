@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import count
 
@@ -12,7 +12,7 @@ from rota.model.spec import MAX_TASKS, JobSpec, RoleSpec
 from rota.scheduler.request import MASTER_PRIORITY
 
 
-def fixed_indices(job: JobSpec, role: RoleSpec) -> Iterable[int]:
+def fixed_indices(job: JobSpec, role: RoleSpec) -> Sequence[int]:
     if job.unmanaged:
         return ()
     return sorted(job.array.indices) if job.array else range(role.fixed_tasks)
@@ -27,7 +27,10 @@ def is_gained(role: RoleSpec, latest: Attempt, round: int) -> bool:
 
 
 class Role:
-    """`known` has every task that ever was, so that an index used again counts its attempts on."""
+    """A task that has never run is only an index, so that a large array costs little as it waits.
+
+    `known` has every task that has run, so that an index used again counts its attempts on.
+    """
 
     def __init__(self, record: JobRecord, position: int) -> None:
         self._position = position
@@ -45,16 +48,14 @@ class Role:
         self.priority = MASTER_PRIORITY if spec.master else MASTER_PRIORITY + 1 + self._position
         self._round = record.round
         self._max_running = (job.array and job.array.max_running) or MAX_TASKS
-        self._fixed = set(fixed_indices(job, spec))
-        self._first_gained = max(self._fixed, default=-1) + 1
-        self._ready: list[int] = []
+        self._fixed = fixed_indices(job, spec)
+        self._first_gained = self._fixed[-1] + 1 if self._fixed else 0
+        self._gained: set[int] = set()
+        self._ready: list[int] = []  # in order of index
         self._later: list[tuple[float, int]] = []
         self.withdraw()
-        self._ready.clear()
-        self.tasks: dict[int, Task] = {}
+        self._ready = [index for index in self._fixed if index not in self.known]
         self.completed: Counter[State] = Counter()
-        for index in self._fixed - self.known.keys():
-            self.known[index] = Task(index)
         for task in self.known.values():
             if task.attempt and task.attempt.round < record.round:
                 task.retry = FIRST_TRY
@@ -66,20 +67,26 @@ class Role:
 
     def file(self, task: Task) -> None:
         """Puts a task where its step belongs, or out of the role if it is no longer part of it."""
-        if task.index not in self._fixed and not (
-            task.attempt and is_gained(self.spec, task.attempt, self._round)
-        ):
-            self.tasks.pop(task.index, None)
-            return
-        self.tasks[task.index] = task
+        if not self._is_fixed(task.index):
+            if not (task.attempt and is_gained(self.spec, task.attempt, self._round)):
+                self._gained.discard(task.index)
+                return
+            self._gained.add(task.index)
         if task.step is Step.COMPLETED:
             self.completed[task_state(task.attempt, self._round, job_decided=True)] += 1
         elif task.step is Step.WAITING:
             heappush(self._later, (task.retry.at, task.index))
 
+    def has(self, index: int) -> bool:
+        return index in self._gained or self._is_fixed(index)
+
+    @property
+    def task_count(self) -> int:
+        return len(self._fixed) + len(self._gained)
+
     @property
     def is_done(self) -> bool:
-        return len(self.tasks) == self.completed.total() and not self._room_to_grow()
+        return self.task_count == self.completed.total() and not self._room_to_grow()
 
     @property
     def is_capped(self) -> bool:
@@ -100,36 +107,50 @@ class Role:
     def request(self, now: float) -> int:
         """Requests every task that may run, and says how many allocations are wanted."""
         while self._later and self._later[0][0] <= now:
-            heappush(self._ready, heappop(self._later)[1])
-        while self._ready and len(self.live) + len(self._requested) < self._max_running:
-            index = heappop(self._ready)
-            self.tasks[index].move("request")
-            insort(self._requested, index)
+            insort(self._ready, heappop(self._later)[1])
+        if self._ready and (room := self._max_running - len(self.live) - len(self._requested)) > 0:
+            for index in self._ready[:room]:
+                self._move(index, "request")
+                insort(self._requested, index)
+            del self._ready[:room]
         return len(self._requested) + self._room_to_grow()
 
     def withdraw(self) -> None:
-        while self._requested:
-            index = self._requested.pop()
-            self.known[index].move("withdraw")
-            heappush(self._ready, index)
+        if self._requested:
+            for index in self._requested:
+                self._move(index, "withdraw")
+            self._ready, self._requested = sorted(self._ready + self._requested), []
 
     def abandon(self) -> None:
         self.withdraw()
-        self._ready.clear()
-        self._later.clear()
-        for task in self.tasks.values():
-            if task.step is Step.WAITING:
-                task.move("abandon")
-                self.completed[State.CANCELLED] += 1
+        for index in (*self._ready, *(index for _, index in self._later)):
+            self._move(index, "abandon")
+            self.completed[State.CANCELLED] += 1
+        self._ready, self._later = [], []
 
     def next_task(self, position: int) -> Task:
         """The one that a new allocation is for: a requested one, or else one that it gains."""
-        if self._requested:
-            return self.tasks[self._requested.pop(min(position, len(self._requested) - 1))]
-        index = next(index for index in count() if index not in self.tasks)
-        task = self.tasks[index] = self.known.setdefault(index, Task(index))
+        if not self._requested:
+            return self.gain(next(index for index in count() if not self.has(index)))
+        index = self._requested.pop(min(position, len(self._requested) - 1))
+        if index not in self.known:
+            self.known[index] = Task(index)
+            self._move(index, "request")
+        return self.known[index]
+
+    def gain(self, index: int) -> Task:
+        """Adds a task beyond the fixed ones, as one that has been requested."""
+        self._gained.add(index)
+        task = self.known.setdefault(index, Task(index))
         task.move("request")
         return task
+
+    def _is_fixed(self, index: int) -> bool:
+        return index < self._first_gained and self._fixed[bisect_left(self._fixed, index)] == index
+
+    def _move(self, index: int, cause: str) -> None:
+        if task := self.known.get(index):
+            task.move(cause)
 
     def _room_to_grow(self) -> int:
         """None once a task has ended for good, or the role would never finish.
@@ -138,4 +159,4 @@ class Role:
         """
         if self.completed or self._later or self.spec.fixed_tasks == self.spec.max_tasks:
             return 0
-        return max(0, self.spec.max_tasks - len(self.tasks))
+        return max(0, self.spec.max_tasks - self.task_count)

@@ -18,6 +18,7 @@ from rota.model.records import Attempt, AttemptId, Cause, Exit
 
 # How long the end of a pod waits for the last of its output, and a new pod for the watch.
 _LAST_OUTPUT_S, _WATCH_LAG_S = 5, 30
+_LAST_LOG_TRIES = 3
 
 
 class Tasks:
@@ -94,7 +95,11 @@ class Tasks:
         if not pod.has_ended:
             return None
         waited_s = time.monotonic() - self._ended_at.setdefault(id, time.monotonic())
-        return manifests.exit_of(pod) if has_all_output or waited_s >= _LAST_OUTPUT_S else None
+        if not has_all_output:
+            if waited_s < _LAST_OUTPUT_S:
+                return None
+            self._mark_loss(id, "the end of the pod's log did not come in time")
+        return manifests.exit_of(pod)
 
     async def _create(self, node: str, launch: Launch) -> None:
         await self._link.until_in_step()
@@ -124,6 +129,7 @@ class Tasks:
     async def _follow(self, id: AttemptId, pod: Pod) -> None:
         """Each request starts from the beginning, and what is already kept is passed over."""
         query = {"container": manifests.CONTAINER, "follow": "true"}
+        last_tries = _LAST_LOG_TRIES
         while True:
             is_last = self._pods.get(id, pod).has_ended
             try:
@@ -133,9 +139,19 @@ class Tasks:
                         end += len(data)
                         if (new := end - self._backend.logs.held(id)) > 0:
                             self._backend.keep_output(Output(id, "stdout", end, data[-new:]))
-            except (ApiError, *BROKEN):
-                pass
-            if is_last:
-                break
+            except (ApiError, *BROKEN) as error:
+                last_tries -= is_last
+                if not last_tries:
+                    self._mark_loss(id, f"the pod's log could not be read ({error})")
+                    break
+            else:
+                if is_last:
+                    break
             await asyncio.sleep(1)
         asyncio.get_running_loop().call_soon(self._mirror.look_again, pod)
+
+    def _mark_loss(self, id: AttemptId, reason: str) -> None:
+        if (attempt := self.live(id)) and attempt.started_at is not None:
+            notice = f"\nrota: output may be missing here: {reason}\n".encode()
+            end = self._backend.logs.held(id) + len(notice)
+            self._backend.keep_output(Output(id, "stderr", end, notice, reason))

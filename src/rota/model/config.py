@@ -241,6 +241,10 @@ class ServerSettings:
     keep_jobs_s: float | None = 730 * 86400
     gpus_idle_after_s: float | None = 1800
     webhook: Webhook | None = None
+    # Of one user's unfinished jobs, in all queues together.
+    max_user_jobs: int | None = 50_000
+    max_user_tasks: int | None = 1_000_000
+    max_user_bytes: int | None = 512 * 1024**2
 
 
 @dataclass(frozen=True)

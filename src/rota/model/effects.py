@@ -7,7 +7,7 @@ from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
-from rota.model.spec import Digest, Files, TerminalSize, Typed
+from rota.model.spec import Chunk, Digest, Files, TerminalSize, Typed, Ulimits
 
 
 class Launch(Struct, frozen=True, tag="launch"):
@@ -31,6 +31,9 @@ class Launch(Struct, frozen=True, tag="launch"):
     files: Files | None = None
     master_secret: str | None = None
     terminal: TerminalSize | None = None
+    stdin: bool = False
+    ulimits: Ulimits = {}
+    nice: int = 0
 
 
 class Stop(Struct, frozen=True, tag="stop"):
@@ -54,7 +57,21 @@ class Input(Struct, frozen=True, tag="input"):
     typed: Typed
 
 
-Order = Launch | Stop | Forget | Input
+class Feed(Struct, frozen=True, tag="feed"):
+    """Standard input for a task. The client sends a chunk again until the agent answers `Fed`."""
+
+    attempt: AttemptId
+    chunk: Chunk
+
+
+class Trim(Struct, frozen=True, tag="trim"):
+    """The server has dealt with the attempt's output up to `end`, so the agent may drop it."""
+
+    attempt: AttemptId
+    end: int
+
+
+Order = Launch | Stop | Forget | Input | Feed | Trim
 
 
 class Changes(Struct):
@@ -66,6 +83,7 @@ class Changes(Struct):
     config_source: str | None = None
     promised_id: int | None = None
     events: list[ClusterEvent] = []
+    new_jobs: list[int] = []
 
     def __bool__(self) -> bool:
         records = self.jobs or self.attempts or self.nodes or self.promised_id or self.events

@@ -27,6 +27,14 @@ class DeposedError(UnavailableError):
     """This server no longer leads. Its last write may have been made, so ask the next one."""
 
 
+class DamagedJobError(RotaError):
+    """A job's stored records make no sense."""
+
+    def __init__(self, job: int, cause: Exception) -> None:
+        super().__init__(f"its stored record is damaged ({type(cause).__name__}: {cause!s:.200})")
+        self.job = job
+
+
 _BY_STATUS = {
     400: InputError,
     403: AccessError,
@@ -34,6 +42,7 @@ _BY_STATUS = {
     404: NotFoundError,
     409: RotaError,
     421: DeposedError,
+    429: AccessError,
     503: UnavailableError,
 }
 

@@ -116,6 +116,20 @@ class AttemptExited(Struct, frozen=True):
     exit: Exit
 
 
+class OutputLost(Struct, frozen=True):
+    """Some of a live attempt's output could not be kept."""
+
+    attempt: AttemptId
+    reason: str
+
+
+class LaunchUnconfirmed(Struct, frozen=True):
+    """The node is connected, and has said nothing of this attempt for far too long."""
+
+    node: str
+    attempt: AttemptId
+
+
 class EvictionRefused(Struct, frozen=True):
     """The attempt is protected, and will go on running."""
 
@@ -170,5 +184,7 @@ Event = (
     | RemoveNode
     | AttemptStarted
     | AttemptExited
+    | OutputLost
+    | LaunchUnconfirmed
     | EvictionRefused
 )

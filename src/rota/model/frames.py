@@ -20,3 +20,11 @@ def read_frames(read: Callable[[int], bytes]) -> Iterator[bytes]:
         if len(body := read(length)) < length:
             return
         yield body
+
+
+def take_frames(buffer: bytearray) -> Iterator[bytes]:
+    """Removes the whole frames from the front of the buffer, and yields their bodies."""
+    while len(buffer) >= (end := _HEADER_BYTES + int.from_bytes(buffer[:_HEADER_BYTES])):
+        body = bytes(buffer[_HEADER_BYTES:end])
+        del buffer[:end]
+        yield body

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from rota.model.pods import Taint
 from rota.model.resources import MILLI, NOTHING, Resources
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, Name
+from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_TASKS, Name
 
 DEFAULT_WORK_DIR = "/var/tmp"
 DEFAULT_RACK = "default-rack"
@@ -51,6 +51,7 @@ class NodeInfo(Struct, frozen=True):
     tags: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     closed: str | None = None
+    max_small_tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
@@ -109,3 +110,4 @@ class NodeOptions(Struct, frozen=True):
     topology: Topology | None = None
     allow_root: bool = False
     work_dir: str = DEFAULT_WORK_DIR
+    max_small_tasks: int | None = None

@@ -2,6 +2,9 @@
 
 The agent opens with `Hello` and gets `Welcome` or `Rejected`. After that each message is a list:
 of reports from the agent, of orders from the server.
+
+A lab upgrades one machine at a time, so the protocol only grows. Both ends ignore fields that they
+do not know, and the server sends a new kind of order only to an agent that names it as a feature.
 """
 
 from typing import Annotated, Literal
@@ -16,6 +19,12 @@ PATH = "/v1/agent"
 VERSION = 1
 HEARTBEAT_S = 1.0
 MAX_MESSAGE_BYTES = 32 * 1024**2
+# Messages are kept near this size, so that on a slow link nothing urgent waits long behind one.
+PIECE_BYTES = 128 * 1024
+# An agent that has confirmed no start in this long gives the attempt up.
+START_PATIENCE_S = 600
+
+TRIM, PIECES, STDIN = FEATURES = ("trim", "pieces", "stdin")
 
 # What an agent tells a job's own master.
 MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MASTER_TOKEN"
@@ -28,6 +37,7 @@ class Hello(Struct, frozen=True):
     version: int
     node: NodeInfo
     attempts: frozenset[AttemptId]
+    features: tuple[str, ...] = ()
 
 
 class RelayOrder(Struct, frozen=True):
@@ -51,10 +61,14 @@ class Welcome(Struct, frozen=True, tag="welcome"):
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):
-    """The answer to `SnapshotWanted`, among the orders. It has no data if the server has none."""
+    """The answer to `SnapshotWanted`, among the orders. It has no data if the server has none.
+
+    With `more`, this is one piece of the archive, and others follow.
+    """
 
     digest: Digest
     data: bytes
+    more: bool = False
 
 
 class Rejected(Struct, frozen=True, tag="rejected"):
@@ -66,19 +80,34 @@ class Started(Struct, frozen=True, tag="started"):
     at: float
 
 
-class Output(Struct, frozen=True, tag="output"):
-    """`end` counts the attempt's bytes so far, on both streams, so that a repeat can be dropped."""
+class Output(Struct, frozen=True, tag="output", omit_defaults=True):
+    """`end` counts the attempt's bytes so far, on both streams, so that a repeat can be dropped.
+
+    It counts lost bytes too, so a gap shows. `loss` says why output was lost next to this piece.
+    """
 
     attempt: AttemptId
     stream: Stream
     end: int
     data: bytes
+    loss: str = ""
 
 
 class Exited(Struct, frozen=True, tag="exited"):
+    """`output_bytes` is all that the attempt wrote. If some was dropped, `loss` says why."""
+
     attempt: AttemptId
     at: float
     exit: Exit
+    output_bytes: int = 0
+    loss: str = ""
+
+
+class Fed(Struct, frozen=True, tag="fed"):
+    """The task has been given its input up to this chunk, and has room for the next."""
+
+    attempt: AttemptId
+    number: int
 
 
 class Changed(Struct, frozen=True, tag="changed"):
@@ -102,4 +131,4 @@ class Heartbeat(Struct, frozen=True, tag="heartbeat"):
     gpus: Annotated[tuple[GpuReading, ...], Meta(max_length=MAX_GPUS)] = ()
 
 
-Report = Started | Output | Exited | Changed | SnapshotWanted | Heartbeat
+Report = Started | Output | Exited | Fed | Changed | SnapshotWanted | Heartbeat

@@ -71,6 +71,7 @@ class Retry(Struct, frozen=True):
     charged: int = 0
     free: int = 0
     in_a_row: int = 0
+    quick_in_a_row: int = 0
 
 
 class AttemptId(Struct, frozen=True, order=True, array_like=True, gc=False):
@@ -122,6 +123,7 @@ class Attempt(Struct, frozen=True, gc=False):
     round: int = 1
     rank: int | None = None
     grant: GrantRecord | None = None
+    output_loss: str = ""  # why some of its output is missing
 
     @property
     def is_unused(self) -> bool:
@@ -194,6 +196,35 @@ class JobRecord(Struct, frozen=True):
     retry: Retry = Retry()
     key: str | None = None
     master: MasterRecord | None = None
+    output_loss: str = ""  # of the first attempt that lost any
+
+    @property
+    def name(self) -> str:
+        return self.admitted.name
+
+    @property
+    def queue(self) -> str:
+        return self.admitted.queue
+
+    @property
+    def priority(self) -> int:
+        return self.admitted.spec.priority or 0
+
+
+class JobSummary(Struct, frozen=True):
+    """What a list shows of a `JobRecord`. It has nothing that a user can make large."""
+
+    id: int
+    user: str
+    name: str
+    queue: str
+    priority: int
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    verdict: Verdict | None
+    final_counts: dict[State, int] | None
+    output_loss: str
 
 
 class PastUse(Struct, frozen=True):

@@ -22,6 +22,7 @@ MAX_RETRIES = 1_000_000
 MAX_REQUEST_BYTES = 4 * 1024**2
 MAX_SNAPSHOT_BYTES = 30 * 1024**2
 MAX_TYPED_BYTES = 64 * 1024
+MAX_CHUNK_BYTES = 1024**2
 DEFAULT_GRACE_S = 10.0
 
 # Safe in a file name, a URL and a terminal.
@@ -40,6 +41,9 @@ TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
 RetryOn = Literal["error", "any-failure", "any-exit"]
 ExitCodes = Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)]
 RetryCount = Annotated[int, Meta(ge=0, le=MAX_RETRIES)]
+# Soft limits, by the end of their names in getrlimit(2). None is unlimited.
+UlimitName = Literal["as", "core", "cpu", "data", "fsize", "memlock", "nofile", "nproc", "stack"]
+Ulimits = dict[UlimitName, Annotated[int, Meta(ge=0, le=2**63 - 1)] | None]
 
 
 class Spec(Struct, frozen=True, forbid_unknown_fields=True):
@@ -150,11 +154,14 @@ class RoleSpec(Spec, frozen=True):
             raise InputError(
                 f"a task takes whole GPUs, or a fraction of one, and not {self.gpus:g}"
             )
+        if (
+            len(self.ports) > MAX_PORTS
+            or sum(each.count for each in self.ports.values()) > MAX_PORTS
+        ):
+            raise InputError(f"a task has at most {MAX_PORTS} ports")
         fixed = [port for ports in self.ports.values() for port in ports.fixed]
         if len(set(fixed)) < len(fixed) or max(fixed, default=0) > 65535:
             raise InputError("its fixed ports overlap, or run past 65535")
-        if sum(ports.count for ports in self.ports.values()) > MAX_PORTS:
-            raise InputError(f"a task has at most {MAX_PORTS} ports")
 
     @property
     def max_tasks(self) -> int:
@@ -174,8 +181,9 @@ class RoleSpec(Spec, frozen=True):
         return bool(self.total_cpus or self.granted)
 
 
-# A terminal's client says this often that it is there, and one silent for longer is hung up on.
-TERMINAL_PING_S, TERMINAL_PATIENCE_S = 30, 600
+# A client that gives a task its input says this often that it is there. If it is silent for
+# longer than the patience, the task is stopped.
+INPUT_PING_S, INPUT_PATIENCE_S = 30, 600
 
 
 class TerminalSize(Spec, frozen=True):
@@ -188,6 +196,14 @@ class Typed(Spec, frozen=True):
 
     size: TerminalSize
     data: Annotated[bytes, Meta(max_length=MAX_TYPED_BYTES)] = b""
+
+
+class Chunk(Spec, frozen=True):
+    """A piece of a job's standard input. Chunks are numbered from 1, so a repeat does no harm."""
+
+    number: Annotated[int, Meta(ge=1, le=2**62)]
+    data: Annotated[bytes, Meta(max_length=MAX_CHUNK_BYTES)] = b""
+    is_last: bool = False
 
 
 class JobSpec(Spec, frozen=True):
@@ -217,6 +233,16 @@ class JobSpec(Spec, frozen=True):
     tags: Annotated[tuple[Title, ...], Meta(max_length=100)] = ()
     # Its one task runs on a pseudo-terminal.
     terminal: TerminalSize | None = None
+    # Its one task reads what the submitter sends.
+    stdin: bool = False
+    ulimits: Ulimits = {}
+    nice: Annotated[int, Meta(ge=-20, le=19)] = 0
+    # It declines its queue's default time limit.
+    no_time_limit: bool = False
+
+    @property
+    def takes_input(self) -> bool:
+        return self.stdin or self.terminal is not None
 
     @property
     def has_own_master(self) -> bool:
@@ -255,8 +281,11 @@ class JobSpec(Spec, frozen=True):
 
     def _check_shape(self) -> None:
         first, *others = self.roles
-        if self.terminal and (others or self.array or first.max_tasks > 1 or first.master):
-            raise InputError("--pty is for a job of one plain task")
+        option = "--pty" if self.terminal else "--stdin"
+        if self.takes_input and (others or self.array or first.max_tasks > 1 or first.master):
+            raise InputError(f"{option} is for a job of one plain task")
+        if self.stdin and any(each and each.max != 0 for each in (self.retry, first.retry)):
+            raise InputError("input from --stdin cannot be sent twice; remove the retries")
         if self.array:
             self._check_array(self.array)
         if self.is_gang and self.gang_tasks > MAX_GANG:

@@ -37,7 +37,11 @@ def _units(thousandths: int) -> float:
 
 
 class Job(Struct, frozen=True):
-    """`reason` says why the job waits, or how it ended. `counts` are tasks by state."""
+    """`reason` says why the job waits, or how it ended. `counts` are tasks by state.
+
+    `output_loss` says why some output is missing, if any is. `warnings` come only in the answer to
+    a submission, and say what will not be as it was asked.
+    """
 
     id: str
     name: str
@@ -51,6 +55,8 @@ class Job(Struct, frozen=True):
     submitted_at: float
     started_at: float | None
     ended_at: float | None
+    output_loss: str = ""
+    warnings: list[str] = []
 
 
 class Role(Struct, frozen=True):
@@ -76,6 +82,7 @@ class Attempt(Struct, frozen=True):
     message: str
     # Of a grant to the job's own master.
     stage: Stage | None = None
+    output_loss: str = ""
 
 
 class Task(Struct, frozen=True):
@@ -103,7 +110,7 @@ class Failure(Struct, frozen=True):
     output: str
 
 
-class JobStatus(Job, frozen=True):
+class JobStatus(Job, frozen=True, kw_only=True):
     """`restarts` counts those of the whole job. `headroom` is how much more its user could have in
     its queue just now, until the job ends.
 
@@ -294,6 +301,7 @@ class DryRun(Struct, frozen=True):
     time_s: float | None
     roles: list[Role]
     why: Why
+    warnings: list[str] = []
 
 
 class Queue(QueueLoad, frozen=True):
@@ -336,7 +344,11 @@ class Drain(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Info(Struct, frozen=True):
-    """Who the caller is to the server, and how the server is."""
+    """Who the caller is to the server, and how the server is.
+
+    `problem` is of its disk, and `damage` of its database. `damaged_jobs` are those that it had to
+    end as it started, because their records could not be read.
+    """
 
     name: str
     role: str
@@ -344,6 +356,8 @@ class Info(Struct, frozen=True):
     now: float
     problem: str | None
     hadoop: HadoopPorts | None = None
+    damage: str | None = None
+    damaged_jobs: list[str] = []
 
 
 class LinkRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -358,6 +372,12 @@ class Link(Struct, frozen=True):
 
     code: str
     port: int | None
+
+
+class FeedAnswer(Struct, frozen=True):
+    """What became of a chunk of input: it was taken, it must come again, or the job has ended."""
+
+    chunk: Literal["taken", "again", "ended"]
 
 
 class Problem(Struct, frozen=True):

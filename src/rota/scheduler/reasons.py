@@ -136,9 +136,7 @@ class Diagnosis:
             lacking = (
                 each[0]
                 for each in extras
-                if any(
-                    extra_copies((each,), node.info.extras, node.extras_held) < 1 for node in nodes
-                )
+                if any(extra_copies((each,), node.extras, node.extras_held) < 1 for node in nodes)
             )
             return f"{misfit} {phrases.listing(list(lacking)) or 'what another job has reserved'}"
         if (like := _SHORTAGES.get(misfit)) is None:

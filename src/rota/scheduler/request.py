@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rota.model.pods import NO_NEEDS, Needs
 from rota.model.resources import NOTHING, ONE_CORE, Resources
+from rota.scheduler.slots import with_slot
 
 ANYWHERE = "*"
 MASTER_PRIORITY = 0
@@ -99,7 +100,7 @@ class Request:
         self.millicores_left, self.stretches = ask.total_millicores, ask.stretches
         self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
         self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
-        self.may_reserve, self.needs = ask.may_reserve, ask.needs
+        self.may_reserve, self.needs = ask.may_reserve, with_slot(ask.size, ask.needs)
         self.shape = (
             *(self.size, self.label, self.relax),
             *(self.gpu_models, self.fixed_ports, self.dynamic_ports, self.needs),

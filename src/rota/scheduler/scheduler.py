@@ -7,7 +7,7 @@ from random import Random
 
 from rota.model.config import Config, QueueConfig
 from rota.model.node import NO_LABEL, NodeInfo, NodeState
-from rota.model.pods import Extras
+from rota.model.pods import Extras, Needs
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler import activation, firm_reservations, reservations
 from rota.scheduler.history import History
@@ -19,6 +19,7 @@ from rota.scheduler.plans import make_plans
 from rota.scheduler.preemption.preemptor import Preemptor
 from rota.scheduler.preemption.victims import Eviction
 from rota.scheduler.request import ANYWHERE, Ask, Request
+from rota.scheduler.slots import slots_of, with_slot
 from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.tree import build_tree
 from rota.scheduler.walk import Walk
@@ -93,7 +94,9 @@ class Scheduler:
             alike: dict[Hashable, list[Node]] = {}
             for node in self.nodes.values():
                 models = tuple(gpu.model for gpu in node.info.gpus)
-                alike.setdefault((node.label, node.size, models), []).append(node)
+                alike.setdefault((node.label, node.size, models, slots_of(node.info)), []).append(
+                    node
+                )
             self._kinds = {nodes[0]: len(nodes) for nodes in alike.values()}
         return self._kinds
 
@@ -209,7 +212,7 @@ class Scheduler:
             gpus,
             ports,
             since,
-            extras,
+            with_slot(size, Needs(extras)).extras,
         )
         allocation.ends_at = since + application.span_s
         self.ledger.charge(allocation)

@@ -11,6 +11,7 @@ from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
 from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.request import MASTER_PRIORITY, Locality, Request, rack_location
+from rota.scheduler.slots import SLOTS, slots_of
 
 # When a task would fit on a node, and then how much of it is not free yet.
 Cost = tuple[float, float]
@@ -56,6 +57,7 @@ class Node:
     def describe(self, info: NodeInfo) -> None:
         self.info = info
         self.size, self.capacity = info.size, info.capacity
+        self.extras = {**info.extras, SLOTS: slots_of(info)}
         self.verdicts: dict[Needs, Any] = {}  # what its labels and taints say of each
         self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
         self.usable_gpus = [gpu for gpu in info.gpus if not gpu.unavailable]

@@ -42,7 +42,7 @@ class Vacancy:
         if not (request.size.fits_in(self.free) and self._ports.isdisjoint(request.fixed_ports)):
             return False
         extras = request.needs.extras
-        if extras and extra_copies(extras, self._node.info.extras, self._extras) < 1:
+        if extras and extra_copies(extras, self._node.extras, self._extras) < 1:
             return False
         count, each = devices.devices_for(request.size)
         if count:

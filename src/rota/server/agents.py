@@ -10,20 +10,23 @@ from litestar import WebSocket, websocket
 from litestar.exceptions import WebSocketDisconnect
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
+from uvicorn.protocols.utils import ClientDisconnected
 
 from rota.host.callers import Caller
 from rota.model import events, protocol
-from rota.model.effects import Order
+from rota.model.effects import Trim
 from rota.model.errors import RotaError
 from rota.model.node import NodeInfo
 from rota.model.records import AttemptId, JobRecord
-from rota.server.hub import Hub, Link
+from rota.server.hub import Hub
+from rota.server.link import Link
 
 log = logging.getLogger(__name__)
 
 _Socket = WebSocket[Any, Any, Any]
 _decode_reports = msgpack.Decoder(list[protocol.Report]).decode
 _HELLO_TIMEOUT_S = 30
+_WAYS_TO_LEAVE = (WebSocketDisconnect, TimeoutError, ConnectionError, ClientDisconnected)
 
 
 @websocket(protocol.PATH)
@@ -36,7 +39,7 @@ async def agent_connection(socket: _Socket, hub: Hub) -> None:
         except RotaError as refusal:
             await socket.send_bytes(msgpack.encode(protocol.Rejected(str(refusal))))
         else:
-            await _Conversation(socket, hub, hello.node.name, caller).run(hello)
+            await _Conversation(socket, hub, hello, caller).run(hello)
         await socket.close()
 
 
@@ -62,12 +65,11 @@ async def _read_hello(socket: _Socket, hub: Hub, caller: Caller) -> protocol.Hel
 class _Conversation:
     """Whatever an agent says is taken as being about its own node."""
 
-    def __init__(self, socket: _Socket, hub: Hub, name: str, caller: Caller) -> None:
+    def __init__(self, socket: _Socket, hub: Hub, hello: protocol.Hello, caller: Caller) -> None:
         self._socket = socket
         self._hub = hub
-        self._name = name
-        self._link = Link(caller.token)
-        self._sent_in_batch: set[str] = set()
+        self._name = hello.node.name
+        self._link = Link(caller.token, hello.features)
         self._address = socket.client.host if caller.token and socket.client else hub.own_host
 
     async def run(self, hello: protocol.Hello) -> None:
@@ -84,44 +86,56 @@ class _Conversation:
                 self._send(protocol.Welcome(held, hub.is_private, relay, hub.heartbeat_s))
             ),
             asyncio.create_task(self._receive()),
+            asyncio.create_task(self._link.closed.wait()),
         ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
-                if error := task.exception():
+                if isinstance(error := task.exception(), _WAYS_TO_LEAVE):
                     log.info("node %s left: %s", name, str(error) or "it fell silent", extra=about)
+                elif error:
+                    log.error(
+                        "node %s is dropped, to join again", name, exc_info=error, extra=about
+                    )
         finally:
             for task in tasks:
                 task.cancel()
             if hub.links.get(name) is self._link:
                 del hub.links[name]
                 hub.gpu_use.forget(name)
+                for attempt in self._link.fed:
+                    hub.watchers.wake(attempt.job)
                 if not hub.stopping.is_set():
                     hub.writer.post(events.NodeLeft(name))
 
     async def _send(self, welcome: protocol.Welcome) -> None:
         await self._socket.send_bytes(msgpack.encode(welcome))
-        while orders := await self._link.outbox.get():
-            await self._send_orders(orders)
-
-    async def _send_orders(self, orders: list[Order | protocol.Snapshot]) -> None:
-        message = msgpack.encode(orders)
-        if len(message) <= protocol.MAX_MESSAGE_BYTES or len(orders) == 1:
-            await self._socket.send_bytes(message)
-        else:
-            await self._send_orders(orders[: len(orders) // 2])
-            await self._send_orders(orders[len(orders) // 2 :])
+        while True:
+            await self._socket.send_bytes(await self._link.next_message())
+            await asyncio.sleep(0)  # a long snapshot must not hold up everyone else
 
     async def _receive(self) -> None:
         hub = self._hub
         while True:
-            async with asyncio.timeout(hub.cluster.scheduler.config.server.node_unknown_after_s):
+            async with asyncio.timeout(hub.settings.node_unknown_after_s):
                 message = await self._socket.receive_bytes()
             if hub.links.get(self._name) is not self._link:
                 return  # the core was rebuilt, and must hear from this node afresh
-            self._sent_in_batch.clear()
-            for report in _decode_reports(message):
+            reports = _decode_reports(message)
+            for report in reports:
                 self._pass_on(report)
+            self._acknowledge(reports)
+
+    def _acknowledge(self, reports: list[protocol.Report]) -> None:
+        """Lets the agent trim the output that has come. After an exit it will forget all anyway."""
+        ends: dict[AttemptId, int] = {}
+        for report in reports:
+            if isinstance(report, protocol.Output):
+                ends[report.attempt] = report.end
+            elif isinstance(report, protocol.Exited):
+                ends.pop(report.attempt, None)
+        if ends and protocol.TRIM in self._link.features:
+            self._link.send(*(Trim(*each) for each in ends.items()))
 
     def _pass_on(self, report: protocol.Report) -> None:
         hub, node = self._hub, self._name
@@ -129,16 +143,22 @@ class _Conversation:
             case protocol.Started():
                 hub.writer.post(events.AttemptStarted(node, report.attempt, report.at))
             case protocol.Exited():
+                if self._job_of(report.attempt):
+                    hub.end_output(report)
+                self._link.fed.pop(report.attempt, None)
                 hub.writer.post(events.AttemptExited(node, report.attempt, report.at, report.exit))
             case protocol.Output() if self._job_of(report.attempt):
                 hub.keep_output(report)
+            case protocol.Fed() if self._job_of(report.attempt):
+                self._link.fed[report.attempt] = report.number
+                hub.watchers.wake(report.attempt.job)
             case protocol.SnapshotWanted():
                 job = self._job_of(report.attempt)
                 digest = job and job.admitted.spec.snapshot
-                if job and digest and digest not in self._sent_in_batch:
-                    self._sent_in_batch.add(digest)  # a job's tasks ask together; one copy will do
-                    data = hub.store.snapshots.get(job.user, digest)
-                    self._link.outbox.put_nowait([protocol.Snapshot(digest, data or b"")])
+                if job and digest and not self._link.is_sending(digest):
+                    self._link.send_snapshot(
+                        digest, hub.store.snapshots.get(job.user, digest) or b""
+                    )
             case protocol.Changed():
                 hub.writer.post(events.NodeChanged(self._described(report.node)))
             case protocol.Heartbeat():

@@ -8,6 +8,7 @@ from typing import Annotated
 from litestar import Router, delete, get, post, put
 from litestar.params import Parameter
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
+from msgspec.structs import replace
 
 from rota.formats.queue_file import read_config
 from rota.host.callers import user_called
@@ -15,11 +16,12 @@ from rota.jobs.describe import job as describe_job
 from rota.jobs.history import arrival
 from rota.model import events, views
 from rota.model.config import Config
+from rota.model.errors import UnavailableError
 from rota.model.trace import History
 from rota.scheduler import describe
 from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub, deed
-from rota.server.parameters import OptionalId
+from rota.server.parameters import AnyRequest, OptionalId
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
 _SHUTDOWN_MARGIN_S = 5
@@ -69,7 +71,14 @@ async def info(hub: Hub, caller: Who) -> views.Info:
     """Say who the caller is, and how the server is."""
     ports = views.HadoopPorts(*map(str, hub.hadoop)) if hub.hadoop else None
     return views.Info(
-        caller.name, caller.role, version("rota"), time.time(), hub.disk_problem(), ports
+        name=caller.name,
+        role=caller.role,
+        version=version("rota"),
+        now=time.time(),
+        problem=hub.disk_problem(),
+        hadoop=ports,
+        damage=hub.store.database.damage,
+        damaged_jobs=list(map(str, hub.store.damaged_jobs)),
     )
 
 
@@ -80,11 +89,13 @@ async def queues(hub: Hub) -> list[views.Queue]:
 
 
 @get("/usage")
-async def usage(hub: Hub, since: Instant = None, until: Instant = None) -> list[views.Usage]:
+async def usage(
+    hub: Hub, caller: Who, request: AnyRequest, since: Instant = None, until: Instant = None
+) -> list[views.Usage]:
     """Total what was allocated between two Unix times, by user and queue."""
     now = time.time()
     until = now if until is None else min(until, now)
-    async with hub.reports.take():
+    async with hub.reports.take(caller.name, request.receive):
         return await asyncio.to_thread(hub.store.usage.totals, since or 0, until)
 
 
@@ -95,7 +106,7 @@ async def history(
     before: OptionalId = None,
 ) -> History:
     """List the jobs submitted since a Unix time with their run times, for `rota simulate`."""
-    page, now = hub.store.jobs(before=before, limit=_HISTORY_PAGE), time.time()
+    page, now = list(hub.store.jobs(before=before, limit=_HISTORY_PAGE)), time.time()
     records = [each for each in page if each.submitted_at >= (since or 0)]
     owners = {name: user_called(name) for name in {each.user for each in records}}
     found = {
@@ -142,7 +153,16 @@ async def shutdown(hub: Hub, caller: Who, force: bool = False) -> list[views.Job
 
     The answer lists any that could not be stopped.
     """
-    await hub.act(events.Close(force), caller, "server-stopping", "stops the server")
+    try:
+        await hub.act(events.Close(force), caller, "server-stopping", "stops the server")
+    except UnavailableError:
+        # Mending a database begins with stopping its server, so that must need no write.
+        running = [job.record for job in hub.cluster.jobs.values() if job.is_running]
+        if running and not force:
+            raise
+        hub.stopping.set()
+        problem = "the server could not store its cancellation"
+        return [replace(describe_job(hub.cluster, job), reason=problem) for job in running]
     stopping = [job for job in hub.cluster.jobs.values() if job.is_running and job.record.verdict]
     deadline = (
         time.monotonic()

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import socket
 from base64 import b64decode
 from contextlib import suppress
 from typing import Annotated, Any
@@ -14,15 +13,13 @@ from litestar.params import Dependency
 from litestar.types import ASGIApp, Receive, Scope, Send
 from litestar.utils import normalize_path
 from msgspec import json
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from rota.host import sockets
 from rota.host.callers import Caller
 from rota.jobs.credentials import SECRET_LENGTH
 from rota.model import protocol
 from rota.model.errors import AccessError
 from rota.model.views import Problem
-from rota.server import sessions
+from rota.server import sessions, throttle
 from rota.server.hub import Hub
 
 HEALTH = "/health"
@@ -43,16 +40,6 @@ _MACHINES_ONLY = {protocol.PATH: "node", "/v1/join": "join"}
 Who = Annotated[Caller, Dependency(skip_validation=True)]
 
 
-class PeerAwareHttp(HttpToolsProtocol):
-    """Passes on what the kernel says of a Unix socket's other end."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        connection = transport.get_extra_info("socket")
-        if connection.family == socket.AF_UNIX:
-            self.app_state = {**self.app_state, "peer_uid": sockets.peer_uid(connection)}
-
-
 class Gate:
     def __init__(self, app: ASGIApp, hub: Hub) -> None:
         self._app = app
@@ -68,7 +55,12 @@ class Gate:
             unknown = "the token is missing, expired or revoked; see `rota login`"
             if scope["path"].startswith(_FOR_MASTERS):
                 unknown = "the token is not that of a job's present master"
-            await _refuse(scope, send, 401, unknown)
+            if shown_in(scope) and await is_throttled(self._hub, scope):
+                await _refuse(
+                    scope, send, 429, f"too many wrong tokens have come from here; {unknown}"
+                )
+            else:
+                await _refuse(scope, send, 401, unknown)
         elif shown_in(scope).startswith(sessions.PREFIX) and not _is_for_sessions(scope):
             await _refuse(scope, send, 403, "the dashboard cannot do this; use the `rota` command")
         elif not _may_reach(caller, scope):
@@ -88,6 +80,14 @@ class Gate:
             return Caller.of_uid(uid)
         info = self._hub.keyring.find(shown)
         return Caller(info.name, info.role, info.id) if info else None
+
+
+async def is_throttled(hub: Hub, scope: Scope) -> bool:
+    """Counts a wrong secret. Past the limit, this pauses before it says so."""
+    address = scope["state"].get("peer_uid", (scope.get("client") or [""])[0])
+    if is_over := hub.throttle.note_failure(str(address)):
+        await asyncio.sleep(throttle.PAUSE_S)
+    return is_over
 
 
 def host_of(scope: Scope) -> str | None:
@@ -151,5 +151,6 @@ async def _refuse(scope: Scope, send: Any, status: int, message: str) -> None:
         await send({"type": "websocket.close"})
         return
     headers = [(b"content-type", b"application/json"), (b"www-authenticate", b"Bearer")]
+    headers += [(b"retry-after", b"1")] * (status == 429)
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": json.encode(Problem(message))})

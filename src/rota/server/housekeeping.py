@@ -1,19 +1,27 @@
-"""What the server does by the clock: keeps its lead, notices idle GPUs, and removes what is old."""
+"""What the server does by the clock: keeps its lead, looks for trouble, and removes what is old."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
 from itertools import count, takewhile
 
+from rota.model import events
 from rota.model.errors import DeposedError, UnavailableError
+from rota.model.protocol import START_PATIENCE_S
+from rota.model.records import AttemptId
 from rota.server.hub import Hub
 from rota.server.keyring import has_expired
+from rota.server.link import Link
+from rota.store.integrity import find_damage
 
 log = logging.getLogger(__name__)
 
 _IDLE_CHECK_EVERY_S, _PURGE_EVERY_S, _PURGE_LOGS_EVERY_S = 5, 60, 3600
 # Time for an uploaded snapshot to be named by a submission.
 _SNAPSHOT_GRACE_S = 3600
+_UNCONFIRMED_AFTER_S = 1.5 * START_PATIENCE_S
+_CHECK_DATABASE_EVERY_S = 86400
 
 
 async def keep_house(hub: Hub) -> None:
@@ -33,14 +41,45 @@ async def keep_house(hub: Hub) -> None:
 
 
 async def purge_logs(hub: Hub) -> None:
-    """In a thread, as it looks at every file."""
-    if keep_s := hub.cluster.scheduler.config.server.keep_logs_s:
+    """A job's environment goes with its log. The logs are looked through in a thread."""
+    if keep_s := hub.settings.keep_logs_s:
         await asyncio.to_thread(hub.logs.purge, time.time() - keep_s, set(hub.cluster.jobs))
+        try:
+            while hub.store.environments.purge(time.time() - keep_s):
+                await asyncio.sleep(0.01)
+        except UnavailableError as error:
+            log.warning("old environments were not removed: %s", error)
     await asyncio.sleep(_PURGE_LOGS_EVERY_S)
 
 
+async def watch_launches(hub: Hub) -> None:
+    """An agent gives up a launch that takes too long. This is for an agent that fails to."""
+    unconfirmed = set(_unconfirmed_launches(hub))
+    await asyncio.sleep(_UNCONFIRMED_AFTER_S)
+    for node, id, link in unconfirmed.intersection(_unconfirmed_launches(hub)):
+        await hub.request(events.LaunchUnconfirmed(node, id))
+        link.close()
+
+
+def _unconfirmed_launches(hub: Hub) -> Iterator[tuple[str, AttemptId, Link]]:
+    for job in hub.cluster.jobs.values():
+        for attempt in job.live_attempts():
+            link = hub.links.get(attempt.node)
+            if link and attempt.started_at is None and not attempt.is_unused:
+                yield attempt.node, attempt.id, link
+
+
+async def check_database(hub: Hub) -> None:
+    """Damage may otherwise lie unseen until every backup has it too."""
+    await asyncio.sleep(_CHECK_DATABASE_EVERY_S)
+    database = hub.store.database
+    if database.file and (damage := await asyncio.to_thread(find_damage, database.file)):
+        log.error("%s", damage)
+        database.damage = damage
+
+
 def _purge(hub: Hub) -> None:
-    rules, now, unfinished = hub.cluster.scheduler.config.server, time.time(), hub.cluster.jobs
+    rules, now, unfinished = hub.settings, time.time(), hub.cluster.jobs
     if rules.keep_jobs_s:
         for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
             hub.logs.remove(job)
@@ -48,3 +87,7 @@ def _purge(hub: Hub) -> None:
     needed = {job.spec.snapshot for job in unfinished.values() if job.spec.snapshot}
     hub.store.snapshots.purge(now - _SNAPSHOT_GRACE_S, needed)
     hub.revoke(has_expired)
+
+
+# Each is run again and again, for as long as the server does.
+CHORES = (keep_house, purge_logs, watch_launches, check_database)

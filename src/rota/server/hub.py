@@ -1,7 +1,9 @@
 """The parts of a running server, joined together."""
 
 import asyncio
+import logging
 import secrets
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,27 +17,32 @@ from rota.jobs import credentials
 from rota.jobs.cluster import Cluster
 from rota.model import events, phrases
 from rota.model.audit import ClusterEvent, Kind
-from rota.model.config import Config
-from rota.model.effects import Order, Outcome
+from rota.model.config import Config, ServerSettings
+from rota.model.disk import FLOOR_FOR_NEW_JOBS
+from rota.model.effects import Launch, Order, Outcome
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
 from rota.model.pods import Kubernetes
-from rota.model.protocol import HEARTBEAT_S, Output, Snapshot
-from rota.model.records import JobRecord
+from rota.model.protocol import HEARTBEAT_S, STDIN, Exited, Output
+from rota.model.records import AttemptId, Cause, Exit, JobRecord, JobSummary
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
+from rota.server.allowances import Allowances
 from rota.server.gpu_use import GpuUse
 from rota.server.keyring import Keyring
+from rota.server.link import Link
 from rota.server.metrics import Metrics
 from rota.server.sessions import Sessions
+from rota.server.throttle import Throttle
 from rota.server.turns import Turns
 from rota.server.watchers import Watchers
 from rota.server.writer import Timing, Writer
-from rota.store.logs import Logs, free_bytes
+from rota.store import foreign_logs
+from rota.store.logs import Logs
 from rota.store.store import Store
 
-# Kept back for the results of what already runs.
-_LEAST_FREE_BYTES = 64 * 1024**2
+log = logging.getLogger(__name__)
+
 # Watched like a job's id.
 EVENTS = -1
 WEBHOOK_SENT_UP_TO = "webhook_sent_up_to"
@@ -43,14 +50,6 @@ WEBHOOK_SENT_UP_TO = "webhook_sent_up_to"
 
 def deed(caller: Caller, kind: Kind, what: str, **about: Any) -> ClusterEvent:
     return ClusterEvent(kind, f"{caller.name} {what}", caller.name, **about)
-
-
-class Link:
-    """To one connected agent. None in the outbox closes the connection."""
-
-    def __init__(self, token: str | None) -> None:
-        self.token = token
-        self.outbox: asyncio.Queue[list[Order | Snapshot] | None] = asyncio.Queue()
 
 
 class Hub:
@@ -67,7 +66,10 @@ class Hub:
         self.own_host = LOOPBACK
         self.hadoop: HadoopPlaces | None = None
         self.keyring = Keyring(store.tokens)
-        self.logs = Logs(home.logs)
+        self.logs = Logs(home.logs, store.database.ballast)
+        if moved := foreign_logs.set_aside(home.logs, store.identity(), store.last_job_id()):
+            log.warning("logs of jobs that this database does not have were moved to %s", moved)
+        self.throttle = Throttle()
         self.watchers = Watchers()
         self.sessions = Sessions()
         self.listen_on_loopback: Callable[[int | None], int]
@@ -79,6 +81,7 @@ class Hub:
         self.failure: RotaError | None = None
         self.on_commit: Callable[[Outcome], None] | None = None
         self.writer = Writer(store, kubernetes, self._announce, self._drop_agents, self.fail)
+        self.allowances = Allowances(job.record for job in self.cluster.jobs.values())
         self._told_heartbeat_s = self.heartbeat_s
         self._home = home
         self.forecasts, self.reports = Turns("looking ahead"), Turns("adding up usage")
@@ -98,17 +101,21 @@ class Hub:
             HEARTBEAT_S if is_needed else max(HEARTBEAT_S, config.server.node_unknown_after_s / 3)
         )
 
+    @property
+    def settings(self) -> ServerSettings:
+        return self.cluster.scheduler.config.server
+
     def job(self, id: int) -> JobRecord:
         live = self.cluster.jobs.get(id)
         if record := live.record if live else self.store.job(id):
             return record
         raise NotFoundError(f"there is no job {id}; `rota ps` lists the jobs")
 
-    def may_manage(self, caller: Caller, job: JobRecord) -> bool:
+    def may_manage(self, caller: Caller, job: JobRecord | JobSummary) -> bool:
         """Its owner, its queue's administrators and admins."""
         if caller.role == "admin" or caller.name == job.user:
             return True
-        queues, path = self.cluster.scheduler.queues, job.admitted.queue
+        queues, path = self.cluster.scheduler.queues, job.queue
         while path not in queues:  # the queue has since been removed
             path = path.rpartition(".")[0]
         return queues[path].config.admins.allows(caller.as_user())
@@ -141,7 +148,9 @@ class Hub:
         self.check_disk()
         if spec.snapshot and not self.store.snapshots.has(caller.name, spec.snapshot):
             raise NotFoundError("the server does not have this snapshot; upload it first")
-        made = await self.request(self.submission(spec, caller, key, id))
+        spec = self.allowances.compacted(caller.name, spec)
+        with self.allowances.adding(caller.name, spec, self.settings):
+            made = await self.request(self.submission(spec, caller, key, id))
         assert made is not None
         return made
 
@@ -170,7 +179,7 @@ class Hub:
 
     async def configure(self, config: Config, how: ClusterEvent) -> None:
         """A webhook hears only of what happens from when it is set."""
-        if config.server.webhook and not self.cluster.scheduler.config.server.webhook:
+        if config.server.webhook and not self.settings.webhook:
             self.store.set_setting(WEBHOOK_SENT_UP_TO, str(self.store.trail.last_id()))
         await self.writer.request(events.Configure(config), how)
 
@@ -178,11 +187,21 @@ class Hub:
         return await self.writer.request_all(batch)
 
     def keep_output(self, output: Output) -> None:
-        self.logs.append(output, self.cluster.scheduler.config.server.max_job_log_bytes)
+        self._note_loss(output.attempt, self.logs.append(output, self.settings.max_job_log_bytes))
         self.watchers.wake(output.attempt.job)
 
+    def end_output(self, exited: Exited) -> None:
+        """Before the core hears of the exit, so that a loss is known by the time the job ends."""
+        if exited.output_bytes:
+            self._note_loss(exited.attempt, self.logs.finish(exited))
+
+    def _note_loss(self, id: AttemptId, reason: str) -> None:
+        job = self.cluster.jobs.get(id.job)
+        if reason and job and (attempt := job.live_attempt(id)) and not attempt.output_loss:
+            self.writer.post(events.OutputLost(id, reason))
+
     def disk_problem(self) -> str | None:
-        if (free := free_bytes(self._home.path)) < _LEAST_FREE_BYTES:
+        if (free := shutil.disk_usage(self._home.path).free) < FLOOR_FOR_NEW_JOBS:
             return f"the server's disk is full ({phrases.size(free)} free), so it takes no new work"
         return None
 
@@ -199,7 +218,7 @@ class Hub:
         self.sessions.revoke(revoked)
         for link in self.links.values():
             if link.token in revoked:
-                link.outbox.put_nowait(None)
+                link.close()
         return bool(revoked)
 
     def fail(self, error: RotaError) -> None:
@@ -209,6 +228,7 @@ class Hub:
         self.stopping.set()
 
     def _announce(self, outcome: Outcome, timing: Timing) -> None:
+        self.allowances.update(outcome.changes.jobs.values())
         self.metrics.count(outcome.changes)
         self.metrics.scheduling.observe(timing.applying_s)
         if outcome.changes:
@@ -220,19 +240,31 @@ class Hub:
             self.on_commit(outcome)
         if self.heartbeat_s < self._told_heartbeat_s:  # agents are told of it as they join
             for link in self.links.values():
-                link.outbox.put_nowait(None)
+                link.close()
         self._told_heartbeat_s = self.heartbeat_s
-        by_node: defaultdict[str, list[Order | Snapshot]] = defaultdict(list)
+        by_node: defaultdict[str, list[Order]] = defaultdict(list)
         for node, order in outcome.orders:
-            by_node[node].append(order)
+            if self._is_too_new(order, node):
+                problem = f"could not start: the agent of {node} is too old for --stdin; upgrade it"
+                exit = Exit(Cause.CANNOT_START, 126, problem)
+                self.writer.post(events.AttemptExited(node, order.attempt, time.time(), exit))
+            else:
+                by_node[node].append(order)
         for node, orders in by_node.items():
             if node in self.links:  # otherwise they are restated when it joins again
-                self.links[node].outbox.put_nowait(orders)
+                self.links[node].send(*orders)
         for id in {*outcome.changes.jobs, *(attempt.job for attempt in outcome.changes.attempts)}:
             self.watchers.wake(id)
             if id not in self.cluster.jobs:
                 self.logs.close(id)
 
+    def _is_too_new(self, order: Order, node: str) -> bool:
+        """An older agent would pass over the field, and run the task with no input."""
+        link = self.links.get(node)
+        return bool(
+            isinstance(order, Launch) and order.stdin and link and STDIN not in link.features
+        )
+
     def _drop_agents(self) -> None:
         while self.links:
-            self.links.popitem()[1].outbox.put_nowait(None)
+            self.links.popitem()[1].close()

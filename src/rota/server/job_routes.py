@@ -3,29 +3,33 @@
 import asyncio
 import time
 from hashlib import sha256
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from litestar import Router, get, post, put
 from litestar.params import Parameter
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
+from msgspec.structs import replace
 
 from rota.host.callers import Caller, user_called
-from rota.jobs import credentials, describe, why
+from rota.jobs import adjustments, credentials, describe, why
 from rota.jobs.fork import Fork
 from rota.model import events, views
-from rota.model.effects import Input
+from rota.model.effects import Feed, Input
 from rota.model.errors import AccessError, InputError, RotaError
-from rota.model.records import JobRecord
-from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, Scaling, Typed
+from rota.model.protocol import STDIN
+from rota.model.records import AttemptId, JobRecord, JobSummary
+from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, Chunk, JobSpec, Scaling, Typed
 from rota.server.gate import Who
 from rota.server.hub import Hub
-from rota.server.parameters import JobId, OptionalId, PageSize, WaitSeconds
+from rota.server.link import Link
+from rota.server.parameters import AnyRequest, JobId, OptionalId, PageSize, WaitSeconds
 
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 _MOST_UNSENT = 1000
+_FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
 
 
-def as_seen_by(caller: Caller, hub: Hub, record: JobRecord) -> views.Job:
+def as_seen_by(caller: Caller, hub: Hub, record: JobRecord | JobSummary) -> views.Job:
     job = describe.job(hub.cluster, record)
     return job if hub.may_manage(caller, record) else describe.for_others(job)
 
@@ -38,19 +42,21 @@ async def submit(
     key: Annotated[str | None, Parameter(header="Idempotency-Key", pattern=NAME_PATTERN)] = None,
 ) -> views.Job:
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
-    return describe.job(hub.cluster, hub.job(await hub.submit(data, caller, key)))
+    job = hub.job(await hub.submit(data, caller, key))
+    warnings = adjustments.warnings(data, job.admitted)
+    return replace(describe.job(hub.cluster, job), warnings=warnings)
 
 
 @post("/dry-run", status_code=HTTP_200_OK)
-async def dry_run(data: JobSpec, hub: Hub, caller: Who) -> views.DryRun:
+async def dry_run(data: JobSpec, hub: Hub, caller: Who, request: AnyRequest) -> views.DryRun:
     """Check a job, and say how it would be understood and when it would start."""
     submission = hub.submission(data, caller)
-    admitted = hub.cluster.check(submission)
-    async with hub.forecasts.take():
-        fork = Fork(hub.cluster, time.time())
-        return describe.dry_run(
-            admitted, await asyncio.to_thread(why.before_submitting, fork, submission)
-        )
+    with hub.allowances.adding(caller.name, data, hub.settings):
+        admitted = hub.cluster.check(submission)
+    async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
+        fork = Fork(hub.cluster, time.time(), checkpoint)
+        forecast = await asyncio.to_thread(why.before_submitting, fork, submission)
+    return describe.dry_run(admitted, forecast, adjustments.warnings(data, admitted))
 
 
 @put(
@@ -78,7 +84,7 @@ async def list_jobs(
     limit: PageSize = 100,
 ) -> list[views.Job]:
     """List jobs, newest first. For the next page, pass the last id as `before`."""
-    return [as_seen_by(caller, hub, record) for record in hub.store.jobs(ended, before, limit)]
+    return [as_seen_by(caller, hub, record) for record in hub.store.summaries(ended, before, limit)]
 
 
 @get("/{id:int}")
@@ -90,13 +96,13 @@ async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
 
 
 @get("/{id:int}/why")
-async def explain(id: JobId, hub: Hub, caller: Who) -> views.Why:
+async def explain(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> views.Why:
     """Say why a job waits, when it will start, and what would start it now."""
-    async with hub.forecasts.take():
+    async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
         record = hub.job(id)
         answer = why.present(hub.cluster, record)
         if why.has_future(hub.cluster.jobs.get(id)):
-            fork, owner = Fork(hub.cluster, time.time()), user_called(record.user)
+            fork, owner = Fork(hub.cluster, time.time(), checkpoint), user_called(record.user)
             answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
     return answer if hub.may_manage(caller, record) else describe.for_others(answer)
 
@@ -152,7 +158,8 @@ async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
 @post("/{id:int}/scale", status_code=HTTP_200_OK)
 async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
     """Set the number of tasks in some of a job's roles."""
-    await hub.change(caller, events.Scale(id, data.tasks))
+    with hub.allowances.scaling(hub.managed(caller, id), data.tasks, hub.settings):
+        await hub.change(caller, events.Scale(id, data.tasks))
     return describe.job(hub.cluster, hub.job(id))
 
 
@@ -162,14 +169,43 @@ async def type_in(id: JobId, data: Typed, hub: Hub, caller: Who) -> None:
     record = hub.job(id)
     if record.user != caller.name or not record.admitted.spec.terminal:
         raise AccessError("only the owner of a job with a terminal may type in it")
+    if (way := _way_to(hub, id)) is None:
+        raise RotaError(f"job {id} is not running, or its node cannot be reached")
+    way.link.send(Input(way.attempt, data))
+
+
+@post("/{id:int}/stdin", status_code=HTTP_200_OK, include_in_schema=False)
+async def feed(id: JobId, data: Chunk, hub: Hub, caller: Who) -> views.FeedAnswer:
+    """Pass a chunk of its owner's input to a job. The answer says whether to send it again."""
+    record = hub.job(id)
+    if record.user != caller.name or not record.admitted.spec.stdin:
+        raise AccessError("only the owner of a job that was run with --stdin may give it input")
+    if id not in hub.cluster.jobs:
+        return views.FeedAnswer("ended")
+    way = _way_to(hub, id)
+    if way is None or STDIN not in way.link.features:
+        await asyncio.sleep(_NO_WAY_PAUSE_S)
+        return views.FeedAnswer("again")
+
+    def is_taken() -> bool:
+        return way.link.fed.get(way.attempt, 0) >= data.number
+
+    way.link.send(Feed(way.attempt, data))
+    await hub.watchers.until(id, lambda: is_taken() or _way_to(hub, id) != way, _FEED_PATIENCE_S)
+    return views.FeedAnswer("taken" if is_taken() else "again")
+
+
+class _Way(NamedTuple):
+    attempt: AttemptId
+    link: Link
+
+
+def _way_to(hub: Hub, id: int) -> _Way | None:
+    """To the one task of a job that takes input, if it has been launched and can be reached."""
     job = hub.cluster.jobs.get(id)
     attempt = next(job.live_attempts(), None) if job else None
-    if (
-        not (attempt and (link := hub.links.get(attempt.node)))
-        or link.outbox.qsize() > _MOST_UNSENT
-    ):
-        raise RotaError(f"job {id} is not running, or its node cannot be reached")
-    link.outbox.put_nowait([Input(attempt.id, data)])
+    link = hub.links.get(attempt.node) if attempt else None
+    return _Way(attempt.id, link) if attempt and link and link.backlog < _MOST_UNSENT else None
 
 
 @get("/{id:int}/master-secret", include_in_schema=False)
@@ -194,6 +230,7 @@ router = Router(
         cancel,
         scale,
         type_in,
+        feed,
         master_secret,
     ],
     tags=["jobs"],

@@ -9,26 +9,27 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import uvicorn
 import uvloop
 from litestar import Router
 
+from rota.formats.queue_file import read_config
 from rota.host import daemon, locks, sockets
 from rota.host.endpoints import HadoopPlaces, HostPort
 from rota.host.home import Home, machine_socket
-from rota.model import protocol
 from rota.model.audit import ClusterEvent
 from rota.model.config import Config
+from rota.model.effects import Changes
 from rota.model.errors import InputError, RotaError
 from rota.model.node import LOOPBACK
 from rota.model.pods import CLUSTER_ID_SETTING, Kubernetes
 from rota.server import webhook
 from rota.server.app import create_app
-from rota.server.gate import Gate, PeerAwareHttp
-from rota.server.housekeeping import keep_house, purge_logs
+from rota.server.connections import HttpServer
+from rota.server.gate import Gate
+from rota.server.housekeeping import CHORES
 from rota.server.hub import Hub
+from rota.server.socket_files import SocketFile
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -63,35 +64,10 @@ def sole_server(home: Home) -> Iterator[None]:
         yield
 
 
-class _Http(uvicorn.Server):
-    def __init__(self, gate: Gate, listeners: list[socket.socket], **tls: Any) -> None:
-        self.listeners = listeners
-        super().__init__(
-            uvicorn.Config(
-                gate,
-                log_config=None,
-                access_log=False,
-                lifespan="off",
-                proxy_headers=False,
-                http=PeerAwareHttp,
-                ws="websockets-sansio",
-                ws_max_size=protocol.MAX_MESSAGE_BYTES,
-                ws_ping_interval=None,  # silence is noticed without
-                ws_per_message_deflate=False,
-                timeout_graceful_shutdown=5,
-                **tls,
-            )
-        )
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # `serve` handles them, as it must end the long polls first
-
-
 class _Loopback:
     """Ports for the dashboard, opened only when `rota ui` asks."""
 
-    def __init__(self, gate: Gate, servers: list[_Http], group: asyncio.TaskGroup) -> None:
+    def __init__(self, gate: Gate, servers: list[HttpServer], group: asyncio.TaskGroup) -> None:
         self._gate, self._servers, self._group = gate, servers, group
         self._ports: list[int] = []
 
@@ -109,8 +85,8 @@ class _Loopback:
             raise RotaError(
                 f"cannot listen on port {port}: {error.strerror}; choose another"
             ) from None
-        self._servers.append(server := _Http(self._gate, [listener]))
-        self._group.create_task(server.serve(server.listeners))
+        self._servers.append(server := HttpServer(self._gate, [listener]))
+        self._group.create_task(server.serve())
         self._ports.append(listener.getsockname()[1])
         return self._ports[-1]
 
@@ -123,6 +99,7 @@ async def serve(
     attach: Callable[[Hub], None] | None = None,
 ) -> None:
     _check_kind_of_nodes(store, kubernetes)
+    _check_stored_config(store, options.config)
     hub = Hub(home, store, not (options.shared or options.listen), options.shared, kubernetes)
     async with AsyncExitStack() as cleanup:
         cleanup.callback(hub.writer.close)
@@ -141,22 +118,21 @@ async def serve(
         routers = [await _speak_yarn(hub, options.hadoop, cleanup)] if options.hadoop else []
         gate = Gate(create_app(hub, *routers), hub)
         servers = [_on_network(home, hub, gate, options, options.listen)] if options.listen else []
-        listeners = [sockets.listen(home.socket, 0o600)]
-        cleanup.callback(home.socket.unlink, missing_ok=True)
+        own = SocketFile(home.socket, 0o600)
+        listeners = {own: own.listen()}
+        cleanup.callback(own.remove)
         if options.shared:
             # Left in place at exit, so that users do not start clusters of their own meanwhile.
-            listeners.append(_shared_socket())
-        servers.append(_Http(gate, listeners))
+            listeners |= [_shared_socket()]
+        servers.append(local := HttpServer(gate, list(listeners.values())))
         log.info("listening on %s", home.socket)
 
         async with asyncio.TaskGroup() as group:
             hub.listen_on_loopback = _Loopback(gate, servers, group).listen
-            chores = [
-                group.create_task(_keep_at(each, hub))
-                for each in (keep_house, purge_logs, webhook.deliver)
-            ]
+            chores = [group.create_task(_keep_at(each, hub)) for each in (*CHORES, webhook.deliver)]
+            chores += [group.create_task(each.keep(local)) for each in listeners]
             for server in servers:
-                group.create_task(server.serve(server.listeners))
+                group.create_task(server.serve())
             await hub.stopping.wait()
             for chore in chores:
                 chore.cancel()
@@ -190,6 +166,15 @@ def _check_kind_of_nodes(store: Store, kubernetes: Kubernetes | None) -> None:
         raise RotaError("this state is of a cluster of agents; give `rota kube` another ROTA_HOME")
 
 
+def _check_stored_config(store: Store, given: Config | None) -> None:
+    try:
+        read_config(store.queue_file(), "the stored queue file")
+    except InputError as error:
+        if given is None:
+            raise RotaError(f"{error}; start with --config FILE to replace it") from None
+        store.commit(Changes(config_source=given.source))
+
+
 async def _speak_yarn(hub: Hub, at: HostPort, cleanup: AsyncExitStack) -> Router:
     """Opens the RPC ports, and gives the REST routes."""
     try:
@@ -212,24 +197,24 @@ def _as_others_reach(host: str) -> str:
     return socket.gethostname() if host in ("0.0.0.0", "::") else host
 
 
-def _shared_socket() -> socket.socket:
+def _shared_socket() -> tuple[SocketFile, socket.socket]:
     path = machine_socket()
     if path is None:
         raise InputError("--shared needs a path; unset ROTA_MACHINE_SOCKET, or give it one")
     if sockets.answers(path):
         raise RotaError(f"another server already shares {path}")
+    file = SocketFile(path, 0o666, may_make_folder=True)
     try:
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True)
-            path.parent.chmod(0o755)
-        return sockets.listen(path, 0o666)
+        return file, file.listen()
     except OSError as error:
         raise RotaError(
             f"cannot create {path}: {error.strerror}; make its folder this user's"
         ) from None
 
 
-def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: HostPort) -> _Http:
+def _on_network(
+    home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: HostPort
+) -> HttpServer:
     from rota.server import tls  # slow to import, and a workstation does without
 
     certificate = options.certificate or tls.own_certificate(home, hub.store)
@@ -242,7 +227,7 @@ def _on_network(home: Home, hub: Hub, gate: Gate, options: ServerOptions, at: Ho
     hub.keyring.address = str(HostPort(hub.own_host, listener.getsockname()[1]))
     if not hub.cluster.kubernetes:
         _invite_agents(hub)
-    return _Http(gate, [listener], ssl_certfile=certificate, ssl_keyfile=options.key)
+    return HttpServer(gate, [listener], ssl_certfile=certificate, ssl_keyfile=options.key)
 
 
 def _invite_agents(hub: Hub) -> None:

@@ -4,6 +4,7 @@ from litestar import Response, get, route
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from rota.model.audit import FOR_ADMINS, KINDS, ClusterEvent
+from rota.model.errors import UnavailableError
 from rota.server.gate import HEALTH, Who
 from rota.server.hub import EVENTS, Hub
 from rota.server.parameters import OptionalId, PageSize, WaitSeconds
@@ -14,6 +15,8 @@ async def health(hub: Hub) -> dict[str, str]:
     """Open to all, so it says nothing of the cluster."""
     hub.check_disk()
     hub.store.trail.last_id()
+    if hub.store.database.damage:
+        raise UnavailableError("the server's database is damaged; see `rota doctor`")
     return {"status": "ok"}
 
 

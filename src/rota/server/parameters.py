@@ -1,7 +1,8 @@
 """The bounds on parameters that many routes take."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
+from litestar import Request
 from litestar.params import Parameter
 
 from rota.model.views import MAX_PAGE
@@ -13,3 +14,4 @@ JobId = Annotated[int, Parameter(ge=0, le=_MAX_ID)]
 OptionalId = Annotated[int | None, Parameter(ge=0, le=_MAX_ID)]
 PageSize = Annotated[int, Parameter(ge=1, le=MAX_PAGE)]
 WaitSeconds = Annotated[float, Parameter(ge=0, le=_MAX_WAIT_S)]
+AnyRequest = Request[Any, Any, Any]

@@ -20,7 +20,7 @@ from rota.formats.queue_file import read_config
 from rota.jobs.cluster import Cluster, Saved
 from rota.model.audit import ClusterEvent
 from rota.model.effects import Outcome
-from rota.model.errors import DeposedError, RotaError, UnavailableError
+from rota.model.errors import DamagedJobError, DeposedError, RotaError, UnavailableError
 from rota.model.events import Event, Tick
 from rota.model.pods import Kubernetes
 from rota.store.store import Store
@@ -167,15 +167,21 @@ def load_cluster(
     store: Store, now: float, random: Random, kubernetes: Kubernetes | None = None
 ) -> Cluster:
     config, _ = read_config(store.queue_file(), "the stored queue file")
-    unfinished = store.jobs(ended=False)[::-1]
-    saved = Saved(
-        config=config,
-        nodes=store.nodes(),
-        jobs=[(job, store.attempts(job.id)) for job in unfinished],
-        past_use=store.usage.past(
-            now - _HALF_LIVES_RECALLED * config.settings.usage_half_life_s, now
-        ),
-        last_job_id=store.last_job_id(),
-        kubernetes=kubernetes,
-    )
-    return Cluster(saved, now, random)
+    recalled_s = _HALF_LIVES_RECALLED * config.settings.usage_half_life_s
+    while True:
+        jobs = list(store.unfinished(now))
+        saved = Saved(
+            config=config,
+            nodes=store.nodes(),
+            jobs=jobs,
+            past_use=store.usage.past(now - recalled_s, now),
+            last_job_id=store.last_job_id(),
+            kubernetes=kubernetes,
+            ended=store.final_states(
+                {int(id) for job, _ in jobs for id in job.admitted.spec.after}
+            ),
+        )
+        try:
+            return Cluster(saved, now, random)
+        except DamagedJobError as damage:  # its records can be read, but do not fit together
+            store.end_damaged(damage, now)

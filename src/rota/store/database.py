@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
+from rota.store import integrity
+from rota.store.ballast import Ballast
 from rota.store.schema import settings
 
 log = logging.getLogger(__name__)
@@ -45,15 +47,22 @@ class Database:
 
     The leader holds a lock for as long as its session lasts. It also writes its own mark, and each
     transaction checks that mark, so an old leader cannot write even if it connects again.
+
+    `damage` is set, with what to do about it, once a SQLite file is known to be damaged.
     """
 
     def __init__(self, where: Path | str) -> None:
-        self._is_shared = not isinstance(where, Path)
+        self.file = where if isinstance(where, Path) else None
+        self.damage: str | None = None
+        self._is_shared = self.file is None
+        self.ballast = Ballast(self.file) if self.file else None
         self._engine = _sqlite(where) if isinstance(where, Path) else _postgresql(where)
         self._mark = secrets.token_hex(16)
         self._upserts: dict[Table, Executable] = {}
         name = where if isinstance(where, Path) else self._engine.url.render_as_string()
         try:
+            if self.ballast:
+                self.ballast.adjust()
             self._connection = self._engine.connect()
             if self._is_shared:
                 self._stand_by()
@@ -66,8 +75,10 @@ class Database:
         except CommandError:
             raise RotaError(f"{name} was written by a newer rota; upgrade this one") from None
         except DBAPIError as error:
-            fix = "" if self._is_shared else "; restore a backup, or move it away to start afresh"
-            raise RotaError(f"cannot open {name} ({_gist(error)}){fix}") from None
+            if self.file and integrity.is_damage(error.orig):
+                fix = integrity.advice(self.file, _gist(error))
+                raise RotaError(f"cannot open the database: {fix}") from None
+            raise RotaError(f"cannot open {name} ({_gist(error)})") from None
 
     def close(self) -> None:
         self._connection.close()
@@ -84,9 +95,15 @@ class Database:
             )
         return self._upserts[table]
 
+    def insert_if_absent(self, table: Table) -> Executable:
+        statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
+        return statement.on_conflict_do_nothing()
+
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """On disk when the block ends. If it raises, nothing was written."""
+        if self.ballast and self.ballast.adjust():
+            self._reuse_write_ahead_log()
         with self._transaction("write to") as connection:
             if self._is_shared:
                 ours = (settings.c.name == "leader") & (settings.c.value == self._mark)
@@ -106,7 +123,7 @@ class Database:
             with self._engine.connect() as connection:
                 return list(connection.execute(query))
         except DBAPIError as error:
-            raise _unavailable("read", error) from None
+            raise self._unavailable("read", error) from None
 
     def renew_lease(self) -> None:
         """From the first call on, PostgreSQL frees the lock if this process falls silent."""
@@ -125,7 +142,22 @@ class Database:
         except DBAPIError as error:
             if self._connection.invalidated:
                 raise DeposedError(f"{lost} ({_gist(error)})") from None
-            raise _unavailable(doing, error) from None
+            raise self._unavailable(doing, error) from None
+
+    def _unavailable(self, doing: str, error: DBAPIError) -> UnavailableError:
+        if self.file and integrity.is_damage(error.orig):
+            self.damage = integrity.advice(self.file, _gist(error))
+            return UnavailableError(f"the server could not {doing} its database: {self.damage}")
+        if self.ballast and getattr(error.orig, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+            self.ballast.give_up()
+        return UnavailableError(f"the server could not {doing} its database: {_gist(error)}")
+
+    def _reuse_write_ahead_log(self) -> None:
+        """After a checkpoint, commits overwrite the log and need no new space."""
+        with suppress(
+            sqlite3.Error
+        ):  # the write that follows may still fit, and fails aloud if not
+            self._connection.connection.cursor().execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _stand_by(self) -> None:
         def leads() -> bool:
@@ -148,6 +180,7 @@ def _sqlite(path: Path) -> Engine:
         connection.isolation_level = None  # or the driver would commit a migration halfway
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")  # old environments hold secrets
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
@@ -178,10 +211,6 @@ def _migrate(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "rota.store:migrations")
     command.upgrade(config, "head")
-
-
-def _unavailable(doing: str, error: DBAPIError) -> UnavailableError:
-    return UnavailableError(f"the server could not {doing} its database: {_gist(error)}")
 
 
 def _gist(error: DBAPIError) -> str:

@@ -33,12 +33,42 @@ jobs = Table(
     Column("final_counts", LargeBinary),
     Column("admitted", LargeBinary, nullable=False),
     Column("master", LargeBinary),
-    Column("name", Text),
+    Column("name", Text),  # in lower case, to search by
     Column("ended_as", Text),
     # So that a search need not read the rows, which are large.
     Index("jobs_to_search", "id", "owner", "queue", "ended_as", "name"),
     Index("jobs_by_end", "ended_at"),
     Index("jobs_by_key", "owner", "key", unique=True),
+)
+
+# What a list shows of `jobs.admitted`, so that it need not read that, which may be megabytes.
+summaries = Table(
+    "summaries",
+    metadata,
+    Column(
+        "job", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    Column("name", Text, nullable=False),
+    Column("priority", BigInteger, nullable=False),
+    Column("output_loss", Text, nullable=False),
+)
+
+environment_pieces = Table(
+    "environment_pieces",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("variables", LargeBinary, nullable=False),
+)
+
+# `role` is empty for the variables of the job as a whole.
+environments = Table(
+    "environments",
+    metadata,
+    Column("job", BigInteger, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Index("environments_by_digest", "digest"),
 )
 
 attempts = Table(

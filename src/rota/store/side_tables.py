@@ -1,11 +1,15 @@
 """What is stored beside the core's records: tokens and snapshots."""
 
-from msgspec import json
+import logging
+
+from msgspec import DecodeError, json
 from sqlalchemy import delete, func, select
 
 from rota.model.tokens import TokenInfo
 from rota.store.database import Database
 from rota.store.schema import snapshots, tokens
+
+log = logging.getLogger(__name__)
 
 
 class Tokens:
@@ -15,10 +19,13 @@ class Tokens:
         self._database = database
 
     def all(self) -> dict[str, TokenInfo]:
-        return {
-            row.hash: json.decode(row.info, type=TokenInfo)
-            for row in self._database.read(select(tokens))
-        }
+        found = {}
+        for row in self._database.read(select(tokens)):
+            try:
+                found[row.hash] = json.decode(row.info, type=TokenInfo)
+            except (DecodeError, ValueError) as error:
+                log.error("token %s is damaged, so it no longer works: %s", row.hash[:12], error)
+        return found
 
     def add(self, hash: str, info: TokenInfo) -> None:
         with self._database.writing() as connection:

@@ -1,32 +1,34 @@
 """Records in, records out. One batch of changes is one transaction."""
 
-from collections.abc import Iterable
+import logging
+import secrets
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import json
-from sqlalchemy import Row, Table, delete, func, select
+from msgspec import DecodeError, json
+from msgspec.structs import replace
+from sqlalchemy import Select, Table, delete, func, select, update
 
+from rota.model.audit import ClusterEvent
 from rota.model.effects import Changes
-from rota.model.node import NodeRecord
-from rota.model.records import (
-    Admitted,
-    Attempt,
-    JobRecord,
-    MasterRecord,
-    Retry,
-    State,
-    Verdict,
-)
+from rota.model.errors import DamagedJobError
+from rota.model.node import NodeInfo, NodeRecord
+from rota.model.records import Attempt, JobRecord, JobSummary, State, Verdict
+from rota.store import job_rows
 from rota.store.database import Database
-from rota.store.schema import attempts, events, jobs, nodes, settings
+from rota.store.environments import Environments
+from rota.store.schema import attempts, events, jobs, nodes, settings, summaries
 from rota.store.side_tables import Snapshots, Tokens
 from rota.store.trail import Trail, event_row
 from rota.store.usage import Usage
 
+log = logging.getLogger(__name__)
+
+_DATABASE_ID = "database_id"
 _QUEUE_FILE = "queue_file"
 _PROMISED_ID = "promised_id"
-_PURGE_BATCH = 2000
+_PURGE_BATCH, _IDS_AT_ONCE = 2000, 10_000
 
 
 class JobFilter(NamedTuple):
@@ -52,8 +54,10 @@ class Store:
         self.database = Database(where)
         self.tokens = Tokens(self.database)
         self.snapshots = Snapshots(self.database)
+        self.environments = Environments(self.database)
         self.trail = Trail(self.database)
         self.usage = Usage(self.database)
+        self.damaged_jobs: list[int] = []  # those that this process has had to end
         self._read = self.database.read
 
     def close(self) -> None:
@@ -62,8 +66,9 @@ class Store:
     def commit(self, changes: Changes) -> None:
         """On disk when this returns. If it raises, nothing was written."""
         rows: dict[Table, list[dict[str, Any]]] = {
-            jobs: [_job_row(job) for job in changes.jobs.values()],
-            attempts: [_attempt_row(attempt) for attempt in changes.attempts.values()],
+            jobs: list(map(job_rows.job_row, changes.jobs.values())),
+            summaries: list(map(job_rows.summary_row, changes.jobs.values())),
+            attempts: list(map(job_rows.attempt_row, changes.attempts.values())),
             nodes: [
                 {"name": name, "record": json.encode(node)}
                 for name, node in changes.nodes.items()
@@ -77,6 +82,7 @@ class Store:
             if value is not None
         ]
         with self.database.writing() as connection:
+            self.environments.add(connection, [changes.jobs[id] for id in changes.new_jobs])
             for table, values in rows.items():
                 if values:
                     connection.execute(self.database.upsert(table), values)
@@ -93,12 +99,17 @@ class Store:
         with self.database.writing() as connection:
             connection.execute(self.database.upsert(settings), {"name": name, "value": value})
 
+    def identity(self) -> str:
+        """Tells this database from any other. A backup of it has the same one."""
+        if not (found := self.setting(_DATABASE_ID)):
+            self.set_setting(_DATABASE_ID, found := secrets.token_hex(16))
+        return found
+
     def queue_file(self) -> str:
         return self.setting(_QUEUE_FILE)
 
     def nodes(self) -> list[NodeRecord]:
-        rows = self._read(select(nodes.c.record).order_by(nodes.c.name))
-        return [json.decode(row.record, type=NodeRecord) for row in rows]
+        return [_node(*row) for row in self._read(select(nodes).order_by(nodes.c.name))]
 
     def purge_jobs(self, ended_before: float) -> list[int]:
         """A batch of them. The newest job always stays, so that no id is given twice."""
@@ -108,6 +119,8 @@ class Store:
         if ids := [row.id for row in self._read(old.limit(_PURGE_BATCH))]:
             with self.database.writing() as connection:
                 connection.execute(delete(attempts).where(attempts.c.job.in_(ids)))
+                self.environments.remove(connection, ids)
+                connection.execute(delete(summaries).where(summaries.c.job.in_(ids)))
                 connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
         return ids
 
@@ -120,32 +133,71 @@ class Store:
         return max(newest, int(self.setting(_PROMISED_ID) or 0))
 
     def job(self, id: int) -> JobRecord | None:
-        return next(map(_job, self._read(select(jobs).where(jobs.c.id == id))), None)
+        """The record without its environments, which only a launch needs."""
+        rows = self._read(job_rows.RECORDS.where(jobs.c.id == id))
+        return job_rows.record_or_stand_in(rows[0]) if rows else None
 
     def jobs(
         self, ended: bool | None = None, before: int | None = None, limit: int | None = None
-    ) -> list[JobRecord]:
+    ) -> Iterator[JobRecord]:
+        """Records as `job` gives them, newest first. Each is read only when it is wanted."""
+        ids = [row.id for row in self._read(_page(select(jobs.c.id), ended, before, limit))]
+        return filter(None, map(self.job, ids))
+
+    def summaries(self, ended: bool | None, before: int | None, limit: int) -> list[JobSummary]:
         """Newest first."""
-        query = select(jobs).order_by(jobs.c.id.desc()).limit(limit)
-        if ended is not None:
-            query = query.where(
-                jobs.c.ended_at.is_not(None) if ended else jobs.c.ended_at.is_(None)
+        query = _page(job_rows.SUMMARIES, ended, before, limit)
+        return list(map(job_rows.read_summary, self._read(query)))
+
+    def unfinished(self, now: float) -> Iterator[tuple[JobRecord, list[Attempt]]]:
+        """Whole jobs with their attempts, oldest first. One that is damaged is ended instead."""
+        environments = self.environments.of_unfinished_jobs()
+        query = job_rows.RECORDS.where(jobs.c.ended_at.is_(None)).order_by(jobs.c.id)
+        for row in self._read(query):
+            try:
+                job = job_rows.read_record(row)
+                with job_rows.decoding(job.id):
+                    spec = environments.put_back(job.id, job.admitted.spec)
+                    tried = [json.decode(each, type=Attempt) for each in self._attempts(job.id)]
+            except DamagedJobError as damage:
+                self.end_damaged(damage, now)
+            else:
+                yield replace(job, admitted=replace(job.admitted, spec=spec)), tried
+
+    def end_damaged(self, damage: DamagedJobError, now: float) -> None:
+        """Marks the job as failed, so that its tasks are stopped. What was submitted is left."""
+        id, verdict = damage.job, Verdict(State.FAILED, 1, f"{damage}; submit it again")
+        [owner] = self._read(select(jobs.c.owner, jobs.c.queue).where(jobs.c.id == id))
+        text = f"job {id} of {owner.owner} failed, as its stored record is damaged"
+        event = ClusterEvent("job-ended", text, owner.owner, str(id), owner.queue, at=now)
+        ending = {
+            "ended_at": now,
+            "ended_as": verdict.state.value,
+            "verdict": json.encode(verdict),
+            "final_counts": json.encode(job_rows.ONE_FAILED),
+        }
+        is_live = (attempts.c.job == id) & attempts.c.ended_at.is_(None)
+        with self.database.writing() as connection:
+            connection.execute(update(jobs).where(jobs.c.id == id).values(ending))
+            connection.execute(update(attempts).where(is_live).values(ended_at=now))
+            connection.execute(
+                events.insert(), event_row(replace(event, state=verdict.state, exit_code=1))
             )
-        if before is not None:
-            query = query.where(jobs.c.id < before)
-        return [_job(row) for row in self._read(query)]
+        log.error("job %d is marked as failed: %s", id, damage)
+        self.damaged_jobs.append(id)
 
     def final_states(self, ids: Iterable[int]) -> dict[int, State]:
         """Of those that exist and have ended."""
-        query = select(jobs.c.id, jobs.c.verdict).where(jobs.c.ended_at.is_not(None))
-        rows = self._read(query.where(jobs.c.id.in_(ids))) if (ids := list(ids)) else []
-        return {row.id: json.decode(row.verdict, type=Verdict).state for row in rows}
+        query, ids = select(jobs.c.id, jobs.c.ended_as).where(jobs.c.ended_as.is_not(None)), [*ids]
+        return {
+            row.id: State(row.ended_as)
+            for at in range(0, len(ids), _IDS_AT_ONCE)
+            for row in self._read(query.where(jobs.c.id.in_(ids[at : at + _IDS_AT_ONCE])))
+        }
 
-    def search(self, wanted: JobFilter, before: int | None, limit: int) -> list[JobRecord]:
+    def search(self, wanted: JobFilter, before: int | None, limit: int) -> list[JobSummary]:
         """Newest first. Of states, it knows only those in which jobs end."""
-        query = select(jobs.c.id).order_by(jobs.c.id.desc()).limit(limit)
-        if before is not None:
-            query = query.where(jobs.c.id < before)
+        query = _page(select(jobs.c.id), None, before, limit)
         if wanted.user:
             query = query.where(jobs.c.owner == wanted.user)
         if wanted.queue:
@@ -156,66 +208,40 @@ class Store:
             query = query.where(jobs.c.name.contains(wanted.name.casefold(), autoescape=True))
         if wanted.state:
             query = query.where(jobs.c.ended_as == wanted.state.value)
-        found = select(jobs).where(jobs.c.id.in_([row.id for row in self._read(query)]))
-        return [_job(row) for row in self._read(found.order_by(jobs.c.id.desc()))]
+        found = job_rows.SUMMARIES.where(jobs.c.id.in_([row.id for row in self._read(query)]))
+        return list(map(job_rows.read_summary, self._read(found.order_by(jobs.c.id.desc()))))
 
     def attempts(self, job: int, offset: int = 0, limit: int | None = None) -> list[Attempt]:
+        """For showing. A damaged one is left out, and logged."""
+        found = []
+        for record in self._attempts(job, offset, limit):
+            try:
+                with job_rows.decoding(job):
+                    found.append(json.decode(record, type=Attempt))
+            except DamagedJobError as damage:
+                log.error("an attempt of job %d is left out: %s", job, damage)
+        return found
+
+    def _attempts(self, job: int, offset: int = 0, limit: int | None = None) -> list[bytes]:
         query = (
             select(attempts.c.record).where(attempts.c.job == job).order_by(*attempts.primary_key)
         )
-        query = query.offset(offset).limit(limit)
-        return [json.decode(row.record, type=Attempt) for row in self._read(query)]
+        return [row.record for row in self._read(query.offset(offset).limit(limit))]
 
 
-def _job_row(job: JobRecord) -> dict[str, Any]:
-    return {
-        "id": job.id,
-        "owner": job.user,
-        "queue": job.admitted.queue,
-        "submitted_at": job.submitted_at,
-        "started_at": job.started_at,
-        "ended_at": job.ended_at,
-        "key": job.key,
-        "round": job.round,
-        "retry": json.encode(job.retry),
-        "verdict": job.verdict and json.encode(job.verdict),
-        "final_counts": job.final_counts and json.encode(job.final_counts),
-        "admitted": json.encode(job.admitted),
-        "master": job.master and json.encode(job.master),
-        "name": job.admitted.name.casefold(),  # only to search by
-        "ended_as": job.verdict.state.value if job.verdict and job.ended_at is not None else None,
-    }
+def _page(
+    query: Select[*tuple[Any, ...]], ended: bool | None, before: int | None, limit: int | None
+) -> Select[*tuple[Any, ...]]:
+    query = query.order_by(jobs.c.id.desc()).limit(limit)
+    if ended is not None:
+        query = query.where(jobs.c.ended_at.is_not(None) if ended else jobs.c.ended_at.is_(None))
+    return query if before is None else query.where(jobs.c.id < before)
 
 
-def _job(row: Row[*tuple[Any, ...]]) -> JobRecord:
-    return JobRecord(
-        id=row.id,
-        user=row.owner,
-        admitted=json.decode(row.admitted, type=Admitted),
-        submitted_at=row.submitted_at,
-        started_at=row.started_at,
-        ended_at=row.ended_at,
-        key=row.key,
-        master=row.master and json.decode(row.master, type=MasterRecord),
-        round=row.round,
-        retry=json.decode(row.retry, type=Retry),
-        verdict=row.verdict and json.decode(row.verdict, type=Verdict),
-        final_counts=row.final_counts and json.decode(row.final_counts, type=dict[State, int]),
-    )
-
-
-def _attempt_row(attempt: Attempt) -> dict[str, Any]:
-    id, size = attempt.id, attempt.size
-    return {
-        "job": id.job,
-        "role": id.role,
-        "task": id.index,
-        "number": id.number,
-        "node": attempt.node,
-        "millicores": size.millicores,
-        "mem_bytes": size.mem_bytes,
-        "milligpus": size.milligpus,
-        "allocated_at": attempt.allocated_at,
-        "ended_at": attempt.ended_at,
-        "record": json.encode(attempt),
-    }
+def _node(name: str, record: bytes) -> NodeRecord:
+    """An agent describes its node again when it joins. Only a drain is forgotten with a record."""
+    try:
+        return json.decode(record, type=NodeRecord)
+    except (DecodeError, ValueError) as error:
+        log.error("the record of node %s is damaged, so the node is drained: %s", name, error)
+        return NodeRecord(NodeInfo(name, 0, 0), "its stored record was damaged; resume it")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from msgspec import json
+from msgspec import DecodeError, json
 from msgspec.structs import replace
 from sqlalchemy import delete, func, select
 
@@ -19,6 +19,14 @@ def event_row(event: ClusterEvent) -> dict[str, Any]:
     return {"at": event.at, "kind": event.kind, "job": job, "record": json.encode(event)}
 
 
+def _event(row: Any) -> ClusterEvent:
+    try:
+        return json.decode(row.record, type=ClusterEvent)
+    except (DecodeError, ValueError):
+        text = f"the record of this event ({row.kind}) is damaged"
+        return ClusterEvent(row.kind, text, job=row.job and str(row.job), at=row.at)
+
+
 class Trail:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -30,14 +38,14 @@ class Trail:
         self, kinds: Collection[str], after: int | None, limit: int, job: int | None = None
     ) -> list[ClusterEvent]:
         """Oldest first: the first of those after that id, or without one, the newest."""
-        query = select(events.c.id, events.c.record).where(events.c.kind.in_(kinds)).limit(limit)
+        query = select(events).where(events.c.kind.in_(kinds)).limit(limit)
         if job is not None:
             query = query.where(events.c.job == job)
         if after is None:
             rows = self._database.read(query.order_by(events.c.id.desc()))[::-1]
         else:
             rows = self._database.read(query.where(events.c.id > after).order_by(events.c.id))
-        return [replace(json.decode(row.record, type=ClusterEvent), id=str(row.id)) for row in rows]
+        return [replace(_event(row), id=str(row.id)) for row in rows]
 
     def purge(self, before: float) -> None:
         """A batch of them. The newest always stays, so that no id is given twice."""

@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from rota.formats import fields, units
 from rota.formats.traces import values
+from rota.formats.traces.dates import Dates, could_be_serial_days
 from rota.formats.traces.source import Source
 from rota.formats.traces.table import Table, find_table, key, one_of
 from rota.formats.traces.tally import RowError, Tally
@@ -29,7 +30,7 @@ _HEADERS = {
 _TIME_UNITS = "ms|s|secs?|seconds|mins?|minutes|h|hours|days"
 _UNITS = {**dict.fromkeys(["submit", "duration", "limit"], _TIME_UNITS), "mem": "[kmgt]i?b|bytes"}
 _EXPECTED = (
-    "give times as numbers (see --time-unit) or ISO dates, and memory with a unit, "
+    "give times as numbers (see --time-unit) or dates, and memory with a unit, "
     "like 16G or under the header mem_gb; choose other columns with --column FIELD=HEADER"
 )
 
@@ -42,7 +43,14 @@ def read(source: Source, columns: Mapping[str, str], time_unit_s: float | None) 
     tally.take(table.rows(), reader.job)
     if reader.assumed_seconds:
         tally.notes.append("times were assumed to be in seconds; if not, give --time-unit")
-    return tally.trace(_EXPECTED)
+    trace = tally.trace(_EXPECTED)
+    if reader.submit_lacks_unit and could_be_serial_days([trace.jobs[0].at, trace.jobs[-1].at]):
+        raise table.error(
+            f"submit times such as {trace.jobs[0].at:.10g} may be a spreadsheet's serial days, "
+            "or seconds; for days, rename the header to submit_days or save the column as dates, "
+            "and for seconds, give --time-unit s"
+        )
+    return trace
 
 
 def _locate(table: Table, columns: Mapping[str, str]) -> dict[str, int]:
@@ -96,13 +104,21 @@ class _RowReader:
         self._units_s = [_unit_s(header) or time_unit_s for header in (submit, duration, limit)]
         self._unit_bytes = _unit_bytes(mem)
         self._has_dates: bool | None = None
+        at = found["submit"]
+        submits = (cells[at] for _, cells in table.rows() if at < len(cells))
+        self._dates = Dates(table.source, submits)
+
+    @property
+    def submit_lacks_unit(self) -> bool:
+        return self._units_s[0] is None and not self._has_dates
 
     def job(self, cells: list[str]) -> TraceJob:
         self._table.check_width(cells)
         submit, duration, gpus, cpus, mem, user, queue, limit = self._pick([*cells, ""])
         self._table.check_points((submit, duration, gpus, cpus, mem, limit))
         submit_unit_s, run_unit_s, limit_unit_s = self._units_s
-        at = values.moment_s(submit, "submit time", submit_unit_s or 1)
+        dates = None if self._has_dates is False else self._dates
+        at = values.moment_s(submit, "submit time", submit_unit_s or 1, dates)
         run_s = values.span_s(duration, "run time", run_unit_s or 1)
         time_s = values.limit_s(limit, limit_unit_s or 1)
         size = values.size(

@@ -3,9 +3,10 @@
 import re
 
 from rota.formats.traces import values
+from rota.formats.traces.dates import Dates
 from rota.formats.traces.source import Source
 from rota.formats.traces.table import TOO_FEW, TOO_MANY, key, split_row
-from rota.formats.traces.tally import RowError, Tally
+from rota.formats.traces.tally import NoJobError, RowError, Tally
 from rota.model.errors import InputError
 from rota.model.resources import MIB
 from rota.model.spec import MAX_GANG, MAX_GPUS
@@ -54,9 +55,12 @@ def read(source: Source) -> Trace:
             raise InputError(f"{source.path} has no {needed} column; {_EXPECTED}")
     rows = enumerate(source.lines[first:], first + 1)
     tally = Tally(source, "sacct")
+    moments = [at for at, name in enumerate(names) if name in _MOMENTS]
+    cells = (_cells(line, delimiter) for line in source.lines[first:])
+    dates = Dates(source, (row[at] for row in cells if len(row) == len(names) for at in moments))
     tally.take(
         (row for row in rows if row[1].strip(f" \t{delimiter}") and row[1] != header),
-        lambda line: _job(_named(_cells(line, delimiter), names)),
+        lambda line: _job(_named(_cells(line, delimiter), names), dates),
     )
     if not set(_TRES) & set(names):
         tally.notes.append("there is no AllocTRES column, so no job has GPUs")
@@ -106,14 +110,14 @@ def _first(row: Row, names: tuple[str, ...]) -> str:
     return next(filter(None, map(row.get, names)), "")
 
 
-def _job(row: Row) -> TraceJob:
+def _job(row: Row, dates: Dates) -> TraceJob:
     if "." in _first(row, _IDS):
-        raise RowError("the row is a step of a job")
-    run_s = _run_s(row)
-    if not _is_moment(row["submit"]):
-        raise RowError("the submit time is not an ISO date or a Unix time")
+        raise NoJobError("the row is a step of a job")
+    run_s = _run_s(row, dates)
+    if not (_is_moment(row["submit"]) or dates.read(row["submit"])):
+        raise RowError("the submit time is not a date or a Unix time")
     return TraceJob(
-        values.moment_s(row["submit"], "submit time"),
+        values.moment_s(row["submit"], "submit time", dates=dates),
         _parts(row, run_s),
         values.label(_first(row, ("user", "uid"))) or values.DEFAULT_USER,
         values.label(row.get("partition", "")) or None,
@@ -121,7 +125,7 @@ def _job(row: Row) -> TraceJob:
     )
 
 
-def _run_s(row: Row) -> float:
+def _run_s(row: Row, dates: Dates) -> float:
     state = row.get("state", "").upper()
     elapsed = _clock(_first(row, _ELAPSED))
     # Slurm gives a job that is cancelled while it waits a start, equal to its end.
@@ -135,7 +139,8 @@ def _run_s(row: Row) -> float:
     if elapsed or "end" not in row:
         return values.span_s(elapsed, "run time")
     return values.run_between(
-        values.moment_s(row.get("start", ""), "start time"), values.moment_s(row["end"], "end time")
+        values.moment_s(row.get("start", ""), "start time", dates=dates),
+        values.moment_s(row["end"], "end time", dates=dates),
     )
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rota.formats.traces import values
 from rota.formats.traces.source import Source
 from rota.formats.traces.table import TOO_FEW, TOO_MANY
-from rota.formats.traces.tally import RowError, Tally
+from rota.formats.traces.tally import NoJobError, RowError, Tally
 from rota.model.node import NodeInfo
 from rota.model.resources import MILLI
 from rota.model.spec import MAX_BYTES, MAX_CPUS
@@ -44,7 +44,7 @@ def _job(cells: list[str]) -> TraceJob:
     known = ["" if values.bare_number(cell) == -1 else cell for cell in cells]
     _, submit, _, run, allocated, _, used_kb, asked, limit, asked_kb, status, user = known[:12]
     if status in _PARTIAL_STATUSES:
-        raise RowError("the row is one of several runs of a job")
+        raise NoJobError("the row is one of several runs of a job")
     at = values.moment_s(submit, "submit time")
     run_s = values.span_s(run, "run time")
     cpus = values.whole(_first_set(asked, allocated), "CPU count", MAX_CPUS, least=1)

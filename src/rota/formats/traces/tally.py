@@ -19,6 +19,10 @@ class RowError(Exception):
     """Why a row gives no job. It never quotes the row, so that like rows are counted together."""
 
 
+class NoJobError(RowError):
+    """The row is as it should be, but is no job of its own. A sound file may have many."""
+
+
 class Tally:
     def __init__(self, source: Source, format: str) -> None:
         self.notes: list[str] = []
@@ -26,6 +30,7 @@ class Tally:
         self._format = format
         self._jobs: list[TraceJob] = []
         self._tasks = 0
+        self._expected: set[str] = set()
         self._skipped: Counter[str] = Counter()
         self._first_line: dict[str, int] = {}
 
@@ -35,6 +40,8 @@ class Tally:
                 self.add(parse(row))
             except RowError as error:
                 self.skip(str(error), line)
+                if isinstance(error, NoJobError):
+                    self._expected.add(str(error))
 
     def add(self, job: TraceJob, copies: int = 1) -> None:
         for part in job.parts:
@@ -61,5 +68,11 @@ class Tally:
             raise InputError(
                 f"{self._source.path}, read as {self._format}, has no usable job "
                 f"({'; '.join(causes) or 'it has no rows'}); {expected}, or give another --format"
+            )
+        faults = [each for each in skipped if each.reason not in self._expected]
+        if (lost := sum(each.count for each in faults)) > len(self._jobs):
+            self.notes.append(
+                f"warning: most rows were skipped ({lost:,} of {lost + len(self._jobs):,}), mainly "
+                f"because {faults[0].reason}, so these figures may mislead; {expected}"
             )
         return Trace(self._format, sorted(self._jobs, key=attrgetter("at")), skipped, self.notes)

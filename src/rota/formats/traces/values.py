@@ -5,11 +5,11 @@ Numbers go through `float`, because exact parsing takes several times as long as
 
 import re
 import zlib
-from datetime import UTC, datetime
 from functools import lru_cache
 from math import inf, isnan
 
 from rota.formats import units
+from rota.formats.traces.dates import Dates, iso_date
 from rota.formats.traces.tally import RowError
 from rota.model.errors import InputError
 from rota.model.resources import MILLI, Resources, to_milli
@@ -55,15 +55,13 @@ def whole(text: str, what: str, most: int, least: int = 0) -> int:
     return int(value)
 
 
-def moment_s(text: str, what: str, unit_s: float = 1) -> float:
-    """A number, or an ISO date. One without a zone is in UTC, so it reads the same anywhere."""
+def moment_s(text: str, what: str, unit_s: float = 1, dates: Dates | None = None) -> float:
+    """A number, or a date. Without `dates`, only an ISO one."""
     if (value := bare_number(text)) is not None:
         return in_range(value * unit_s, what, MAX_MOMENT_S)
-    try:
-        date = datetime.fromisoformat(text)
-    except ValueError:
-        raise _unreadable(text, what, "a number or an ISO date") from None
-    return in_range(date.replace(tzinfo=date.tzinfo or UTC).timestamp(), what, MAX_MOMENT_S)
+    if (date := dates.read(text) if dates else iso_date(text)) is None:
+        raise _unreadable(text, what, "a number or a date" if dates else "a number or an ISO date")
+    return in_range(date.timestamp(), what, MAX_MOMENT_S)
 
 
 def span_s(text: str, what: str, unit_s: float = 1) -> float:

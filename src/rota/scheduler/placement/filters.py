@@ -119,7 +119,7 @@ def _extra_copies(request: Request, node: Node, in_way: InWay) -> int:
     for reservation in in_way:
         for name, amount in reservation.request.needs.extras:
             held[name] = held.get(name, 0) + amount * reservation.count
-    return rules.extra_copies(request.needs.extras, node.info.extras, held)
+    return rules.extra_copies(request.needs.extras, node.extras, held)
 
 
 def copies_now(application: Application, request: Request, node: Node, in_way: InWay) -> int:

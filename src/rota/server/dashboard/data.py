@@ -1,6 +1,7 @@
 """What the pages draw, in pieces whose size does not grow with the number of jobs."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from rota.jobs import describe
 from rota.jobs.task import task_state
 from rota.model import views
 from rota.model.node import NodeState
-from rota.model.records import Attempt, Cause, State
+from rota.model.records import Attempt, Cause, JobRecord, JobSummary, State
 from rota.model.resources import MILLI
 from rota.scheduler.state import Node
 from rota.server.gpu_use import Use
@@ -131,7 +132,7 @@ def job_list(hub: Hub, caller: Caller, wanted: JobFilter, before: int | None) ->
             and job.state is wanted.state
             and wanted.allows(job.record)
         )
-        records = list(islice(matching, _JOBS_PER_PAGE + 1))
+        records: Sequence[JobRecord | JobSummary] = list(islice(matching, _JOBS_PER_PAGE + 1))
     else:
         records = hub.store.search(wanted, before, _JOBS_PER_PAGE + 1)
     jobs = [as_seen_by(caller, hub, record) for record in records[:_JOBS_PER_PAGE]]

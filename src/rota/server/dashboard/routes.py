@@ -4,22 +4,22 @@ import asyncio
 import time
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated
 
-from litestar import Request, Response, Router, get, post
+from litestar import Response, Router, get, post
 from litestar.params import Parameter
 from litestar.response import Redirect
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 from msgspec import Meta, Struct, json
 
 from rota.model import views
-from rota.model.errors import InputError, NotFoundError
+from rota.model.errors import AccessError, InputError, NotFoundError
 from rota.model.records import State
 from rota.server import gate
 from rota.server.dashboard import data as pages
 from rota.server.gate import Who
 from rota.server.hub import Hub, deed
-from rota.server.parameters import JobId, OptionalId
+from rota.server.parameters import AnyRequest, JobId, OptionalId
 from rota.store.store import JobFilter
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -32,7 +32,6 @@ _HEADERS = {
 }
 
 _Words = Annotated[str, Parameter(max_length=200, pattern=r"^[^\x00]*$")]
-_Request = Request[Any, Any, Any]
 
 
 class _Code(Struct):
@@ -67,14 +66,18 @@ async def asset(name: str = "index.html") -> Response[bytes]:
 
 
 @post("/sign-in", status_code=HTTP_200_OK, request_max_body_size=1024)
-async def sign_in(data: _Code, hub: Hub, request: _Request) -> dict[str, str]:
-    secret, caller = hub.sessions.sign_in(data.code, gate.host_of(request.scope))
+async def sign_in(data: _Code, hub: Hub, request: AnyRequest) -> dict[str, str]:
+    try:
+        secret, caller = hub.sessions.sign_in(data.code, gate.host_of(request.scope))
+    except AccessError:
+        await gate.is_throttled(hub, request.scope)
+        raise
     await hub.record(deed(caller, "signed-in", "signed in to the dashboard"))
     return {"secret": secret}
 
 
 @post("/sign-out", status_code=HTTP_204_NO_CONTENT)
-async def sign_out(hub: Hub, request: _Request) -> None:
+async def sign_out(hub: Hub, request: AnyRequest) -> None:
     hub.sessions.sign_out(gate.shown_in(request.scope))
 
 
@@ -112,11 +115,13 @@ async def job(
 @get("/data/usage")
 async def usage(
     hub: Hub,
+    caller: Who,
+    request: AnyRequest,
     since: Annotated[float, Parameter(ge=0, le=1e11)],
     period_s: Annotated[float, Parameter(ge=60, le=366 * 86400)],
     periods: Annotated[int, Parameter(ge=1, le=100)],
 ) -> list[list[views.Usage]]:
-    async with hub.reports.take():
+    async with hub.reports.take(caller.name, request.receive):
         by_period = hub.store.usage.by_period
         return await asyncio.to_thread(by_period, since, period_s, periods, time.time())
 

@@ -31,6 +31,7 @@ export const jobPage = {
     return [
       h("div.heading", h("h1", h("span.dim", `Job ${job.id}`), h("bdi", job.name), p.badge(job.state)), data.may_manage && !job.ended_at && cancel(job, page)),
       h("p.reason", { hidden: !job.reason || Boolean(why) }, p.sentence(job.reason)),
+      h("p.reason", { hidden: !job.output_loss }, job.output_loss && `Some of its output was lost, as ${job.output_loss}.`),
       p.facts([
         ["User", job.user],
         ["Queue", p.short(job.queue)],

@@ -1,0 +1,36 @@
+"""For `rota run --pty` and `rota run --stdin`."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from rota.client.client import Client, job_path
+from rota.client.submission import JobOptions
+from rota.model.spec import Chunk, JobSpec, TerminalSize, Typed
+from rota.model.views import FeedAnswer
+
+
+class AttachedClient(Client):
+    """Its jobs take their input from it: on a terminal of that size, or else through a pipe."""
+
+    def __init__(self, terminal: TerminalSize | None) -> None:
+        super().__init__()
+        self.terminal = terminal
+
+    def type_in(self, id: str, typed: Typed) -> None:
+        self._transport.call_once("POST", f"{job_path(id)}/input", type(None), typed)
+
+    def feed(self, id: str, chunk: Chunk) -> bool:
+        """Returns once the task has room for the next chunk, or false once the job has ended."""
+        answer = "again"
+        while answer == "again":  # the server waits before it says so
+            answer = self._transport.call("POST", f"{job_path(id)}/stdin", FeedAnswer, chunk).chunk
+        return answer == "taken"
+
+    def _prepare(
+        self, command: Sequence[str] | None, options: JobOptions
+    ) -> tuple[JobSpec, bytes | None]:
+        spec, archive = super()._prepare(command, options)
+        # Built anew, so that the checks on a spec are made again.
+        stated = {**asdict(spec), "terminal": self.terminal, "stdin": self.terminal is None}
+        return JobSpec(**stated), archive

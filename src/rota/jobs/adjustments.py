@@ -1,0 +1,31 @@
+"""What a job asked for and will not get, though it is accepted. Its submitter is warned of each."""
+
+from collections.abc import Iterator
+
+from rota.model import phrases
+from rota.model.records import Admitted
+from rota.model.spec import DEFAULT_GRACE_S, JobSpec
+
+_SET_BY_ROTA = (
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROTA_JOB_ID", "ROTA_ROLE", "ROTA_TASK_INDEX"),
+    *("ROTA_ATTEMPT", "ROTA_NODE", "ROTA_CPUS", "ROTA_STOP_FILE"),
+)
+
+
+def warnings(asked: JobSpec, admitted: Admitted) -> list[str]:
+    return list(dict.fromkeys(_differences(asked, admitted)))
+
+
+def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
+    given, allows = admitted.spec, f"queue {admitted.queue} allows"
+    if asked.priority is not None and (given.priority or 0) < asked.priority:
+        yield f"{allows} a priority of {given.priority} at most, so the job has that"
+    if given.grace_s < asked.grace_s != DEFAULT_GRACE_S:
+        yield f"{allows} a grace of {phrases.duration(given.grace_s)} at most, so the job has that"
+    if not any(role.gpus for role in asked.roles) and any(role.gpu_models for role in asked.roles):
+        yield "the job names a GPU model but asks for no GPU; add --gpus"
+    for role in asked.roles:
+        for name in _SET_BY_ROTA:
+            if name in role.env and not admitted.pods:
+                hint = "; ask for GPUs with --gpus" * name.startswith("CUDA")
+                yield f"rota sets {name} for each task, so the job's own value is not used{hint}"
