@@ -4,7 +4,7 @@ import json
 from random import Random
 
 from rota.formats.queue_file import read_config
-from rota.jobs.admission import admit
+from rota.jobs.admission.admit import admit
 from rota.jobs.cluster import Cluster, Saved
 from rota.model.effects import Launch
 from rota.model.events import NodeJoined
@@ -12,7 +12,7 @@ from rota.model.node import Gpu, NodeInfo, NodeRecord
 from rota.model.records import Attempt, AttemptId, JobRecord, User
 from rota.model.resources import MIB, MILLI, Resources
 from rota.model.spec import JobSpec, RoleSpec
-from rota.scheduler.audit import audit
+from rota.scheduler.ledger_audit import audit
 from rota.scheduler.scheduler import Scheduler
 
 ORDERS = {

@@ -5,16 +5,19 @@ from dataclasses import replace
 from random import Random
 
 from rota.formats.queue_file import read_config
-from rota.jobs.routing import job_caps
+from rota.jobs.admission.queue_routing import job_caps
 from rota.model.errors import InputError
 from rota.model.node import NodeInfo
 from rota.model.records import User
 from rota.model.resources import MIB, MILLI, NOTHING, Resources
-from rota.scheduler.audit import audit
-from rota.scheduler.measure import charged_size
+from rota.scheduler.ledger_audit import audit
+from rota.scheduler.limits.max_masters_share import masters_limit, user_masters_limit
+from rota.scheduler.limits.user_limit import active_users
+from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.preemption.preemptor import Preemptor
-from rota.scheduler.request import MASTER_PRIORITY, Ask, Locality
 from rota.scheduler.scheduler import Scheduler
+from rota.scheduler.state.dominant_share import charged_size
+from rota.scheduler.state.request_table import MASTER_PRIORITY, Ask, Locality
 from tests.support.hadoop import hadoop_xml
 
 AMPLE_CORES = 1_000_000
@@ -109,14 +112,14 @@ class Scenario:
 
     def blacklist(self, app, add=(), remove=()):
         places = (self.apps[app].blacklist | set(add)) - set(remove)
-        self.scheduler.avoid(self.apps[app], places, set())
+        self.scheduler.avoid(self.apps[app], places, set(), set())
 
     def preemption_round(self):
         """A preemptor of its own remembers no earlier round."""
         scheduler, preemptor = self.scheduler, Preemptor(self.scheduler.ledger)
         if scheduler.may_preempt:
             partitions = map(scheduler.partition, scheduler.labels)
-            preemptor.run(scheduler.new_pass(), scheduler.root, partitions)
+            preemptor.run(Pass(scheduler), partitions)
         self.selected = Counter(each.application for each in preemptor.warned)
 
     def running(self, app, queue, user, node, containers, memory_mb, first_is_am=False):
@@ -133,7 +136,10 @@ class View:
 
     def __init__(self, scenario, label):
         scheduler, apps = scenario.scheduler, scenario.apps
-        queues, partition = scheduler.queues, scheduler.partition(label)
+        queues = scheduler.queues
+
+        def scope(path):
+            return scheduler.limits(queues[path], "", label).scope
 
         def mb(amount):
             return amount.mem_bytes // MIB
@@ -159,12 +165,12 @@ class View:
             "opportunities": lambda app, priority: request(app, priority).offers,
             "outstanding": lambda app, priority: request(app, priority).count,
             "re_reservations": lambda app, priority: request(app, priority).re_reservations,
-            "active_users": lambda path: len(queues[path].active_users),
+            "active_users": lambda path: len(active_users(scope(path))),
             "active_apps": lambda path: queues[path].active_by_user.total(),
             "pending_apps": lambda path: len(queues[path].inactive),
             "app_active": lambda app: apps[app].active,
-            "am_limit_mb": lambda path: mb(partition.masters_limit(queues[path])),
-            "user_am_limit_mb": lambda path: mb(partition.user_masters_limit(queues[path], "")),
+            "am_limit_mb": lambda path: mb(masters_limit(scope(path))),
+            "user_am_limit_mb": lambda path: mb(user_masters_limit(scope(path))),
             "max_apps": lambda path: job_caps(scheduler, queues[path])[0],
             "max_apps_per_user": lambda path: job_caps(scheduler, queues[path])[1],
             "acl_submit": lambda user, path: queues[path].config.submit.allows(User(user)),

@@ -9,7 +9,7 @@ from rota.formats.files import read_text
 from rota.formats.topology import read_topology
 from rota.model import events
 from rota.model.errors import InputError
-from rota.scheduler.placement.links import best_set, binary_tree
+from rota.scheduler.placement.gpu_topology import best_set, binary_tree
 from tests.support.lab import Lab
 from tests.support.needs import PROJECT, shared
 

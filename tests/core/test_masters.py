@@ -3,7 +3,8 @@ from random import Random
 
 import pytest
 
-from rota.jobs import credentials, news
+from rota.jobs.controller import master_tokens
+from rota.jobs.views import master_news
 from rota.model import events
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.master import Exchange, Finish, Program, Registration, Start, Want
@@ -18,14 +19,14 @@ class Master:
     def __init__(self, lab, job=None, **options):
         self.lab, self.job, self.sequence = lab, job or lab.submit(master=True, **options), 0
         record = lab.records[self.job]
-        self.secret = credentials.master_secret(record, record.master.attempt)
+        self.secret = master_tokens.master_secret(record, record.master.attempt)
         lab.apply(events.MasterRegisters(self.secret, Registration()))
 
     def call(self, *asks, again=False, **said):
         sequence = self.sequence + (not again)
         self.lab.apply(events.MasterExchanges(self.secret, Exchange(sequence, asks, **said)))
         self.sequence = sequence
-        return news.news(self.lab.cluster, self.lab.cluster.jobs[self.job])
+        return master_news.news(self.lab.cluster, self.lab.cluster.jobs[self.job])
 
     def get(self, count, **size):
         self.call(Want(0, count, **size))
@@ -147,7 +148,7 @@ def test_only_the_token_of_a_fetched_live_grant_of_this_job_launches():
     ours, theirs = Master(lab), Master(lab)
     [grant], [other] = ours.get(1), theirs.get(1)
     ours.call(Want(1, 1), fetch=False)
-    unfetched = credentials.grant_token(lab.records[ours.job], 1)
+    unfetched = master_tokens.grant_token(lab.records[ours.job], 1)
     for token in (other.token, f"1-{grant.token[2:]}", grant.token[:-1], unfetched, "", "é"):
         with pytest.raises(AccessError):
             ours.launch(token)
@@ -247,9 +248,9 @@ def test_a_master_hears_of_preemption_and_then_of_the_completion():
     for grant in (grants := master.get(3)):
         master.launch(grant)
     owner = lab.submit(queue="a")
-    assert news.has_news(lab.cluster.jobs[master.job])
+    assert master_news.has_news(lab.cluster.jobs[master.job])
     assert master.call().preempting == [grants[-1].id]
-    assert not news.has_news(lab.cluster.jobs[master.job])
+    assert not master_news.has_news(lab.cluster.jobs[master.job])
     lab.finish_stopping()
     assert ([each.cause for each in master.call().completed], lab.counts(owner)) == (
         [Cause.PREEMPTED],

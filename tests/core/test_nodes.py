@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from rota.jobs.presence import FAILED_LAUNCHES, SET_ASIDE_S
+from rota.jobs.controller.node_lifecycle import FAILED_LAUNCHES, SET_ASIDE_S
 from rota.model import events
 from rota.model.effects import Launch
 from rota.model.errors import InputError
@@ -64,7 +64,7 @@ def test_a_node_that_loses_every_launch_is_set_aside_and_tried_again_later():
     job = lab.submit(array="0-99")
     fail_launches_on(lab, "n0", Cause.LOST)
     assert (lab.scheduler.nodes["n0"].state, lab.status(job).counts["failed"]) == ("set-aside", 0)
-    assert f"{FAILED_LAUNCHES} launches in a row failed" in lab.cluster.presence.reason(
+    assert f"{FAILED_LAUNCHES} launches in a row failed" in lab.cluster.lifecycle.reason(
         "n0", lab.now
     )
     lab.pass_time(SET_ASIDE_S)

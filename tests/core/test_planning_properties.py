@@ -11,8 +11,9 @@ from rota.model.errors import InputError
 from rota.model.records import Cause
 from tests.support.lab import Lab
 
-# Claims that share a node, and a line that empties during a round.
-RARE_SEEDS = (3892, 11816, 14718, 14943, 15663)
+# Claims that share a node, a group that empties during a round, and a claim under a queue's
+# maximum whose victim lingers on another node.
+RARE_SEEDS = (3892, 6433, 21751, 11816, 14718, 14943, 15663)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause
 from rota.model.resources import NOTHING
+from tests.support import untidy
 from tests.support.lab import Lab
 
 NODES = ["a1", "a2", "b1", "b2"]
@@ -26,27 +27,28 @@ def _strategy(value):
     return st.sampled_from(value) if isinstance(value, list) else value
 
 
-def queues(depth):
-    below = {"queues": queues(depth - 1)} if depth else {}
-    queue = optional(
-        guarantee=["0%", "10%", "1w", "3w", {"gpus": 2}, {"cpus": 5}],
-        max=["50%", "80%", {"gpus": 3}, {"cpus": 6, "mem": "12G"}],
-        order=["fifo", "fair", "usage"],
-        priority=[1, 2],
-        max_per_user=[{"gpus": 2}, {"cpus": 4}],
-        **below,
-    )
-    return st.dictionaries(st.sampled_from("xyz"), queue, min_size=1)
+def queues(depth, keys):
+    below = {"queues": queues(depth - 1, keys)} if depth else {}
+    return st.dictionaries(st.sampled_from("xyz"), optional(**keys, **below), min_size=1)
 
 
-DEFAULT_SETTINGS = st.fixed_dictionaries({"queues": queues(1)})
+# The limits that `DefaultCluster` works out for itself, to tell whether a job could start.
+PLAIN_KEYS = {
+    "guarantee": ["0%", "10%", "1w", "3w", {"gpus": 2}, {"cpus": 5}],
+    "max": ["50%", "80%", {"gpus": 3}, {"cpus": 6, "mem": "12G"}],
+    "order": ["fifo", "fair", "usage"],
+    "priority": [1, 2],
+    "max_per_user": [{"gpus": 2}, {"cpus": 4}],
+}
+DEFAULT_SETTINGS = st.fixed_dictionaries({"queues": queues(1, PLAIN_KEYS)})
 ANY_SETTINGS = st.fixed_dictionaries(
     {
-        "queues": queues(1),
+        "queues": queues(1, PLAIN_KEYS) | queues(1, untidy.QUEUE_KEYS),
         "user_limit": optional(min_share=["25%"], factor=[1, 2]),
         "scheduler": optional(
             trigger=["heartbeat"],
             shares=["memory"],
+            shared_labels=[["fast"]],
             placement=["spread", "pack", "round-robin"],
             strict_order=[True],
             round_to=[{"cpus": 1, "mem": "1G"}],
@@ -77,6 +79,8 @@ JOBS = st.one_of(
         }
     ),
     optional(**SIZES, array=["0-3"], require=PLACES),
+    optional(**SIZES, tasks=[2], gpu_models=untidy.MODELS, label=["fast"], after=[1, 2]),
+    optional(**SIZES, total_cpus=[4], gang=[True], master=[True]),
     st.fixed_dictionaries(
         {
             "roles": st.fixed_dictionaries(
@@ -91,7 +95,7 @@ JOBS = st.one_of(
 
 
 class AnyCluster(RuleBasedStateMachine):
-    configs = ANY_SETTINGS
+    configs, labels = ANY_SETTINGS, (None, None, "fast")
 
     @initialize(data=st.data())
     def start(self, data):
@@ -110,7 +114,10 @@ class AnyCluster(RuleBasedStateMachine):
     def node_comes_or_goes(self, name, data):
         if name not in self.lab.infos:
             cpus, gpus = data.draw(st.tuples(st.integers(1, 8), st.sampled_from([0, 2, 4])))
-            self.lab.add_node(name, cpus=cpus, mem="16G", gpus=gpus, rack=name[0])
+            model, label = (
+                data.draw(st.sampled_from(each)) for each in (untidy.MODELS, self.labels)
+            )
+            self.lab.add_node(name, cpus, "16G", models=[model] * gpus, rack=name[0], label=label)
         elif self.lab.scheduler.nodes[name].is_reachable:
             self.lab.leave(name)
         else:
@@ -176,8 +183,12 @@ class AnyCluster(RuleBasedStateMachine):
         return sum((each.size for each in live if condition(each)), NOTHING)
 
     def held_below(self, queue, user=None):
+        """A user's on all nodes, or everyone's on those without a label."""
+
         def counts(attempt):
             job = self.lab.records[attempt.id.job]
+            if user is None and self.lab.infos[attempt.node].label:
+                return False
             return queue in self.lab.scheduler.queues[job.admitted.queue].lineage and user in (
                 None,
                 job.user,
@@ -218,7 +229,8 @@ class AnyCluster(RuleBasedStateMachine):
                 continue
             for queue in lab.scheduler.queues[job.admitted.queue].lineage:
                 maximum = lab.scheduler.partition("").maximum(queue)
-                assert self.held_below(queue).only(order.size).fits_in(maximum)
+                if not lab.infos[lab.attempts[order.attempt].node].label:
+                    assert self.held_below(queue).only(order.size).fits_in(maximum)
                 assert (
                     self.held_below(queue, job.user)
                     .only(order.size)
@@ -233,7 +245,7 @@ class AnyCluster(RuleBasedStateMachine):
 
 
 class DefaultCluster(AnyCluster):
-    configs = DEFAULT_SETTINGS
+    configs, labels = DEFAULT_SETTINGS, (None,)
 
     @invariant()
     def nothing_waits_that_could_start(self):
@@ -272,6 +284,12 @@ class DefaultCluster(AnyCluster):
 
     def has_devices(self, role, node):
         info, size = self.lab.infos[node], role.size.milligpus
+        if (
+            size
+            and role.spec.gpu_models
+            and {*role.spec.gpu_models} != {g.model for g in info.gpus}
+        ):
+            return False
         live = [each for each in self.lab.attempts.values() if each.node == node and not each.exit]
         held = self.lab.scheduler.nodes[node].reservations
         if role.spec.ports and (
@@ -293,7 +311,7 @@ class DefaultCluster(AnyCluster):
         for name, info in self.lab.infos.items():
             taken = self.held(lambda each, name=name: each.node == name)
             taken += self.reserved(
-                lambda each, name=name: each.node and each.node.name == name, lambda each: each.held
+                lambda each, name=name: each.node and each.node.name == name, lambda each: each.kept
             )
             if (
                 self.lab.scheduler.nodes[name].online

@@ -1,7 +1,7 @@
 import pytest
 
 from rota.model.errors import InputError
-from rota.scheduler import describe
+from rota.scheduler.explain import nodes_and_queues
 from tests.support.lab import Lab
 
 DAY = 86400
@@ -168,7 +168,7 @@ def test_a_removed_queue_drains_even_across_a_restart():
     running, waiting = lab.submit(queue="old"), lab.submit(queue="old")
     lab.configure("queues: {kept: }")
     lab.restart()
-    assert {each.path: each.state for each in describe.queues(lab.scheduler)}[
+    assert {each.path: each.state for each in nodes_and_queues.queues(lab.scheduler)}[
         "root.old"
     ] == "draining"
     with pytest.raises(InputError, match="has been removed"):
@@ -182,10 +182,10 @@ def test_a_removed_queue_drains_even_across_a_restart():
 def test_a_leaf_with_jobs_cannot_become_a_parent_and_nothing_changes():
     lab = Lab("queues: {a: }")
     lab.submit()
-    before = describe.queues(lab.scheduler)
+    before = nodes_and_queues.queues(lab.scheduler)
     with pytest.raises(InputError, match=r"root\.a has jobs"):
         lab.configure("queues: {a: {queues: {b: }}, c: }")
-    assert describe.queues(lab.scheduler) == before
+    assert nodes_and_queues.queues(lab.scheduler) == before
 
 
 def test_raising_a_maximum_starts_what_waited_and_lowering_it_kills_nothing():
@@ -205,8 +205,8 @@ def test_guarantees_above_capacity_are_scaled_down_with_a_warning():
     jobs = contend(lab, "a", "b")
     lab.add_node("n0", cpus=32)
     assert lab.counts(*jobs) == [24, 8]
-    assert [queue.guarantee.cpus for queue in describe.queues(lab.scheduler)] == [32, 24, 8]
-    assert "scaled down" in describe.queues(lab.scheduler)[0].warnings[0]
+    assert [queue.guarantee.cpus for queue in nodes_and_queues.queues(lab.scheduler)] == [32, 24, 8]
+    assert "scaled down" in nodes_and_queues.queues(lab.scheduler)[0].warnings[0]
 
 
 def test_a_cancelled_job_with_running_and_waiting_tasks_leaves_no_charge():
@@ -214,7 +214,7 @@ def test_a_cancelled_job_with_running_and_waiting_tasks_leaves_no_charge():
     job = lab.submit(array="0-9")
     lab.cancel(job)
     lab.finish_stopping()
-    assert describe.queues(lab.scheduler)[0].used.cpus == 0
+    assert nodes_and_queues.queues(lab.scheduler)[0].used.cpus == 0
     assert lab.states(lab.submit(cpus=4)) == ["running"]
 
 

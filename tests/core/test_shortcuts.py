@@ -2,21 +2,25 @@
 
 from random import Random
 
+import pytest
+
 from rota.model import events
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import User
 from rota.model.resources import GIB, MILLI, Resources
 from rota.model.spec import JobSpec, RoleSpec
-from rota.scheduler import offer
-from rota.scheduler.candidates import Candidates
+from rota.scheduler.explain import never_fits
+from rota.scheduler.passes.candidates import Candidates
 from rota.scheduler.placement.least_waste import added_waste, least_waste
 from rota.scheduler.placement.search import Search
 from rota.scheduler.preemption.claims import Claims
-from rota.scheduler.scheduler import Scheduler
-from rota.scheduler.shelf import scan
-from rota.scheduler.state import Queue
+from rota.scheduler.state import backlog
+from rota.scheduler.state.entities import Queue
+from rota.scheduler.state.node_index import scan
+from rota.scheduler.walk import offer
 from tests.core.test_planning_properties import contested_lab, random_job, try_to_submit
 from tests.support.lab import Lab
+from tests.support.untidy import submit_untidy, untidy_lab
 
 
 def random_size(random):
@@ -43,18 +47,18 @@ def test_the_shelf_finds_the_nodes_that_a_scan_does_and_the_one_of_least_waste()
     chosen = 0
     for seed in range(25):
         scheduler = busy_lab(random := Random(seed)).scheduler
-        nodes, shelf = scheduler.partition("").nodes, scheduler.partition("").shelf
+        nodes, index = scheduler.partition("").nodes, scheduler.partition("").index
         waste = scheduler.ledger.workload.waste
         for _ in range(40):
             size = random_size(random)
             roomy = scan(nodes, size)
-            assert list(shelf.with_room(size)) == roomy == list(shelf.emptiest(size))[::-1], seed
+            assert list(index.with_room(size)) == roomy == list(index.emptiest(size))[::-1], seed
 
             def holds(node, size=size):
                 gpus = node.free.milligpus // size.milligpus if size.milligpus else 5
                 return min(5, gpus, node.free.millicores // size.millicores)
 
-            roomiest = list(shelf.roomiest(size, 5))
+            roomiest = list(index.roomiest(size, 5))
             assert set(roomiest) == set(roomy), seed
             assert list(map(holds, roomiest)) == sorted(map(holds, roomy), reverse=True), seed
 
@@ -63,7 +67,7 @@ def test_the_shelf_finds_the_nodes_that_a_scan_does_and_the_one_of_least_waste()
                 for node in roomy
                 if random.random() < 0.8 and added_waste(waste, node, size) < float("inf")
             }
-            search = Search(size, nodes, costs.__contains__, shelf, waste, sorted, None, random, {})
+            search = Search(size, nodes, costs.__contains__, index, waste, sorted, None, random, {})
             assert costs.get(next(least_waste(search), None)) == min(
                 costs.values(), default=None
             ), seed
@@ -71,20 +75,35 @@ def test_the_shelf_finds_the_nodes_that_a_scan_does_and_the_one_of_least_waste()
     assert chosen > 500
 
 
-def history(seed):
+def tidy_history(seed):
     lab, refused = contested_lab(random := Random(seed)), []
-    for _ in range(60):
+    for _ in range(40):
         if lab.running and random.random() < 0.3:
             lab.end(random.choice(sorted(lab.running)))
         else:
             limit = random.choice([None, None, "10m", "5h"])
-            refused.append(try_to_submit(lab, {**random_job(random, lab), "time": limit}) is None)
+            job = {**random_job(random, lab), "time": limit}
+            refused += [try_to_submit(lab, job) is None for _ in range(random.choice([1, 1, 3]))]
         lab.pass_time(random.choice([2, 100]))
         lab.finish_stopping()
     return refused, lab.attempts
 
 
-def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch):
+def untidy_history(seed):
+    lab, ids = untidy_lab(random := Random(seed)), []
+    for _ in range(30):
+        if lab.running and random.random() < 0.3:
+            lab.end(random.choice(sorted(lab.running)))
+        else:
+            like = random.randrange(10**9)  # several of one shape, so that they form a group
+            ids += [submit_untidy(Random(like), lab) for _ in range(random.randint(1, 3))]
+        lab.pass_time(random.choice([2, 100]))
+        lab.finish_stopping()
+    return ids, lab.attempts
+
+
+@pytest.mark.parametrize("history", [tidy_history, untidy_history])
+def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch, history):
     seeds = range(25)
     quick = [history(seed) for seed in seeds]
 
@@ -98,7 +117,8 @@ def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch):
     monkeypatch.setattr(Claims, "_planner", lambda self, _, *rest: planner(self, object(), *rest))
     always(Candidates, "is_unlimited", lambda _: False)
     always(Queue, "children_name_models", lambda _: True)  # which ranks them all at each step
-    always(Scheduler, "kinds", lambda self: dict.fromkeys(self.nodes.values(), 1))
+    for user in (backlog, never_fits):  # no two jobs are alike
+        monkeypatch.setattr(user, "likeness", lambda application: application)
     for seed in seeds:
         assert history(seed) == quick[seed], seed
 

@@ -5,7 +5,7 @@ import pytest
 from rota.formats.queue_file import read_config
 from rota.model.errors import InputError
 from rota.model.resources import GIB, Resources
-from rota.scheduler.describe import config_report
+from rota.scheduler.explain.nodes_and_queues import config_report
 from tests.support.needs import PROJECT
 
 

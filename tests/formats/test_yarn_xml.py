@@ -9,7 +9,7 @@ from rota.formats.queue_file import read_config, to_yaml
 from rota.model.errors import InputError
 from rota.model.records import User
 from rota.model.resources import GIB, Resources
-from rota.scheduler.describe import config_report
+from rota.scheduler.explain.nodes_and_queues import config_report
 from tests.support.hadoop import hadoop_xml
 from tests.support.needs import shared
 

@@ -16,7 +16,7 @@ from rota.model.effects import Forget, Launch, Stop
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, User
 from rota.model.resources import GIB, NOTHING
-from rota.scheduler.audit import audit
+from rota.scheduler.ledger_audit import audit
 from rota.server.writer import load_cluster
 from rota.store.schema import metadata
 

@@ -23,6 +23,7 @@ from rota.store.store import JobFilter, Store
 from tests.support.lab import Lab
 
 HOUR = 3600
+LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays")  # than revision 0003
 SUBMIT = events.Submit(JobSpec((RoleSpec("main", ("true",)),)), User("ada"))
 
 
@@ -135,7 +136,7 @@ def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
     with closing(Store(where)) as store:
         store.commit(Changes(lab.records, lab.attempts))
         for step in (
-            *(f"DROP TABLE {name}" for name in ("summaries", "environments", "environment_pieces")),
+            *(f"DROP TABLE {name}" for name in LATER_TABLES),
             "DROP TABLE events",
             "DROP INDEX jobs_to_search",
             "ALTER TABLE jobs DROP COLUMN name",
@@ -300,7 +301,7 @@ def test_environments_in_the_rows_of_an_earlier_schema_are_moved_out(where):
                 (damaged, b"{"),
             ):
                 connection.execute(update(schema.jobs).filter_by(id=id).values(admitted=admitted))
-        for table in ("summaries", "environments", "environment_pieces"):
+        for table in LATER_TABLES:
             execute(store, f"DROP TABLE {table}")
         execute(store, "UPDATE alembic_version SET version_num = '0003'")
     with closing(Store(where)) as store:
@@ -323,4 +324,31 @@ def test_a_gap_in_output_is_marked_once_and_remembered(tmp_path):
         b"one",
         b"\nrota: 2 KiB of output was lost here: it was wet\n",
         b"two",
+    ]
+
+
+def test_a_moved_jobs_hours_stay_in_the_queues_where_they_were_used(store):
+    lab = Lab("queues: {a: , b: }", gpus=8)
+    start, job = lab.now, lab.submit(queue="a", array="0-1", gpus=2)
+    lab.pass_time(HOUR)
+    lab.finish(job, count=1)
+    moves = []
+    for queue, hours in (("b", 2), ("a", 4), ("b", 8)):
+        lab.pass_time(HOUR * hours)
+        outcome = lab.cluster.apply(events.Tick(lab.now), events.Amend(job, User("ada"), queue))
+        lab.records |= outcome.changes.jobs
+        moves += outcome.changes.moves
+    store.commit(Changes(lab.records, lab.attempts, moves=moves))
+
+    def gpu_hours(since):
+        return {each.queue: each.gpu_hours for each in store.usage.totals(since, lab.now + HOUR)}
+
+    assert gpu_hours(start) == pytest.approx({"root.a": 2 + 2 * (3 + 8), "root.b": 2 * (4 + 1)})
+    assert gpu_hours(lab.now - HOUR) == pytest.approx({"root.a": 2, "root.b": 2})
+    recalled = [
+        (each.queue, (each.until - each.since) / HOUR) for each in store.usage.past(0, lab.now)
+    ]
+    assert sorted(each for each in recalled if each[1]) == [
+        *(("root.a", hours) for hours in (1, 3, 8)),
+        ("root.b", 4),
     ]

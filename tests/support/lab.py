@@ -7,16 +7,17 @@ from rota.formats.job_file import read_job
 from rota.formats.queue_file import read_config
 from rota.formats.units import size_bytes
 from rota.formats.yaml_tree import read_yaml
-from rota.jobs import describe, why
 from rota.jobs.cluster import Cluster, Saved
-from rota.jobs.fork import Fork
+from rota.jobs.forecast import why
+from rota.jobs.forecast.fork import Fork
+from rota.jobs.views import job_views
 from rota.model import events
 from rota.model.effects import Launch, Stop
 from rota.model.errors import RotaError
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, PastUse, User
 from rota.model.resources import MILLI
-from rota.scheduler.audit import audit
+from rota.scheduler.ledger_audit import audit
 
 
 class Lab:
@@ -172,7 +173,7 @@ class Lab:
         return [self.running[attempt] for attempt in self.live(job, role)]
 
     def status(self, job):
-        return describe.job_status(self.cluster, self.records[job], self._attempts_of(job))
+        return job_views.job_status(self.cluster, self.records[job], self._attempts_of(job))
 
     def reserved_nodes(self):
         return sorted({each.node.name for each in self.scheduler.root.reservations if each.node})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rota.agent import cgroups, claims, discovery, processes
+from rota.agent import cgroups, device_locks, discovery, processes
 from rota.agent.nvidia import Nvidia
 from rota.model.errors import InputError
 from rota.model.node import Gpu, NodeInfo, NodeOptions
@@ -84,7 +84,7 @@ class Machine:
         """Notes which real GPUs cannot be handed out, and why."""
         real = self.info.gpus[: len(self._nvidia.gpus)]
         if real:
-            claimed = claims.gpu_claims()
+            claimed = device_locks.gpu_claims()
             checked = [
                 replace(gpu, unavailable=self._obstacle(gpu, claimed[gpu.uuid or ""]))
                 for gpu in real
@@ -107,7 +107,7 @@ class Machine:
         if fault := self._nvidia.fault(gpu.index):
             return fault
         if claimants - {self.id}:
-            return claims.TAKEN
+            return device_locks.TAKEN
         for pid in sorted(self._nvidia.computing(gpu.index)):
             # From inside a container the driver's process ids cannot be looked up.
             if (who := processes.outsider(pid)) or not claimants:

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from rota.agent import claims, notices, processes, scratch
+from rota.agent import device_locks, notices, processes, scratch
 from rota.agent.accounts import Account
 from rota.agent.cgroups import Group
 from rota.agent.journal import Claim, Entry, begin_journal
@@ -152,11 +152,13 @@ class _Run:
 
     def _claim_devices(self, held: ExitStack) -> Exit | None:
         for uuid in self._assignment.gpu_uuids:
-            if (claim := claims.claim_gpu(uuid, self._assignment.agent)) is None:
-                return Exit(Cause.GPU_TAKEN, None, f"could not start: its GPU is {claims.TAKEN}")
+            if (claim := device_locks.claim_gpu(uuid, self._assignment.agent)) is None:
+                return Exit(
+                    Cause.GPU_TAKEN, None, f"could not start: its GPU is {device_locks.TAKEN}"
+                )
             held.enter_context(claim)
         for port in self._launch.ports:
-            if (claim := claims.claim_port(port)) is None:
+            if (claim := device_locks.claim_port(port)) is None:
                 return Exit(Cause.PORT_TAKEN, None, f"could not start: port {port} is not free")
             held.enter_context(claim)
         return None

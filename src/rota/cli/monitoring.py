@@ -10,7 +10,7 @@ from msgspec import json
 
 from rota.cli.terminal import json_option, print_json, safe, say
 from rota.client.admin import Admin
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.spec import job_id
 
 _MOST_EVENTS = 1000

@@ -163,7 +163,7 @@ def check(file: Path, as_json: bool) -> None:
     except (UnavailableError, AccessError):
         from rota.formats.files import read_text
         from rota.formats.queue_file import read_config
-        from rota.scheduler.describe import config_report
+        from rota.scheduler.explain.nodes_and_queues import config_report
 
         report = config_report(*read_config(read_text(file), str(file)), totals={})
     _print_report(report, as_json)

@@ -12,7 +12,7 @@ from rota.client.transport import LONG_POLL_S, Transport, UnreachableError
 from rota.host.endpoints import Address
 from rota.host.home import Home
 from rota.model import views
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import AccessError, InputError
 from rota.model.node import LOOPBACK
 from rota.model.tokens import Enrolment, NewToken, Token, TokenInfo, TokenRequest

@@ -10,7 +10,7 @@ from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s
 from rota.formats.files import check_size
 from rota.formats.quotas import read_resources
 from rota.formats.yaml_tree import read_yaml
-from rota.model.audit import KINDS
+from rota.model.cluster_events import KINDS
 from rota.model.config import (
     EQUAL_SHARE,
     Config,
@@ -27,9 +27,9 @@ from rota.model.config import (
 from rota.model.errors import InputError, choices
 from rota.model.protocol import HEARTBEAT_S
 from rota.model.resources import NOTHING
-from rota.scheduler.describe import shares
-from rota.scheduler.measure import Measure
-from rota.scheduler.placement import registry
+from rota.scheduler.explain.nodes_and_queues import shares
+from rota.scheduler.placement import strategies
+from rota.scheduler.state.dominant_share import Measure
 
 
 def read_config(text: str, source: str) -> tuple[Config, list[str]]:
@@ -100,7 +100,7 @@ def _mapping(field: Field, config: Config, warnings: list[str]) -> QueueMapping:
 
 
 def _placement(text: str) -> str:
-    registry.find(text.strip().lower())
+    strategies.find(text.strip().lower())
     return text.strip().lower()
 
 

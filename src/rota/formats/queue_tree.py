@@ -23,8 +23,8 @@ from rota.model.config import (
 from rota.model.errors import InputError
 from rota.model.resources import NOTHING, UNLIMITED, Resources, to_milli
 from rota.model.spec import MAX_PRIORITY
-from rota.scheduler.describe import shares
-from rota.scheduler.measure import Measure
+from rota.scheduler.explain.nodes_and_queues import shares
+from rota.scheduler.state.dominant_share import Measure
 
 MAX_QUEUES = 10_000
 # Shares such as three of 33.35% are accepted, as in YARN.

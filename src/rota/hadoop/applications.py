@@ -9,7 +9,7 @@ from msgspec import ValidationError, convert, to_builtins
 from rota.hadoop.backend import Backend
 from rota.hadoop.containers import Launch, master_program
 from rota.host.callers import Caller
-from rota.jobs import describe
+from rota.jobs.views import job_views
 from rota.model import events, views
 from rota.model.errors import InputError, NotFoundError
 from rota.model.master import Registration
@@ -106,10 +106,10 @@ class Applications:
         return id not in self.backend.cluster.jobs
 
     def report(self, caller: Caller, record: JobRecord) -> Report:
-        job, master = describe.job(self.backend.cluster, record), record.master
+        job, master = job_views.job(self.backend.cluster, record), record.master
         registration = (master and master.registration) or Registration()
         if not self.backend.may_manage(caller, record):
-            job, registration = describe.for_others(job), Registration()
+            job, registration = job_views.for_others(job), Registration()
         progress = 1 if job.state.ended else master.progress if master else 0
         return Report(
             job,

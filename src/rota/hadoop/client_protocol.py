@@ -6,7 +6,7 @@ from rota.hadoop.containers import Launch
 from rota.hadoop.messages import Message, pb
 from rota.hadoop.rpc import Methods
 from rota.host.callers import Caller
-from rota.jobs.news import largest_task
+from rota.jobs.views.master_news import largest_task
 from rota.model.errors import NotFoundError
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rota.hadoop import tokens
 from rota.hadoop.messages import Message
-from rota.jobs.credentials import NAME_LENGTH, SECRET_LENGTH
+from rota.jobs.controller.master_tokens import NAME_LENGTH, SECRET_LENGTH
 from rota.model.errors import InputError
 from rota.model.master import Program
 from rota.model.protocol import MASTER_TOKEN_VARIABLE

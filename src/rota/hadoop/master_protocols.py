@@ -10,8 +10,9 @@ from rota.hadoop.containers import Launch, worker_program
 from rota.hadoop.messages import Message, pb
 from rota.hadoop.rpc import Methods
 from rota.host.callers import Caller
-from rota.jobs import credentials, news
-from rota.jobs.mastered import MasteredJob
+from rota.jobs.controller import master_tokens
+from rota.jobs.masters.mastered_job import MasteredJob
+from rota.jobs.views import master_news
 from rota.model import events, views
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.master import MAX_ASKS, Exchange, Finish, Registration, Row, Start
@@ -53,16 +54,16 @@ class MasterProtocols:
     def secret_of(self, name: str) -> str | None:
         """Of the present master whose secret begins so."""
         try:
-            job = self._backend.job(credentials.job_named(name) or 0)
+            job = self._backend.job(master_tokens.job_named(name) or 0)
         except RotaError:
             return None
-        secret = job.master and credentials.master_secret(job, job.master.attempt)
-        return secret if secret and secret[: credentials.NAME_LENGTH] == name else None
+        secret = job.master and master_tokens.master_secret(job, job.master.attempt)
+        return secret if secret and secret[: master_tokens.NAME_LENGTH] == name else None
 
     async def _register(self, caller: Caller, request: Message) -> Message:
         where = checked(Registration(request.host, request.port, request.tracking_url))
         await self._backend.request(events.MasterRegisters(caller.name, where))
-        welcome = news.welcome(self._backend.cluster, self._job(caller))
+        welcome = master_news.welcome(self._backend.cluster, self._job(caller))
         largest = sizes.write(views.to_resources(welcome.largest))
         return pb.RegisterResponse(largest=largest, queue=welcome.queue)
 
@@ -79,7 +80,7 @@ class MasterProtocols:
         rows = tuple(row for ask in request.asks for row in self._rows(ask))
         await self._backend.request(events.MasterExchanges(caller.name, checked(exchange), rows))
         job, cluster = self._job(caller), self._backend.cluster
-        told = news.news(cluster, job)
+        told = master_news.news(cluster, job)
         containers = [self._container(job, grant) for grant in told.grants]
         return pb.AllocateResponse(
             response_id=exchange.sequence,
@@ -105,7 +106,7 @@ class MasterProtocols:
         job, started = self._job(caller), []
         for each in request.starts:
             token = each.token.identifier.decode("latin-1")
-            index = credentials.grant_named(job.record, token)
+            index = master_tokens.grant_named(job.record, token)
             if index is None:
                 raise AccessError("this token is for none of this application's containers")
             name = self._applications.container_name(
@@ -122,7 +123,7 @@ class MasterProtocols:
         return pb.StopContainersResponse(succeeded=request.ids)
 
     def _job(self, caller: Caller) -> MasteredJob:
-        return news.job_of(self._backend.cluster, caller.name)
+        return master_news.job_of(self._backend.cluster, caller.name)
 
     def _rows(self, ask: Message) -> Iterable[Row]:
         if (

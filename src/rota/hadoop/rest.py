@@ -15,7 +15,7 @@ from rota.hadoop import rest_apps, rest_bodies, rest_views
 from rota.hadoop.applications import Applications
 from rota.hadoop.rest_views import Json
 from rota.host.callers import Caller, user_called
-from rota.jobs.news import largest_task
+from rota.jobs.views.master_news import largest_task
 from rota.model import events
 from rota.model.errors import InputError, NotFoundError
 from rota.model.records import JobRecord

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from rota.hadoop.sizes import GPU
+from rota.jobs.admission.queue_routing import job_caps
 from rota.jobs.cluster import Cluster
-from rota.jobs.routing import job_caps
 from rota.model.resources import MIB, MILLI, NOTHING, Resources
-from rota.scheduler.partition import Partition
-from rota.scheduler.scheduler import Scheduler
-from rota.scheduler.state import Node, Queue
+from rota.scheduler.limits.max_masters_share import masters_limit
+from rota.scheduler.state.entities import Node, Queue
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.view import SchedulerView
 
 Json = dict[str, Any]
 
@@ -49,7 +50,7 @@ def metrics(cluster: Cluster, applications: Counter[str]) -> Json:
         "appsRunning": applications["RUNNING"],
         "appsFailed": applications["FAILED"],
         "appsKilled": applications["KILLED"],
-        **amounts("reserved", _sum(each.held for each in reservations)),
+        **amounts("reserved", _sum(each.kept for each in reservations)),
         **amounts("available", _sum(node.free.at_least(NOTHING) for node in nodes if node.online)),
         **amounts("allocated", _sum(node.allocated for node in nodes)),
         **amounts("total", _sum(node.counted for node in nodes)),
@@ -78,7 +79,7 @@ def node(cluster: Cluster, node: Node, now: float, version: str) -> Json:
         "rack": node.rack,
         "state": NODE_STATES[node.state],
         "lastHealthUpdate": round(now * 1000) * node.is_reachable,
-        "healthReport": cluster.presence.reason(node.name, now),
+        "healthReport": cluster.lifecycle.reason(node.name, now),
         "version": version,
         "numContainers": len(node.allocations),
         "usedMemoryMB": node.allocated.mem_bytes // MIB,
@@ -91,7 +92,7 @@ def node(cluster: Cluster, node: Node, now: float, version: str) -> Json:
     }
 
 
-def queue_tree(scheduler: Scheduler, queue: Queue) -> Json:
+def queue_tree(scheduler: SchedulerView, queue: Queue) -> Json:
     partitions = [scheduler.partition(label) for label in scheduler.labels]
     by_partition = [
         {"partitionName": each.label, **_percentages(each, queue)}
@@ -116,7 +117,7 @@ def queue_tree(scheduler: Scheduler, queue: Queue) -> Json:
     return shown | _leaf(scheduler, queue)
 
 
-def _leaf(scheduler: Scheduler, leaf: Queue) -> Json:
+def _leaf(scheduler: SchedulerView, leaf: Queue) -> Json:
     partition, shares = scheduler.partition(""), leaf.config.user_shares
     most, most_of_user = job_caps(scheduler, leaf)
     users = [
@@ -139,13 +140,15 @@ def _leaf(scheduler: Scheduler, leaf: Queue) -> Json:
         "userLimit": float(shares.min_share * 100),
         "userLimitFactor": -1 if shares.factor is None else float(shares.factor),
         "users": {"user": users},
-        "AMResourceLimit": resource(partition.masters_limit(leaf).at_most(partition.total)),
+        "AMResourceLimit": resource(
+            masters_limit(scheduler.limits(leaf, "", "").scope).at_most(partition.total)
+        ),
         "usedAMResource": resource(leaf.masters.total()),
     }
 
 
 def _percentages(partition: Partition, queue: Queue) -> dict[str, float]:
-    own, above = (partition.allotments[each.path] for each in (queue, queue.parent or queue))
+    own, above = (partition.capacities[each.path] for each in (queue, queue.parent or queue))
     used, measure = queue.used[partition.label], partition.measure
     shares = {
         "capacity": own.guaranteed_share / (above.guaranteed_share or 1),

@@ -10,7 +10,7 @@ from hashlib import md5
 from google.protobuf.message import DecodeError
 
 from rota.hadoop.messages import Message, pb
-from rota.jobs.credentials import NAME_LENGTH
+from rota.jobs.controller.master_tokens import NAME_LENGTH
 from rota.model.errors import AccessError
 
 _REALM = b"default"

@@ -1,7 +1,8 @@
 """The pure core: events in; changes and orders out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 from random import Random
@@ -9,13 +10,13 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from rota.jobs import credentials
-from rota.jobs.admission import admit, admit_as_pods, admit_pods, amend, rescale
-from rota.jobs.context import Context
-from rota.jobs.job import Job
-from rota.jobs.mastered import MasteredJob
-from rota.jobs.pod_job import PodJob
-from rota.jobs.presence import Presence
+from rota.jobs.admission.admit import admit, admit_as_pods, amend, rescale
+from rota.jobs.controller import master_tokens
+from rota.jobs.controller.context import Context
+from rota.jobs.controller.job import Job
+from rota.jobs.controller.node_lifecycle import NodeLifecycle
+from rota.jobs.controller.pod_job import PodJob
+from rota.jobs.masters.mastered_job import MasteredJob
 from rota.model import events, phrases
 from rota.model.config import Config
 from rota.model.effects import Forget, Outcome
@@ -24,9 +25,12 @@ from rota.model.node import NodeRecord
 from rota.model.pods import Kubernetes
 from rota.model.records import Admitted, Attempt, JobRecord, MasterRecord, PastUse, State, Verdict
 from rota.scheduler.scheduler import Scheduler
-from rota.scheduler.state import Allocation
+from rota.scheduler.snapshot import Snapshot
+from rota.scheduler.state.entities import Allocation
+from rota.scheduler.view import SchedulerView
 
 _MOST_PROMISED = 10_000
+_CHANGING_HOSTS = (events.NodeJoined, events.NodeLeft, events.Drain, events.Configure)
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,13 @@ class Saved:
 
 class Cluster:
     def __init__(self, saved: Saved, now: float, random: Random) -> None:
-        self.scheduler = Scheduler(saved.config, random)
+        self._scheduler = Scheduler(saved.config, random)
+        self.scheduler: SchedulerView = self._scheduler
         self.jobs: dict[int, Job] = {}
         self.closing = False
         self.kubernetes = saved.kubernetes
-        self._context = Context(self.scheduler)
-        self.presence = Presence(self._context, self.jobs)
+        self._context = Context(self._scheduler)
+        self.lifecycle = NodeLifecycle(self._context, self.jobs)
         self.last_job_id = saved.last_job_id
         self._promised: dict[int, str] = {}
         self._changed: dict[int, Job] = {}
@@ -62,9 +67,9 @@ class Cluster:
         self._just_submitted: dict[tuple[str, str | None], int] = {}
         self._context.advance(now)
         for use in saved.past_use:
-            self.scheduler.history.recall(use)
+            self._scheduler.recall(use)
         for node in saved.nodes:
-            self.presence.restore(node)
+            self.lifecycle.restore(node)
         ended = defaultdict(lambda: State.SUCCEEDED, saved.ended)
         for record, attempts in saved.jobs:
             try:
@@ -81,7 +86,9 @@ class Cluster:
         """When the next `Tick` is needed, even if nothing else happens; infinite if never."""
         return self._context.wake_at
 
-    def apply(self, *batch: events.Event, most_placements: float = inf) -> Outcome:
+    def apply(
+        self, *batch: events.Event, most_placements: float = inf, may_preempt: bool = True
+    ) -> Outcome:
         """Applies the events in order, then schedules once. A refused event changes nothing.
 
         If it stops at `most_placements`, it asks to be woken at once.
@@ -95,23 +102,38 @@ class Cluster:
             self._context.outcome.replies.append(reply)
         self.settle()
         while not self.closing:
-            self._hand_out(self.scheduler.schedule(most_placements))
-            if not self.scheduler.is_settled:
+            self._hand_out(self._scheduler.schedule(most_placements))
+            if not self._scheduler.is_settled:
                 self.settle()
                 self._context.at(self.now, lambda: None)
                 break
-            for victim, reason, claimant in self.scheduler.preempt():
+            for victim, reason, claimant in self._scheduler.preempt() if may_preempt else ():
                 job = self.jobs[victim.application.id]
                 job.preempt(victim.allocations, reason, claimant.id if claimant else None)
             self.settle()
-            if self.scheduler.is_settled:
+            if self._scheduler.is_settled:
                 break
         self._just_ended.clear()
         self._just_submitted.clear()
         return self._context.take_outcome()
 
+    def snapshot(self) -> tuple[Saved, Snapshot]:
+        """All that a copy of this cluster needs: its records, and what only the scheduler knows."""
+        jobs = [(job.record, list(job.latest_attempts())) for job in self.jobs.values()]
+        nodes, config = self.lifecycle.records(), self.scheduler.config
+        return Saved(config, nodes, jobs, (), self.last_job_id, self.kubernetes), Snapshot(
+            self._scheduler
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Completes a copy that has been made from the records."""
+        for name, state in snapshot.node_states.items():
+            self.lifecycle.assume(name, state)
+        self.settle()
+        snapshot.restore(self._scheduler)
+
     def expect_no_masters(self) -> None:
-        """For a rehearsal: masters and their grants no longer expire."""
+        """For a copy: masters and their grants no longer expire."""
         self._context.expires = False
 
     def check(self, event: events.Submit) -> Admitted:
@@ -121,11 +143,23 @@ class Cluster:
         for id in map(int, event.spec.after):
             if id not in self.jobs and id not in event.ended and id not in self._just_ended:
                 raise InputError(f"there is no job {id} to run after; `rota ps` lists the jobs")
-        if event.pods:
-            return admit_pods(self.scheduler, event.spec, event.user, event.pods)
-        if self.kubernetes:
-            return admit_as_pods(self.scheduler, event.spec, event.user, self.kubernetes)
-        return admit(self.scheduler, event.spec, event.user)
+        with self._refusing_on_error():
+            if self.kubernetes and not event.pods:
+                return admit_as_pods(self._scheduler, event.spec, event.user, self.kubernetes)
+            return admit(self._scheduler, event.spec, event.user, event.pods)
+
+    @contextmanager
+    def _refusing_on_error(self) -> Iterator[None]:
+        """Admission changes nothing, so a fault in it need cost no more than the one request."""
+        try:
+            yield
+        except RotaError:
+            raise
+        except Exception as error:
+            self._scheduler.discard_empty()
+            raise RotaError(
+                f"the job could not be checked, by a fault of rota's: {error!r}"
+            ) from error
 
     def _handle(self, event: events.Event) -> int | None:  # noqa: C901
         match event:
@@ -137,7 +171,7 @@ class Cluster:
                 if event.attempt.job in self.jobs:
                     self.jobs[event.attempt.job].note_output_loss(event.attempt, event.reason)
             case events.LaunchUnconfirmed():
-                self.presence.give_up_launch(event.node, event.attempt)
+                self.lifecycle.give_up_launch(event.node, event.attempt)
             case events.EvictionRefused():
                 self._unfinished(event.attempt.job, "spared").spare(event.attempt)
             case events.Submit():
@@ -147,7 +181,9 @@ class Cluster:
                 return id
             case events.Amend():
                 job = self._unfinished(event.job, "changed")
-                job.amend(amend(self.scheduler, job.record.admitted, event))
+                with self._refusing_on_error():
+                    admitted = amend(self._scheduler, job.record.admitted, event)
+                job.amend(admitted)
             case (
                 events.MasterRegisters()
                 | events.MasterExchanges()
@@ -161,38 +197,40 @@ class Cluster:
                     self.jobs[event.job].decide(Verdict(State.CANCELLED, message=event.message))
             case events.Scale():
                 job = self._unfinished(event.job, "scaled")
-                job.scale(rescale(self.scheduler, job.record.admitted, event.tasks))
+                with self._refusing_on_error():
+                    admitted = rescale(self._scheduler, job.record, event.tasks)
+                job.scale(admitted)
             case events.NodeHeartbeat():
-                if not self.closing and self.scheduler.settings.trigger == "heartbeat":
+                if not self.closing and self._scheduler.settings.trigger == "heartbeat":
                     self.settle()
-                    self.scheduler.schedule()
-                    self._hand_out(self.scheduler.heartbeat(event.node))
+                    self._scheduler.schedule()
+                    self._hand_out(self._scheduler.heartbeat(event.node))
             case events.NodeJoined():
-                self.presence.joined(event.info, event.attempts)
-                self._ask_again_for_hosts()
+                self.lifecycle.joined(event.info, event.attempts)
             case events.NodeChanged():
-                self.presence.changed(event.info)
+                self.lifecycle.changed(event.info)
             case events.NodeLeft():
-                self.presence.left(event.node)
+                self.lifecycle.left(event.node)
             case events.Drain():
-                self.presence.drain(event.node, event.reason)
+                self.lifecycle.drain(event.node, event.reason)
             case events.RemoveNode():
-                self.presence.remove(event.node)
+                self.lifecycle.remove(event.node)
             case events.Configure():
-                self.scheduler.configure(event.config)
-                self._ask_again_for_hosts()
+                self._scheduler.configure(event.config)
                 self._context.outcome.changes.config_source = event.config.source
             case events.Close():
                 self._close(event.force)
             case _:
                 assert_never(event)
+        if isinstance(event, _CHANGING_HOSTS):
+            self._ask_again_for_hosts()
         return None
 
     def _submit(self, event: events.Submit) -> int:
         if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
             return earlier
         admitted = self.check(event)
-        if event.bound_to and event.bound_to not in self.scheduler.nodes:
+        if event.bound_to and event.bound_to not in self._scheduler.nodes:
             raise InputError(f"its node, {event.bound_to}, is not one that rota can use")
         id = event.id or self._promise_id(event.user.name)
         if self._promised.get(id) != event.user.name:
@@ -227,7 +265,7 @@ class Cluster:
         return job
 
     def _hear_master(self, event: events.FromMaster) -> None:
-        job = self.jobs.get(credentials.job_named(event.secret) or 0)
+        job = self.jobs.get(master_tokens.job_named(event.secret) or 0)
         if isinstance(job, MasteredJob):
             job.hear(event)
         elif not isinstance(event, events.MasterFinishes):  # which may be a repeat
@@ -253,7 +291,8 @@ class Cluster:
                 Verdict(State.CANCELLED, message=f"it was to run after job {id}, which {how}")
             )
         elif not job.awaited:
-            self.scheduler.let_go(job.application)
+            self._scheduler.make_eligible(job.application)
+            self._note_change(job)
 
     def _report(self, event: events.AttemptStarted | events.AttemptExited) -> None:
         """A report about any attempt but a task's present one changes nothing."""
@@ -263,21 +302,23 @@ class Cluster:
             # A node's clock may be wrong, and what it says decides what is charged.
             at = min(self._context.now, max(attempt.allocated_at, event.at))
             if isinstance(event, events.AttemptStarted):
-                self.presence.launch_worked(event.node)
+                self.lifecycle.launch_worked(event.node)
                 job.started(attempt, at)
             else:
                 # Anyone could make pods that their node turns away.
                 if attempt.started_at is None and not isinstance(job, PodJob):
-                    self.presence.launch_failed(event.node, job, event.exit)
+                    self.lifecycle.launch_failed(event.node, job, event.exit)
                 job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):
-            self.presence.stray_exited(event.node, event.attempt)
+            self.lifecycle.stray_exited(event.node, event.attempt)
             self._context.send(event.node, Forget(event.attempt))
 
     def _ask_again_for_hosts(self) -> None:
-        """A request for a host goes through its rack, which is known only once it has joined."""
+        """A host's rack is known only once it has joined, and which nodes a waiting master should
+        keep off depends on what others there are.
+        """
         for job in self.jobs.values():
-            if job.names_hosts:
+            if job.names_hosts or job.application.awaits_master:
                 self._note_change(job)
 
     def _close(self, force: bool) -> None:
@@ -315,7 +356,7 @@ class Cluster:
             else f"{state}{f' with code {code}' * bool(code)}"
         )
         self._context.tell(replace(job.event("job-ended", how), state=state, exit_code=code))
-        self.scheduler.remove(job.application)
+        self._scheduler.remove(job.application)
         del self.jobs[job.id]
         self._just_ended[job.id] = state
         for dependent in self._dependents.pop(job.id, ()):

@@ -20,7 +20,7 @@ from rota.model.errors import RotaError
 from rota.model.node import NodeInfo
 from rota.model.pods import uids_of
 from rota.model.records import Attempt, AttemptId
-from rota.scheduler.reasons import Diagnosis
+from rota.scheduler.explain.waiting_reasons import Diagnosis
 
 log = logging.getLogger(__name__)
 
@@ -203,14 +203,14 @@ class Bridge:
                 return
 
     def _reasons(self) -> Iterator[tuple[Pod, str, str]]:
-        """For the pods that are due a note. Jobs in one line wait for the same reason."""
+        """For the pods that are due a note. Jobs that are alike wait for the same reason."""
         pods, scheduler = self._mirror.pods, self._backend.cluster.scheduler
         for uid, obstacle in self._guests.obstacles.items():
             if uid in pods and self._notes.is_due(uid):
                 yield pods[uid], HELD_BACK, obstacle
-        for leaf in [queue for queue in scheduler.queues.values() if queue.asking]:
-            lines = [line.members[:] for line in scheduler.ledger.lines(leaf).current()]
-            for members in [*lines, *([each] for each in leaf.inactive.values() if each.demand)]:
+        for leaf in [queue for queue in scheduler.queues.values() if queue.applications]:
+            groups = [group[:] for group in scheduler.backlog(leaf)]
+            for members in [*groups, *([each] for each in leaf.inactive.values() if each.demand)]:
                 said = None
                 for application in members:
                     for uid in uids_of(

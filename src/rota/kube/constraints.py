@@ -6,7 +6,7 @@ from rota.kube.mirror import Mirror
 from rota.kube.objects import NodeSelector, Pod, PodTerm
 from rota.model.errors import InputError
 from rota.model.pods import NODE_NAME_KEY, Requirement, Selector
-from rota.scheduler.placement.rules import meets
+from rota.scheduler.placement.taints_and_selectors import meets
 
 # Two pods on a node, or on two nodes, may not be able to share one of these.
 _EXCLUSIVE_DISKS = ("gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")

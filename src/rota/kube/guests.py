@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rota.jobs.cluster import Cluster
-from rota.jobs.job import Job
+from rota.jobs.controller.job import Job
 from rota.kube import gangs
 from rota.kube.api import ApiError
 from rota.kube.link import Link

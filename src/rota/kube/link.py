@@ -10,8 +10,8 @@ from rota.kube.objects import Pod
 from rota.kube.settings import KubeSettings
 from rota.model import events
 from rota.model.records import Attempt, Cause
-from rota.scheduler.placement.filters import against_rules
-from rota.scheduler.placement.rules import extra_copies
+from rota.scheduler.placement.node_filters import against_rules
+from rota.scheduler.state.devices import extra_copies
 
 
 class Link:

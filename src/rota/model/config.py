@@ -137,6 +137,10 @@ class QueueConfig:
             for quota in (each.guarantee, each.maximum)
         )
 
+    @property
+    def limits_running_jobs(self) -> bool:
+        return self.max_running_jobs is not None or bool(self.max_running_jobs_per_user)
+
     def may_use(self, label: str) -> bool:
         return not label or label in self.labels or EVERYONE in self.labels
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
@@ -74,6 +74,15 @@ class Trim(Struct, frozen=True, tag="trim"):
 Order = Launch | Stop | Forget | Input | Feed | Trim
 
 
+class Move(Struct, frozen=True):
+    """A job has changed queues. What it used until then stays charged to the one that it left."""
+
+    job: int
+    left: str
+    entered: str
+    at: float
+
+
 class Changes(Struct):
     """The newest form of each record that changed. None is a node that was removed."""
 
@@ -84,6 +93,7 @@ class Changes(Struct):
     promised_id: int | None = None
     events: list[ClusterEvent] = []
     new_jobs: list[int] = []
+    moves: list[Move] = []
 
     def __bool__(self) -> bool:
         records = self.jobs or self.attempts or self.nodes or self.promised_id or self.events

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from rota.model.pods import Taint
 from rota.model.resources import MILLI, NOTHING, Resources
@@ -67,6 +68,14 @@ class NodeInfo(Struct, frozen=True):
     def capacity(self) -> Resources:
         """What rota has to share out there just now."""
         return self.size - self.taken
+
+    @property
+    def when_empty(self) -> "NodeInfo":
+        """The node without what keeps jobs off it only for a while: others' pods, and faults."""
+        if not (self.taken or self.taints or any(gpu.unavailable for gpu in self.gpus)):
+            return self
+        gpus = tuple(replace(gpu, unavailable=None) for gpu in self.gpus)
+        return replace(self, gpus=gpus, taken=NOTHING, taints=())
 
 
 class NodeRecord(Struct, frozen=True):

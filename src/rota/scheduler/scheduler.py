@@ -1,6 +1,6 @@
 """Nodes, queues and applications go in; allocations come out."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
 from random import Random
@@ -8,36 +8,37 @@ from random import Random
 from rota.model.config import Config, QueueConfig
 from rota.model.node import NO_LABEL, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
+from rota.model.records import PastUse
 from rota.model.resources import NOTHING, Resources
-from rota.scheduler import activation, firm_reservations, reservations
-from rota.scheduler.history import History
-from rota.scheduler.ledger import Ledger
-from rota.scheduler.offer import Offer
-from rota.scheduler.partition import Partition
-from rota.scheduler.passes import Pass, Step
-from rota.scheduler.plans import make_plans
+from rota.scheduler.limits.limit import Need, without_room
+from rota.scheduler.passes.one_pass import Pass, Step
+from rota.scheduler.placement.node_filters import unsuitable
 from rota.scheduler.preemption.preemptor import Preemptor
-from rota.scheduler.preemption.victims import Eviction
-from rota.scheduler.request import ANYWHERE, Ask, Request
-from rota.scheduler.slots import slots_of, with_slot
-from rota.scheduler.state import Allocation, Application, Node, Queue, Reservation
-from rota.scheduler.tree import build_tree
-from rota.scheduler.walk import Walk
+from rota.scheduler.preemption.victim_order import Eviction
+from rota.scheduler.reservations import reserve_nodes, yarn_firm
+from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
+from rota.scheduler.state.queue_tree import build_tree
+from rota.scheduler.state.request_table import ANYWHERE, MASTER_PRIORITY, Ask, Request
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+    FirmReservation,
+)
+from rota.scheduler.state.tasks_per_node import with_slot
+from rota.scheduler.view import SchedulerView
+from rota.scheduler.walk.host_reuse import plan_hosts
+from rota.scheduler.walk.offer import Offer
+from rota.scheduler.walk.queue_walk import Walk
 
 
-class Scheduler:
+class Scheduler(SchedulerView):
+    """The commands. Only the job controller gives them, and nothing outside touches the ledger."""
+
     def __init__(self, config: Config, random: Random) -> None:
-        self.nodes: dict[str, Node] = {}
-        self.applications: dict[int, Application] = {}
-        self.history = History(config.settings.usage_half_life_s)
-        self.ledger = Ledger(self.history)
+        super().__init__(random)
+        self.ledger = self._ledger
         self.preemptor = Preemptor(self.ledger)
-        self._kinds: dict[Node, int] | None = None
         self._pass_at = inf
         self._round_due = False
-        self._random = random
-        self._partitions: dict[tuple[str, bool], Partition] = {}
-        self._labels: list[str] | None = None
         self.configure(config)
 
     # Queues
@@ -46,19 +47,12 @@ class Scheduler:
         applications = list(self.applications.values())
         occupied = {each.queue.path: each.queue.config for each in applications}
         held = self.root.reservations[:] if applications else []
-        self.root: Queue = build_tree(config.root, [*occupied.values(), *also_occupied])
-        self.queues = {queue.path: queue for queue in self.root.walk()}
-        self._by_last_name: dict[str, list[Queue]] = {}
-        for path, queue in self.queues.items():
-            self._by_last_name.setdefault(path.rpartition(".")[2], []).append(queue)
-        self.config, self.settings = config, config.settings
-        self.history.half_life_s = config.settings.usage_half_life_s
+        self._set_queues(config, build_tree(config.root, [*occupied.values(), *also_occupied]))
         self.preemptor.warned.clear()
         self.may_preempt = config.settings.preemption.enabled and (
             sum(not queue.children for queue in self.queues.values()) > 1
             or any(queue.config.preempt_by_priority for queue in self.queues.values())
         )
-        self.ledger.start_afresh(config.settings)
         with self._rebooking(list(self.nodes.values()), held):
             for application in applications:
                 application.queue = self.queues[application.queue.path]
@@ -67,41 +61,12 @@ class Scheduler:
                 self.ledger.enter(application)
         self._cluster_changed()
 
-    def queues_called(self, name: str) -> list[Queue]:
-        ending_alike = self._by_last_name.get(name.rpartition(".")[2], ())
-        return [queue for queue in ending_alike if queue.config.is_called(name)]
-
-    def partition(self, label: str, *, offline_too: bool = False) -> Partition:
-        key = (label, offline_too)
-        if key not in self._partitions:
-            nodes = [node for node in self.nodes.values() if node.label == label]
-            self._partitions[key] = Partition(label, nodes, self.root, self.settings, offline_too)
-        return self._partitions[key]
-
-    @property
-    def labels(self) -> list[str]:
-        """Those that some node has. No label at all always counts, and comes first."""
-        if self._labels is None:
-            self._labels = sorted({NO_LABEL, *(node.label for node in self.nodes.values())})
-        return self._labels
-
     # Nodes
 
-    @property
-    def kinds(self) -> dict[Node, int]:
-        """The first node of each label, size and set of GPUs, and how many are like it."""
-        if self._kinds is None:
-            alike: dict[Hashable, list[Node]] = {}
-            for node in self.nodes.values():
-                models = tuple(gpu.model for gpu in node.info.gpus)
-                alike.setdefault((node.label, node.size, models, slots_of(node.info)), []).append(
-                    node
-                )
-            self._kinds = {nodes[0]: len(nodes) for nodes in alike.values()}
-        return self._kinds
-
     def set_node(self, info: NodeInfo, state: NodeState) -> None:
-        node = self.nodes.get(info.name) or self.nodes.setdefault(info.name, Node(info))
+        if not (node := self.nodes.get(info.name)) or node.info.when_empty != info.when_empty:
+            self.discard_empty()
+        node = node or self.nodes.setdefault(info.name, Node(info))
         while node.reservations:
             self.ledger.unreserve(node.reservations[0])
         with self._rebooking([node], []):
@@ -113,6 +78,7 @@ class Scheduler:
     def remove_node(self, name: str) -> None:
         """It must be offline, and hold nothing."""
         del self.nodes[name]
+        self.discard_empty()
         self._cluster_changed()
 
     # Applications
@@ -125,20 +91,20 @@ class Scheduler:
         priority: int = 0,
         master_size: Resources = NOTHING,
         master_label: str = NO_LABEL,
-        held: bool = False,
+        is_eligible: bool = True,
     ) -> Application:
         if queue not in self.queues:  # restored into a queue that was draining
             self.configure(self.config, QueueConfig(queue))
         application = self.applications[id] = Application(
-            id, user, self.queues[queue], priority, master_size, master_label, held
+            id, user, self.queues[queue], priority, master_size, master_label, is_eligible
         )
         self.ledger.enter(application)
         self.preemptor.note_outside_event()
         self._activation_due = True
         return application
 
-    def let_go(self, application: Application) -> None:
-        application.held = False
+    def make_eligible(self, application: Application) -> None:
+        application.is_eligible = True
         self._activation_due = True
 
     def move(self, application: Application, queue: str, priority: int) -> None:
@@ -175,7 +141,7 @@ class Scheduler:
             request = application.requests[ask.priority] = Request(ask.priority)
         if ask.location == ANYWHERE and ask.size != request.size:
             self.ledger.workload.note(ask.size, max(1, ask.count))
-        request.update(ask, application.queue.config.defaults.label, self.history.now)
+        request.update(ask, application.queue.config.defaults.label, self.now)
         self._note_changed(application)
 
     def forget_if_empty(self, application: Application, request: Request) -> None:
@@ -183,10 +149,20 @@ class Scheduler:
         if not (request.count or request.rows or is_reserved):
             del application.requests[request.priority]
 
-    def avoid(self, application: Application, places: set[str], for_master: set[str]) -> None:
-        """Hosts and racks that it keeps off."""
-        if (places, for_master) != (application.blacklist, application.master_blacklist):
-            application.blacklist, application.master_blacklist = places, for_master
+    def avoid(
+        self, application: Application, places: set[str], dead_ends: set[str], failed_on: set[str]
+    ) -> None:
+        """Keeps the job off `places`, which are hosts and racks, and its master off `dead_ends`.
+
+        The master keeps off `failed_on` too, as long as some other node would do.
+        """
+        before = application.blacklist, application.master_blacklist
+        application.blacklist, application.master_blacklist = places, dead_ends | failed_on
+        if failed_on and (master := application.requests.get(MASTER_PRIORITY)):
+            nodes = self.partition(master.label).nodes
+            if all(unsuitable(application, master, node) for node in nodes):
+                application.master_blacklist = dead_ends
+        if (application.blacklist, application.master_blacklist) != before:
             self._note_changed(application)
 
     def adopt(
@@ -203,16 +179,9 @@ class Scheduler:
         """Charges something that already runs, whatever limit it passes."""
         if not application.active:
             self.ledger.activate(application)
+        id, extras = next(self.ledger.ids), with_slot(size, Needs(extras)).extras
         allocation = Allocation(
-            next(self.ledger.ids),
-            application,
-            priority,
-            self.nodes[node],
-            size,
-            gpus,
-            ports,
-            since,
-            with_slot(size, Needs(extras)).extras,
+            id, application, priority, self.nodes[node], size, gpus, ports, since, extras
         )
         allocation.ends_at = since + application.span_s
         self.ledger.charge(allocation)
@@ -231,31 +200,30 @@ class Scheduler:
         self.ledger.note_freed(allocation.node)
         self._pass_due = True
 
+    def is_warned(self, allocation: Allocation) -> bool:
+        """Whether one of YARN's rounds has chosen to evict it, unless things change."""
+        return allocation in self.preemptor.warned
+
+    def recall(self, use: PastUse) -> None:
+        self.ledger.history.recall(use)
+
     def expect_release(self, allocation: Allocation) -> None:
         """It has been told to stop, and will have within its grace period."""
-        self.ledger.note_leaving(allocation, self.history.now + allocation.application.grace_s)
+        self.ledger.note_leaving(allocation, self.now + allocation.application.grace_s)
 
     def spare(self, allocation: Allocation, until: float) -> None:
         """It could not be evicted after all. Those that counted on it must look again."""
         allocation.safe_until = until
         self.ledger.note_staying(allocation)
-        for claim in allocation.node.reservations[:]:
-            if claim.is_claim and claim in claim.application.reservations:
+        for claim in Claim.among(allocation.node.reservations):
+            if claim in claim.application.reservations:
                 self.ledger.unreserve(claim)
         self._pass_due = True
-
-    def headroom(self, application: Application) -> Resources:
-        """Summed over the labels that it asks in."""
-        labels = {request.label for request in application.requests.values()} or {NO_LABEL}
-        rooms = (
-            self.partition(label).headroom(application.queue, application.user) for label in labels
-        )
-        return sum(rooms, NOTHING)
 
     # Scheduling
 
     def advance(self, now: float) -> None:
-        self.history.now = now
+        self.ledger.history.now = now
         if now >= self._pass_at:
             self._pass_due, self._pass_at = True, inf
         if now >= self.preemptor.wake_at:
@@ -277,22 +245,12 @@ class Scheduler:
             for queue in self.queues.values()
             if queue.inactive
             for application in queue.inactive.values()
-            if not application.held and (has_caps_loosened or application.master_size)
+            if application.is_eligible and (has_caps_loosened or application.master_size)
         ]
-        refused = set()
-        for application in sorted(waiting, key=lambda each: (-each.priority, each.id)):
-            kind = (
-                application.queue,
-                application.user,
-                application.master_size,
-                application.master_label,
-            )
-            if kind in refused:
-                continue
-            if activation.obstacle(application, self.partition(application.master_label)):
-                refused.add(kind)
-            else:
-                self.ledger.activate(application)
+        for each in sorted(waiting, key=lambda each: (-each.priority, each.id)):
+            limits = self.limits(each.queue, each.user, each.master_label)
+            if not without_room(limits.activation, Need(each)):
+                self.ledger.activate(each)
                 self._pass_due = True
 
     def schedule(self, most: float = inf) -> list[Allocation]:
@@ -309,14 +267,12 @@ class Scheduler:
         self._pass_due, self._round_due = False, True
         if not on_change:
             leaves = (queue for queue in self.queues.values() if queue.asking)
-            heads = [
-                line.members[0] for leaf in leaves for line in self.ledger.lines(leaf).current()
-            ]
-            make_plans(this_pass, sorted(heads, key=lambda each: each.id), self.nodes)
+            heads = [group[0] for leaf in leaves for group in self.backlog(leaf)]
+            plan_hosts(this_pass, sorted(heads, key=lambda each: each.id), self.nodes)
             return []
-        for reservation in self.root.reservations[:]:
-            if reservation.firm and reservation.node:
-                firm_reservations.revisit(this_pass, reservation.node)
+        for reservation in FirmReservation.among(self.root.reservations):
+            if reservation.node:
+                yarn_firm.revisit(this_pass, reservation.node)
         while not self._walk_everywhere(this_pass, most):
             if len(this_pass.granted) >= most:
                 self._pass_due = True
@@ -334,11 +290,15 @@ class Scheduler:
             return []
         this_pass, before = self._begin_pass(), node.reservations[:]
         this_pass.freed = [node]
-        if node.is_closed:
-            firm_reservations.revisit(this_pass, node)
+        if FirmReservation.among(node.reservations):
+            yarn_firm.revisit(this_pass, node)
         else:
             while self._offer(this_pass, node):
-                if one_offer or node.is_closed or this_pass.is_at_heartbeat_cap():
+                if (
+                    one_offer
+                    or FirmReservation.among(node.reservations)
+                    or this_pass.is_at_heartbeat_cap()
+                ):
                     break
         self._pass_due |= bool(this_pass.granted) or node.reservations != before
         return this_pass.finish()
@@ -350,19 +310,15 @@ class Scheduler:
         self._round_due = False
         if not (self.preemptor.warned or any(queue.asking for queue in self.queues.values())):
             return []
-        this_pass = self.new_pass()
-        evictions = self.preemptor.run(this_pass, self.root, map(self.partition, self.labels))
+        this_pass = Pass(self)
+        evictions = self.preemptor.run(this_pass, map(self.partition, self.labels))
         self._pass_due |= this_pass.has_loosened
         return evictions
 
-    def new_pass(self) -> Pass:
-        nodes = sum(len(self.partition(label).nodes) for label in self.labels)
-        return Pass(self.ledger, self.settings, self.partition, nodes, self._random)
-
     def _begin_pass(self) -> Pass:
-        this_pass, ledger = self.new_pass(), self.ledger
+        this_pass, ledger = Pass(self), self.ledger
         while ledger.unsettled:
-            reservations.review(this_pass, ledger.unsettled.popitem()[0])
+            reserve_nodes.review(this_pass, ledger.unsettled.popitem()[0])
         this_pass.freed = [node for node in ledger.freed if node.online]
         ledger.freed.clear()
         return this_pass
@@ -388,13 +344,12 @@ class Scheduler:
         return step
 
     def _walk(self, this_pass: Pass, label: str, nodes: list[Node], borrowing: bool) -> Walk:
-        return Walk(self.root, Offer(this_pass, self.partition(label), nodes, borrowing))
+        return Walk(Offer(this_pass, self.partition(label), nodes, borrowing))
 
     def _drop_spare_reservations(self) -> bool:
         """Those of requests that were served elsewhere. Says whether there were any."""
-        spare = [
-            each for each in self.root.reservations if each.firm and not each.request.outstanding
-        ]
+        firm = FirmReservation.among(self.root.reservations)
+        spare = [each for each in firm if not each.request.outstanding]
         for reservation in spare:
             self.ledger.unreserve(reservation)
         return bool(spare)
@@ -406,8 +361,7 @@ class Scheduler:
         self._pass_due = True
 
     def _cluster_changed(self) -> None:
-        self._partitions.clear()
-        self._labels = self._kinds = None
+        self._forget_derived()
         self.preemptor.note_outside_event()
         self._activation_due = self._pass_due = True
 
@@ -427,5 +381,7 @@ class Scheduler:
         for allocation in allocations:
             self.ledger.charge(allocation)
         for reservation in held:
-            if reservation.firm or (reservation.is_claim and self.may_preempt):
+            if isinstance(
+                reservation, FirmReservation | Claim if self.may_preempt else FirmReservation
+            ):
                 self.ledger.reserve(reservation)

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from rota.formats.queue_file import read_config
 from rota.host.callers import user_called
-from rota.jobs.describe import job as describe_job
-from rota.jobs.history import arrival
+from rota.jobs.views.job_views import job as describe_job
+from rota.jobs.views.replayable import arrival
 from rota.model import events, views
 from rota.model.config import Config
 from rota.model.errors import UnavailableError
 from rota.model.trace import History
-from rota.scheduler import describe
+from rota.scheduler.explain import nodes_and_queues
 from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub, deed
 from rota.server.parameters import AnyRequest, OptionalId
@@ -35,8 +35,8 @@ Instant = Annotated[float | None, Parameter(ge=0, le=1e11)]
 @get("/nodes")
 async def nodes(hub: Hub) -> list[views.Node]:
     """List the nodes, offline ones too."""
-    return describe.nodes(
-        hub.cluster.scheduler, lambda name: hub.cluster.presence.reason(name, time.time())
+    return nodes_and_queues.nodes(
+        hub.cluster.scheduler, lambda name: hub.cluster.lifecycle.reason(name, time.time())
     )
 
 
@@ -85,7 +85,7 @@ async def info(hub: Hub, caller: Who) -> views.Info:
 @get("/queues")
 async def queues(hub: Hub) -> list[views.Queue]:
     """List the queues, each parent before its children."""
-    return describe.queues(hub.cluster.scheduler)
+    return nodes_and_queues.queues(hub.cluster.scheduler)
 
 
 @get("/usage")
@@ -115,7 +115,7 @@ async def history(
     }
     return History(
         hub.cluster.scheduler.config.source,
-        [each.info for each in hub.cluster.presence.records() if before is None],
+        [each.info for each in hub.cluster.lifecycle.records() if before is None],
         list(filter(None, found.values())),
         [id for id, each in found.items() if each is None],
         page[-1].id if len(records) == _HISTORY_PAGE else None,
@@ -125,8 +125,8 @@ async def history(
 def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport:
     scheduler = hub.cluster.scheduler
     totals = {label: scheduler.partition(label).total for label in scheduler.labels}
-    return describe.config_report(
-        config, [*warnings, *describe.absent_models(scheduler, config)], totals
+    return nodes_and_queues.config_report(
+        config, [*warnings, *nodes_and_queues.absent_models(scheduler, config)], totals
     )
 
 

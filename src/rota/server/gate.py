@@ -15,7 +15,7 @@ from litestar.utils import normalize_path
 from msgspec import json
 
 from rota.host.callers import Caller
-from rota.jobs.credentials import SECRET_LENGTH
+from rota.jobs.controller.master_tokens import SECRET_LENGTH
 from rota.model import protocol
 from rota.model.errors import AccessError
 from rota.model.views import Problem

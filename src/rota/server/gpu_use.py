@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from rota.jobs.cluster import Cluster
 from rota.model import phrases
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.protocol import GpuReading
-from rota.scheduler.state import Allocation, Node
+from rota.scheduler.state.entities import Allocation, Node
 
 # A process that only holds memory can show a percent or two.
 _BUSY_PERCENT = 5

@@ -13,10 +13,10 @@ from typing import Any
 from rota.host.callers import Caller
 from rota.host.endpoints import HadoopPlaces
 from rota.host.home import Home
-from rota.jobs import credentials
 from rota.jobs.cluster import Cluster
+from rota.jobs.controller import master_tokens
 from rota.model import events, phrases
-from rota.model.audit import ClusterEvent, Kind
+from rota.model.cluster_events import ClusterEvent, Kind
 from rota.model.config import Config, ServerSettings
 from rota.model.disk import FLOOR_FOR_NEW_JOBS
 from rota.model.effects import Launch, Order, Outcome
@@ -130,7 +130,7 @@ class Hub:
     def is_master(self, secret: str) -> bool:
         """Also once its job has ended, so that it can repeat its last call."""
         with suppress(RotaError):
-            return credentials.is_master(self.job(credentials.job_named(secret) or 0), secret)
+            return master_tokens.is_master(self.job(master_tokens.job_named(secret) or 0), secret)
         return False
 
     def submission(

@@ -11,8 +11,11 @@ from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 from msgspec.structs import replace
 
 from rota.host.callers import Caller, user_called
-from rota.jobs import adjustments, credentials, describe, why
-from rota.jobs.fork import Fork
+from rota.jobs.admission import adjustments
+from rota.jobs.controller import master_tokens
+from rota.jobs.forecast import why
+from rota.jobs.forecast.fork import Fork
+from rota.jobs.views import job_views
 from rota.model import events, views
 from rota.model.effects import Feed, Input
 from rota.model.errors import AccessError, InputError, RotaError
@@ -30,8 +33,8 @@ _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
 
 
 def as_seen_by(caller: Caller, hub: Hub, record: JobRecord | JobSummary) -> views.Job:
-    job = describe.job(hub.cluster, record)
-    return job if hub.may_manage(caller, record) else describe.for_others(job)
+    job = job_views.job(hub.cluster, record)
+    return job if hub.may_manage(caller, record) else job_views.for_others(job)
 
 
 @post()
@@ -44,7 +47,7 @@ async def submit(
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
     job = hub.job(await hub.submit(data, caller, key))
     warnings = adjustments.warnings(data, job.admitted)
-    return replace(describe.job(hub.cluster, job), warnings=warnings)
+    return replace(job_views.job(hub.cluster, job), warnings=warnings)
 
 
 @post("/dry-run", status_code=HTTP_200_OK)
@@ -56,7 +59,7 @@ async def dry_run(data: JobSpec, hub: Hub, caller: Who, request: AnyRequest) -> 
     async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
         fork = Fork(hub.cluster, time.time(), checkpoint)
         forecast = await asyncio.to_thread(why.before_submitting, fork, submission)
-    return describe.dry_run(admitted, forecast, adjustments.warnings(data, admitted))
+    return job_views.dry_run(admitted, forecast, adjustments.warnings(data, admitted))
 
 
 @put(
@@ -91,8 +94,8 @@ async def list_jobs(
 async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
     """Show a job with its tasks and their attempts."""
     job = hub.job(id)
-    status = describe.job_status(hub.cluster, job, hub.store.attempts(id))
-    return status if hub.may_manage(caller, job) else describe.for_others(status)
+    status = job_views.job_status(hub.cluster, job, hub.store.attempts(id))
+    return status if hub.may_manage(caller, job) else job_views.for_others(status)
 
 
 @get("/{id:int}/why")
@@ -104,7 +107,7 @@ async def explain(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> view
         if why.has_future(hub.cluster.jobs.get(id)):
             fork, owner = Fork(hub.cluster, time.time(), checkpoint), user_called(record.user)
             answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
-    return answer if hub.may_manage(caller, record) else describe.for_others(answer)
+    return answer if hub.may_manage(caller, record) else job_views.for_others(answer)
 
 
 @get("/{id:int}/wait")
@@ -152,7 +155,7 @@ async def logs(
 async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
     """Cancel a job. It shows as running until its processes are gone."""
     await hub.cancel(caller, id)
-    return describe.job(hub.cluster, hub.job(id))
+    return job_views.job(hub.cluster, hub.job(id))
 
 
 @post("/{id:int}/scale", status_code=HTTP_200_OK)
@@ -160,7 +163,7 @@ async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
     """Set the number of tasks in some of a job's roles."""
     with hub.allowances.scaling(hub.managed(caller, id), data.tasks, hub.settings):
         await hub.change(caller, events.Scale(id, data.tasks))
-    return describe.job(hub.cluster, hub.job(id))
+    return job_views.job(hub.cluster, hub.job(id))
 
 
 @post("/{id:int}/input", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)
@@ -214,7 +217,7 @@ async def master_secret(id: JobId, hub: Hub, caller: Who) -> dict[str, str]:
     job = hub.job(id)
     if job.user != caller.name or not job.admitted.spec.unmanaged:
         raise AccessError("only the owner of a job with an unmanaged master may have its secret")
-    return {"secret": credentials.master_secret(job, 1)}
+    return {"secret": master_tokens.master_secret(job, 1)}
 
 
 router = Router(

@@ -17,7 +17,7 @@ from rota.formats.queue_file import read_config
 from rota.host import daemon, locks, sockets
 from rota.host.endpoints import HadoopPlaces, HostPort
 from rota.host.home import Home, machine_socket
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.config import Config
 from rota.model.effects import Changes
 from rota.model.errors import InputError, RotaError

@@ -3,7 +3,8 @@
 from litestar import Router, get, post
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
-from rota.jobs import credentials, news
+from rota.jobs.controller import master_tokens
+from rota.jobs.views import master_news
 from rota.model import events, views
 from rota.model.master import Exchange, Finish, Registration, Start
 from rota.server.gate import Who
@@ -15,14 +16,14 @@ from rota.server.parameters import WaitSeconds
 async def register(data: Registration, hub: Hub, caller: Who) -> views.Registered:
     """Say that the master is there. This comes first."""
     await hub.writer.request(events.MasterRegisters(caller.name, data))
-    return news.welcome(hub.cluster, news.job_of(hub.cluster, caller.name))
+    return master_news.welcome(hub.cluster, master_news.job_of(hub.cluster, caller.name))
 
 
 @post("/exchange", status_code=HTTP_200_OK)
 async def exchange(data: Exchange, hub: Hub, caller: Who) -> views.News:
     """Ask, release and blacklist; and fetch the grants and completions since the last time."""
     await hub.writer.request(events.MasterExchanges(caller.name, data))
-    return news.news(hub.cluster, news.job_of(hub.cluster, caller.name))
+    return master_news.news(hub.cluster, master_news.job_of(hub.cluster, caller.name))
 
 
 @get("/wait", status_code=HTTP_204_NO_CONTENT)
@@ -30,9 +31,9 @@ async def wait_for_news(hub: Hub, caller: Who, timeout_s: WaitSeconds = 30) -> N
     """Answer as soon as there is something to fetch, or else at the time-out."""
 
     def has_news() -> bool:
-        return news.has_news(news.job_of(hub.cluster, caller.name))
+        return master_news.has_news(master_news.job_of(hub.cluster, caller.name))
 
-    await hub.watchers.until(credentials.job_named(caller.name) or 0, has_news, timeout_s)
+    await hub.watchers.until(master_tokens.job_named(caller.name) or 0, has_news, timeout_s)
 
 
 @post("/launch", status_code=HTTP_204_NO_CONTENT)

@@ -13,7 +13,7 @@ from rota.jobs.cluster import Cluster
 from rota.model.effects import Changes
 from rota.model.node import NodeState
 from rota.model.resources import MILLI
-from rota.scheduler import describe
+from rota.scheduler.explain import nodes_and_queues
 from rota.server.gpu_use import GpuUse
 
 _WAITS_S = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400)
@@ -75,7 +75,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         cluster = self._cluster()
-        queues = describe.queues(cluster.scheduler)
+        queues = nodes_and_queues.queues(cluster.scheduler)
         for load, meaning in _LOADS.items():
             for field, unit in _UNITS.items():
                 family = GaugeMetricFamily(

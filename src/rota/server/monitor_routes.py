@@ -3,7 +3,7 @@
 from litestar import Response, get, route
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from rota.model.audit import FOR_ADMINS, KINDS, ClusterEvent
+from rota.model.cluster_events import FOR_ADMINS, KINDS, ClusterEvent
 from rota.model.errors import UnavailableError
 from rota.server.gate import HEALTH, Who
 from rota.server.hub import EVENTS, Hub

@@ -3,7 +3,7 @@
 from litestar import Router, delete, get, post
 from litestar.status_codes import HTTP_204_NO_CONTENT
 
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import NotFoundError
 from rota.model.tokens import Enrolment, NewToken, TokenInfo, TokenRequest
 from rota.server.gate import Who, admins_only

@@ -10,7 +10,7 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from msgspec import json
 from msgspec.structs import asdict
 
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.config import Webhook
 from rota.model.errors import NotFoundError, RotaError
 from rota.server.hub import EVENTS, WEBHOOK_SENT_UP_TO, Hub

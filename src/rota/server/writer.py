@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from rota.formats.queue_file import read_config
 from rota.jobs.cluster import Cluster, Saved
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.effects import Outcome
 from rota.model.errors import DamagedJobError, DeposedError, RotaError, UnavailableError
 from rota.model.events import Event, Tick
@@ -126,6 +126,9 @@ class Writer:
         except Exception as error:
             replies = [self._recover(error)] * len(batch)
         else:
+            for reply in replies:
+                if isinstance(reply, RotaError) and reply.__cause__:
+                    log.error("a request was refused: %s", reply, exc_info=reply.__cause__)
             self._announce(outcome, Timing(applied - began, time.perf_counter() - applied))
         for waiter, its_own in waiters:
             if not waiter.done():

@@ -9,9 +9,9 @@ from random import Random
 
 from msgspec.structs import replace
 
+from rota.jobs.admission.queue_routing import DEFAULT_QUEUE
 from rota.jobs.cluster import Cluster, Saved
-from rota.jobs.rehearsal import SUCCESS, Rehearsal
-from rota.jobs.routing import DEFAULT_QUEUE
+from rota.jobs.forecast.virtual_time import SUCCESS, VirtualTime
 from rota.model import events
 from rota.model.config import Config
 from rota.model.effects import Outcome
@@ -19,7 +19,7 @@ from rota.model.errors import RotaError
 from rota.model.records import Attempt, Cause, Exit, JobRecord, State
 from rota.model.resources import MILLI, Resources
 from rota.model.trace import Arrival, Skipped
-from rota.scheduler.state import Queue
+from rota.scheduler.state.entities import Queue
 from rota.sim.workload import Workload
 
 _AT_LIMIT = Exit(Cause.TIME_LIMIT, 143, "reached its time limit")
@@ -63,7 +63,7 @@ class Replay:
         self._checkpoint_s = checkpoint_s
         self._counts_gpus = workload.counts_gpus
         self._cluster = Cluster(Saved(config), 0, Random(seed))
-        self._rehearsal = Rehearsal(self._cluster, self._fate)
+        self._copy = VirtualTime(self._cluster, self._fate)
         self._leaves = [
             each for each in self._cluster.scheduler.queues.values() if not each.children
         ]
@@ -80,10 +80,10 @@ class Replay:
 
     def run(self, on_progress: Callable[[int], None]) -> Record:
         """It is told now and then how many jobs are done."""
-        rehearsal, arrivals, next_one, told = self._rehearsal, self._workload.arrivals, 0, 0
-        rehearsal.advance(0, *map(events.NodeJoined, self._workload.nodes))
+        copy, arrivals, next_one, told = self._copy, self._workload.arrivals, 0, 0
+        copy.advance(0, *map(events.NodeJoined, self._workload.nodes))
         while True:
-            now = min(rehearsal.next_at, arrivals[next_one].at if next_one < len(arrivals) else inf)
+            now = min(copy.next_at, arrivals[next_one].at if next_one < len(arrivals) else inf)
             if now == inf:
                 return self.record
             batch: list[Arrival] = []
@@ -101,7 +101,7 @@ class Replay:
         if now <= self._workload.arrivals[-1].at or not self._workload.arrivals[-1].at:
             for path in self._starved:
                 record.under_guarantee_s[path] += now - self._cluster.now
-        outcomes = self._rehearsal.advance(now, *map(self._submission, batch))
+        outcomes = self._copy.advance(now, *map(self._submission, batch))
         for arrival, reply in zip(reversed(batch), reversed(outcomes[0].replies), strict=False):
             if isinstance(reply, RotaError):
                 self._note_refusal(arrival, str(reply))
@@ -194,8 +194,7 @@ class Replay:
     def _is_starved(self, leaf: Queue) -> bool:
         """Whether a job waits that would fit within the queue's guarantee."""
         scheduler = self._cluster.scheduler
-        for line in scheduler.ledger.lines(leaf).current():
-            application = line.members[0]
+        for application in (group[0] for group in scheduler.backlog(leaf)):
             for request in application.requests.values():
                 label = request.label
                 need = application.gang_size[label] if request.gang else request.size

@@ -88,6 +88,18 @@ attempts = Table(
     Index("attempts_by_end", "ended_at"),
 )
 
+# Only of jobs that have been moved: each queue that one has been in, and for how long.
+stays = Table(
+    "stays",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("job", BigInteger, nullable=False),
+    Column("queue", Text, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("until", Double),
+    Index("stays_by_job", "job"),
+)
+
 events = Table(
     "events",
     metadata,

@@ -10,7 +10,7 @@ from msgspec import DecodeError, json
 from msgspec.structs import replace
 from sqlalchemy import Select, Table, delete, func, select, update
 
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.model.effects import Changes
 from rota.model.errors import DamagedJobError
 from rota.model.node import NodeInfo, NodeRecord
@@ -18,10 +18,10 @@ from rota.model.records import Attempt, JobRecord, JobSummary, State, Verdict
 from rota.store import job_rows
 from rota.store.database import Database
 from rota.store.environments import Environments
-from rota.store.schema import attempts, events, jobs, nodes, settings, summaries
+from rota.store.schema import attempts, events, jobs, nodes, settings, stays, summaries
 from rota.store.side_tables import Snapshots, Tokens
 from rota.store.trail import Trail, event_row
-from rota.store.usage import Usage
+from rota.store.usage import Usage, record_move
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +86,8 @@ class Store:
             for table, values in rows.items():
                 if values:
                     connection.execute(self.database.upsert(table), values)
+            for move in changes.moves:
+                record_move(connection, move)
             if changes.events:
                 connection.execute(events.insert(), list(map(event_row, changes.events)))
             if removed := [name for name, node in changes.nodes.items() if node is None]:
@@ -120,6 +122,7 @@ class Store:
             with self.database.writing() as connection:
                 connection.execute(delete(attempts).where(attempts.c.job.in_(ids)))
                 self.environments.remove(connection, ids)
+                connection.execute(delete(stays).where(stays.c.job.in_(ids)))
                 connection.execute(delete(summaries).where(summaries.c.job.in_(ids)))
                 connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
         return ids

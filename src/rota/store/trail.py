@@ -7,7 +7,7 @@ from msgspec import DecodeError, json
 from msgspec.structs import replace
 from sqlalchemy import delete, func, select
 
-from rota.model.audit import ClusterEvent
+from rota.model.cluster_events import ClusterEvent
 from rota.store.database import Database
 from rota.store.schema import events
 

@@ -3,7 +3,7 @@
 from rota.formats.fields import Field, Tree, whole
 from rota.formats.pai import common
 from rota.formats.pai.common import Keys
-from rota.jobs.pai_variables import FOLDERS, SHM_MB
+from rota.jobs.controller.pai_variables import FOLDERS, SHM_MB
 
 
 def read(job: Keys) -> dict[str, Tree]:

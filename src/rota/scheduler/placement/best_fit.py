@@ -9,8 +9,8 @@ from itertools import accumulate, islice
 from math import inf
 
 from rota.scheduler.placement.search import Search, Siblings
-from rota.scheduler.shelf import room_left, scan
-from rota.scheduler.state import Node
+from rota.scheduler.state.entities import Node
+from rota.scheduler.state.node_index import room_left, scan
 
 # Of more nodes with room than this, only the roomiest and their neighbours are weighed.
 _SHORTLIST = 32
@@ -28,7 +28,7 @@ def nodes_needed(holds: Iterable[int], count: int) -> float:
 
 
 def _tightest(search: Search) -> Iterator[Node]:
-    while node := next(filter(search.accepts, search.shelf.with_room(search.size)), None):
+    while node := next(filter(search.accepts, search.index.with_room(search.size)), None):
         yield node
 
 
@@ -36,7 +36,7 @@ def _together(search: Search, siblings: Siblings) -> Iterator[Node]:
     def holds(node: Node) -> int:
         return min(siblings.holds(node), siblings.left())
 
-    shared = [node for node in siblings.nodes if node in search.shelf and search.accepts(node)]
+    shared = [node for node in siblings.nodes if node in search.index and search.accepts(node)]
     yield from sorted(shared, key=lambda node: (-holds(node), room_left(node)))
     room: dict[Node, int] = {}
     while siblings.left():
@@ -57,19 +57,19 @@ def _whole(search: Search, siblings: Siblings) -> Node | None:
     def takes_all(node: Node) -> bool:
         return search.accepts(node) and siblings.holds(node) >= count
 
-    if anywhere := next(filter(takes_all, search.shelf.with_room(everything)), None):
+    if anywhere := next(filter(takes_all, search.index.with_room(everything)), None):
         racks = {node.rack for node in siblings.nodes}
         if racks and anywhere.rack not in racks:
-            near = (node for rack in racks for node in search.shelf.racks.get(rack, ()))
+            near = (node for rack in racks for node in search.index.racks.get(rack, ()))
             return next(filter(takes_all, scan(near, everything)), anywhere)
     return anywhere
 
 
 def _shortlist(search: Search, siblings: Siblings) -> dict[Node, int]:
     """How many tasks each holds."""
-    room, count, shelf = {}, siblings.left(), search.shelf
+    room, count, index = {}, siblings.left(), search.index
     wanted = 2 * count
-    for node in filter(search.accepts, shelf.roomiest(search.size, count)):
+    for node in filter(search.accepts, index.roomiest(search.size, count)):
         room[node] = siblings.holds(node)
         wanted -= room[node]
         if wanted <= 0 and len(room) >= _SHORTLIST:
@@ -78,7 +78,7 @@ def _shortlist(search: Search, siblings: Siblings) -> dict[Node, int]:
         return room
     first = next(iter(room))
     for rack in dict.fromkeys(node.rack for node in (first, *islice(siblings.nodes, 1))):
-        roomy = (node for node in shelf.racks.get(rack, ()) if node not in room)
+        roomy = (node for node in index.racks.get(rack, ()) if node not in room)
         for node in scan(roomy, search.size * room[first])[:_SHORTLIST]:
             if search.accepts(node):
                 room[node] = siblings.holds(node)

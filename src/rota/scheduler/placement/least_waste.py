@@ -1,6 +1,6 @@
 """The default: the node where a task adds least to the waste of GPUs, and of equals the fullest.
 
-Within a row of the shelf, the waste only rises or only falls with the free cores. So the best node
+Within a row of the index, the waste only rises or only falls with the free cores. So the best node
 of a row is found by bisection, and the cost grows with the rows, and not with the nodes.
 """
 
@@ -11,9 +11,9 @@ from math import inf
 from rota.model.resources import MILLI, Resources
 from rota.scheduler.placement.best_fit import best_fit
 from rota.scheduler.placement.search import Search
-from rota.scheduler.placement.workload import Waste
-from rota.scheduler.shelf import Slot, first_with
-from rota.scheduler.state import Node
+from rota.scheduler.state.entities import Node
+from rota.scheduler.state.gpu_waste import Waste
+from rota.scheduler.state.node_index import Slot, first_with
 
 
 def least_waste(search: Search) -> Iterator[Node]:
@@ -55,7 +55,7 @@ def _least(search: Search, asks_each: bool) -> tuple[Node | None, float]:
     # A task that brings few CPUs can mend this much, on a node whose GPUs lack them.
     relief = waste.stranded(size.milligpus, size.millicores)
     best, least = None, inf
-    for layout, row in search.shelf.rows(size.milligpus):
+    for layout, row in search.index.rows(size.milligpus):
         # The first of the row has the fewest cores, and so the most to mend.
         mends = relief and not layout[2] and min(relief, waste.stranded(layout[0], row[0][0]))
         if on_gpus[layout] - mends / per_gpu >= least:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rota.scheduler.placement.search import Search
-from rota.scheduler.state import Node
+from rota.scheduler.state.entities import Node
 
 
 def pack(search: Search) -> Iterator[Node]:

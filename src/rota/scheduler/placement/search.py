@@ -6,9 +6,9 @@ from random import Random
 from typing import Any
 
 from rota.model.resources import Resources
-from rota.scheduler.placement.workload import Waste
-from rota.scheduler.shelf import Shelf
-from rota.scheduler.state import Node
+from rota.scheduler.state.entities import Node
+from rota.scheduler.state.gpu_waste import Waste
+from rota.scheduler.state.node_index import NodeIndex
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Search:
     """One request's search for nodes during one pass.
 
     `accepts` tells whether a node can take the next allocation, as things stand at that moment.
-    `shelf` gives those that have enough free, the fullest first, and spares a look at the rest.
+    `index` gives those that have enough free, the fullest first, and spares a look at the rest.
     `order` sorts nodes as the name's suffix asks.
     `memo` is shared by the pass's searches of these nodes.
     """
@@ -37,7 +37,7 @@ class Search:
     size: Resources
     nodes: Sequence[Node]
     accepts: Callable[[Node], bool]
-    shelf: Shelf
+    index: NodeIndex
     waste: Waste
     order: Callable[[Sequence[Node]], list[Node]]
     siblings: Siblings | None

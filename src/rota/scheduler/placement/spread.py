@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from rota.scheduler.placement.search import Search
-from rota.scheduler.state import Node
+from rota.scheduler.state.entities import Node
 
 
 def spread(search: Search) -> Iterator[Node]:

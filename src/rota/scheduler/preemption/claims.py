@@ -6,16 +6,21 @@ from functools import partial
 from operator import attrgetter
 
 from rota.model.resources import NOTHING
-from rota.scheduler.candidates import Candidates, Options, least_need, within_user_limit
-from rota.scheduler.gang import Gang
-from rota.scheduler.lines import Line, Lineup, Place
-from rota.scheduler.ordering import queue_rank
-from rota.scheduler.passes import Pass
-from rota.scheduler.preemption.grounds import Grounds
-from rota.scheduler.preemption.planner import Plan, Planner
-from rota.scheduler.preemption.shares import Shares
-from rota.scheduler.preemption.victims import Eviction, Victim, victims
-from rota.scheduler.state import Application, Queue, Reservation
+from rota.scheduler.limits.limit import Need, Pool, without_room
+from rota.scheduler.passes.candidates import Candidates, Options, full_limits, least_need
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.passes.service_order import queue_rank
+from rota.scheduler.preemption.eviction_plan import Plan, Planner
+from rota.scheduler.preemption.ideal_shares import Shares
+from rota.scheduler.preemption.victim_order import Eviction, Victim, victims
+from rota.scheduler.preemption.who_may_evict import Grounds
+from rota.scheduler.state.alike import places_tasks_jointly
+from rota.scheduler.state.backlog import Group, Place, ServiceOrder
+from rota.scheduler.state.entities import Application, Queue
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+)
+from rota.scheduler.walk.gang import Gang
 
 # How long a claim outlasts the grace periods, in case it cannot be used after all.
 PATIENCE_S = 30
@@ -50,52 +55,52 @@ class Claims:
         self._barred = barred
         self._partition, self._label = shares.partition, shares.partition.label
         self._victims: dict[Queue, list[Victim]] = {}
-        self._planners: dict[tuple[Line | None, int], Planner] = {}
+        self._planners: dict[tuple[Group | None, int], Planner] = {}
 
     @property
     def is_cut_short(self) -> bool:
         return self.work >= WORK_PER_ROUND
 
     def make(self) -> None:
-        asking = [
-            leaf for leaf in self._shares.leaves if leaf.asking and leaf.config.may_use(self._label)
-        ]
+        asking = [leaf for leaf in self._shares.leaves if leaf.asking]
         asking.sort(key=lambda leaf: queue_rank(leaf, self._partition, []))
         for leaf in filter(self._may_have_grounds, asking):
-            lineup = Lineup(
-                self._pass.ledger.lines(leaf), partial(self._pass.rank, label=self._label)
+            order = ServiceOrder(
+                self._pass.ledger.backlog(leaf), partial(self._pass.rank, label=self._label)
             )
-            while place := lineup.pop():
+            while place := order.pop():
                 application = place.application
                 if self.is_cut_short:
                     return
+                if self._pass.denies_turn(application, self._label):
+                    continue
                 has_failed = (application, self._label) in self._failed
                 if application in self._barred or (not has_failed and self._claim_for(place)):
-                    lineup.call_next(place)
+                    order.call_next(place)
                     continue
                 self._failed.add((application, self._label))
                 if not self._pass.settings.overtaking and application.waits_on(self._label):
                     break
 
     def _may_have_grounds(self, leaf: Queue) -> bool:
-        least = self._pass.ledger.lines(leaf).outline().least
+        least = self._pass.ledger.backlog(leaf).outline().least
         is_past_guarantee = self._shares.above_guarantee(leaf, least).only(least).milligpus
         return leaf.config.preempt_by_priority or not is_past_guarantee
 
     def _claim_for(self, place: Place) -> bool:
         self._asked += 1
         self.work += self._asked > _ASKED_FOR_NOTHING
-        return sum(self._claim(place.line, *wish) for wish in self._wishes(place.application)) > 0
+        return sum(self._claim(place.group, *wish) for wish in self._wishes(place.application)) > 0
 
-    def _claim(self, line: Line | None, parts: list[Candidates], options: Options) -> int:
+    def _claim(self, group: Group | None, parts: list[Candidates], options: Options) -> int:
         """As many times as it can, and says how many."""
         application, times, planner = parts[0].application, 0, None
         if not all(part.request.needs.may_preempt for part in parts):
             return 0
         grounds = Grounds(self._pass, self._shares, application, least_need(parts))
-        while self._has_grounds(application, grounds) and self._is_unclaimed(parts[0]):
+        while self._has_grounds(application, grounds) and self._may_claim_more(parts):
             if planner is None:
-                planner, choices = self._planner(line, grounds, parts), options()
+                planner, choices = self._planner(group, grounds, parts), options()
             plan = min(filter(None, map(planner.plan, choices)), key=_cost, default=None)
             self.work, planner.work = self.work + planner.work, 0
             if plan is None or not planner.is_needed(plan):
@@ -107,10 +112,9 @@ class Claims:
                 break
         return times
 
-    def _planner(self, line: Line | None, grounds: Grounds, parts: list[Candidates]) -> Planner:
-        application, key = parts[0].application, (line, parts[0].request.priority)
-        is_particular = application.gang or application.one_per_node or application.same_rack
-        if key in self._planners and not is_particular:
+    def _planner(self, group: Group | None, grounds: Grounds, parts: list[Candidates]) -> Planner:
+        application, key = parts[0].application, (group, parts[0].request.priority)
+        if key in self._planners and not places_tasks_jointly(application):
             self._planners[key].hand_over(grounds, parts[0])
         else:
             listed = self._listed(application, grounds)
@@ -125,27 +129,27 @@ class Claims:
         if application.gang:
             if all(each.label == self._label for each in application.gang):
                 gang = Gang(self._pass, application, borrowing=False)
-                if not gang.is_at_masters_cap():
-                    yield gang.parts, gang.options
+                yield gang.parts, gang.options
             return
         for _, request in sorted(application.requests.items()):
-            if request.label == self._label and not self._pass.masters_cap_reached(
-                application, request
-            ):
+            if request.label == self._label:
                 part = Candidates(self._pass, application, request)
                 yield [part], partial(part.options, self._partition.nodes)
 
-    def _is_unclaimed(self, part: Candidates) -> bool:
-        """Whether it wants more than it has claimed, and its user may have that."""
-        application, request = part.application, part.request
-        claims = [each for each in application.queue.reservations if each.is_claim]
+    def _may_claim_more(self, parts: list[Candidates]) -> bool:
+        """Whether the job wants more than it has claimed, and only pools stand in its way."""
+        application, request, limits = parts[0].application, parts[0].request, parts[0].limits
+        claims = Claim.among(application.queue.reservations)
         own = sum(each.count for each in claims if each.request is request)
         users = sum(
             (each.size for each in claims if each.application.user == application.user), NOTHING
         )
-        without = application.reserved[self._label] - users
-        return own < (request.gang or request.outstanding) and within_user_limit(
-            application, self._partition, False, without
+        return (
+            own < (request.gang or request.outstanding)
+            and not without_room(
+                limits.turn, Need(application, (), application.reserved[self._label] - users)
+            )
+            and all(isinstance(each, Pool) for each in full_limits(parts))
         )
 
     def _has_grounds(self, application: Application, grounds: Grounds) -> bool:
@@ -199,12 +203,12 @@ class Claims:
             each for each in application.reservations if each.request is part.request or each.gang
         ]
         for each in in_way + own:
-            if not each.is_claim:
+            if not isinstance(each, Claim):
                 self._pass.give_up(each)
         self._pass.has_loosened = True  # a claim goes before what others have reserved of a limit
         until = max([now, *(each.ends_at for each in ledger.leaving)]) + PATIENCE_S
         for node, tasks in plan.tasks.items():
             for request, count in Counter(tasks).items():
-                claim = Reservation(application, request, node, count, claimed_until=until)
+                claim = Claim(application, request, node, count, until=until)
                 ledger.reserve(claim)
                 self._shares.add(application.queue, claim.size)

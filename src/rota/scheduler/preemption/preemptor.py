@@ -8,14 +8,17 @@ sets only grows, so evictions stop.
 from collections.abc import Iterable
 from math import inf
 
-from rota.scheduler.ledger import Ledger
-from rota.scheduler.partition import Partition
-from rota.scheduler.passes import Pass
+from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.preemption.claims import PATIENCE_S, WORK_PER_ROUND, Claims
-from rota.scheduler.preemption.rounds import Round
-from rota.scheduler.preemption.shares import Shares
-from rota.scheduler.preemption.victims import Eviction, Victim
-from rota.scheduler.state import Allocation, Application, Queue
+from rota.scheduler.preemption.ideal_shares import Shares
+from rota.scheduler.preemption.victim_order import Eviction, Victim
+from rota.scheduler.preemption.yarn_rounds import Round
+from rota.scheduler.state.entities import Allocation, Application
+from rota.scheduler.state.ledger import Ledger
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+)
 
 
 class Preemptor:
@@ -39,21 +42,21 @@ class Preemptor:
         self._must_go_again = bool(self._failed)
         self._evicted.clear()
 
-    def run(self, this_pass: Pass, root: Queue, partitions: Iterable[Partition]) -> list[Eviction]:
-        now, rules = this_pass.now, this_pass.settings.preemption
+    def run(self, this_pass: Pass, partitions: Iterable[Partition]) -> list[Eviction]:
+        now, root, rules = this_pass.now, this_pass.root, this_pass.settings.preemption
         if now < self._rests_until:
             self.wake_at = min(self.wake_at, self._rests_until)
             return []
-        for claim in root.reservations[:]:
-            if claim.claimed_until is not None and claim.claimed_until <= now:
-                if any(each.node and each.node.is_emptying for each in claim.group):
-                    claim.claimed_until = now + PATIENCE_S
+        for claim in Claim.among(root.reservations):
+            if claim.until <= now:
+                if self._awaits_victims(this_pass, claim):
+                    claim.until = now + PATIENCE_S
                 else:
                     self._barred.add(claim.application)
                     this_pass.give_up(claim)
         evictions, chosen, work, has_more = [], [], 0, False
         for partition in partitions:
-            shares = Shares(this_pass, partition, root)
+            shares = Shares(this_pass, partition)
             if not rules.targeted:
                 chosen += Round(this_pass, shares, self._has_come_back).choose()
                 shares.borrowers = {}  # which leaves claims to priority alone
@@ -68,11 +71,21 @@ class Preemptor:
         evictions += self._after_warning(chosen, now, rules.warning_s)
         if work or chosen or has_more:  # after a long search, a longer rest
             self._rests_until = now + rules.interval_s * max(1, work // WORK_PER_ROUND)
-        lapses = (each.claimed_until or inf for each in root.reservations)
+        lapses = (each.until for each in Claim.among(root.reservations))
         self.wake_at = min(
             this_pass.wake_at, *lapses, self._rests_until if has_more or chosen else inf
         )
         return evictions
+
+    def _awaits_victims(self, this_pass: Pass, claim: Claim) -> bool:
+        """Whether a task that is still leaving takes up one of the claim's nodes or pools."""
+        application, nodes = claim.application, {each.node for each in claim.group}
+        pools = this_pass.limits(application.queue, application.user, claim.label).pools
+        return any(
+            each.node in nodes
+            or any(pool.covers(each.application, each.node.label) for pool in pools)
+            for each in self._ledger.leaving
+        )
 
     def _after_warning(self, chosen: list[Victim], now: float, warning_s: float) -> list[Eviction]:
         self.warned = {

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rota.host.callers import Caller
-from rota.jobs import describe
-from rota.jobs.task import task_state
+from rota.jobs.controller.task import task_state
+from rota.jobs.views import job_views
 from rota.model import views
 from rota.model.node import NodeState
 from rota.model.records import Attempt, Cause, JobRecord, JobSummary, State
 from rota.model.resources import MILLI
-from rota.scheduler.state import Node
+from rota.scheduler.state.entities import Node
 from rota.server.gpu_use import Use
 from rota.server.hub import Hub
 from rota.server.job_routes import as_seen_by
@@ -91,7 +91,7 @@ def overview(hub: Hub, now: float) -> Overview:
             node.info.rack,
             node.info.label,
             node.state,
-            cluster.presence.reason(name, now),
+            cluster.lifecycle.reason(name, now),
             ", ".join(dict.fromkeys(gpu.model for gpu in node.info.gpus)),
             views.to_amounts(node.capacity),
             views.to_amounts(node.allocated),
@@ -144,13 +144,13 @@ def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
     page = JobPage(
         as_seen_by(caller, hub, record),
         hub.may_manage(caller, record),
-        describe.roles(record.admitted),
+        job_views.roles(record.admitted),
         record.admitted.spec.time_s,
         [
             TaskAttempt(
                 f"{each.id.role}.{each.id.index}",
                 each.allocated_at,
-                describe.attempt(each),
+                job_views.attempt(each),
                 _outcome(each),
             )
             for each in stored[:_ATTEMPTS_PER_PAGE]
@@ -158,9 +158,9 @@ def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
         offset + _ATTEMPTS_PER_PAGE if len(stored) > _ATTEMPTS_PER_PAGE else None,
     )
     if not page.may_manage:
-        page.roles = list(map(describe.role_for_others, page.roles))
+        page.roles = list(map(job_views.role_for_others, page.roles))
         page.attempts = [
-            replace(each, attempt=describe.attempt_for_others(each.attempt))
+            replace(each, attempt=job_views.attempt_for_others(each.attempt))
             for each in page.attempts
         ]
     return page

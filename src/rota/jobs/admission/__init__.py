@@ -1,0 +1,1 @@
+"""Deciding whether a job is accepted, in which queue, and with what defaults."""

@@ -1,0 +1,186 @@
+"""Fills in a queue's defaults, and refuses at once a job that could never start."""
+
+from collections.abc import Mapping
+from math import inf
+
+from msgspec.structs import asdict, replace
+
+from rota.jobs.admission.feasibility import check_job
+from rota.jobs.admission.queue_routing import route
+from rota.model import phrases
+from rota.model.config import QueueConfig
+from rota.model.errors import InputError, choices
+from rota.model.events import Amend
+from rota.model.pods import Kubernetes, PodRole
+from rota.model.records import Admitted, JobRecord, User
+from rota.model.resources import NOTHING, Resources, to_milli
+from rota.model.spec import NO_RETRY, JobSpec, RetryPolicy, RoleSpec
+from rota.scheduler.placement import strategies
+from rota.scheduler.state.dominant_share import charged_size
+from rota.scheduler.state.entities import Queue
+from rota.scheduler.view import SchedulerView
+
+
+def admit(
+    scheduler: SchedulerView, spec: JobSpec, user: User, pods: dict[str, PodRole] | None = None
+) -> Admitted:
+    """The job as it is accepted. With `pods`, its tasks already exist, with their own sizes."""
+    leaf, stated = route(scheduler, spec.queue, user), spec
+    spec = _with_defaults(spec, leaf.config)
+    if pods:
+        spec = replace(spec, grace_s=stated.grace_s, roles=stated.roles)
+    sizes = {role.name: _charged_size(scheduler, spec, role, leaf) for role in spec.roles}
+    name = spec.name or ("pod" if pods else _default_name(spec))
+    admitted = Admitted(spec, name, leaf.path, sizes, pods or {})
+    check_job(scheduler, admitted, user.name)
+    return admitted
+
+
+def admit_as_pods(
+    scheduler: SchedulerView, spec: JobSpec, user: User, kubernetes: Kubernetes
+) -> Admitted:
+    """For a job whose pods rota is to create. They run in their image, with none of the submitter's
+    environment.
+    """
+    if spec.has_own_master or spec.snapshot or any(role.files is not None for role in spec.roles):
+        raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
+    if spec.takes_input:
+        option = "--pty" if spec.terminal else "--stdin"
+        raise InputError(
+            f"{option} needs agents; on Kubernetes, use `kubectl exec` on the job's pod"
+        )
+    for role in spec.roles:
+        if not role.image:
+            raise InputError(
+                "this cluster runs pods, so the job needs an image; name one with --image"
+            )
+        if role.gpus % 1:
+            raise InputError("on Kubernetes a task takes whole GPUs; fractions need agents")
+        if "\0" in "".join([*role.command, *role.env, *role.env.values()]):
+            raise InputError("on Kubernetes, arguments and variables must be UTF-8")
+    bare = replace(
+        spec, env={}, cwd="/", roles=tuple(replace(role, image=None) for role in spec.roles)
+    )
+    admitted = admit(scheduler, bare, user)
+    pairs = zip(admitted.spec.roles, spec.roles, strict=True)
+    roles = tuple(replace(role, image=stated.image) for role, stated in pairs)
+    pods = {role.name: PodRole(kubernetes.needs(bool(role.gpus))) for role in roles}
+    return replace(admitted, spec=replace(admitted.spec, roles=roles), pods=pods)
+
+
+def checked_size(scheduler: SchedulerView, job: JobRecord, role: RoleSpec) -> Resources:
+    """What a task that the job's own master asks for is charged. Raises if it could never start."""
+    spec = replace(job.admitted.spec, roles=(role,), unmanaged=False)
+    size = _charged_size(scheduler, spec, role, scheduler.queues[job.queue])
+    check_job(scheduler, Admitted(spec, job.name, job.queue, {role.name: size}), job.user)
+    return size
+
+
+def _charged_size(
+    scheduler: SchedulerView, spec: JobSpec, role: RoleSpec, leaf: Queue
+) -> Resources:
+    if role.granted or (spec.unmanaged and role.master):
+        return NOTHING
+    asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
+    size, total = charged_size(asked, scheduler.settings, leaf.config), role.total_cpus
+    if role.image:
+        raise InputError(
+            f"the job names the image {role.image[:200]!r}, but agents run no containers; "
+            "add --no-image to run it on the host, with the programs that are there"
+        )
+    if role.placement:
+        strategies.find(role.placement)
+    if scheduler.nodes and total and total != "all" and to_milli(total) < size.millicores:
+        raise InputError("'total_cpus' is less than one task needs; raise it, or lower 'cpus'")
+    return size
+
+
+def amend(scheduler: SchedulerView, admitted: Admitted, change: Amend) -> Admitted:
+    """A job that moves must be one that its new queue would take."""
+    spec, leaf = admitted.spec, scheduler.queues[admitted.queue]
+    if change.queue is not None and not leaf.config.is_called(change.queue):
+        leaf = scheduler.queues[
+            admit(scheduler, replace(spec, queue=change.queue), change.owner).queue
+        ]
+        if leaf.config.max_time_s and not spec.time_s:
+            raise InputError(f"queue {leaf.path} needs a time limit, and the job has none")
+    priority = leaf.config.job_priority(
+        spec.priority if change.priority is None else change.priority
+    )
+    return replace(admitted, queue=leaf.path, spec=replace(spec, priority=priority))
+
+
+def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) -> Admitted:
+    """For a role that grows as room appears, the number is the most that it may have."""
+    admitted, spec = job.admitted, job.admitted.spec
+    roles = {role.name: role for role in spec.roles}
+    for name, count in tasks.items():
+        if name not in roles:
+            raise InputError(f"the job has no role {name!r}; {choices(name, roles)}")
+        if admitted.is_of_pods:
+            raise InputError("its pods are made by something else; scale that")
+        if spec.array or roles[name].master or roles[name].granted:
+            raise InputError("an array, a master and a master's grants cannot be scaled")
+        roles[name] = replace(roles[name], tasks=count)
+    # Built anew, so that the checks on a spec are made again.
+    scaled = replace(admitted, spec=JobSpec(**{**asdict(spec), "roles": tuple(roles.values())}))
+    grows = any(roles[role.name].fixed_tasks > role.fixed_tasks for role in spec.roles)
+    if spec.is_gang and grows:
+        check_job(scheduler, scaled, job.user)
+    return scaled
+
+
+def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
+    defaults = queue.defaults
+    time_s = spec.time_s or (None if spec.no_time_limit else defaults.time_s or queue.max_time_s)
+    if queue.max_time_s and (time_s or inf) > queue.max_time_s:
+        raise InputError(
+            f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "
+            f"and the job asks for {phrases.duration(time_s) if time_s else 'no limit'}"
+        )
+    if spec.has_own_master:
+        master = spec.roles[0]
+        # As in YARN, it has a second attempt.
+        spec = replace(
+            spec,
+            roles=(replace(master, retry=master.retry or RetryPolicy(max=1)), _granted(master)),
+        )
+    roles = tuple(
+        replace(
+            role,
+            cpus=role.cpus or (None if role.total_cpus else defaults.cpus),
+            mem_bytes=role.mem_bytes or defaults.mem_bytes,
+            label=role.label or defaults.label,
+            # A gang restarts whole. Other tasks come back one by one.
+            retry=role.retry or (NO_RETRY if spec.is_gang and role.joins_gang else RetryPolicy()),
+            total_cpus=(role.total_cpus == "all" and defaults.total_cpus) or role.total_cpus,
+        )
+        for role in spec.roles
+    )
+    return replace(
+        spec,
+        grace_s=min(spec.grace_s, queue.max_grace_s),
+        roles=roles,
+        gang=spec.is_gang,
+        retry=spec.retry or (RetryPolicy() if spec.is_gang else NO_RETRY),
+        time_s=time_s,
+        priority=queue.job_priority(spec.priority),
+    )
+
+
+def _granted(master: RoleSpec) -> RoleSpec:
+    name = "worker" if master.name != "worker" else "granted"
+    return RoleSpec(name, ("granted",), granted=True, min_failed="never")
+
+
+def _default_name(spec: JobSpec) -> str:
+    """The program; for an interpreter, its script."""
+    program, *arguments = (word.rpartition("/")[2] for word in spec.roles[0].command[:3])
+    if program.startswith(("python", "bash", "sh")) and "-c" not in arguments:
+        program = next((word for word in arguments if not word.startswith("-")), program)
+    return (
+        "".join(
+            letter if letter.isprintable() else "?" for letter in program.partition(" ")[0][:60]
+        )
+        or "job"
+    )

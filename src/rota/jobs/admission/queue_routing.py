@@ -1,0 +1,98 @@
+"""Which leaf a job goes to, and whether it may go there now."""
+
+from math import floor
+
+from rota.model.config import Acl
+from rota.model.errors import InputError, choices
+from rota.model.pods import NAMESPACE_PREFIX
+from rota.model.records import User
+from rota.scheduler.state.entities import Queue
+from rota.scheduler.view import SchedulerView
+
+DEFAULT_QUEUE = "default"
+MAX_JOBS = 100_000
+
+
+def route(scheduler: SchedulerView, named: str | None, user: User) -> Queue:
+    name = named
+    if named in (None, DEFAULT_QUEUE) or scheduler.config.mappings_override:
+        name = _mapped(scheduler, user) or named
+    leaf = _leaf(scheduler, name)
+    if leaf.config.stopped:
+        state = "has been removed" if leaf.draining else "is stopped"
+        raise InputError(f"queue {leaf.path} {state} and takes no new jobs; see `rota queues`")
+    if not (leaf.config.submit.allows(user) or leaf.config.admins.allows(user)):
+        raise InputError(
+            f"{user.name} may not submit to queue {leaf.path}; choose another with --queue, "
+            "or ask its administrator"
+        )
+    cap, user_cap = job_caps(scheduler, leaf)
+    for who, jobs, most in (
+        (f"queue {leaf.path}", len(leaf.applications), cap),
+        (f"{user.name} in queue {leaf.path}", leaf.applications_by_user[user.name], user_cap),
+    ):
+        if jobs >= most:
+            raise InputError(
+                f"{who} is at the limit of {most:,} unfinished jobs; wait for some to end, "
+                "or submit many as one --array"
+            )
+    return leaf
+
+
+def job_caps(scheduler: SchedulerView, leaf: Queue) -> tuple[int, int]:
+    """How many unfinished jobs a leaf may hold: in all, and of one user."""
+    cap, shared = leaf.config.max_jobs, scheduler.settings.max_jobs_by_guarantee
+    if cap is None and shared is not None:
+        labels = {"", *filter(leaf.config.may_use, leaf.config.label_capacities)}
+        partitions = [scheduler.when_empty.partition(label) for label in labels]
+        cap = floor(shared * max(each.guaranteed_share(leaf) for each in partitions))
+    cap = MAX_JOBS if cap is None else cap
+    shares = leaf.config.user_shares
+    if shares.factor is None:
+        return cap, cap
+    return cap, min(cap, floor(cap * shares.min_share * shares.factor))
+
+
+def _matching(scheduler: SchedulerView, name: str) -> list[Queue]:
+    """A leaf goes before a parent, a draining one last."""
+    found = scheduler.queues_called(name)
+    return [queue for queue in found if not (queue.children or queue.draining)] or found
+
+
+def _leaf(scheduler: SchedulerView, name: str | None) -> Queue:
+    found = _matching(scheduler, name or DEFAULT_QUEUE)
+    if len(found) == 1 and not (found[0].children or found[0].draining):
+        return found[0]
+    leaves = [
+        queue for queue in scheduler.queues.values() if not (queue.children or queue.draining)
+    ]
+    names = [leaf.path.removeprefix("root.") for leaf in leaves]
+    if name is None and not any(queue in leaves for queue in found):
+        if len(leaves) > 1:
+            raise InputError(f"there is no default queue; with --queue, {choices('', names)}")
+        found = leaves
+    if not found:
+        raise InputError(f"there is no queue {name!r}; {choices(name or '', names)}")
+    if len(found) > 1:
+        paths = [queue.path for queue in found]
+        raise InputError(f"several queues are called {name!r}; {choices('', paths)}")
+    if found[0].children:
+        below = [queue.path for queue in found[0].walk() if not queue.children]
+        raise InputError(f"queue {found[0].path} only holds other queues; {choices('', below)}")
+    return found[0]
+
+
+def _mapped(scheduler: SchedulerView, user: User) -> str | None:
+    """The first mapping that names the user decides."""
+    for mapping in scheduler.config.mappings:
+        if not Acl(frozenset([mapping.who])).allows(user):
+            continue
+        name = mapping.queue.replace("%user", user.name.replace(".", "_dot_"))
+        name = name.replace("%namespace", user.name.removeprefix(NAMESPACE_PREFIX))
+        name = name.replace("%primary_group", user.groups[0] if user.groups else "")
+        if "%secondary_group" not in name:
+            return name
+        for group in user.groups[1:]:
+            if _matching(scheduler, name.replace("%secondary_group", group)):
+                return name.replace("%secondary_group", group)
+    return None

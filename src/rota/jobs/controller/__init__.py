@@ -1,0 +1,1 @@
+"""The lives of accepted jobs, of their tasks and of nodes."""

@@ -1,0 +1,86 @@
+"""A role's rows of the request table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rota.jobs.controller.role import Role
+from rota.model.resources import NO_LIMIT, Resources, to_milli
+from rota.model.spec import JobSpec, Places, Ports, RoleSpec
+from rota.scheduler.state.request_table import Ask, rack_location
+from rota.scheduler.view import SchedulerView
+
+# Every task of a gang gets this port. That of the first task is where PyTorch meets.
+RENDEZVOUS = "rendezvous"
+
+
+def ports_of(job: JobSpec, role: RoleSpec) -> dict[str, Ports]:
+    meets = job.is_gang and role.joins_gang
+    return {**role.ports, RENDEZVOUS: role.ports.get(RENDEZVOUS, Ports())} if meets else role.ports
+
+
+def name_ports(wanted: Mapping[str, Ports], granted: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    dynamic = iter(granted[sum(len(ports.fixed) for ports in wanted.values()) :])
+    return {
+        name: tuple(ports.fixed) or tuple(next(dynamic) for _ in range(ports.count))
+        for name, ports in wanted.items()
+    }
+
+
+def asks(
+    job: JobSpec,
+    role: RoleSpec,
+    scheduler: SchedulerView,
+    priority: int,
+    size: Resources,
+    count: int,
+    **terms: Any,
+) -> list[Ask]:
+    """The rows that ask for `count` tasks of a role. `terms` are further fields of the last."""
+    ports = ports_of(job, role).values()
+    demand = Ask(
+        priority,
+        size,
+        count,
+        relax=not role.require,
+        label=role.label or "",
+        placement=role.placement,
+        gpu_models=role.gpu_models,
+        fixed_ports=tuple(port for each in ports for port in each.fixed),
+        dynamic_ports=sum(each.count for each in ports if not each.start),
+        **terms,
+    )
+    places = place_rows(role, scheduler).items()
+    return [*(Ask(priority, size, count, where, relax) for where, relax in places), demand]
+
+
+def terms_of(job: JobSpec, role: Role) -> dict[str, Any]:
+    """The terms on which a running job asks, which change as its tasks start and end."""
+    total = role.spec.total_cpus
+    return {
+        "total_millicores": total and _millicores_left(role, total),
+        "stretches": bool(total) and role.spec.cpus is None,
+        # A master is allocated with its gang, or two masters could each block the other's.
+        "gang": role.fixed_requested if job.is_gang else 0,
+        # Growth takes room as it appears, and keeps nobody waiting for it.
+        "may_reserve": bool(role.fixed_requested or (total and not role.live)),
+        "needs": role.needs,
+    }
+
+
+def place_rows(role: RoleSpec, scheduler: SchedulerView) -> dict[str, bool]:
+    """Hosts and racks, and whether each may serve the request."""
+    places, strict = role.require or role.prefer, bool(role.require)
+    nodes = scheduler.nodes
+    if strict and places.racks and scheduler.settings.trigger == "heartbeat":
+        # By YARN's count of missed offers, a strict request never comes to take its racks.
+        places = Places(
+            tuple(name for name, node in nodes.items() if places.names(name, node.info.rack))
+        )
+    # A host's row works only through its rack's, which a strict request must not be served at.
+    relax = {nodes[host].rack: not strict for host in places.hosts if host in nodes}
+    return relax | dict.fromkeys([*map(rack_location, places.racks), *places.hosts], True)
+
+
+def _millicores_left(role: Role, total: float | str) -> int:
+    held = sum(task.attempt.size.millicores for task in role.live.values() if task.attempt)
+    return (NO_LIMIT if isinstance(total, str) else to_milli(total)) - held

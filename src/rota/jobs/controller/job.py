@@ -1,0 +1,424 @@
+"""The job controller: writes a job's requests, launches what is granted, and judges each exit."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from math import inf
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from rota.jobs.controller import retry
+from rota.jobs.controller.asks import asks, name_ports, ports_of, terms_of
+from rota.jobs.controller.completion import verdict_after
+from rota.jobs.controller.context import Context
+from rota.jobs.controller.launch import launch_orders
+from rota.jobs.controller.node_avoidance import Avoidance
+from rota.jobs.controller.ranks import Ranks
+from rota.jobs.controller.role import Role
+from rota.jobs.controller.task import Step, Task
+from rota.model import phrases
+from rota.model.cluster_events import ClusterEvent, Kind
+from rota.model.effects import Move, Stop
+from rota.model.errors import RotaError
+from rota.model.records import (
+    Admitted,
+    Attempt,
+    AttemptId,
+    Cause,
+    Exit,
+    JobRecord,
+    Retry,
+    State,
+    Verdict,
+)
+from rota.model.resources import NOTHING
+from rota.model.spec import NO_RETRY, JobSpec
+from rota.scheduler.state.entities import Allocation
+
+_SPARED_S = 30
+
+_next_due = attrgetter("next_due")
+
+
+class Job:
+    """`on_change` is called whenever the job may need to ask again, or to end."""
+
+    def __init__(
+        self,
+        context: Context,
+        record: JobRecord,
+        attempts: Iterable[Attempt],
+        on_change: Callable[["Job"], None],
+    ) -> None:
+        self.id = record.id
+        self.record = record
+        spec = self.spec
+        self.roles = {role.name: Role(record, position) for position, role in enumerate(spec.roles)}
+        self.master = next((role for role in self.roles.values() if role.spec.master), None)
+        self.names_hosts = any(role.prefer.hosts or role.require for role in spec.roles)
+        self.awaited: set[int] = set()
+        self._context = context
+        self._changed = partial(on_change, self)
+        self._by_priority = {
+            role.priority: role for role in sorted(self.roles.values(), key=attrgetter("priority"))
+        }
+        self._avoidance = Avoidance()
+        self._wake_at = 0.0
+        self.application = context.scheduler.add(
+            record.id,
+            record.user,
+            record.admitted.queue,
+            spec.priority or 0,
+            self.master.size if self.master else NOTHING,
+            (self.master and self.master.spec.label) or "",
+            is_eligible=not spec.after,
+        )
+        self.application.grace_s = spec.grace_s
+        self.application.span_s = (spec.time_s or inf) + spec.grace_s
+        self._restore(attempts)
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.record.admitted.spec
+
+    @property
+    def is_running(self) -> bool:
+        return any(role.live for role in self.roles.values())
+
+    @property
+    def state(self) -> State:
+        """Until it ends. An unmanaged master runs outside the cluster."""
+        runs_outside = self.spec.unmanaged and self.record.started_at is not None
+        return State.RUNNING if self.is_running or runs_outside else State.WAITING
+
+    @property
+    def is_restarting(self) -> bool:
+        """Tasks that were stopped for a restart have not all gone."""
+        return any(
+            each.stopping is Cause.RESTARTED
+            or (each.stopping is Cause.PREEMPTED and self._goes_with_the_rest(each))
+            for each in self.live_attempts()
+        )
+
+    @property
+    def next_due(self) -> float | None:
+        """When a back-off ends."""
+        return self._first_after_now(())
+
+    @property
+    def counts(self) -> dict[State, int]:
+        roles = self.roles.values()
+        counts = sum((role.completed for role in roles), Counter[State]())
+        counts[State.RUNNING] = sum(len(role.live) for role in roles)
+        counts[State.WAITING] = sum(role.task_count for role in roles) - counts.total()
+        return {state: counts[state] for state in State}
+
+    def live_attempts(self) -> Iterator[Attempt]:
+        return (
+            task.attempt
+            for role in self.roles.values()
+            for task in role.live.values()
+            if task.attempt
+        )
+
+    def latest_attempts(self) -> Iterator[Attempt]:
+        return (
+            task.attempt
+            for role in self.roles.values()
+            for task in role.known.values()
+            if task.attempt
+        )
+
+    def live_attempt(self, id: AttemptId) -> Attempt | None:
+        task = self.roles[id.role].live.get(id.index) if id.role in self.roles else None
+        return task.attempt if task and task.attempt and task.attempt.id == id else None
+
+    def file_requests(self) -> None:
+        record, now = self.record, self._context.now
+        restarts = record.round > 1 or self.master
+        paused = (
+            record.verdict
+            or self.awaited
+            or now < record.retry.at
+            or (restarts and self.is_restarting)
+        )
+        for role in self._by_priority.values():
+            self._file(role, bool(paused))
+        if (due := self._first_after_now(self._avoidance.expiries)) and due != self._wake_at:
+            self._wake_at = due
+            self._context.at(due, self._changed)
+        self._avoidance.apply(record, self._blocked(), self.application, self._context.scheduler)
+
+    def granted(self, allocations: list[Allocation]) -> None:
+        """All are bound before any is launched, so a gang's tasks can be told of each other."""
+        ranks = self._ranks()
+        attempts = [
+            self._bind(each, ranks) for each in sorted(allocations, key=lambda each: each.priority)
+        ]
+        if self.record.started_at is None:
+            self.save(replace(self.record, started_at=self._context.now))
+        self.send_launches(attempts)
+        for attempt in attempts:
+            self._task(attempt).move("launch")
+
+    def send_launches(self, attempts: list[Attempt]) -> None:
+        nodes, now = self._context.scheduler.nodes, self._context.now
+        orders = launch_orders(self.record, attempts, self._ranks().peers, nodes, now)
+        for attempt, order in zip(attempts, orders, strict=True):
+            self._context.send(attempt.node, order)
+
+    def started(self, attempt: Attempt, at: float) -> None:
+        if attempt.started_at is None:
+            self._task(attempt).move("start")
+            self._save_attempt(attempt := replace(attempt, started_at=at))
+            self._avoidance.learn(self.roles[attempt.id.role].spec, attempt)
+            if self.master:
+                self._changed()
+
+    def exited(self, attempt: Attempt, at: float, exit: Exit) -> None:
+        role, task = self.roles[attempt.id.role], self._task(attempt)
+        assert task.allocation
+        self._context.scheduler.release(task.allocation)
+        task.allocation = None
+        del role.live[task.index]
+        task.move("exit")
+
+        exit, again = retry.as_understood(exit, attempt, attempt.round < self.record.round), None
+        ran_s = at - (at if attempt.started_at is None else attempt.started_at)
+        if not self.record.verdict:
+            again = self._next_try(role, task, exit, ran_s)
+        attempt = replace(attempt, ended_at=at, exit=exit, retry=again)
+        self._save_attempt(attempt)
+        task.conclude(attempt, self.record)
+        role.file(task)
+        self._avoidance.learn(role.spec, attempt)
+        if not again:
+            self._judge(attempt, ran_s)
+        elif self.spec.takes_input and attempt.started_at is not None:  # its input has been spent
+            self.decide(Verdict(State.FAILED, exit.code or 1, exit.message))
+        elif role is self.master:
+            self._stop(self.live_attempts(), Cause.RESTARTED)
+        elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
+            self._judge(None, 0)  # the rest may all have finished meanwhile
+        self._changed()
+
+    def note_output_loss(self, id: AttemptId, reason: str) -> None:
+        if (attempt := self.live_attempt(id)) and not attempt.output_loss:
+            self._save_attempt(replace(attempt, output_loss=reason))
+            if not self.record.output_loss:
+                self.save(replace(self.record, output_loss=reason))
+
+    def scale(self, admitted: Admitted) -> None:
+        """The highest indices go, and that is no failure."""
+        self.save(replace(self.record, admitted=admitted))
+        self._reshape()
+        surplus = [
+            each
+            for each in self.live_attempts()
+            if each.id.index >= self.roles[each.id.role].spec.max_tasks
+        ]
+        self._stop(surplus, Cause.SCALED_DOWN)
+        self._judge(None, 0)
+
+    def amend(self, admitted: Admitted) -> None:
+        if admitted.queue != self.record.queue:
+            move = Move(self.id, self.record.queue, admitted.queue, self._context.now)
+            self._context.outcome.changes.moves.append(move)
+        self.save(replace(self.record, admitted=admitted))
+        self._context.scheduler.move(self.application, admitted.queue, admitted.spec.priority or 0)
+
+    def preempt(self, allocations: Iterable[Allocation], reason: str, for_job: int | None) -> None:
+        """They are asked for again in the job's old place. A gang that loses a task restarts."""
+        evicted = set(allocations)
+        tasks = [task for role in self.roles.values() for task in role.live.values()]
+        attempts = [
+            replace(task.attempt, preempted_for=for_job)
+            for task in tasks
+            if task.attempt and task.allocation in evicted and not task.attempt.stopping
+        ]
+        self._stop(attempts, Cause.PREEMPTED, reason)
+        if attempts:
+            lost = phrases.count(len(attempts), "task")
+            self._context.tell(self.event("job-preempted", f"loses {lost}: {reason}"))
+            if any(each.vital for each in evicted):
+                self._restart_for_preemption()
+        self._changed()
+
+    def spare(self, id: AttemptId) -> None:
+        """Takes back the order to evict it, unless the job has begun to restart."""
+        attempt = self.live_attempt(id)
+        if (
+            not attempt
+            or attempt.stopping is not Cause.PREEMPTED
+            or self._goes_with_the_rest(attempt)
+        ):
+            raise RotaError("it is too late to spare it")
+        self._save_attempt(replace(attempt, stopping=None, stop_reason="", preempted_for=None))
+        allocation = self._task(attempt).allocation
+        assert allocation
+        self._context.scheduler.spare(allocation, until=self._context.now + _SPARED_S)
+
+    def decide(self, verdict: Verdict) -> None:
+        """The first verdict stands. Whatever still runs is stopped, and nothing more starts."""
+        if self.record.verdict is None:
+            self.save(replace(self.record, verdict=verdict))
+            for role in self.roles.values():
+                role.abandon()
+            self._stop(self.live_attempts(), Cause.STOPPED, verdict.message)
+            self._changed()
+
+    def event(self, kind: Kind, what: str) -> ClusterEvent:
+        user, queue = self.record.user, self.record.admitted.queue
+        return ClusterEvent(kind, f"job {self.id} of {user} {what}", user, str(self.id), queue)
+
+    def save(self, record: JobRecord) -> None:
+        if self.record.started_at is None and record.started_at is not None:
+            waited = phrases.duration(record.started_at - record.submitted_at)
+            self._context.tell(self.event("job-started", f"started, after {waited}"))
+        self.record = self._context.outcome.changes.jobs[self.id] = record
+
+    def _first_after_now(self, times: Iterable[float]) -> float | None:
+        """Of these, and the ends of its back-offs."""
+        first, now = None, self._context.now
+        for time in (self.record.retry.at, *times, *map(_next_due, self.roles.values())):
+            if time and now < time < (first or inf):
+                first = time
+        return first
+
+    def _restart_for_preemption(self) -> None:
+        self.save(replace(self.record, round=self.record.round + 1))
+        self._reshape()
+
+    def _file(self, role: Role, paused: bool) -> None:
+        scheduler, wanted = self._context.scheduler, 0
+        if paused or not self._master_lets(role):
+            role.withdraw()
+        else:
+            wanted = role.request(self._context.now)
+        filed = self.application.requests.get(role.priority)
+        if filed and not (wanted or filed.count):
+            return
+        terms = terms_of(spec := self.spec, role)
+        for ask in asks(spec, role.spec, scheduler, role.priority, role.size, wanted, **terms):
+            scheduler.ask(self.application, ask)
+
+    def _blocked(self) -> Collection[str]:
+        """Hosts and racks to keep off, beside those in the spec."""
+        return ()
+
+    def _priority_of(self, attempt: Attempt) -> int:
+        return self.roles[attempt.id.role].priority
+
+    def _next_try(self, role: Role, task: Task, exit: Exit, ran_s: float) -> Retry | None:
+        return retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, self._context.now)
+
+    def _master_lets(self, role: Role) -> bool:
+        """A master's other roles wait until it runs; those of a gang, until it is asked for."""
+        if self.master is None or role is self.master:
+            return True
+        if self.spec.is_gang and role.spec.joins_gang:
+            return bool(self.master.live or self.master.requested)
+        return any(task.step is Step.RUNNING for task in self.master.live.values())
+
+    def _bind(self, allocation: Allocation, ranks: Ranks) -> Attempt:
+        role = self._by_priority[allocation.priority]
+        task = role.next_task(allocation.plan_position)
+        task.move("grant")
+        task.allocation = allocation
+        role.live[task.index] = task
+        allocation.vital = self._is_vital(role, task)
+        spec, last = self.spec, task.attempt
+        number = last.id.number + 1 if last else 1
+        attempt = Attempt(
+            id=AttemptId(self.id, role.spec.name, task.index, number),
+            node=allocation.node.name,
+            size=allocation.size,
+            gpus=allocation.gpus,
+            ports=name_ports(ports_of(spec, role.spec), allocation.ports)
+            if allocation.ports
+            else {},
+            round=self.record.round,
+            rank=ranks.next_for(last) if spec.is_gang and role.spec.joins_gang else None,
+            allocated_at=self._context.now,
+        )
+        self._save_attempt(attempt)
+        return attempt
+
+    def _is_vital(self, role: Role, task: Task) -> bool:
+        return self.spec.is_gang and task.index < role.spec.fixed_tasks
+
+    def _goes_with_the_rest(self, attempt: Attempt) -> bool:
+        return attempt.round < self.record.round or self.roles[attempt.id.role] is self.master
+
+    def _ranks(self) -> Ranks:
+        return Ranks(self.latest_attempts() if self.spec.is_gang else (), self.record.round)
+
+    def _judge(self, final: Attempt | None, ran_s: float) -> None:
+        """If the round is over, restarts the whole job or ends it, by the job's retry policy."""
+        ending = None if self.record.verdict else verdict_after(final, self.spec, self.roles)
+        if ending is None:
+            return
+        verdict, failure = ending
+        exit = (failure and failure.exit) or Exit(Cause.EXITED, 0)
+        nodes = self._context.scheduler.nodes
+        if (
+            failure
+            and self.spec.is_gang
+            and any(not nodes[each.node].is_reachable for each in self.live_attempts())
+        ):
+            exit = Exit(Cause.LOST)  # its peers notice a dead node long before rota gives up on it
+        policy, record = self.spec.retry or NO_RETRY, self.record
+        if again := retry.decide(policy, record.retry, exit, ran_s, self._context.now):
+            self.save(replace(record, round=record.round + 1, retry=again))
+            self._stop(self.live_attempts(), Cause.RESTARTED)
+            self._reshape()
+        else:
+            self.decide(verdict)
+
+    def _stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
+        for attempt in list(attempts):
+            if attempt.stopping is not cause and (allocation := self._task(attempt).allocation):
+                self._save_attempt(replace(attempt, stopping=cause, stop_reason=reason))
+                self._context.send(attempt.node, Stop(attempt.id, cause, reason))
+                self._context.scheduler.expect_release(allocation)
+
+    def _restore(self, attempts: Iterable[Attempt]) -> None:
+        for attempt in attempts:
+            role, index = self.roles[attempt.id.role], attempt.id.index
+            task = role.known.setdefault(index, Task(index))
+            task.replay(attempt, self.record)
+            self._avoidance.learn(role.spec, attempt)
+            if attempt.exit is None:
+                role.live[index] = task
+                task.allocation = self._context.scheduler.adopt(
+                    self.application,
+                    self._priority_of(attempt),
+                    attempt.node,
+                    attempt.size,
+                    attempt.gpus,
+                    attempt.all_ports,
+                    attempt.allocated_at,
+                    role.needs.extras,
+                )
+                if attempt.stopping:
+                    self._context.scheduler.expect_release(task.allocation)
+        self._reshape()
+
+    def _reshape(self) -> None:
+        spec, application = self.spec, self.application
+        several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
+        application.host_reuse = spec.host_reuse and several
+        application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
+        for role in self.roles.values():
+            role.reshape(self.record)
+            for task in role.live.values():
+                assert task.allocation
+                task.allocation.vital = self._is_vital(role, task)
+        self._changed()
+
+    def _task(self, attempt: Attempt) -> Task:
+        return self.roles[attempt.id.role].known[attempt.id.index]
+
+    def _save_attempt(self, attempt: Attempt) -> None:
+        self._task(attempt).attempt = self._context.outcome.changes.attempts[attempt.id] = attempt

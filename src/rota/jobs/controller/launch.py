@@ -1,0 +1,166 @@
+"""The orders that start attempts, and the variables that their tasks see."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from rota.jobs.controller import pai_variables
+from rota.jobs.controller.asks import RENDEZVOUS
+from rota.jobs.controller.master_tokens import master_secret
+from rota.model.effects import Launch
+from rota.model.master import Program
+from rota.model.node import LOOPBACK
+from rota.model.pods import TASK_SERVICE, task_host
+from rota.model.records import Attempt, AttemptId, JobRecord
+from rota.model.resources import MILLI
+from rota.model.spec import RoleSpec
+from rota.scheduler.state.entities import Node
+
+_TORCH = (
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "NODE_RANK",
+    "NNODES",
+)
+_TORCHRUN = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "NNODES")
+
+
+def launch_orders(
+    record: JobRecord,
+    attempts: Sequence[Attempt],
+    peers: Sequence[Attempt],
+    nodes: Mapping[str, Node],
+    now: float,
+) -> Iterator[Launch]:
+    """`peers` are the gang's tasks in order of rank. The agent adds the GPU variables."""
+    job = record.admitted.spec
+    roles = {role.name: role for role in job.roles}
+    addresses = {each.id: _address(record, each, nodes) for each in (*attempts, *peers)}
+    is_ranked = bool(peers) and job.gang_tasks > 1
+    # Output goes to a pipe, where Python would hold it back.
+    inherited = {"PYTHONUNBUFFERED": "1", **_without_an_outer_task(job.env)}
+    if job.snapshot:
+        inherited["ROTA_SUBMIT_DIR"] = job.cwd
+    about_peers = _peer_variables(peers, addresses) if is_ranked else {}
+    if job.pai_variables:
+        about_peers |= pai_variables.of_job(record, peers, addresses)
+    for attempt in attempts:
+        role = roles[attempt.id.role]
+        time_s = job.time_s
+        if attempt.grant and (program := attempt.grant.program):
+            role = _as_launched(role, program, attempt)
+            time_s = time_s and max(0.001, attempt.allocated_at + time_s - now)
+        rank = attempt.rank if is_ranked else None
+        torch = {} if rank is None else _torch_variables(rank, peers, addresses)
+        env = {**inherited, **about_peers, **torch, **role.env, **_own_variables(attempt)}
+        if job.pai_variables:
+            env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
+        yield Launch(
+            attempt=attempt.id,
+            user=record.user,
+            snapshot=job.snapshot,
+            command=role.command,
+            cwd=job.cwd,
+            env=env,
+            umask=job.umask,
+            size=attempt.size,
+            gpus=attempt.gpus,
+            ports=attempt.all_ports,
+            cpu_weight_millicores=_cpu_weight(role, attempt, nodes[attempt.node]),
+            cpu_cap=role.cpu_cap,
+            mem_limit_bytes=None if role.mem_bytes is None else attempt.size.mem_bytes,
+            time_s=time_s,
+            grace_s=job.grace_s,
+            files=role.files,
+            terminal=job.terminal,
+            stdin=job.stdin,
+            ulimits=job.ulimits,
+            nice=job.nice,
+            master_secret=master_secret(record, attempt.id.number)
+            if role.master and record.master
+            else None,
+        )
+
+
+def _address(record: JobRecord, attempt: Attempt, nodes: Mapping[str, Node]) -> str:
+    id = attempt.id
+    if record.admitted.pods:
+        position = [role.name for role in record.admitted.spec.roles].index(id.role)
+        return f"{task_host(id.job, position, id.index)}.{TASK_SERVICE}"
+    return (attempt.node in nodes and nodes[attempt.node].info.address) or LOOPBACK
+
+
+def _as_launched(role: RoleSpec, program: Program, attempt: Attempt) -> RoleSpec:
+    mem_bytes = attempt.size.mem_bytes or None
+    return replace(
+        role, command=program.command, env=program.env, files=program.files, mem_bytes=mem_bytes
+    )
+
+
+def _cpu_weight(role: RoleSpec, attempt: Attempt, node: Node) -> int:
+    size, capacity = attempt.size, node.capacity
+    if role.cpus is None and capacity.milligpus:
+        return max(size.millicores, capacity.millicores * size.milligpus // capacity.milligpus)
+    return size.millicores
+
+
+def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
+    """A job submitted from inside a task must not take that task's ports and rank for its own."""
+    if "ROTA_JOB_ID" not in env:
+        return env
+    ranked = {*_TORCH, *(f"PET_{name}" for name in _TORCHRUN)} if "ROTA_PEERS" in env else set()
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in ranked and not name.startswith(("ROTA_PEERS", "ROTA_PORT_"))
+    }
+
+
+def _own_variables(attempt: Attempt) -> dict[str, str]:
+    id = attempt.id
+    variables = {
+        "ROTA_JOB_ID": str(id.job),
+        "ROTA_ROLE": id.role,
+        "ROTA_TASK_INDEX": str(id.index),
+        "ROTA_ATTEMPT": str(id.number),
+        "ROTA_NODE": attempt.node,
+        "ROTA_CPUS": f"{attempt.size.millicores / MILLI:.10g}",
+    }
+    for name, ports in attempt.ports.items():
+        variables[_variable("ROTA_PORT", name)] = ",".join(map(str, ports))
+    return variables
+
+
+def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]) -> dict[str, str]:
+    lists: dict[str, list[str]] = {}
+    for peer in peers:
+        address = addresses[peer.id]
+        lists.setdefault("ROTA_PEERS", []).append(address)
+        lists.setdefault(_variable("ROTA_PEERS", peer.id.role), []).append(address)
+        host = f"[{address}]" if ":" in address else address
+        for name, ports in peer.ports.items():
+            lists.setdefault(_variable("ROTA_PEERS", peer.id.role, name), []).append(
+                f"{host}:{ports[0]}"
+            )
+    return {name: ",".join(values) for name, values in lists.items()}
+
+
+def _torch_variables(
+    rank: int, peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
+) -> dict[str, str]:
+    """A task sees only its own GPUs, so to PyTorch each task is a node, and its local rank is 0."""
+    first, size = peers[0], (peers[-1].rank or 0) + 1
+    values = (addresses[first.id], first.ports[RENDEZVOUS][0], rank, size, 0, 1, rank, size)
+    variables = dict(zip(_TORCH, map(str, values), strict=True))
+    return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}
+
+
+@lru_cache(maxsize=1024)
+def _variable(*parts: str) -> str:
+    return re.sub("[^A-Z0-9]", "_", "_".join(parts).upper())

@@ -1,0 +1,223 @@
+"""Whether each node may be given work, and what a returning one should be running."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from rota.jobs.controller.context import Context
+from rota.jobs.controller.job import Job
+from rota.model import phrases
+from rota.model.cluster_events import ClusterEvent
+from rota.model.effects import Stop
+from rota.model.errors import NotFoundError, RotaError, choices
+from rota.model.node import UNREACHABLE, NodeInfo, NodeRecord, NodeState
+from rota.model.records import Attempt, AttemptId, Cause, Exit
+
+FAILED_LAUNCHES, FAILED_USERS = 5, 3
+SET_ASIDE_S = 300
+
+
+@dataclass
+class _Streak:
+    """Launches that failed in a row on one node."""
+
+    worked_before: int
+    failures: int = 0
+    lost: int = 0
+    users: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Standing:
+    record: NodeRecord
+    away_since: float | None = None
+    is_lost: bool = False
+    # Attempts that it runs and no job wants. It is offered to nobody until they are gone.
+    strays: set[AttemptId] = field(default_factory=set)
+    streak: _Streak | None = None
+    set_aside_for: str | None = None
+    told_state: NodeState | None = None
+
+    @property
+    def state(self) -> NodeState:
+        if self.away_since is not None:
+            return "lost" if self.is_lost else "unknown"
+        if self.record.drained or self.record.info.closed:
+            return "drained"
+        return "set-aside" if self.set_aside_for or self.strays else "online"
+
+
+class NodeLifecycle:
+    def __init__(self, context: Context, jobs: Mapping[int, Job]) -> None:
+        self._context = context
+        self._jobs = jobs
+        self._nodes: dict[str, _Standing] = {}
+        self._launches_worked = 0
+
+    def reason(self, name: str, now: float) -> str:
+        """Why the node is not simply online."""
+        node = self._nodes[name]
+        if node.away_since is not None:
+            return f"not heard from for {phrases.duration(now - node.away_since)}"
+        stopping = "stopping tasks that were given up" if node.strays else ""
+        return node.record.drained or node.record.info.closed or node.set_aside_for or stopping
+
+    def restore(self, record: NodeRecord) -> None:
+        self._nodes[record.info.name] = _Standing(record)
+        self.left(record.info.name)
+
+    def records(self) -> list[NodeRecord]:
+        return [node.record for node in self._nodes.values()]
+
+    def assume(self, name: str, state: NodeState) -> None:
+        """For a restored node in a copy of the cluster, where no agent will come."""
+        node = self._nodes[name]
+        if state not in UNREACHABLE:
+            node.away_since = None
+            node.set_aside_for = "it is set aside" if state == "set-aside" else None
+            self._refresh(name)
+
+    def joined(self, info: NodeInfo, reported: frozenset[AttemptId]) -> None:
+        name = info.name
+        if name not in self._nodes:
+            self._nodes[name] = _Standing(NodeRecord(info), told_state="unknown")
+            self._context.outcome.changes.nodes[name] = self._nodes[name].record
+        node, expected = self._nodes[name], self._attempts_on(name)
+        # After a reboot, or with its state wiped, it may have run something and have no record.
+        remembers = node.record.info.incarnation == info.incarnation
+        server, now = self._context.scheduler.config.server, self._context.now
+        if node.away_since is not None and now - node.away_since > server.node_unknown_after_s:
+            node.told_state = node.state  # so that a late return after a restart is told of
+        node.away_since, node.is_lost = None, False
+        node.strays = set(reported) - {attempt.id for attempt in expected}
+        self.changed(info)
+        for stray in sorted(node.strays):
+            self._context.send(name, Stop(stray))
+        for id in (attempt.id for attempt in expected):
+            job = self._jobs[id.job]
+            attempt = job.live_attempt(id)  # losing one may have stopped the next
+            if attempt is None:
+                continue
+            if id in reported:
+                if attempt.stopping:
+                    self._context.send(name, Stop(id, attempt.stopping, attempt.stop_reason))
+            elif remembers and attempt.started_at is None and not attempt.stopping:
+                job.send_launches([attempt])  # the order never arrived
+            else:
+                self._lose(id, f"{name} came back without it")
+
+    def changed(self, info: NodeInfo) -> None:
+        self._save(NodeRecord(info, self._nodes[info.name].record.drained))
+
+    def left(self, name: str) -> None:
+        node = self._nodes.get(name)
+        if node and node.away_since is None:
+            node.away_since = since = self._context.now
+            self._refresh(name)
+            patience_s = self._context.scheduler.config.server.node_lost_after_s
+            self._context.at(since + patience_s, partial(self._give_up, name, since))
+
+    def drain(self, name: str, reason: str | None) -> None:
+        """With no reason, it resumes."""
+        node = self._known(name)
+        node.set_aside_for = node.streak = None
+        self._save(NodeRecord(node.record.info, reason))
+
+    def remove(self, name: str) -> None:
+        if self._known(name).away_since is None:
+            raise RotaError(f"{name} is connected; drain it, stop its agent, and then remove it")
+        for attempt in self._attempts_on(name):
+            self._lose(attempt.id, f"{name} was removed")
+        del self._nodes[name]
+        self._context.scheduler.remove_node(name)
+        self._context.outcome.changes.nodes[name] = None
+
+    def stray_exited(self, name: str, attempt: AttemptId) -> None:
+        if name in self._nodes and attempt in self._nodes[name].strays:
+            self._nodes[name].strays.remove(attempt)
+            self._refresh(name)
+
+    def launch_worked(self, name: str) -> None:
+        self._nodes[name].streak = None
+        self._launches_worked += 1
+
+    def give_up_launch(self, name: str, id: AttemptId) -> None:
+        """The attempt is lost. It may yet start, so the node is offered to nobody until it joins
+        again, and says what it runs.
+        """
+        job = self._jobs.get(id.job)
+        if job and (attempt := job.live_attempt(id)) and attempt.started_at is None:
+            self._nodes[name].strays.add(id)
+            self._refresh(name)
+            self._lose(id, f"{name} never confirmed its launch")
+
+    def launch_failed(self, name: str, job: Job, exit: Exit) -> None:
+        """A program that cannot start is usually its user's mistake, and must cost nobody a node.
+
+        So that counts only if it happens to several users here, while launches work elsewhere.
+        """
+        if exit.cause not in (Cause.LOST, Cause.CANNOT_START):
+            return
+        node = self._nodes[name]
+        streak = node.streak = node.streak or _Streak(self._launches_worked)
+        streak.failures += 1
+        streak.lost += exit.cause is Cause.LOST
+        streak.users.add(job.record.user)
+        is_alone_in_it = (
+            len(streak.users) >= FAILED_USERS and self._launches_worked > streak.worked_before
+        )
+        is_at_fault = (streak.failures if is_alone_in_it else streak.lost) >= FAILED_LAUNCHES
+        if is_at_fault and not node.set_aside_for:
+            node.set_aside_for = (
+                f"{streak.failures} launches in a row failed; the last was of job {job.id}"
+            )
+            self._refresh(name)
+            self._context.at(self._context.now + SET_ASIDE_S, partial(self._try_again, name))
+
+    def _try_again(self, name: str) -> None:
+        if name in self._nodes:
+            self._nodes[name].set_aside_for = None
+            self._refresh(name)
+
+    def _known(self, name: str) -> _Standing:
+        if name not in self._nodes:
+            hint = choices(name, self._nodes) if self._nodes else "none has joined"
+            raise NotFoundError(f"there is no node {name[:130]!r}; {hint}")
+        return self._nodes[name]
+
+    def _save(self, record: NodeRecord) -> None:
+        name = record.info.name
+        if record != self._nodes[name].record:
+            self._nodes[name].record = self._context.outcome.changes.nodes[name] = record
+        self._refresh(name)
+
+    def _refresh(self, name: str) -> None:
+        node = self._nodes[name]
+        # A restart, and each node's return after it, is no news.
+        if node.state != node.told_state and (node.told_state or node.is_lost):
+            self._context.tell(
+                ClusterEvent(
+                    "node-changed", f"node {name} is {node.state}", node=name, state=node.state
+                )
+            )
+        if node.told_state or node.state != "unknown":
+            node.told_state = node.state
+        self._context.scheduler.set_node(node.record.info, node.state)
+
+    def _give_up(self, name: str, since: float) -> None:
+        node = self._nodes.get(name)
+        if node and node.away_since == since:
+            node.is_lost = True
+            self._refresh(name)
+            for attempt in self._attempts_on(name):
+                self._lose(attempt.id, f"{name} was {self.reason(name, self._context.now)}")
+
+    def _attempts_on(self, name: str) -> list[Attempt]:
+        node = self._context.scheduler.nodes.get(name)
+        jobs = sorted({each.application.id for each in node.allocations.values()}) if node else []
+        return [each for id in jobs for each in self._jobs[id].live_attempts() if each.node == name]
+
+    def _lose(self, id: AttemptId, why: str) -> None:
+        job = self._jobs[id.job]
+        if attempt := job.live_attempt(id):
+            job.exited(attempt, self._context.now, Exit(Cause.LOST, None, f"was lost: {why}"))

@@ -1,0 +1,96 @@
+"""A job whose tasks are pods that something else made. Each has one attempt."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from rota.jobs.controller.completion import SUCCESS
+from rota.jobs.controller.context import Context
+from rota.jobs.controller.job import Job
+from rota.jobs.controller.role import Role
+from rota.jobs.controller.task import Task
+from rota.model import phrases
+from rota.model.effects import Launch
+from rota.model.records import Attempt, Cause, Exit, JobRecord, Retry, State, Verdict
+from rota.model.resources import MILLI
+from rota.scheduler.state.entities import Allocation
+
+
+class PodJob(Job):
+    def __init__(
+        self,
+        context: Context,
+        record: JobRecord,
+        attempts: Iterable[Attempt],
+        on_change: Callable[[Job], None],
+    ) -> None:
+        super().__init__(context, record, attempts, on_change)
+        self._watch_the_time()
+
+    def adopt(self, node: str) -> None:
+        """For a job of one pod, which is already bound."""
+        scheduler, now = self._context.scheduler, self._context.now
+        [role] = self.roles.values()
+        role.request(now)
+        free = scheduler.nodes[node].free_gpus[: role.size.milligpus // MILLI]
+        gpus = tuple(gpu.index for gpu in free)
+        self.granted(
+            [
+                scheduler.adopt(
+                    self.application,
+                    role.priority,
+                    node,
+                    role.size,
+                    gpus,
+                    (),
+                    now,
+                    role.needs.extras,
+                )
+            ]
+        )
+
+    def granted(self, allocations: list[Allocation]) -> None:
+        super().granted(allocations)
+        self._watch_the_time()
+
+    def send_launches(self, attempts: list[Attempt]) -> None:
+        """Only which pod goes where matters."""
+        for each in attempts:
+            self._context.send(each.node, Launch(each.id, self.record.user, each.size))
+
+    def _restart_for_preemption(self) -> None:
+        pass  # its controller, if it has one, makes new pods
+
+    def _next_try(self, role: Role, task: Task, exit: Exit, ran_s: float) -> Retry | None:
+        return None
+
+    def _judge(self, final: Attempt | None, ran_s: float) -> None:
+        """What one pod's end means for the others is their controller's business."""
+        if not all(role.is_done for role in self.roles.values()):
+            return
+        exits = [
+            each.exit for each in self.latest_attempts() if each.exit and not each.exit.is_success
+        ]
+        failures = [each for each in exits if each.cause in _FAILURES]
+        if failures:
+            self.decide(
+                Verdict(State.FAILED, failures[0].code or 1, f"a pod {failures[0].message}")
+            )
+        else:
+            self.decide(
+                Verdict(State.CANCELLED, None, f"a pod {exits[0].message}") if exits else SUCCESS
+            )
+
+    def _watch_the_time(self) -> None:
+        """The limit may be its queue's, of which the kubelet knows nothing."""
+        if time_s := self.spec.time_s:
+            for attempt in self.live_attempts():
+                self._context.expire_at(
+                    attempt.allocated_at + time_s, partial(self._at_limit, attempt, time_s)
+                )
+
+    def _at_limit(self, attempt: Attempt, time_s: float) -> None:
+        if (live := self.live_attempt(attempt.id)) and not live.stopping:
+            self._stop([live], Cause.TIME_LIMIT, phrases.duration(time_s))
+
+
+_FAILURES = (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT, Cause.LOST, Cause.CANNOT_START)

@@ -1,0 +1,162 @@
+"""The tasks of one role: which of them belong to it, and how many to ask the scheduler for."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from rota.jobs.controller.task import FIRST_TRY, Step, Task, task_state
+from rota.model.records import Attempt, JobRecord, State
+from rota.model.spec import MAX_TASKS, JobSpec, RoleSpec
+from rota.scheduler.state.request_table import MASTER_PRIORITY
+
+
+def fixed_indices(job: JobSpec, role: RoleSpec) -> Sequence[int]:
+    if job.unmanaged:
+        return ()
+    return sorted(job.array.indices) if job.array else range(role.fixed_tasks)
+
+
+def is_gained(role: RoleSpec, latest: Attempt, round: int) -> bool:
+    """Whether a task beyond the fixed ones still belongs. After a restart it is gained afresh."""
+    if latest.exit is None or role.granted:
+        return True
+    given_up = latest.round < round or (latest.retry and latest.exit.was_asked_for)
+    return latest.id.index < role.max_tasks and not given_up
+
+
+class Role:
+    """A task that has never run is only an index, so that a large array costs little as it waits.
+
+    `known` has every task that has run, so that an index used again counts its attempts on.
+    """
+
+    def __init__(self, record: JobRecord, position: int) -> None:
+        self._position = position
+        self.known: dict[int, Task] = {}
+        self.live: dict[int, Task] = {}
+        self._requested: list[int] = []  # in order of index
+        self.reshape(record)
+
+    def reshape(self, record: JobRecord) -> None:
+        """Works out afresh what each task is waiting for: after a restore, a restart or scaling."""
+        job = record.admitted.spec
+        self.spec = spec = job.roles[self._position]
+        self.size = record.admitted.sizes[spec.name]
+        self.needs = record.admitted.needs(spec.name)
+        self.priority = MASTER_PRIORITY if spec.master else MASTER_PRIORITY + 1 + self._position
+        self._round = record.round
+        self._max_running = (job.array and job.array.max_running) or MAX_TASKS
+        self._fixed = fixed_indices(job, spec)
+        self._first_gained = self._fixed[-1] + 1 if self._fixed else 0
+        self._gained: set[int] = set()
+        self._ready: list[int] = []  # in order of index
+        self._later: list[tuple[float, int]] = []
+        self.withdraw()
+        self._ready = [index for index in self._fixed if index not in self.known]
+        self.completed: Counter[State] = Counter()
+        for task in self.known.values():
+            if task.attempt and task.attempt.round < record.round:
+                task.retry = FIRST_TRY
+                if task.step is Step.COMPLETED:
+                    task.move("restart")
+            self.file(task)
+        if record.verdict:
+            self.abandon()
+
+    def file(self, task: Task) -> None:
+        """Puts a task where its step belongs, or out of the role if it is no longer part of it."""
+        if not self._is_fixed(task.index):
+            if not (task.attempt and is_gained(self.spec, task.attempt, self._round)):
+                self._gained.discard(task.index)
+                return
+            self._gained.add(task.index)
+        if task.step is Step.COMPLETED:
+            self.completed[task_state(task.attempt, self._round, job_decided=True)] += 1
+        elif task.step is Step.WAITING:
+            heappush(self._later, (task.retry.at, task.index))
+
+    def has(self, index: int) -> bool:
+        return index in self._gained or self._is_fixed(index)
+
+    @property
+    def task_count(self) -> int:
+        return len(self._fixed) + len(self._gained)
+
+    @property
+    def is_done(self) -> bool:
+        return self.task_count == self.completed.total() and not self._room_to_grow()
+
+    @property
+    def is_capped(self) -> bool:
+        return bool(self._ready) and len(self.live) >= self._max_running
+
+    @property
+    def next_due(self) -> float | None:
+        return self._later[0][0] if self._later else None
+
+    @property
+    def requested(self) -> list[int]:
+        return self._requested
+
+    @property
+    def fixed_requested(self) -> int:
+        return bisect_left(self._requested, self._first_gained)
+
+    def request(self, now: float) -> int:
+        """Requests every task that may run, and says how many allocations are wanted."""
+        while self._later and self._later[0][0] <= now:
+            insort(self._ready, heappop(self._later)[1])
+        if self._ready and (room := self._max_running - len(self.live) - len(self._requested)) > 0:
+            for index in self._ready[:room]:
+                self._move(index, "request")
+                insort(self._requested, index)
+            del self._ready[:room]
+        return len(self._requested) + self._room_to_grow()
+
+    def withdraw(self) -> None:
+        if self._requested:
+            for index in self._requested:
+                self._move(index, "withdraw")
+            self._ready, self._requested = sorted(self._ready + self._requested), []
+
+    def abandon(self) -> None:
+        self.withdraw()
+        for index in (*self._ready, *(index for _, index in self._later)):
+            self._move(index, "abandon")
+            self.completed[State.CANCELLED] += 1
+        self._ready, self._later = [], []
+
+    def next_task(self, position: int) -> Task:
+        """The one that a new allocation is for: a requested one, or else one that it gains."""
+        if not self._requested:
+            return self.gain(next(index for index in count() if not self.has(index)))
+        index = self._requested.pop(min(position, len(self._requested) - 1))
+        if index not in self.known:
+            self.known[index] = Task(index)
+            self._move(index, "request")
+        return self.known[index]
+
+    def gain(self, index: int) -> Task:
+        """Adds a task beyond the fixed ones, as one that has been requested."""
+        self._gained.add(index)
+        task = self.known.setdefault(index, Task(index))
+        task.move("request")
+        return task
+
+    def _is_fixed(self, index: int) -> bool:
+        return index < self._first_gained and self._fixed[bisect_left(self._fixed, index)] == index
+
+    def _move(self, index: int, cause: str) -> None:
+        if task := self.known.get(index):
+            task.move(cause)
+
+    def _room_to_grow(self) -> int:
+        """None once a task has ended for good, or the role would never finish.
+
+        None during a back-off either, or a new task would take the place of the one that failed.
+        """
+        if self.completed or self._later or self.spec.fixed_tasks == self.spec.max_tasks:
+            return 0
+        return max(0, self.spec.max_tasks - self.task_count)

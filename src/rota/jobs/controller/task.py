@@ -1,0 +1,78 @@
+"""A task's life, in OpenPAI's steps. Each try is a new attempt; an ended one is never revived."""
+
+from enum import IntEnum, auto
+
+from rota.model.records import Attempt, JobRecord, Retry, State
+from rota.scheduler.state.entities import Allocation
+
+
+class Step(IntEnum):
+    WAITING = auto()
+    REQUESTED = auto()
+    ALLOCATED = auto()
+    LAUNCHED = auto()
+    RUNNING = auto()
+    ATTEMPT_COMPLETED = auto()
+    COMPLETED = auto()
+
+
+NEXT = {
+    (Step.WAITING, "request"): Step.REQUESTED,
+    (Step.WAITING, "abandon"): Step.COMPLETED,
+    (Step.REQUESTED, "withdraw"): Step.WAITING,
+    (Step.REQUESTED, "grant"): Step.ALLOCATED,
+    (Step.ALLOCATED, "launch"): Step.LAUNCHED,
+    (Step.ALLOCATED, "exit"): Step.ATTEMPT_COMPLETED,
+    (Step.LAUNCHED, "start"): Step.RUNNING,
+    (Step.LAUNCHED, "exit"): Step.ATTEMPT_COMPLETED,
+    (Step.RUNNING, "exit"): Step.ATTEMPT_COMPLETED,
+    (Step.ATTEMPT_COMPLETED, "retry"): Step.WAITING,
+    (Step.ATTEMPT_COMPLETED, "finish"): Step.COMPLETED,
+    (Step.COMPLETED, "restart"): Step.WAITING,
+}
+
+FIRST_TRY = Retry()
+
+
+class Task:
+    __slots__ = ("allocation", "attempt", "index", "retry", "step")
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.step = Step.WAITING
+        self.attempt: Attempt | None = None
+        self.allocation: Allocation | None = None
+        self.retry = FIRST_TRY
+
+    def move(self, *causes: str) -> None:
+        for cause in causes:
+            self.step = NEXT[self.step, cause]
+
+    def conclude(self, attempt: Attempt, job: JobRecord) -> None:
+        """Moves on from an attempt that has ended. A restart of the job clears its own retries."""
+        is_stale = attempt.round < job.round
+        self.retry = FIRST_TRY if is_stale else attempt.retry or self.retry
+        self.move("retry" if attempt.retry or (is_stale and not job.verdict) else "finish")
+
+    def replay(self, attempt: Attempt, job: JobRecord) -> None:
+        """Goes through the steps that a stored attempt went through."""
+        if self.step is Step.COMPLETED:
+            self.move("restart")
+        self.attempt = attempt
+        self.move("request", "grant", *[] if attempt.is_unused else ["launch"])
+        if attempt.started_at is not None:
+            self.move("start")
+        if attempt.exit:
+            self.move("exit")
+            self.conclude(attempt, job)
+
+
+def task_state(latest: Attempt | None, round: int, job_decided: bool) -> State:
+    """What users see, from a task's latest attempt and the round that its job is in."""
+    if latest is None or latest.retry or (latest.exit and latest.round < round):
+        return State.CANCELLED if job_decided else State.WAITING
+    if latest.exit is None:
+        return State.RUNNING
+    if latest.exit.was_asked_for:
+        return State.CANCELLED
+    return State.SUCCEEDED if latest.exit.is_success else State.FAILED

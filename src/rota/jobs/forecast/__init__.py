@@ -1,0 +1,1 @@
+"""Running a copy of the cluster forward, to say when a job will start."""

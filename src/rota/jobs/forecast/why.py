@@ -1,0 +1,174 @@
+"""Why a job waits, when it will start, and what would start it now."""
+
+from collections import defaultdict
+from math import inf
+
+from msgspec.structs import replace
+
+from rota.jobs.cluster import Cluster
+from rota.jobs.controller.job import Job
+from rota.jobs.forecast.fork import Fork
+from rota.jobs.forecast.suggestions import suggest
+from rota.jobs.forecast.virtual_time import VirtualTime
+from rota.jobs.views import job_views
+from rota.model import events, phrases, views
+from rota.model.effects import Launch
+from rota.model.errors import RotaError
+from rota.model.records import JobRecord, State, User
+from rota.model.resources import NOTHING
+from rota.scheduler.explain.nodes_and_queues import queue_load
+from rota.scheduler.explain.waiting_reasons import Diagnosis
+from rota.scheduler.state.entities import Allocation, Application, Reservation
+
+_MOST_LISTED = 10
+_MOST_NAMES = 100
+# How far a forecast goes, in passes, starts and ends.
+_MAX_WORK = 20_000
+
+
+def present(cluster: Cluster, record: JobRecord) -> views.Why:
+    """The part that needs no look ahead."""
+    row, job = job_views.job(cluster, record, in_full=True), cluster.jobs.get(record.id)
+    why = views.Why(row.id, row.state, row.reason, row.queue)
+    if job is None or not job.application.demand:
+        return why
+    scheduler, diagnosis = cluster.scheduler, Diagnosis(cluster.scheduler, job.application)
+    holders, ahead = _holders(cluster, job, diagnosis), diagnosis.ahead()
+    label = next(iter(job.application.demand))
+    return replace(
+        why,
+        load=queue_load(scheduler, job.application.queue, label),
+        holders=holders[:_MOST_LISTED],
+        holders_total=len(holders),
+        ahead=[_ahead(cluster.jobs[each.id]) for each in ahead[:_MOST_LISTED]],
+        ahead_total=len(ahead),
+        nodes=[
+            views.NodeGroup(
+                diagnosis.in_words(misfit, nodes) if misfit else None,
+                len(nodes),
+                sorted(node.name for node in nodes)[:_MOST_NAMES],
+            )
+            for misfit, nodes in sorted(diagnosis.nodes.items(), key=lambda group: -len(group[1]))
+        ],
+        reserved_nodes=diagnosis.reserved_nodes,
+    )
+
+
+def has_future(job: Job | None) -> bool:
+    """Whether some of it is yet to start."""
+    return bool(
+        job and not job.record.verdict and (job.counts[State.WAITING] or job.application.demand)
+    )
+
+
+def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views.Why:
+    """Adds the start and the suggestions. This is the slow part."""
+    why = _with_start(fork.open(), why, record.id)
+    if why.state is not State.WAITING or not why.nodes or record.admitted.spec.unmanaged:
+        return why
+    spec = replace(record.admitted.spec, after=(), queue=record.admitted.queue)
+    again = events.Submit(
+        spec, owner, pods=record.admitted.pods if record.admitted.is_of_pods else {}
+    )
+    return replace(why, suggestions=suggest(fork, again, record.id))
+
+
+def before_submitting(fork: Fork, submission: events.Submit) -> views.Why:
+    copy = fork.open()
+    # The answer tells of things as they are. Evictions belong to the forecast.
+    cluster, copy.may_preempt = copy.cluster, False
+    outcomes = copy.advance(fork.now, submission)
+    copy.may_preempt = True
+    if isinstance(id := outcomes[0].replies[-1], RotaError):
+        raise id
+    assert id
+    record = cluster.jobs[id].record if id in cluster.jobs else outcomes[0].changes.jobs[id]
+    why = replace(present(cluster, record), id=None)
+    if why.state is State.RUNNING:
+        return replace(why, start_at=fork.now)
+    if not has_future(cluster.jobs.get(id)):
+        return why
+    suggestions = suggest(fork, submission, None) if why.nodes else []
+    return replace(_with_start(copy, why, id), suggestions=suggestions)
+
+
+def _with_start(copy: VirtualTime, why: views.Why, id: int) -> views.Why:
+    """Runs the copy on until the job next starts a task."""
+    cluster = copy.cluster
+    began = now = cluster.now
+    evicted = {
+        job.id
+        for job in cluster.jobs.values()
+        if any(each.preempted_for == id for each in job.live_attempts())
+    }
+    work = 0
+    while work < _MAX_WORK:
+        for outcome in copy.advance(now):
+            work += 1 + len(outcome.orders)
+            attempts = outcome.changes.attempts.values()
+            evicted |= {each.id.job for each in attempts if each.preempted_for == id}
+            if any(
+                isinstance(each, Launch) and each.attempt.job == id for _, each in outcome.orders
+            ):
+                return replace(why, start_at=now, preempts=[*map(str, sorted(evicted))])
+        if (now := copy.next_at) == inf or id not in cluster.jobs:
+            return replace(why, no_start=_why_no_start(cluster, id))
+    wait = phrases.duration(now - began)
+    return replace(why, no_start=f"too much goes before it to follow; by the limits, over {wait}")
+
+
+def _why_no_start(cluster: Cluster, id: int) -> str:
+    """Everything with a time limit has ended by now."""
+    job = cluster.jobs.get(id)
+    if job is None:
+        return "it would end without starting more"
+    waiting = job
+    while waiting.awaited:
+        waiting = cluster.jobs[min(waiting.awaited)]
+    endless = [waiting.id] if waiting.is_running else []
+    if waiting.application.demand:
+        holders = Diagnosis(cluster.scheduler, waiting.application).holders()
+        endless += sorted({each.application.id for each in holders if isinstance(each, Allocation)})
+    if set(endless) == {id}:
+        return "its own running tasks have no time limit"
+    if ids := [str(each) for each in dict.fromkeys(endless) if each != id]:
+        which = f"job {ids[0]} has" if len(ids) == 1 else f"jobs {phrases.listing(ids)} have"
+        return f"{which} no time limit"
+    reason = job_views.job(cluster, job.record, in_full=True).reason
+    return f"waiting alone will not start it: {reason}"
+
+
+def _holders(cluster: Cluster, job: Job, diagnosis: Diagnosis) -> list[views.Holder]:
+    """Those that hold most of what it needs come first."""
+    found: defaultdict[tuple[Application, bool], list[Allocation | Reservation]] = defaultdict(list)
+    for each in diagnosis.holders():
+        if each.application is not job.application:
+            found[each.application, isinstance(each, Reservation)].append(each)
+    holders = []
+    for (application, is_reserved), held in found.items():
+        record = cluster.jobs[application.id].record
+        until = max(each.start if isinstance(each, Reservation) else each.ends_at for each in held)
+        holders.append(
+            views.Holder(
+                str(record.id),
+                record.admitted.name,
+                record.user,
+                record.admitted.queue,
+                views.to_amounts(sum((each.size for each in held), NOTHING)),
+                is_reserved,
+                max(until, cluster.now) if until < inf else None,
+            )
+        )
+    wants_gpus = bool(job.application.demand.total().milligpus)
+    return sorted(holders, key=lambda each: (-each.size.gpus * wants_gpus, -each.size.cpus))
+
+
+def _ahead(job: Job) -> views.Waiter:
+    record, demand = job.record, job.application.demand.total()
+    return views.Waiter(
+        str(job.id),
+        record.admitted.name,
+        record.user,
+        record.admitted.queue,
+        views.to_amounts(demand),
+    )

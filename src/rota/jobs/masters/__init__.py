@@ -1,0 +1,1 @@
+"""Jobs that bring their own master, which asks for their tasks."""

@@ -1,0 +1,242 @@
+"""Jobs, as the API shows them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec.structs import asdict, replace
+
+from rota.jobs.cluster import Cluster
+from rota.jobs.controller.job import Job
+from rota.jobs.controller.role import fixed_indices, is_gained
+from rota.jobs.controller.task import task_state
+from rota.model import phrases, views
+from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State
+from rota.model.spec import RoleSpec
+from rota.model.text import to_bytes
+from rota.scheduler.explain.waiting_reasons import explain
+
+AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
+
+
+def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False) -> views.Job:
+    verdict, live = record.verdict, cluster.jobs.get(record.id)
+    if live:
+        state = live.state
+        reason, exit_code, counts = _why_waiting(cluster, live, in_full), None, live.counts
+    else:
+        assert verdict
+        assert record.final_counts
+        state, reason, exit_code = verdict.state, verdict.message, verdict.exit_code
+        counts = record.final_counts
+    return views.Job(
+        id=str(record.id),
+        name=record.name,
+        user=record.user,
+        queue=record.queue,
+        state=state,
+        reason=reason,
+        exit_code=exit_code,
+        priority=record.priority,
+        counts=counts,
+        submitted_at=record.submitted_at,
+        started_at=record.started_at,
+        ended_at=record.ended_at,
+        output_loss=record.output_loss,
+    )
+
+
+def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
+    offline = sorted(node.name for node in job.application.nodes if not node.is_reachable)
+    away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
+    if verdict := job.record.verdict:
+        return "; ".join(filter(None, [f"stopping: {verdict.message}".removesuffix(": "), away]))
+    if away:
+        return away
+    if told := next(
+        (each for each in job.live_attempts() if each.stopping is Cause.PREEMPTED), None
+    ):
+        return f"it is being preempted: {told.stop_reason}"
+    if job.awaited:
+        ids = phrases.listing([str(id) for id in sorted(job.awaited)])
+        return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"
+    if reason := explain(cluster.scheduler, job.application, in_full):
+        return reason
+    if job.spec.array and any(role.is_capped for role in job.roles.values()):
+        return f"the array runs {job.spec.array.max_running} at a time"
+    if job.spec.unmanaged and job.state is State.WAITING:
+        return "its master runs outside the cluster, and has not registered"
+    if job.is_restarting:
+        return "it is restarting, once its tasks have stopped"
+    if due := job.next_due:
+        return f"it will try again within {phrases.duration(due - cluster.now)}"
+    return ""
+
+
+def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt]) -> views.JobStatus:
+    spec, live = record.admitted.spec, cluster.jobs.get(record.id)
+    plans = _plans(live)
+    tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
+    for one in attempts:
+        if not (live or one.exit):  # its job's record was damaged, so no exit was ever stored
+            one = replace(
+                one, ended_at=record.ended_at, exit=Exit(Cause.LOST, None, "was given up")
+            )
+        tried[one.id.role].setdefault(one.id.index, []).append(one)
+    tasks = []
+    for role in spec.roles:
+        own = tried[role.name]
+        gained = (index for index, each in own.items() if is_gained(role, each[-1], record.round))
+        for index in sorted({*fixed_indices(spec, role), *gained}):
+            tasks.append(
+                _task(record, role.name, index, own.get(index, []), plans.get((role.name, index)))
+            )
+    return views.JobStatus(
+        **asdict(job(cluster, record, in_full=True)),
+        gang=spec.is_gang,
+        headroom=views.to_amounts(cluster.scheduler.headroom(live.application)) if live else None,
+        restarts=record.round - 1,
+        first_failure=_first_failure(attempts),
+        cwd=_readable(spec.cwd),
+        time_s=spec.time_s,
+        roles=roles(record.admitted),
+        tasks=tasks,
+    )
+
+
+def for_others(job: AnyJob) -> AnyJob:
+    """Without what may hold secrets: commands, folders, output, and messages that quote them."""
+    job = (
+        replace(job, reason="")
+        if job.state is State.FAILED or job.reason.startswith("stopping")
+        else job
+    )
+    if not isinstance(job, views.JobStatus):
+        return job
+    failure = job.first_failure
+    return replace(
+        job,
+        cwd="",
+        roles=list(map(role_for_others, job.roles)),
+        first_failure=failure and replace(failure, message="", output=""),
+        tasks=[
+            replace(task, attempts=list(map(attempt_for_others, task.attempts)))
+            for task in job.tasks
+        ],
+    )
+
+
+def role_for_others(role: views.Role) -> views.Role:
+    return replace(role, command=[])
+
+
+def attempt_for_others(attempt: views.Attempt) -> views.Attempt:
+    return replace(attempt, message="")
+
+
+def _plans(job: Job | None) -> dict[tuple[str, int], str]:
+    if job is None:
+        return {}
+    return {
+        (name, index): node
+        for name, role in job.roles.items()
+        if (request := job.application.requests.get(role.priority))
+        for index, node in zip(role.requested, request.plan, strict=False)
+    }
+
+
+def _first_failure(attempts: Sequence[Attempt]) -> views.Failure | None:
+    failures = [
+        each
+        for each in attempts
+        if each.exit and not (each.exit.is_success or each.exit.was_asked_for)
+    ]
+    first = min(failures, key=lambda each: (each.round, each.ended_at or 0), default=None)
+    if first is None or first.exit is None:
+        return None
+    id = first.id
+    return views.Failure(
+        id.role, id.index, id.number, first.node, first.exit.message, first.exit.tail
+    )
+
+
+def _task(
+    record: JobRecord, role: str, index: int, attempts: list[Attempt], planned: str | None
+) -> views.Task:
+    latest = attempts[-1] if attempts else None
+    is_bound = task_state(latest, record.round, job_decided=False) is not State.WAITING
+    bound = latest if is_bound else None
+    return views.Task(
+        role=role,
+        index=index,
+        state=task_state(latest, record.round, record.verdict is not None),
+        attempt=latest.id.number if latest else 0,
+        node=bound.node if bound else None,
+        planned_node=planned,
+        gpus=list(bound.gpus) if bound else [],
+        exit_code=bound.exit.code if bound and bound.exit else None,
+        attempts=[attempt(each) for each in attempts],
+    )
+
+
+def attempt(attempt: Attempt) -> views.Attempt:
+    exit = attempt.exit
+    return views.Attempt(
+        number=attempt.id.number,
+        node=attempt.node,
+        size=views.to_amounts(attempt.size),
+        gpus=list(attempt.gpus),
+        ports={name: list(ports) for name, ports in attempt.ports.items()},
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        cause=exit.cause if exit else None,
+        exit_code=exit.code if exit else None,
+        message=exit.message if exit else "",
+        stage=_stage(attempt),
+        output_loss=attempt.output_loss,
+    )
+
+
+def _stage(attempt: Attempt) -> views.Stage | None:
+    if (grant := attempt.grant) is None:
+        return None
+    if attempt.exit:
+        return "completed"
+    return "running" if grant.program else "acquired" if grant.told else "allocated"
+
+
+def dry_run(admitted: Admitted, why: views.Why, warnings: list[str]) -> views.DryRun:
+    spec = admitted.spec
+    return views.DryRun(
+        admitted.name,
+        admitted.queue,
+        spec.is_gang,
+        spec.priority or 0,
+        spec.time_s,
+        roles(admitted),
+        why,
+        warnings,
+    )
+
+
+def roles(admitted: Admitted) -> list[views.Role]:
+    array = admitted.spec.array
+    return [
+        views.Role(
+            name=role.name,
+            command=[] if role.granted else [_readable(word) for word in role.command],
+            tasks=len(array.indices) if array else _most_tasks(role),
+            min_tasks=len(array.indices) if array else role.fixed_tasks,
+            size=views.to_amounts(admitted.sizes[role.name]),
+        )
+        for role in admitted.spec.roles
+    ]
+
+
+def _most_tasks(role: RoleSpec) -> int | None:
+    """None where only a total of CPUs bounds them."""
+    return None if role.is_unbounded and role.tasks is None else role.max_tasks
+
+
+def _readable(portable: str) -> str:
+    return to_bytes(portable).decode(errors="backslashreplace")

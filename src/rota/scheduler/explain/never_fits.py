@@ -1,0 +1,153 @@
+"""Whether some tasks could ever start together, and if not, why not.
+
+There is no second copy of any rule here. The tasks are placed as a gang on an empty copy of the
+cluster, by the code that would place them on the real one. Offline nodes count.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from rota.model import phrases
+from rota.model.errors import choices
+from rota.model.resources import MILLI, NOTHING, Resources
+from rota.scheduler.explain.waiting_reasons import Diagnosis
+from rota.scheduler.limits.limit import Limit, Need, Stage
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.placement.node_filters import Misfit
+from rota.scheduler.state.alike import likeness
+from rota.scheduler.state.devices import of_models
+from rota.scheduler.state.entities import Application, Node
+from rota.scheduler.state.request_table import Request
+from rota.scheduler.view import SchedulerView
+from rota.scheduler.walk.gang import Gang
+
+_RULED_OUT = (Misfit.LABEL, Misfit.AVOIDED, Misfit.NOT_REQUIRED)
+_MOST_REMEMBERED = 10_000
+
+
+def never_fits(
+    scheduler: SchedulerView, trial: Application, what: str, *, may_grow: bool = False
+) -> str | None:
+    """Why the gang of `trial`, which is in no queue's books, could never start. `what` names it.
+
+    If the cluster `may_grow`, or has no node yet, only limits that no more nodes would lift count.
+    """
+    fixed = (each for each in _limits(scheduler, trial) if not each.grows_with_cluster)
+    if (refusal := _refusal(fixed, trial, what)) or may_grow or not scheduler.nodes:
+        return refusal
+    empty = scheduler.when_empty
+    trial = replace(trial, queue=empty.queues[trial.queue.path])
+    limits = _limits(empty, trial)
+    key = (likeness(trial), *(each for each in limits if each.stage is not Stage.ACTIVATION))
+    if key in empty.known_to_fit:
+        return None
+    (ledger := Pass(empty).ledger).enter(trial)
+    problem = _try(empty, trial, limits, what)
+    ledger.leave(trial)
+    if len(empty.known_to_fit) > _MOST_REMEMBERED:
+        empty.known_to_fit.clear()
+    if not problem:
+        empty.known_to_fit.add(key)
+    return problem
+
+
+def _limits(scheduler: SchedulerView, trial: Application) -> list[Limit]:
+    labels = dict.fromkeys(request.label for request in trial.gang)
+    return [each for on in labels for each in scheduler.limits(trial.queue, trial.user, on).all]
+
+
+def _refusal(limits: Iterable[Limit], trial: Application, what: str) -> str | None:
+    need = Need(trial, [(request, request.size * request.gang) for request in trial.gang])
+    return next(filter(None, (limit.refusal(need, what) for limit in limits)), None)
+
+
+def _try(empty: SchedulerView, trial: Application, limits: list[Limit], what: str) -> str | None:
+    for borrowing in (False, True)[: 1 + bool(empty.settings.shared_labels)]:
+        if (gang := Gang(Pass(empty), trial, borrowing)).place():
+            return _once_its_master_runs(empty, trial, gang)
+    diagnosis = Diagnosis(empty, trial)
+    request, room = diagnosis.room
+    nodes = [
+        node for why, group in diagnosis.nodes.items() if why not in _RULED_OUT for node in group
+    ]
+    if not nodes:
+        return _no_node_allowed(
+            empty, request, is_by_label=diagnosis.nodes.keys() == {Misfit.LABEL}
+        )
+    if problem := _no_node_large_enough(trial, request, nodes) or _refusal(limits, trial, what):
+        return problem
+    total = sum((empty.partition(label).total for label in empty.labels), NOTHING)
+    if Misfit.MODEL_CAP in diagnosis.nodes:
+        problem = f"it {diagnosis.reason}"
+    elif room < request.gang:
+        where = _constraints(trial, request) and f", on nodes{_constraints(trial, request)},"
+        problem = (
+            f"the most tasks of {phrases.resources(request.size)} that would fit{where} is {room}"
+        )
+    elif excess := trial.gang_size.total().beyond(total):
+        needs, has = (phrases.resources(each, excess) for each in (trial.gang_size.total(), total))
+        problem = f"{what if trial.master_size else 'it'} needs {needs}, of {has}"
+        what = "the job" if trial.master_size else what
+    where = "no one rack could ever" if trial.same_rack else "the nodes could never"
+    return f"{where} hold {what}: {problem or 'its tasks do not fit together'}"
+
+
+def _once_its_master_runs(empty: SchedulerView, trial: Application, gang: Gang) -> str | None:
+    """Takes the gang off the draft again. A master alone may use up the job's next turn."""
+    homes = [each.node for each in trial.allocations.values() if each.is_master]
+    gang.draft.rollback()
+    for part in gang.parts:
+        if trial.is_master(part.request.priority) and len(gang.parts) > 1:
+            gang.draft.take(part, homes[0])
+    denying = (Pass(empty).denies_turn(trial, part.request.label) for part in gang.parts)
+    limit = next(filter(None, denying), None)
+    problem = f"once its master runs, {limit.reason(Need(trial))}" if limit else None
+    gang.draft.rollback()
+    return problem
+
+
+def _no_node_allowed(empty: SchedulerView, request: Request, is_by_label: bool) -> str:
+    known = list(filter(None, empty.labels))
+    if not is_by_label:
+        return "the hosts and racks that it requires or avoids leave no node; see `rota nodes`"
+    if not request.label:
+        return f"every node has a label; with --label, {choices('', known)}"
+    fix = choices(request.label, known) if known else "no node has any"
+    return f"no node has the label {request.label!r}, which the job or its queue names; {fix}"
+
+
+def _no_node_large_enough(trial: Application, request: Request, nodes: list[Node]) -> str | None:
+    size, lead = request.size, f"no node{_constraints(trial, request)}"
+
+    def offer(node: Node) -> Resources:
+        gpus = of_models(node.info.gpus, request.gpu_models)
+        return Resources(node.size.millicores, node.size.mem_bytes, len(gpus) * MILLI)
+
+    def closeness(node: Node) -> tuple[float, ...]:
+        """A node that lacks a kind of resource altogether is no offer, whatever else it has."""
+        parts = [min(1, has / needs) for needs, has in zip(size, offer(node), strict=True) if needs]
+        return all(parts), parts.count(1), sum(parts)
+
+    if size.fits_in(offer(best := max(nodes, key=closeness))):
+        return None
+    if size.milligpus and request.gpu_models and not offer(best).milligpus:
+        models = phrases.listing(sorted({gpu.model for node in nodes for gpu in node.info.gpus}))
+        return (
+            f"there is {lead}, so none has the accepted models; the nodes have {models or 'none'}"
+        )
+    return (
+        f"{lead} could ever hold a task of {phrases.resources(size)}; the largest that would fit "
+        f"is {phrases.resources(offer(best), size)}, on {best.name}"
+    )
+
+
+def _constraints(trial: Application, request: Request) -> str:
+    """The words that follow "node", to say which ones the request may use."""
+    models = " or ".join(request.gpu_models) if request.size.milligpus else ""
+    parts = {
+        f" with GPUs of model {models}": models,
+        f" labelled {request.label!r}": request.label,
+        " among those that it requires": not request.relax,
+        " outside those that it avoids": trial.blacklist,
+    }
+    return ",".join(words for words, applies in parts.items() if applies)

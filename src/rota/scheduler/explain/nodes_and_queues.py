@@ -1,0 +1,177 @@
+"""Nodes and queues, as the API shows them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+
+from msgspec.structs import asdict
+
+from rota.model import phrases, views
+from rota.model.config import Config, QueueConfig, Quota
+from rota.model.node import is_model
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.state.dominant_share import Measure
+from rota.scheduler.state.entities import Queue
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.queue_capacity import QueueCapacity, capacities_of, nominal_capacities
+from rota.scheduler.state.reservation_kinds import (
+    FirmReservation,
+)
+from rota.scheduler.view import SchedulerView
+
+
+def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[views.Node]:
+    return [
+        views.Node(
+            name=name,
+            state=node.state,
+            reason=reason_for(name),
+            address=node.info.address,
+            rack=node.info.rack,
+            label=node.info.label,
+            total=views.to_amounts(node.capacity),
+            used=views.to_amounts(node.allocated),
+            devices=list(node.info.gpus),
+            tasks=len(node.allocations),
+        )
+        for name, node in sorted(scheduler.nodes.items())
+    ]
+
+
+def queues(scheduler: SchedulerView) -> list[views.Queue]:
+    """Parents come before their children."""
+    root = scheduler.root.config
+    by_label = {
+        label: shares(root, scheduler.partition(label).measure, label) for label in scheduler.labels
+    }
+
+    def load(queue: Queue, label: str) -> views.QueueLoad:
+        return _load(queue, scheduler.partition(label), by_label[label][queue.path])
+
+    return [
+        views.Queue(
+            **asdict(load(queue, "")),
+            path=queue.path,
+            leaf=not queue.children,
+            state="draining"
+            if queue.draining
+            else "stopped"
+            if queue.config.stopped
+            else "running",
+            jobs=sum(len(each.applications) for each in queue.walk()),
+            labels=[
+                load(queue, label)
+                for label in scheduler.labels
+                if label and (queue.config.may_use(label) or queue.used[label])
+            ],
+            warnings=[
+                warning
+                for each in map(scheduler.partition, scheduler.labels)
+                if (
+                    warning := _broken_promise(
+                        queue.config, each.capacities, each.measure, each.label
+                    )
+                )
+            ],
+        )
+        for queue in scheduler.root.walk()
+    ]
+
+
+def queue_load(scheduler: SchedulerView, queue: Queue, label: str) -> views.QueueLoad:
+    partition = scheduler.partition(label)
+    share = shares(scheduler.root.config, partition.measure, label)[queue.path]
+    return _load(queue, partition, share)
+
+
+def _load(queue: Queue, partition: Partition, share: views.QueueShare) -> views.QueueLoad:
+    label = partition.label
+    waiting = (each for leaf in queue.walk() for each in leaf.applications.values())
+    uncharged = (each for each in queue.reservations if not isinstance(each, FirmReservation))
+    kept = sum((each.kept for each in uncharged if each.label == label), NOTHING)
+    return views.QueueLoad(
+        **asdict(share),
+        guarantee=views.to_amounts(partition.guarantee(queue)),
+        max=views.to_amounts(partition.maximum(queue).at_most(partition.total)),
+        used=views.to_amounts(queue.used[label] + kept),
+        reserved=views.to_amounts(queue.reserved[label] + kept),
+        demand=views.to_amounts(sum((each.demand[label] for each in waiting), NOTHING)),
+    )
+
+
+def config_report(
+    config: Config, warnings: list[str], totals: Mapping[str, Resources]
+) -> views.ConfigReport:
+    """What a queue file would give. `totals` has the cluster's size by label, where it is known."""
+    queues = list(config.root.walk())
+    labels = sorted({label for queue in queues for label in queue.label_capacities})
+    measures = {
+        label: Measure(config.settings, totals.get(label, NOTHING)) for label in ["", *labels]
+    }
+    by_label = {label: shares(config.root, measure, label) for label, measure in measures.items()}
+    checked = [
+        views.CheckedQueue(
+            **asdict(by_label[""][queue.path]),
+            path=queue.path,
+            leaf=not queue.children,
+            labels=[by_label[label][queue.path] for label in labels if queue.may_use(label)],
+        )
+        for queue in queues
+    ]
+    for label, measure in measures.items():
+        capacities = capacities_of(config.root, label, measure)
+        broken = (_broken_promise(queue, capacities, measure, label) for queue in queues)
+        warnings = [*warnings, *filter(None, broken)]
+    return views.ConfigReport(checked, warnings)
+
+
+def absent_models(scheduler: SchedulerView, config: Config) -> Iterator[str]:
+    present = {gpu.model for node in scheduler.nodes.values() for gpu in node.info.gpus}
+    for queue in config.root.walk() if scheduler.nodes else ():
+        capacity = queue.capacity
+        for model in {
+            **capacity.guarantee.milligpus_by_model,
+            **capacity.maximum.milligpus_by_model,
+        }:
+            if not any(is_model(each, model) for each in present):
+                yield f"queue {queue.path} names the GPU model {model!r}, which no node has"
+
+
+def _broken_promise(
+    queue: QueueConfig, capacities: Mapping[str, QueueCapacity], measure: Measure, label: str
+) -> str | None:
+    if not (measure.total and queue.children and capacities[queue.children[0].path].scaled_down):
+        return None
+    has = phrases.resources(capacities[queue.path].guarantee, like=Resources(1, 1, 1))
+    return (
+        f"the guarantees below {queue.path} come to more than the {has} that it has"
+        f"{f' on label {label}' if label else ''}, so they are scaled down in proportion"
+    )
+
+
+def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, views.QueueShare]:
+    capacities = (
+        capacities_of(root, label, measure) if measure.total else nominal_capacities(root, label)
+    )
+    by_path = {}
+
+    def percent(share: Fraction, known: bool) -> float | None:
+        return round(float(share * 100), 6) if known or measure.total else None
+
+    def visit(queue: QueueConfig, guarantee_known: bool, max_known: bool) -> None:
+        capacity = capacities[queue.path]
+        by_path[queue.path] = views.QueueShare(
+            label or None,
+            percent(capacity.guaranteed_share, guarantee_known),
+            percent(capacity.max_share, max_known),
+        )
+        stated = [child.capacity_in(label) for child in queue.children]
+        guarantee_known &= not any(_is_absolute(each.guarantee) for each in stated)
+        for child, each in zip(queue.children, stated, strict=True):
+            visit(child, guarantee_known, max_known and not _is_absolute(each.maximum))
+
+    visit(root, True, True)
+    return by_path
+
+
+def _is_absolute(quota: Quota) -> bool:
+    return any(amount and amount.kind == "absolute" for amount in quota.amounts)

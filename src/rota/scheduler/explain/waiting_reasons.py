@@ -1,0 +1,238 @@
+"""Why an application waits, in the words of the checks that the walk itself makes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+from rota.model import phrases
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.limits.limit import Limit, Stage, without_room
+from rota.scheduler.passes.candidates import Candidates, least_need, need_of
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.passes.service_order import queue_rank
+from rota.scheduler.placement import locality
+from rota.scheduler.placement.node_filters import Misfit, occupied, unsuitable
+from rota.scheduler.state.backlog import ServiceOrder
+from rota.scheduler.state.devices import extra_copies
+from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
+from rota.scheduler.state.request_table import Request
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+)
+from rota.scheduler.view import SchedulerView
+
+_SHORTAGES = {
+    Misfit.GPUS: Resources(milligpus=1),
+    Misfit.CPUS: Resources(millicores=1),
+    Misfit.MEMORY: Resources(mem_bytes=1),
+}
+
+_NODES_IN_BRIEF = 50
+
+Groups = dict[Misfit | None, list[Node]]
+
+
+def explain(scheduler: SchedulerView, application: Application, in_full: bool) -> str | None:
+    """None if it asks for nothing. A list of jobs cannot afford a look at many nodes for each."""
+    is_brief = not in_full and len(scheduler.nodes) > _NODES_IN_BRIEF
+    return Diagnosis(scheduler, application, is_brief).reason if application.demand else None
+
+
+class Diagnosis:
+    """For an application that asks for something. Reading it changes nothing."""
+
+    def __init__(
+        self, scheduler: SchedulerView, application: Application, is_brief: bool = False
+    ) -> None:
+        self._is_brief = is_brief
+        self._scheduler = scheduler
+        self._application = application
+        self._pass = Pass(scheduler)
+        wanted = (each for _, each in sorted(application.requests.items()) if each.outstanding)
+        requests = application.gang or [next(wanted)]
+        self._parts = [Candidates(self._pass, application, request) for request in requests]
+        self._need = need_of(self._parts)._replace(tradable=application.reserved[requests[0].label])
+
+    @property
+    def reason(self) -> str:
+        scheduler, application = self._scheduler, self._application
+        if not scheduler.nodes:
+            return "no node has joined yet"
+        if Claim.among(application.reservations):
+            return f"room is being made for it on {phrases.listing(self.reserved_nodes, most=3)}"
+        if self._limit:
+            return self._limit.reason(self._need)
+        if not application.active:
+            return "it is about to be let in"
+        if first := self._blocker():
+            return f"job {first.id} is ahead of it, and no job may overtake another"
+        if self._is_brief:
+            need = phrases.resources(least_need(self._parts))
+            reason = f"needs {need}{' at once' * bool(application.gang)}, and waits for room"
+        else:
+            reason = self._gang() if application.gang else self._task()
+        if self.reserved_nodes:
+            reason += f"; it has reserved {phrases.listing(self.reserved_nodes, most=3)}"
+        return reason
+
+    @property
+    def lacks_nodes(self) -> bool:
+        """Whether more nodes would start it."""
+        return self._application.active and not (self._limit or self._blocker())
+
+    @property
+    def reserved_nodes(self) -> list[str]:
+        return sorted({each.node.name for each in self._application.reservations if each.node})
+
+    @property
+    def nodes(self) -> Groups:
+        """By what rules them out, for the first of its requests that lacks room."""
+        return self._short[1]
+
+    def holders(self) -> Iterator[Allocation | Reservation]:
+        """What is charged to the limit that binds, or else stands in its way on the nodes."""
+        part, groups = self._short
+        if self._limit:
+            yield from self._limit.allocations()
+            yield from self._limit.reservations(self._need)
+        else:
+            for misfit in (*_SHORTAGES, Misfit.PORTS, Misfit.EXTRAS, Misfit.RESERVED, None):
+                like = _SHORTAGES.get(misfit, part.request.size) if misfit else part.request.size
+                for node in groups.get(misfit, ()):
+                    yield from (each for each in node.allocations.values() if each.size.only(like))
+                    yield from part.in_way(node)
+
+    def ahead(self) -> list[Application]:
+        """Those that are offered free resources first: in less served queues, then in its own."""
+        application, partition = self._application, self._parts[0].partition
+        by_rank = partial(queue_rank, partition=partition, nodes=partition.nodes)
+        leaves: list[Queue] = []
+        for queue in reversed(application.queue.lineage):
+            siblings = sorted(queue.parent.children, key=by_rank) if queue.parent else [queue]
+            for sibling in siblings[: siblings.index(queue)]:
+                leaves += sibling.walk()
+        rank = partial(self._pass.rank, label=partition.label)
+        found, own = [], rank(application)
+        for leaf in (*leaves, application.queue):
+            asking = (each for mine in leaf.asking.values() for each in mine.values())
+            found += [
+                each
+                for each in sorted(asking, key=rank)
+                if each.demand[partition.label]
+                and (leaf is not application.queue or rank(each) < own)
+            ]
+        return found
+
+    def in_words(self, misfit: Misfit, nodes: list[Node]) -> str:
+        """With the numbers of the node that comes closest."""
+        if misfit is Misfit.EXTRAS:
+            extras = self._short[0].request.needs.extras
+            lacking = (
+                each[0]
+                for each in extras
+                if any(extra_copies((each,), node.extras, node.extras_held) < 1 for node in nodes)
+            )
+            return f"{misfit} {phrases.listing(list(lacking)) or 'what another job has reserved'}"
+        if (like := _SHORTAGES.get(misfit)) is None:
+            return misfit
+        best = max(nodes, key=lambda node: sum(node.free.only(like)))
+        free = phrases.resources(best.free.at_least(NOTHING), like)
+        text = f"at most {free} free" if len(nodes) > 1 and best.free.only(like) else f"{free} free"
+        if misfit is Misfit.GPUS and (sick := [gpu for gpu in best.info.gpus if gpu.unavailable]):
+            text += f"; GPU {sick[0].index} is {sick[0].unavailable}"
+        return f"{misfit} ({text})"
+
+    def _ruled_out(self, groups: Groups) -> str:
+        parts = []
+        for misfit in reversed(Misfit):
+            if nodes := groups.get(misfit):
+                names = phrases.listing(sorted(node.name for node in nodes), most=3)
+                parts.append(
+                    f"{names} {'is' if len(nodes) == 1 else 'are'} {self.in_words(misfit, nodes)}"
+                )
+        return "; ".join(parts)
+
+    def _blocker(self) -> Application | None:
+        if self._pass.settings.overtaking:
+            return None
+        label, leaf = self._parts[0].request.label, self._application.queue
+        order = ServiceOrder(self._pass.ledger.backlog(leaf), partial(self._pass.rank, label=label))
+        while (place := order.pop()) and place.application is not self._application:
+            if place.application.waits_on(label) and not self._pass.denies_turn(
+                place.application, label
+            ):
+                return place.application
+        return None
+
+    def _task(self) -> str:
+        part, groups = self._short
+        if None not in groups:
+            return f"needs {phrases.resources(part.request.size)}; {self._ruled_out(groups)}"
+        if self._pass.settings.trigger == "heartbeat":
+            return "a node has room, and will be offered on one of its next heartbeats"
+        return "the free resources are held for jobs ahead of it"
+
+    @property
+    def room(self) -> tuple[Request, int]:
+        """The first request that lacks room, and how many of its tasks the nodes have room for."""
+        return self._short[0].request, _room(*self._short)
+
+    def _gang(self) -> str:
+        tasks = sum(part.request.gang for part in self._parts)
+        lead = f"needs {phrases.count(tasks, 'task')} at once" if tasks > 1 else "needs one task"
+        request, room = self.room
+        if room < request.gang:
+            each = phrases.resources(request.size)
+            fitting = f"there is room for {room} of the {request.gang} with {each}"
+            return "; ".join(filter(None, [lead, fitting, self._ruled_out(self.nodes)]))
+        where = " in one rack" * self._application.same_rack
+        if self._pass.settings.trigger == "heartbeat":
+            return f"{lead}{where}, and is tried at each heartbeat"
+        return f"{lead}{where}, and they do not fit together in what is free for it"
+
+    @cached_property
+    def _short(self) -> tuple[Candidates, Groups]:
+        for part in self._parts:
+            groups: Groups = defaultdict(list)
+            for node in self._scheduler.nodes.values():
+                groups[self._misfit(part, node)].append(node)
+            if part is self._parts[-1] or _room(part, groups) < part.request.gang:
+                break
+        return part, dict(groups)
+
+    @cached_property
+    def _limit(self) -> Limit | None:
+        """The first limit that has no room for the job."""
+        if not (application := self._application).active:
+            limits = self._pass.limits(
+                application.queue, application.user, application.master_label
+            )
+            return without_room(limits.activation, self._need)
+        stages = (Stage.TURN, Stage.ALLOCATION)
+        asked = (each for part in self._parts for each in part.limits.all if each.stage in stages)
+        return without_room(asked, self._need)
+
+    def _misfit(self, part: Candidates, node: Node) -> Misfit | None:
+        application, request, settings = self._application, part.request, self._pass.settings
+        may_borrow = not (request.label or application.is_master(request.priority))
+        if node.label != request.label and not (
+            may_borrow and node.label in settings.shared_labels
+        ):
+            return Misfit.LABEL
+        if misfit := unsuitable(application, request, node):
+            return misfit
+        if not node.online:
+            return Misfit.OUT_OF_SERVICE if node.is_reachable else Misfit.OFFLINE
+        in_way = [each for each in part.in_way(node) if each.application is not application]
+        if misfit := occupied(application, request, node, in_way):
+            return misfit
+        level = locality.closeness(request, node)
+        if settings.trigger == "change" and level is not None:
+            opens_at = locality.opening_times(request, settings.locality).get(level, 0)
+            if opens_at > self._pass.now:
+                return Misfit.NOT_PREFERRED
+        return None
+
+
+def _room(part: Candidates, groups: Groups) -> int:
+    return sum(map(part.holds, groups.get(None, ())))

@@ -1,0 +1,80 @@
+"""`max: {gpus: {MODEL: N}}`: the most GPUs of one model that a queue may hold, on all labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rota.model.node import Gpu, is_model
+from rota.model.resources import MILLI, NOTHING, Resources
+from rota.scheduler.limits.limit import (
+    Limit,
+    Need,
+    Scope,
+    Stage,
+    in_use,
+    too_much,
+)
+from rota.scheduler.state.devices import of_models
+from rota.scheduler.state.entities import Queue
+
+
+@dataclass(eq=False)
+class GpuModelMaximum(Limit):
+    """A job is held back only for the GPUs that no other model could give it.
+
+    Which GPUs of a node it may then take is for `allowed_gpus` to say.
+    """
+
+    stage, grows_with_cluster = Stage.ALLOCATION, True
+
+    model: str = ""
+    most: Resources = NOTHING
+
+    @classmethod
+    def find(cls, scope: Scope) -> Iterator[Limit]:
+        for queue, model, most in _maxima(scope.leaf):
+            yield cls(scope, queue, model=model, most=Resources(milligpus=most))
+
+    def has_room(self, need: Need) -> bool:
+        return self._wanted(need).fits_in(self.most - self._used)
+
+    def reason(self, need: Need) -> str:
+        amounts = in_use(self._used, self.most, Resources(milligpus=1))
+        return (
+            f"queue {self.queue.path} is at its maximum for the GPU model {self.model}: {amounts}"
+        )
+
+    def refusal(self, need: Need, what: str) -> str | None:
+        words = too_much(what, self._wanted(need), f"queue {self.queue.path} may use", self.most)
+        return words and f"{words} of the model {self.model}"
+
+    @property
+    def _used(self) -> Resources:
+        return Resources(milligpus=milligpus_of_model(self.queue, self.model))
+
+    def _wanted(self, need: Need) -> Resources:
+        counts, wanted = self.scope.partition.gpu_counts, 0
+        for request, amount in need.amounts:
+            accepted = of_models([*counts], request.gpu_models)
+            others = (counts[gpu] for gpu in accepted if not is_model(gpu.model, self.model))
+            if of_models(accepted, [self.model]) and self.scope.serves(request):
+                wanted += max(0, amount.milligpus - sum(others) * MILLI)
+        return Resources(milligpus=wanted)
+
+
+def allowed_gpus(leaf: Queue, gpus: Sequence[Gpu], count: int, each: int) -> Sequence[Gpu]:
+    """Those of `gpus` from which the leaf may take `each` thousandths of any `count`."""
+    for queue, model, most in _maxima(leaf) if leaf.counting_models else ():
+        if (allowed := max(0, most - milligpus_of_model(queue, model)) // each) < count:
+            excess = of_models(gpus, [model])[allowed:]
+            gpus = [gpu for gpu in gpus if gpu not in excess]
+    return gpus
+
+
+def milligpus_of_model(queue: Queue, wanted: str) -> int:
+    return sum(held for model, held in queue.milligpus_by_model.items() if is_model(model, wanted))
+
+
+def _maxima(leaf: Queue) -> Iterator[tuple[Queue, str, int]]:
+    for queue in leaf.counting_models:
+        for model, most in queue.config.capacity.maximum.milligpus_by_model.items():
+            yield queue, model, most

@@ -1,0 +1,59 @@
+"""`max_running_jobs` and `max_running_jobs_per_user`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+
+from rota.model.config import EVERYONE
+from rota.scheduler.limits.limit import (
+    Limit,
+    Need,
+    Scope,
+    Stage,
+)
+
+
+@dataclass(eq=False)
+class MaxRunningJobs(Limit):
+    """A job has a slot while any of its tasks runs, so the queue's order decides who gets one."""
+
+    stage = Stage.TURN
+
+    most: float = inf
+
+    @classmethod
+    def find(cls, scope: Scope) -> Iterator[Limit]:
+        kind = MaxActiveJobs if scope.ledger.settings.trigger == "heartbeat" else cls
+        for queue in scope.leaf.counting_jobs:
+            if (most := queue.config.max_running_jobs) is not None:
+                yield kind(scope, queue, most=most)
+            if each := queue.config.max_running_jobs_per_user:
+                yield kind(
+                    scope, queue, scope.user, most=each.get(scope.user, each.get(EVERYONE, inf))
+                )
+
+    def has_room(self, need: Need) -> bool:
+        starting = {each for each in self.promised() if not each.allocations}
+        has_slot = bool(need.application.allocations) or need.application in starting
+        return has_slot or self._count(self.queue.running_by_user) + len(starting) < self.most
+
+    def reason(self, need: Need) -> str:
+        if self.user is None:
+            return f"queue {self.queue.path} is at its limit of running jobs ({self.most})"
+        return f"{self.user} is at the limit of running jobs in {self.queue.path} ({self.most})"
+
+    def refusal(self, need: Need, what: str) -> str | None:
+        return None if self.most else f"{self.reason(need)}, so no job could ever start"
+
+    def _count(self, by_user: Counter[str]) -> int:
+        return by_user.total() if self.user is None else by_user[self.user]
+
+
+class MaxActiveJobs(MaxRunningJobs):
+    """YARN's form, under `trigger: heartbeat`. A job has a slot from its activation to its end."""
+
+    stage = Stage.ACTIVATION
+
+    def has_room(self, need: Need) -> bool:
+        return self._count(self.queue.active_by_user) < self.most

@@ -1,0 +1,35 @@
+"""`max_task`: the largest task that a queue takes."""
+
+from collections.abc import Iterator
+from functools import reduce
+
+from rota.model.resources import UNLIMITED, Resources
+from rota.scheduler.limits.limit import (
+    Limit,
+    Need,
+    Scope,
+    Stage,
+    too_much,
+)
+
+
+class MaxTaskSize(Limit):
+    """Lowering it does not hold back the jobs that were accepted before."""
+
+    stage = Stage.ADMISSION
+
+    @classmethod
+    def find(cls, scope: Scope) -> Iterator[Limit]:
+        if scope.leaf.config.max_task != UNLIMITED:
+            yield cls(scope, scope.leaf)
+
+    def has_room(self, need: Need) -> bool:
+        return all(each.size.fits_in(self.queue.config.max_task) for each, _ in need.amounts)
+
+    def reason(self, need: Need) -> str:
+        size = reduce(Resources.at_least, (each.size for each, _ in need.amounts))
+        allows = f"queue {self.queue.path} allows one task"
+        return too_much("a task", size, allows, self.queue.config.max_task) or ""
+
+    def refusal(self, need: Need, what: str) -> str | None:
+        return None if self.has_room(need) else self.reason(need)

@@ -1,0 +1,44 @@
+"""`max`: the most that a queue may hold on the nodes of one label."""
+
+from collections.abc import Iterator
+from functools import reduce
+
+from rota.model.resources import NO_LIMIT, UNLIMITED, Resources
+from rota.scheduler.limits.limit import (
+    Limit,
+    Pool,
+    Scope,
+)
+
+
+class QueueMaximum(Pool):
+    """It does not hold on a shared label that the job only borrows."""
+
+    grows_with_cluster = is_reservable = True
+
+    @classmethod
+    def find(cls, scope: Scope) -> Iterator[Limit]:
+        partition = scope.partition
+        for queue in () if scope.borrowing else scope.leaf.lineage:
+            if (maximum := partition.maximum(queue)) != partition.total:
+                triples = zip(
+                    maximum, partition.measure.down(maximum), partition.total, strict=True
+                )
+                most = Resources(
+                    *(down if part < all_ else NO_LIMIT for part, down, all_ in triples)
+                )
+                if most != UNLIMITED:
+                    yield cls(scope, queue, label=partition.label, most=most)
+
+    @property
+    def words(self) -> tuple[str, str]:
+        return f"queue {self.queue.path} is at its maximum", f"queue {self.queue.path} may use"
+
+    def headroom(self) -> Resources:
+        return self.most - self.queue.used[self.scope.partition.label]
+
+
+def queue_room(scope: Scope) -> Resources:
+    """What the leaf may still take, under its maximum, those above it and the cluster's size."""
+    rooms = (each.headroom() for each in QueueMaximum.find(scope))
+    return reduce(Resources.at_most, rooms, scope.partition.uncharged)

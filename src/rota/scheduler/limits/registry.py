@@ -1,0 +1,25 @@
+"""The one list of limits."""
+
+from rota.scheduler.limits.gpu_model_maximum import GpuModelMaximum
+from rota.scheduler.limits.label_access import LabelAccess
+from rota.scheduler.limits.limit import Limit
+from rota.scheduler.limits.max_masters_share import MaxMastersShare
+from rota.scheduler.limits.max_per_user import MaxPerUser
+from rota.scheduler.limits.max_running_jobs import MaxRunningJobs
+from rota.scheduler.limits.max_running_masters import MaxRunningMasters
+from rota.scheduler.limits.max_task_size import MaxTaskSize
+from rota.scheduler.limits.queue_maximum import QueueMaximum
+from rota.scheduler.limits.user_limit import UserLimit
+
+# If several have no room for a job, its user is told of the first.
+KINDS: tuple[type[Limit], ...] = (
+    LabelAccess,
+    MaxTaskSize,
+    MaxRunningJobs,
+    MaxMastersShare,
+    MaxRunningMasters,
+    MaxPerUser,
+    QueueMaximum,
+    GpuModelMaximum,
+    UserLimit,
+)

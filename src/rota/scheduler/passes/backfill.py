@@ -1,0 +1,82 @@
+"""Which reservations a request must respect."""
+
+from collections.abc import Iterable
+from math import inf
+
+from rota.model.resources import MILLI
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.state.entities import Application, Node, Reservation
+from rota.scheduler.state.request_table import Request
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+    FirmReservation,
+    SoftReservation,
+)
+
+
+class Backfill:
+    """A plain reservation gives way to work that ends before it starts, which is backfill, and to
+    a job that is ahead of it in its own queue. A firm one or a claim gives way to nothing.
+    """
+
+    def __init__(self, this_pass: Pass, application: Application, request: Request) -> None:
+        self._pass = this_pass
+        self._application = application
+        self._request = request
+        self.has_held_back = False
+
+    def is_own(self, reservation: Reservation) -> bool:
+        """Whether it holds space for this very request, or for its gang."""
+        return (
+            reservation.application is self._application
+            and not isinstance(reservation, FirmReservation)
+            and bool(reservation.request is self._request or self._request.gang)
+        )
+
+    def outranks(self, reservation: Reservation) -> bool:
+        return self._pass.outranks(self._application, reservation)
+
+    def would_spoil_a_claim(self, node: Node) -> bool:
+        """Claims on one node were planned together, so a holder must keep to the plan: a gang takes
+        no more tasks there, and a fraction waits for the GPU that it was to share.
+        """
+        application = self._application
+        claims = Claim.among(node.reservations)
+        own = sum(each.count for each in claims if each.application is application)
+        if not own or all(each.application is application for each in claims):
+            return False
+        if self._request.size.milligpus % MILLI and node.is_emptying:
+            return True
+        here = node.allocations.values() if self._request.gang else ()
+        return own <= sum(
+            each.application is application and each.since == self._pass.now for each in here
+        )
+
+    def in_way(
+        self, reservations: Iterable[Reservation], holding_back: bool = False
+    ) -> list[Reservation]:
+        """They come oldest first. A holder respects none that are newer, or two could deadlock.
+
+        While `holding_back` it respects those behind it too, and notes that it has met one.
+        """
+        found, own, this_pass = [], None, self._pass
+        ends_at = this_pass.now + self._application.span_s
+        for each in reservations:
+            if self.is_own(each):
+                own = own or each
+            elif own and (isinstance(own, Claim) or not isinstance(each, Claim)):
+                pass
+            elif not isinstance(each, SoftReservation):
+                found.append(each)
+            elif ends_at <= each.start < inf:
+                pass
+            elif not self.outranks(each):
+                found.append(each)
+                if each.start < inf:
+                    this_pass.longest_gap_s = max(
+                        this_pass.longest_gap_s, each.start - this_pass.now
+                    )
+            elif holding_back:
+                found.append(each)
+                self.has_held_back = True
+        return found

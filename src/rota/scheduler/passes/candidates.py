@@ -1,0 +1,157 @@
+"""Which nodes may take a request's next allocation, limits included, and in what order."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
+
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.limits.limit import Limit, Limits, Need, without_room
+from rota.scheduler.passes.backfill import Backfill
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.placement import locality, strategies
+from rota.scheduler.placement.node_filters import copies_now, left_by, occupied, unsuitable
+from rota.scheduler.placement.search import Search, Siblings
+from rota.scheduler.state.entities import Application, Node, Reservation
+from rota.scheduler.state.request_table import Locality, Request
+
+
+class Candidates:
+    """The nodes that may take one request's next allocation, during one pass."""
+
+    def __init__(self, this_pass: Pass, application: Application, request: Request) -> None:
+        self.application, self.request = application, request
+        self.partition = this_pass.partition(request.label)
+        self.limits = this_pass.limits(application.queue, application.user, request.label)
+        self.backfill = Backfill(this_pass, application, request)
+        self._pass = this_pass
+        self._holding_back = False
+        # Then whatever a node has room for is within the limits too.
+        self.is_unlimited = not (self.limits.allocation or this_pass.settings.reservations.firm)
+
+    def limits_on(self, label: str) -> Limits:
+        """The limits on the nodes of that label, which the request may only be borrowing."""
+        if label == self.request.label:
+            return self.limits
+        return self._pass.limits(self.application.queue, self.application.user, label, True)
+
+    def within_limits(self, label: str, size: Resources, tradable: Resources) -> bool:
+        """Whether the request may take `size` on that label, if it gives up `tradable`."""
+        limits = self.limits_on(label)
+        need = Need(self.application, [(self.request, size)], tradable, self.backfill.in_way)
+        return (
+            size.fits_in(limits.scope.partition.uncharged + tradable)
+            and not without_room(limits.allocation, need)
+            # The walk asked these as if all of the job's firm reservations were given up.
+            and not (self.application.reserved and without_room(limits.turn, need))
+        )
+
+    def in_way(self, node: Node) -> list[Reservation]:
+        return (
+            self.backfill.in_way(node.reservations, self._holding_back) if node.reservations else []
+        )
+
+    def accepts(self, node: Node) -> bool:
+        application, request = self.application, self.request
+        size = request.step_on(node.name)
+        if size is None or not size.fits_in(node.free):
+            return False
+        if len(node.reservations) > 1 and self.backfill.would_spoil_a_claim(node):
+            return False
+        in_way = self.in_way(node)
+        if node.name in request.stretching:
+            if not size.fits_in(left_by(node, in_way)):
+                return False
+        elif occupied(application, request, node, in_way) or unsuitable(application, request, node):
+            return False
+        return self.is_unlimited or self.within_limits(
+            node.label, size, self._pass.tradable(application, node.label)
+        )
+
+    def holds(self, node: Node) -> int:
+        return copies_now(self.application, self.request, node, self.in_way(node))
+
+    def with_room(self, nodes: list[Node]) -> Iterator[Node]:
+        return self.partition.with_room(nodes, self.request.next_step or self.request.size)
+
+    def near_enough(self, nodes: list[Node]) -> list[Node]:
+        if self.request.relax and not self.request.rows:
+            return nodes
+        levels = self._open_levels()
+        return [node for node in nodes if locality.closeness(self.request, node) in levels]
+
+    def options(self, nodes: list[Node]) -> list["Choices"]:
+        return [{self: self.near_enough(nodes)}]
+
+    def search(self, nodes: list[Node]) -> Generator[tuple[Node, Locality], None, None]:
+        """It takes what a job behind it has reserved only when nothing else is left."""
+        self._holding_back, self.backfill.has_held_back = True, False
+        try:
+            yield from self._search(nodes)
+        finally:
+            self._holding_back = False
+        if self.backfill.has_held_back:
+            yield from self._search(nodes)
+
+    def _search(self, nodes: list[Node]) -> Iterator[tuple[Node, Locality]]:
+        """Nodes in the strategy's order, the nearest to the request's hosts and racks first."""
+        application, request, settings = self.application, self.request, self._pass.settings
+        is_master = application.is_master(request.priority)
+        strategy, order = strategies.find_or_default(
+            request.placement or (is_master and settings.masters.placement) or settings.placement
+        )
+        siblings = None
+        if application.host_reuse and not request.stretches:
+            siblings = Siblings(
+                application.nodes,
+                lambda: request.outstanding,
+                lambda: application.demand.total(),
+                self.holds,
+            )
+        random, memo = self._pass.random, self._pass.memo(nodes)
+        index, waste = self.partition.index_of(nodes), self._pass.ledger.workload.waste
+        has_places = bool(request.rows)
+        for level in Locality if has_places else [Locality.ANYWHERE]:
+            # Asked again at each level: once the last host is served, nothing is left to wait for.
+            if not has_places or level in self._open_levels():
+                accepts = partial(self._accepts_at, level) if has_places else self.accepts
+                search = Search(
+                    request.size, nodes, accepts, index, waste, order, siblings, random, memo
+                )
+                for node in strategy(search):
+                    yield node, level
+
+    def _accepts_at(self, level: Locality, node: Node) -> bool:
+        return locality.closeness(self.request, node) is level and self.accepts(node)
+
+    def _open_levels(self) -> list[Locality]:
+        levels = []
+        for level, opens_at in locality.opening_times(
+            self.request, self._pass.settings.locality
+        ).items():
+            if opens_at <= self._pass.now:
+                levels.append(level)
+            else:
+                self._pass.wake_at = min(self._pass.wake_at, opens_at)
+        return levels
+
+
+def least_need(parts: Iterable[Candidates]) -> Resources:
+    """What must fit before anything starts: a whole gang, or else one task."""
+    return sum((each.request.size * (each.request.gang or 1) for each in parts), NOTHING)
+
+
+def need_of(parts: Sequence[Candidates], tasks: int = 1) -> Need:
+    """What the limits must have room for: the whole gang, or else that many tasks."""
+    amounts = [(each.request, each.request.size * (each.request.gang or tasks)) for each in parts]
+    return Need(parts[0].application, amounts, NOTHING, parts[0].backfill.in_way)
+
+
+def full_limits(parts: Sequence[Candidates], tasks: int = 1) -> list[Limit]:
+    """The limits on allocations that have no room for that."""
+    limits = [limit for part in parts for limit in part.limits.allocation]
+    return [each for each in limits if not each.has_room(need_of(parts, tasks))]
+
+
+# The nodes that each part of a gang may choose from.
+Choices = dict[Candidates, list[Node]]
+# Alternatives, such as racks. They are worked out only if they are needed.
+Options = Callable[[], list[Choices]]

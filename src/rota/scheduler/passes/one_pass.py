@@ -1,0 +1,181 @@
+"""One scheduling pass over a set of nodes: all of them on a change, or one on its heartbeat."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from math import inf
+from operator import attrgetter
+from typing import Any
+
+from rota.model.resources import NOTHING, ONE_CORE, Resources
+from rota.scheduler.limits.limit import Limit, Need, without_room
+from rota.scheduler.passes.service_order import application_rank
+from rota.scheduler.placement.gpus_and_ports import choose_gpus, choose_ports
+from rota.scheduler.state.backlog import Rank
+from rota.scheduler.state.entities import Allocation, Application, Node, Reservation
+from rota.scheduler.state.request_table import Locality, Request
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+    FirmReservation,
+    HeadStart,
+    NodeReservation,
+    SoftReservation,
+)
+from rota.scheduler.view import SchedulerView
+
+
+class Step(Enum):
+    """What one offer did."""
+
+    ALLOCATED = auto()
+    STRETCHED = auto()
+    RESERVED = auto()
+
+
+class Pass:
+    """The moves that a walk can make, and what the walks of one pass share."""
+
+    def __init__(self, view: SchedulerView) -> None:
+        self.ledger, self.random = view._ledger, view._random
+        self.settings, self.now, self.root = view.settings, view.now, view.root
+        self.partition, self.limits = view.partition, view.limits
+        self.cluster_size = sum(len(view.partition(label).nodes) for label in view.labels)
+        self.granted: list[Allocation] = []
+        # Nodes that may have become a better place for a reservation.
+        self.freed: list[Node] = []
+        # Set when a reservation ends, as what has been refused may then fit.
+        self.has_loosened = False
+        # The longest wait for a reserved start that stood in the way of the last one asked.
+        self.longest_gap_s = 0.0
+        self.wake_at = inf
+        self._memos: dict[int, tuple[list[Node], dict[str, Any]]] = {}
+
+    def memo(self, nodes: list[Node]) -> dict[str, Any]:
+        # The list is kept, so that its id is not given to another.
+        return self._memos.setdefault(id(nodes), (nodes, {}))[1]
+
+    def rank(self, application: Application, label: str) -> Rank:
+        """Its place in its leaf."""
+        goes_first = self.settings.masters.first and application.awaits_master
+        key = application_rank(application, self.partition(label), self.ledger.history)
+        return (not goes_first, *key, application.id)
+
+    def outranks(self, application: Application, reservation: Reservation) -> bool:
+        holder, label = reservation.application, reservation.label
+        return (
+            isinstance(reservation, SoftReservation)
+            and holder.queue is application.queue
+            and not (isinstance(reservation, HeadStart) and application.priority <= holder.priority)
+            and self.rank(application, label) < self.rank(holder, label)
+        )
+
+    def tradable(self, application: Application, label: str) -> Resources:
+        """What the job could stop reserving firmly, to take a node that has room instead."""
+        may_trade = self.settings.reservations.keep_looking and not label
+        return application.reserved[label] if may_trade else NOTHING
+
+    def denies_turn(
+        self, application: Application, label: str, borrowing: bool = False
+    ) -> Limit | None:
+        """The limit that keeps the job from being served at all on that label, if one does.
+
+        A job with a claim is not asked again: it had room before anyone was evicted for it.
+        """
+        limits = self.limits(application.queue, application.user, label, borrowing).turn
+        if not limits or Claim.among(application.reservations):
+            return None
+        if not borrowing:  # a gang starts on all of its labels at once
+            for other in (each.label for each in application.gang if each.label != label):
+                limits = limits + self.limits(application.queue, application.user, other).turn
+        return without_room(limits, Need(application, (), self.tradable(application, label)))
+
+    def allocate(
+        self,
+        application: Application,
+        request: Request,
+        node: Node,
+        at: Locality,
+        in_way: Sequence[Reservation],
+    ) -> Step:
+        if node.name not in request.stretching:
+            self.grant(self.charge(application, request, node, in_way), request, at)
+            return Step.ALLOCATED
+        allocation = application.allocations[request.stretching[node.name]]
+        self.ledger.resize(allocation, allocation.size + ONE_CORE)
+        request.spend(ONE_CORE)
+        self.ledger.note_demand(application)
+        return Step.STRETCHED
+
+    def charge(
+        self, application: Application, request: Request, node: Node, in_way: Sequence[Reservation]
+    ) -> Allocation:
+        allocation = Allocation(
+            next(self.ledger.ids),
+            application,
+            request.priority,
+            node,
+            request.size,
+            choose_gpus(application, request, node, in_way),
+            choose_ports(request, node, self.random),
+            since=self.now,
+            extras=request.needs.extras,
+            ends_at=self.now + application.span_s,
+        )
+        self.ledger.charge(allocation)
+        return allocation
+
+    def grant(self, allocation: Allocation, request: Request, at: Locality) -> None:
+        node, allocation.locality = allocation.node, at
+        self.granted.append(allocation)
+        request.spend(allocation.size)
+        if request.gang or request.millicores_left is not None:
+            request.may_reserve = False  # what is left of it is growth
+        request.count_down(at, node.name, node.rack)
+        if request.stretches:
+            request.stretching[node.name] = allocation.id
+        if node.name in request.plan:
+            allocation.plan_position = request.plan.index(node.name)
+            del request.plan[allocation.plan_position]
+        self.ledger.note_demand(allocation.application)
+        if allocation.application.reservations:
+            self._redeem(allocation, request)
+        for other in node.reservations:
+            if isinstance(other, NodeReservation) and self.outranks(allocation.application, other):
+                other.overtaken = True
+                self.ledger.unsettled[other.application] = None
+
+    def _redeem(self, allocation: Allocation, request: Request) -> None:
+        """Ends the reservation that this was for, or one that it has made needless."""
+        own = [
+            each
+            for each in allocation.application.reservations
+            if each.request is request and not isinstance(each, FirmReservation)
+        ]
+        used = [each for each in own if each.gang or each.node in (None, allocation.node)]
+        if not used and (len(own) > request.outstanding or not request.may_reserve):
+            used = [*sorted(NodeReservation.among(own), key=attrgetter("cost"), reverse=True), *own]
+        for reservation in used[:1] if request.outstanding else own:
+            if isinstance(reservation, Claim):
+                self.ledger.won.add(allocation)
+            self.give_up(reservation)
+
+    def give_up(self, reservation: Reservation) -> None:
+        """With those that were to start with it. One that has already ended is left alone."""
+        if reservation in reservation.application.reservations:
+            reservation.request.re_reservations = 0
+            self.ledger.unreserve(reservation)
+            self.has_loosened = True
+
+    def is_at_heartbeat_cap(self) -> bool:
+        caps = self.settings.heartbeats
+        requests = [each.application.requests[each.priority] for each in self.granted]
+        if any(request.stretching and request.next_step for request in requests):
+            return False  # the caps count allocations, and this one is not whole yet
+        off_rack = sum(each.locality is Locality.ANYWHERE for each in self.granted)
+        return len(self.granted) >= (caps.max_allocations or inf) or off_rack >= (
+            caps.max_off_rack or inf
+        )
+
+    def finish(self) -> list[Allocation]:
+        for allocation in self.granted:
+            allocation.application.requests[allocation.priority].stretching.clear()
+        return self.granted

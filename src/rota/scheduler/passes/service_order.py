@@ -1,0 +1,71 @@
+"""Who is served first: sort keys for sibling queues, and for the applications of a leaf."""
+
+from math import log2
+
+from rota.model.config import Order
+from rota.model.node import is_model
+from rota.model.resources import MIB
+from rota.scheduler.limits.gpu_model_maximum import milligpus_of_model
+from rota.scheduler.state.backlog import Rank
+from rota.scheduler.state.entities import Application, Node, Queue
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.usage_history import UsageHistory
+
+
+def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
+    """Least served first. Priority decides between queues on the same side of their guarantees."""
+    label, measure = partition.label, partition.measure
+    capacity = partition.capacities[queue.path]
+    guaranteed = capacity.is_guaranteed
+    served = measure.ratio(queue.used[label], capacity.guarantee if guaranteed else measure.total)
+    by_model = (
+        queue.counting_models and queue.config.capacity_in(label).guarantee.milligpus_by_model
+    )
+    if by_model and (
+        free := {gpu.model for node in nodes for gpu in node.free_gpus + node.shared_gpus}
+    ):
+        # The contest is for the models that are free, so only its guarantee of those counts.
+        models = [model for model in by_model if any(is_model(each, model) for each in free)]
+        promised = sum(by_model[model] for model in models)
+        held = sum(milligpus_of_model(queue, model) for model in models)
+        served = held / promised if promised else 1 + served
+    return (
+        not guaranteed,
+        served >= 1,
+        -queue.config.priority,
+        served,
+        -capacity.weight,
+        _longest_waiting(queue)
+        if queue.counting_jobs and partition.settings.trigger == "change"
+        else 0,
+    )
+
+
+def _longest_waiting(queue: Queue) -> int:
+    """The id of its oldest waiting job. It settles which of equal queues gets a free slot."""
+    return min(
+        (next(iter(own)) for leaf in queue.walk() for own in leaf.asking.values()), default=0
+    )
+
+
+def application_rank(application: Application, partition: Partition, history: UsageHistory) -> Rank:
+    """Ties go to the earlier submission."""
+    order = application.queue.config.order
+    if order is Order.PRIORITY:
+        return (-application.priority,)
+    measure, used = partition.measure, application.used.total()
+    match order:
+        case Order.FIFO:
+            return ()
+        case Order.FAIR:
+            return (measure.ratio(used, measure.total),)
+        case Order.FAIR_MEMORY:
+            return (used.mem_bytes,)
+        case Order.FAIR_MEMORY_BY_SIZE:
+            demand_mib = (used + application.demand.total()).mem_bytes / MIB
+            return (used.mem_bytes / log2(1 + demand_mib) if used.mem_bytes else 0,)
+        case Order.USAGE:
+            average = history.average(application.queue.path, application.user)
+            pairs = zip(average, measure.total.only(measure.counted), strict=True)
+            past = max((held / whole for held, whole in pairs if whole), default=0)
+            return (past, -application.priority)

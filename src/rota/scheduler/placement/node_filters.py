@@ -1,0 +1,141 @@
+"""Why a node cannot take a request. The walk and the explanations ask the same questions."""
+
+from enum import StrEnum
+from typing import cast
+
+from rota.model.pods import Needs
+from rota.model.resources import MILLI, Resources
+from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
+from rota.scheduler.placement.gpus_and_ports import InWay, has_ports, open_gpus
+from rota.scheduler.placement.locality import closeness
+from rota.scheduler.placement.taints_and_selectors import selects, tolerates
+from rota.scheduler.state.devices import devices_for, extra_copies, of_models
+from rota.scheduler.state.entities import Application, Node
+from rota.scheduler.state.request_table import Request
+
+_MOST_VERDICTS = 100
+
+
+class Misfit(StrEnum):
+    OFFLINE = "offline"
+    OUT_OF_SERVICE = "out of service"
+    LABEL = "under another label"
+    AVOIDED = "avoided by the job"
+    NOT_REQUIRED = "outside the required hosts and racks"
+    NOT_PREFERRED = "passed over for now, in the hope of a preferred node"
+    OTHER_RACK = "outside the job's rack"
+    HAS_SIBLING = "already running a task of the job"
+    NOT_SELECTED = "outside its node selector, its affinity or its volumes' reach"
+    TAINTED = "tainted in a way that it does not tolerate"
+    TOO_SMALL = "too small"
+    MODEL = "without enough GPUs of the accepted models"
+    MODEL_CAP = "past the queue's maximum for the GPU model"
+    PORTS = "short of the ports"
+    EXTRAS = "short of"  # and then which
+    GPUS = "short of free GPUs"
+    CPUS = "short of free CPUs"
+    MEMORY = "short of free memory"
+    RESERVED = "reserved for another job"
+
+
+def is_avoided(application: Application, request: Request, node: Node) -> bool:
+    return (
+        node.name in application.blacklist
+        or node.rack in application.blacklist
+        or (node.name in application.master_blacklist and application.is_master(request.priority))
+    )
+
+
+def against_rules(needs: Needs, node: Node) -> Misfit | None:
+    if needs not in node.verdicts:
+        misfit = None
+        if not all(selects(each, node.info.tags) for each in needs.selectors):
+            misfit = Misfit.NOT_SELECTED
+        elif not all(tolerates(needs.tolerations, each) for each in node.info.taints):
+            misfit = Misfit.TAINTED
+        if len(node.verdicts) > _MOST_VERDICTS:
+            node.verdicts.clear()
+        node.verdicts[needs] = misfit
+    return cast("Misfit | None", node.verdicts[needs])
+
+
+def unsuitable(application: Application, request: Request, node: Node) -> Misfit | None:
+    """What waiting for other jobs' work on the node to end would not mend."""
+    if is_avoided(application, request, node):
+        return Misfit.AVOIDED
+    if (request.rows or not request.relax) and closeness(request, node) is None:
+        return Misfit.NOT_REQUIRED
+    if (request.needs.selectors or node.info.taints) and (
+        misfit := against_rules(request.needs, node)
+    ):
+        return misfit
+    if application.one_per_node and node in application.nodes:
+        return Misfit.HAS_SIBLING
+    if application.same_rack and node.rack != next(iter(application.nodes), node).rack:
+        return Misfit.OTHER_RACK
+    if not request.size.fits_in(node.size):
+        return Misfit.TOO_SMALL
+    if request.size.milligpus and (request.gpu_models or application.queue.counting_models):
+        count, each = devices_for(request.size)
+        accepted = of_models(node.info.gpus, request.gpu_models)
+        if len(accepted) < count:
+            return Misfit.MODEL
+        if len(allowed_gpus(application.queue, accepted, count, each)) < count:
+            return Misfit.MODEL_CAP
+    return None
+
+
+def left_by(node: Node, in_way: InWay) -> Resources:
+    free = node.free
+    for reservation in in_way:
+        free -= reservation.kept
+    return free
+
+
+def occupied(
+    application: Application, request: Request, node: Node, in_way: InWay
+) -> Misfit | None:
+    """What keeps one more of the request's allocations off the node just now."""
+    size = request.size
+    if not size.fits_in(node.free):
+        lack = size.beyond(node.free)
+        return Misfit.GPUS if lack.milligpus else Misfit.CPUS if lack.millicores else Misfit.MEMORY
+    if in_way and not size.fits_in(left_by(node, in_way)):
+        return Misfit.RESERVED
+    count, each = devices_for(size)
+    if count:
+        gpus = open_gpus(request, node, in_way)
+        if len(gpus) < count:
+            is_reserved = in_way and len(open_gpus(request, node, ())) >= count
+            return Misfit.RESERVED if is_reserved else Misfit.GPUS
+        if len(allowed_gpus(application.queue, gpus, count, each)) < count:
+            return Misfit.MODEL_CAP
+    if request.needs.extras and _extra_copies(request, node, in_way) < 1:
+        return Misfit.EXTRAS
+    return None if has_ports(request, node, in_way) else Misfit.PORTS
+
+
+def _extra_copies(request: Request, node: Node, in_way: InWay) -> int:
+    held = dict(node.extras_held) if in_way else node.extras_held
+    for reservation in in_way:
+        for name, amount in reservation.request.needs.extras:
+            held[name] = held.get(name, 0) + amount * reservation.count
+    return extra_copies(request.needs.extras, node.extras, held)
+
+
+def copies_now(application: Application, request: Request, node: Node, in_way: InWay) -> int:
+    """How many of the request's allocations the node has room for, if it has room for one."""
+    size = request.size
+    copies = min(
+        has // needs for needs, has in zip(size, left_by(node, in_way), strict=True) if needs
+    )
+    count, each = devices_for(size)
+    if count:
+        free = (
+            MILLI - node.gpus_held.get(gpu.index, 0) for gpu in open_gpus(request, node, in_way)
+        )
+        copies = min(copies, sum(room // each for room in free) // count)
+    copies = max(0, copies)
+    if request.needs.extras:
+        copies = min(copies, _extra_copies(request, node, in_way))
+    return min(copies, 1) if application.one_per_node or request.fixed_ports else copies

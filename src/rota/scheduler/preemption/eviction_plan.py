@@ -1,0 +1,270 @@
+"""Finds a whole placement for a waiting gang or task, and the least that must go to make it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
+from rota.scheduler.limits.limit import Pool
+from rota.scheduler.passes.candidates import Candidates, Choices, full_limits, least_need
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.placement.node_filters import unsuitable
+from rota.scheduler.preemption.victim_order import Losses, Victim, size_on
+from rota.scheduler.preemption.who_may_evict import Grounds, Tier
+from rota.scheduler.state.devices import devices_for, of_models
+from rota.scheduler.state.entities import Allocation, Node, Reservation
+from rota.scheduler.state.request_table import Request
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+    SoftReservation,
+)
+from rota.scheduler.state.vacancy import Vacancy
+
+# The last tier that it reaches, the share of the cluster that goes, and how far down the order.
+Cost = tuple[Tier, float, int]
+_FREE: Cost = (Tier.NONE, 0, 0)
+
+
+@dataclass
+class Plan:
+    tasks: dict[Node, list[Request]] = field(default_factory=dict)
+    victims: list[Victim] = field(default_factory=list)
+    cost: Cost = _FREE
+
+
+class _Option(NamedTuple):
+    """For one more task on one node. Of two that cost nothing, one that is free now is better."""
+
+    cost: Cost
+    is_taken: bool
+    is_new: bool
+    position: int
+
+
+class _Options:
+    """The cheapest first. Any may be out of date, so one is worked out again before it is used."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        self.heap = [_Option(_FREE, False, False, at) for at in range(len(nodes))]
+        self._positions = {node: at for at, node in enumerate(nodes)}
+
+    def reconsider(self, node: Node) -> None:
+        if node in self._positions:
+            heappush(self.heap, _Option(_FREE, False, False, self._positions[node]))
+
+
+class Planner:
+    """For one round. `victims` are in the order in which they should go.
+
+    `work` counts the nodes that it has looked at.
+    """
+
+    def __init__(
+        self, this_pass: Pass, grounds: Grounds, parts: list[Candidates], victims: list[Victim]
+    ) -> None:
+        self.work = 0
+        self._pass = this_pass
+        self._grounds = grounds
+        self._parts = parts
+        self._application, self._partition = parts[0].application, parts[0].partition
+        self._positions = {victim: at for at, victim in enumerate(victims)}
+        self._on: defaultdict[Node, list[Victim]] = defaultdict(list)
+        for victim in victims:
+            for node in victim.nodes:
+                self._on[node].append(victim)
+        self._options: dict[Request, _Options] = {}
+        self._plan, self._losses = Plan(), Losses(self._partition.label)
+        self._claimed: list[Node] = []
+        self._left_in: dict[Pool, Resources] = {}
+
+    def hand_over(self, grounds: Grounds, part: Candidates) -> None:
+        """To the next in a line of lone tasks, which would only find the same options again."""
+        if options := self._options.pop(self._parts[0].request, None):
+            self._options[part.request] = options
+        self._grounds, self._parts, self._application = grounds, [part], part.application
+
+    def plan(self, choices: Choices) -> Plan | None:
+        self._reconsider(self._plan.victims)
+        self._plan = plan = Plan()
+        self._losses = losses = Losses(self._partition.label)
+        own = self._application.reservations
+        self._claimed = [each.node for each in Claim.among(own) if each.node]
+        self._left_in = {pool: self._soon_left_in(pool) for pool in self._parts[0].limits.pools}
+        if not all(map(self._make_room_in, self._left_in)):
+            return None
+        for part, nodes in choices.items():
+            for _ in range(part.request.gang or 1):
+                if not self._place(part.request, nodes):
+                    return None
+        for victim in self._most_missed_first(plan.victims):
+            losses.spare(victim)
+            if any(map(self._lack_in, self._left_in)) or not all(
+                self._vacancy(node, losses) for node in victim.nodes if node in plan.tasks
+            ):
+                losses.add(victim)
+            else:
+                plan.victims.remove(victim)
+                self._reconsider([victim])
+        plan.cost = self._cost(plan.victims, Losses(self._partition.label))
+        return plan
+
+    def is_needed(self, plan: Plan) -> bool:
+        """False if it can start as things are."""
+        return bool(plan.victims or any(map(_is_taken, plan.tasks)) or full_limits(self._parts))
+
+    def _soon_left_in(self, pool: Pool) -> Resources:
+        """Once what is leaving has gone, less the reservations that it must respect."""
+        left = pool.headroom()
+        for each in self._pass.ledger.leaving:
+            if pool.covers(each.application, each.node.label):
+                left += each.size
+        for other in pool.queue.reservations:
+            if pool.covers(other.application, other.label) and (
+                isinstance(other, Claim)
+                or (isinstance(other, SoftReservation) and not self._may_take(other))
+            ):
+                left -= other.size
+        return left
+
+    def _lack_in(self, pool: Pool) -> Resources:
+        freed = self._losses.of(pool.queue, pool.user)
+        return least_need(self._parts).beyond(self._left_in[pool] + freed)
+
+    def _make_room_in(self, pool: Pool) -> bool:
+        for victim in self._positions:
+            if not (lack := self._lack_in(pool)):
+                break
+            if pool.covers(victim.application, self._partition.label) and self._is_of_use(
+                victim, victim.allocations, lack, self._losses
+            ):
+                self._take([victim])
+        return not self._lack_in(pool)
+
+    def _place(self, request: Request, nodes: list[Node]) -> bool:
+        if request not in self._options or self._options[request].nodes is not nodes:
+            self._options[request] = _Options(nodes)
+        heap = self._options[request].heap
+        while heap:
+            node = nodes[at := heappop(heap).position]
+            if (victims := self._cheapest(request, node)) is None:
+                continue
+            is_new = node not in self._plan.tasks
+            option = _Option(self._cost(victims, self._losses), _is_taken(node), is_new, at)
+            if heap and heap[0] < option:
+                heappush(heap, option)
+                continue
+            self._plan.tasks.setdefault(node, []).append(request)
+            self._take(victims)
+            if not victims:
+                self._options[request].reconsider(node)
+            return True
+        return False
+
+    def _take(self, victims: list[Victim]) -> None:
+        self._plan.victims += victims
+        for victim in victims:
+            self._losses.add(victim)
+        self._reconsider(victims)
+
+    def _reconsider(self, victims: Iterable[Victim]) -> None:
+        for node in dict.fromkeys(node for victim in victims for node in victim.nodes):
+            for options in self._options.values():
+                options.reconsider(node)
+
+    def _cheapest(self, request: Request, node: Node) -> list[Victim] | None:
+        self.work += 1
+        if not self._may_use(request, node):
+            return None
+        in_order = sorted(self._on[node], key=lambda each: self._grounds.tier(each, self._losses))
+        smallest_first = sorted(in_order, key=lambda each: self._share(each.allocations))
+        orders = [in_order] if in_order == smallest_first else [in_order, smallest_first]
+        found = [
+            each for order in orders if (each := self._clear(request, node, order)) is not None
+        ]
+        return min(found, key=lambda victims: self._cost(victims, self._losses), default=None)
+
+    def _may_use(self, request: Request, node: Node) -> bool:
+        application, planned = self._application, self._plan.tasks
+        sibling = next(iter(self._claimed or planned), node)
+        count, each_gpu = devices_for(request.size)
+        tasks = sum(part.request.gang or 1 for part in self._parts) + len(self._claimed)
+        gpus = of_models(node.usable_gpus, request.gpu_models)
+        return not (
+            unsuitable(application, request, node)
+            or (application.one_per_node and (node in planned or node in self._claimed))
+            or (application.same_rack and node.rack != sibling.rack)
+            or len(allowed_gpus(application.queue, gpus, count * tasks, each_gpu)) < len(gpus)
+            or not all(
+                isinstance(each, Claim) or self._may_take(each) for each in node.reservations
+            )
+        )
+
+    def _may_take(self, other: Reservation) -> bool:
+        return other.application is self._application or self._grounds.may_displace(other)
+
+    def _clear(self, request: Request, node: Node, order: list[Victim]) -> list[Victim] | None:
+        """Takes victims until the task fits, and then spares those that it can do without."""
+        losses, chosen, left = self._losses.fork(), [], iter(order)
+        vacancy = self._vacancy(node, losses)
+        while vacancy and not vacancy.take(request):
+            lack = vacancy.lack(request)
+            for victim in left:
+                here = [each for each in node.allocations.values() if each in victim.allocations]
+                if self._is_of_use(victim, here, lack, losses):
+                    for each in here:
+                        if not (each.is_leaving or each in losses):
+                            vacancy.release(each)
+                    chosen.append(victim)
+                    losses.add(victim)
+                    break
+            else:
+                return None
+        for victim in self._most_missed_first(chosen[:-1]):
+            losses.spare(victim)
+            if (without := self._vacancy(node, losses)) and without.take(request):
+                chosen.remove(victim)
+            else:
+                losses.add(victim)
+        return chosen if vacancy else None
+
+    def _is_of_use(
+        self, victim: Victim, freed: Iterable[Allocation], lack: Resources, losses: Losses
+    ) -> bool:
+        """With nothing in `lack`, it is a port or some other resource that is lacking."""
+        return any(
+            (each.size.only(lack) if lack else each.ports or each.extras)
+            for each in freed
+            if not (each.is_leaving or each in losses)
+        ) and self._grounds.may_evict(victim, lack, losses)
+
+    def _vacancy(self, node: Node, losses: Losses) -> Vacancy | None:
+        """What is left once earlier claims and this plan's tasks have theirs, if they do."""
+        here = node.allocations.values()
+        vacancy = Vacancy(node, (each for each in here if each.is_leaving or each in losses))
+        claims = Claim.among(node.reservations)
+        tasks = [each.request for each in claims for _ in range(each.count)]
+        return vacancy if all(map(vacancy.take, tasks + self._plan.tasks.get(node, []))) else None
+
+    def _most_missed_first(self, victims: list[Victim]) -> list[Victim]:
+        nothing_yet = Losses(self._partition.label)
+        return sorted(victims, key=lambda victim: self._cost([victim], nothing_yet), reverse=True)
+
+    def _cost(self, victims: list[Victim], before: Losses) -> Cost:
+        tier, losses, size = Tier.NONE, before.fork(), NOTHING
+        for victim in victims:
+            tier = max(tier, self._grounds.tier(victim, losses))
+            size += losses.add(victim)
+        last = max(map(self._positions.__getitem__, victims), default=0)
+        return tier, self._partition.measure.ratio(size, self._partition.total), last
+
+    def _share(self, allocations: Iterable[Allocation]) -> float:
+        partition = self._partition
+        return partition.measure.ratio(size_on(partition.label, allocations), partition.total)
+
+
+def _is_taken(node: Node) -> bool:
+    return bool(node.reservations) or node.is_emptying

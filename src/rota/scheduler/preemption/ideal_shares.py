@@ -1,0 +1,181 @@
+"""What each queue holds, and YARN's ideal share of it. Each resource is worked out by itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import inf
+
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.limits.user_limit import active_users
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.state.entities import Queue, Tally
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+    SoftReservation,
+)
+
+
+class Shares:
+    """For one round. What is being stopped counts as gone, and what is claimed as held."""
+
+    def __init__(self, this_pass: Pass, partition: Partition) -> None:
+        self.partition = partition
+        self.root = root = partition.root
+        self._pass = this_pass
+        self._label = label = partition.label
+        self._moved = Tally()
+        for allocation in this_pass.ledger.leaving:
+            if allocation.node.label == label:
+                self.add(allocation.application.queue, allocation.size * -1)
+        for each in Claim.among(root.reservations):
+            if each.label == label:
+                self.add(each.application.queue, each.size)
+        self.leaves = [queue for queue in root.walk() if not queue.children]
+        # Those that may be taken from, each with the resources in which it is past the dead zone.
+        self.borrowers = {
+            leaf: over
+            for leaf in self.leaves
+            if leaf.holding and (over := self._past_dead_zone(leaf))
+        }
+
+    def add(self, leaf: Queue, amount: Resources) -> None:
+        for queue in leaf.lineage:
+            self._moved.add(queue.path, amount)
+
+    def held(self, queue: Queue) -> Resources:
+        """Targeted evictions go by what runs. YARN's rounds count firm reservations too."""
+        used = queue.used[self._label] + self._moved[queue.path]
+        return (
+            used - queue.reserved[self._label] if self._pass.settings.preemption.targeted else used
+        )
+
+    def above_guarantee(self, queue: Queue, change: Resources = NOTHING) -> Resources:
+        over = (self.held(queue) + change).beyond(self.partition.guarantee(queue))
+        return over.only(self.partition.measure.counted)
+
+    def served(self, queue: Queue, change: Resources) -> float:
+        """How many times its guarantee it would hold, in the resource where that is most."""
+        guarantee = self.partition.guarantee(queue)
+        return (
+            self.partition.measure.ratio(self.held(queue) + change, guarantee) if guarantee else inf
+        )
+
+    def pending(self, queue: Queue) -> Resources:
+        """As far as its users' limits let them be served."""
+        if queue.children:
+            return sum(map(self.pending, queue.children), NOTHING)
+        backlog, total = self._pass.ledger.backlog(queue), NOTHING
+        backlog.refile()
+        for user in active_users(self._pass.limits(queue, "", self._label).scope):
+            rooms = (each.headroom() for each in self._pass.limits(queue, user, self._label).turn)
+            wanted = reduce(Resources.at_most, rooms, backlog.pending[user][self._label])
+            total += wanted.at_least(NOTHING)
+        below = (each for each in queue.reservations if each.label == self._label)
+        served = sum(
+            (each.size for each in below if not isinstance(each, SoftReservation)), NOTHING
+        )
+        return (total - served).at_least(NOTHING)
+
+    @cached_property
+    def fair(self) -> dict[Queue, Resources]:
+        """What each queue may keep: its ideal share, and what it wants of its guarantee."""
+        units, fair = Resources(*self.partition.measure.units), {}
+        untouchable = {queue: extra - free for queue, extra, free in self._extras(self.root)}
+
+        def divide(parent: Queue, ideal: Resources) -> None:
+            facts = [
+                (
+                    self.held(child),
+                    self.pending(child),
+                    self.partition.guarantee(child),
+                    self.partition.maximum(child),
+                    untouchable[child],
+                )
+                for child in parent.children
+            ]
+            columns = []
+            for at, (whole, unit) in enumerate(zip(ideal, units, strict=True)):
+                standings = [
+                    _Standing(not child.children, *(tuple(each)[at] // unit for each in known))
+                    for child, known in zip(parent.children, facts, strict=True)
+                ]
+                columns.append([amount * unit for amount in _ideals(whole // unit, standings)])
+            for child, known, *amounts in zip(parent.children, facts, *columns, strict=True):
+                held, pending, guarantee, *_ = known
+                fair[child] = Resources(*amounts).at_least(guarantee.at_most(held + pending))
+                if child.children:
+                    divide(child, Resources(*amounts))
+
+        divide(self.root, self.partition.total)
+        return fair
+
+    def _extras(self, queue: Queue) -> Iterator[tuple[Queue, Resources, Resources]]:
+        """From the leaves up: each queue, its use beyond its guarantee, and what of that can go."""
+        extra = self.held(queue).beyond(self.partition.guarantee(queue))
+        takeable = extra if queue.config.preemptible and not queue.children else NOTHING
+        for child in queue.children:
+            *_, own = found = list(self._extras(child))
+            yield from found
+            takeable += own[2]
+        yield queue, extra, takeable.at_most(extra)
+
+    def _past_dead_zone(self, leaf: Queue) -> Resources:
+        if not leaf.config.preemptible:
+            return NOTHING
+        zone = self._pass.settings.preemption.dead_zone
+        margin = Resources(
+            *(part * zone.numerator // zone.denominator for part in self.partition.guarantee(leaf))
+        )
+        return self.above_guarantee(leaf, margin * -1)
+
+
+@dataclass
+class _Standing:
+    """A queue's standing in one resource."""
+
+    is_leaf: bool
+    used: int
+    pending: int
+    guarantee: int
+    maximum: int
+    untouchable: int
+    ideal: int = 0
+
+    @property
+    def wish(self) -> int:
+        """Nothing is evicted to lift a leaf above its guarantee."""
+        most = min(self.maximum, self.used + self.pending)
+        return min(most, max(self.used, self.guarantee)) if self.is_leaf else most
+
+
+def _ideals(whole: int, standings: list[_Standing]) -> list[int]:
+    for standing in standings:
+        standing.ideal = min(standing.used, standing.guarantee + standing.untouchable)
+    pool = whole - sum(standing.ideal for standing in standings)
+    pool = _hand_out(pool, [(each, each.guarantee) for each in standings if each.guarantee])
+    _hand_out(pool, [(each, 1) for each in standings if not each.guarantee])
+    return [standing.ideal for standing in standings]
+
+
+def _hand_out(pool: int, weighted: list[tuple[_Standing, int]]) -> int:
+    """To the least served, round after round, by weight. Gives back what is left."""
+    hungry = [
+        (standing, weight)
+        for standing, weight in weighted
+        if standing.ideal < standing.used + standing.pending
+    ]
+    while pool > 0 and hungry:
+        least = min(standing.ideal / weight for standing, weight in hungry)
+        at_start, weights = pool, sum(weight for _, weight in hungry)
+        still_hungry = []
+        for standing, weight in hungry:
+            if standing.ideal / weight == least:
+                offer = min(pool, (2 * at_start * weight + weights) // (2 * weights))
+                if (taken := min(offer, standing.wish - standing.ideal)) <= 0:
+                    continue
+                standing.ideal += taken
+                pool -= taken
+            still_hungry.append((standing, weight))
+        hungry = still_hungry
+    return pool

@@ -1,0 +1,110 @@
+"""Whom an application may evict, and whose reservations it may take."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from itertools import takewhile
+
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.preemption.ideal_shares import Shares
+from rota.scheduler.preemption.victim_order import Losses, Victim, is_old_enough, size_on
+from rota.scheduler.state.entities import Application, Queue, Reservation
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+)
+
+
+class Tier(IntEnum):
+    """Victims are taken from the first tier that will do."""
+
+    NONE = 0
+    BORROWS_LABEL = 1
+    ABOVE_IDEAL = 2
+    ABOVE_GUARANTEE = 3
+    LOWER_PRIORITY = 4
+
+
+class Grounds:
+    """`need` is the least that would start something: a gang, or one task."""
+
+    def __init__(
+        self, this_pass: Pass, shares: Shares, application: Application, need: Resources
+    ) -> None:
+        self._pass = this_pass
+        self._shares = shares
+        self._application = application
+        self._leaf = application.queue
+        self._counted = shares.partition.measure.counted
+        self._need = need.only(self._counted)
+        # Most that wait would pass their own guarantee, and so have no grounds against any queue.
+        self.is_owed = bool(self._within([self._leaf]))
+
+    def against(self, leaf: Queue) -> Resources:
+        """The resources that it may take from another leaf.
+
+        It must stay within the guarantees of its own queues, as far up as they are not the other's
+        too. A job with GPUs must do so in GPUs, whatever it is short of.
+        """
+        if not (self.is_owed and leaf.config.preemptible) or leaf is self._leaf:
+            return NOTHING
+        return self._within(_apart(self._leaf, leaf))
+
+    def _within(self, queues: Iterable[Queue]) -> Resources:
+        within = self._need
+        for queue in queues:
+            within -= within.only(self._shares.above_guarantee(queue, self._need))
+        return within if within.milligpus == self._need.milligpus else NOTHING
+
+    def may_evict(self, victim: Victim, lack: Resources, losses: Losses) -> bool:
+        """The other's queues must still be above their guarantees, in what it may take."""
+        leaf, shares = victim.application.queue, self._shares
+        if Claim.among(victim.application.reservations):
+            return False  # or others would have been evicted for it in vain
+        if leaf is self._leaf:
+            return self.is_less_urgent(victim.application)
+        grounds = self.against(leaf)
+        if grounds != self._need:
+            # It borrows something itself, so it must end up the less served, or they would swap.
+            theirs = shares.served(leaf, losses.of(leaf) * -1)
+            if shares.served(self._leaf, self._need) >= theirs:
+                return False
+            grounds = grounds.only(lack.only(self._counted) or self._counted)
+        grounds = grounds.only(shares.borrowers.get(leaf, NOTHING))
+        grounds = grounds.only(size_on(shares.partition.label, victim.allocations))
+        for queue in _apart(leaf, self._leaf):
+            grounds = grounds.only(shares.above_guarantee(queue, losses.of(queue) * -1))
+        return bool(grounds)
+
+    def is_less_urgent(self, other: Application) -> bool:
+        return self._leaf.config.preempt_by_priority and other.priority < self._application.priority
+
+    def may_displace(self, reservation: Reservation) -> bool:
+        """Another queue's, if that would take it past its guarantee. It counts as work begun."""
+        if self._pass.outranks(self._application, reservation):
+            return True
+        holder = reservation.application
+        grounds = self.against(holder.queue)
+        need = sum((each.size for each in reservation.group), NOTHING)
+        for queue in _apart(holder.queue, self._leaf):
+            grounds = grounds.only(self._shares.above_guarantee(queue, need))
+        return (
+            bool(grounds)
+            and not isinstance(reservation, Claim)
+            and is_old_enough(self._pass, holder.queue, reservation.since)
+        )
+
+    def tier(self, victim: Victim, losses: Losses) -> Tier:
+        leaf, shares = victim.application.queue, self._shares
+        if leaf is self._leaf:
+            return Tier.LOWER_PRIORITY
+        if victim.is_borrowing:
+            return Tier.BORROWS_LABEL
+        if len(shares.borrowers) == 1:  # nobody to tell it from, so the ideal is not needed
+            return Tier.ABOVE_IDEAL
+        excess = (shares.held(leaf) - losses.of(leaf)).beyond(shares.fair[leaf])
+        return Tier.ABOVE_IDEAL if excess.only(self._need) else Tier.ABOVE_GUARANTEE
+
+
+def _apart(leaf: Queue, other: Queue) -> Iterable[Queue]:
+    """The leaf and its ancestors, up to the first that the two share."""
+    return takewhile(lambda queue: queue not in other.lineage, leaf.lineage)

@@ -1,0 +1,294 @@
+"""A task or a gang that does not fit reserves the nodes where it will fit first.
+
+The reservation lasts until it starts, and moves only to nodes that are better. It is made for a
+whole gang or not at all, so two gangs cannot each sit on half of the cluster.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from heapq import heapify, heappop
+from itertools import chain, repeat
+from math import inf
+from operator import attrgetter
+
+from rota.model.config import Reservations
+from rota.model.resources import A_LITTLE
+from rota.scheduler.limits.limit import Limit, Pool
+from rota.scheduler.passes.candidates import (
+    Candidates,
+    Choices,
+    Options,
+    full_limits,
+    least_need,
+    need_of,
+)
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.placement.node_filters import unsuitable
+from rota.scheduler.state.entities import Application, Cost, Node, Reservation
+from rota.scheduler.state.request_table import Request
+from rota.scheduler.state.reservation_kinds import (
+    Claim,
+    FirmReservation,
+    HeadStart,
+    LimitReservation,
+    NodeReservation,
+    SoftReservation,
+)
+from rota.scheduler.state.vacancy import fitting_times
+
+_Plan = dict[Node, list[Request]]
+# A plan, after the costs of its tasks, the worst first.
+_Found = tuple[list[Cost], _Plan]
+
+_MOST_HEDGES = 2
+
+
+def most_nodes(rules: Reservations, cluster_size: int) -> int:
+    share = rules.max_nodes_share
+    return max(1, share.numerator * cluster_size // share.denominator) if share else 0
+
+
+class Reserver:
+    """For parts that have just failed to start: one request, or those of a gang."""
+
+    def __init__(self, this_pass: Pass, parts: Sequence[Candidates], options: Options) -> None:
+        self._pass = this_pass
+        self._parts = parts
+        self._options = options
+        self._lead = parts[0]
+        self._application = application = parts[0].application
+        self._own = list(filter(self._lead.backfill.is_own, application.reservations))
+
+    def reserve(self) -> bool:
+        """Makes, moves or drops the job's reservation. True if it now holds something new."""
+        request = self._lead.request
+        if not (request.gang or request.may_reserve) or Claim.among(self._own):
+            return False
+        placed = NodeReservation.among(self._own)
+        if full := full_limits(self._parts):
+            # Backfill may fill a limit for a while, and must not cost the job its nodes.
+            room_at = self._room_at(full) if placed else inf
+            for each in placed:
+                self._pass.ledger.set_start(each, max(each.start, room_at))
+            return room_at == inf and self._keep_turn(full)
+        for turn in LimitReservation.among(self._own):
+            turn.start = self._pass.now
+        if placed and self._move(max(placed, key=attrgetter("cost"))):
+            return True
+        if placed and (node := self._hedge(placed)):
+            return self._book(([], {node: [request]}))
+        more = len(placed) + 1
+        if placed and (
+            request.gang or more > request.outstanding or full_limits(self._parts, more)
+        ):
+            return False
+        if not placed and self._has_head_start():
+            plan = self._best_plan(())
+            if plan and max(plan[0])[0] < inf:
+                return self._book(plan, HeadStart)
+        return self._is_wide() and self._is_within_share() and self._book(self._best_plan(()))
+
+    def _keep_turn(self, full: list[Limit]) -> bool:
+        """Gives up the job's nodes, and reserves part of the full limits if they allow that."""
+        need = need_of(self._parts)
+        pools = [each for each in full if isinstance(each, Pool) and each.is_reservable]
+        may_keep = pools == full and all(each.wanted(need).fits_in(each.most) for each in pools)
+        for each in self._own:
+            if each.node or not may_keep:
+                self._pass.give_up(each)
+        if self._own or not (may_keep and self._pass.settings.reservations.max_nodes_share):
+            return False
+        if not all(A_LITTLE.only(each.wanted(need)).fits_in(each.left(need)) for each in pools):
+            return False
+        start = self._room_at(full)
+        for request in (part.request for part in self._parts):
+            turn = LimitReservation(self._application, request, None, request.gang or 1, start)
+            self._pass.ledger.reserve(turn)
+        return True
+
+    def _room_at(self, full: list[Limit]) -> float:
+        return max(limit.room_at(need_of(self._parts)) for limit in full)
+
+    def _is_wide(self) -> bool:
+        """Until a node has some of all that it needs, nothing smaller could get in ahead of it."""
+        return any(
+            self._may_reserve(part, node, ())
+            and not unsuitable(self._application, part.request, node)
+            for part in self._parts
+            for node in part.partition.index.with_room(A_LITTLE.only(part.request.size))
+        )
+
+    def _has_head_start(self) -> bool:
+        """A whole node takes long to empty, so that may begin before its turn has come."""
+        rules, partition = self._pass.settings.reservations, self._lead.partition
+        nodes = partition.measure.ratio(least_need(self._parts), partition.largest_node)
+        if nodes < 1 or not (self._pass.settings.overtaking and self._application.span_s < inf):
+            return False
+        early = {each.node for each in HeadStart.among(self._pass.root.reservations)}
+        share = rules.head_start_share if rules.max_nodes_share else 0
+        if len(early) + nodes > share * len(partition.nodes):
+            return False
+        # Far back in a backlog, it would start long before its turn, and small jobs never would.
+        backlog = self._pass.ledger.backlog(self._application.queue)
+        before = backlog.demand_before(self._application, partition.label)
+        return partition.measure.ratio(before, partition.total) <= 1
+
+    def _is_within_share(self) -> bool:
+        ahead = {
+            each.node
+            for each in NodeReservation.among(self._application.queue.reservations)
+            if not (isinstance(each, HeadStart) or self._lead.backfill.outranks(each))
+        }
+        return len(ahead) < most_nodes(self._pass.settings.reservations, self._pass.cluster_size)
+
+    def _may_reserve(self, part: Candidates, node: Node, moving: Sequence[Reservation]) -> bool:
+        return all(each in moving or part.backfill.outranks(each) for each in node.reservations)
+
+    def _hedge(self, placed: list[NodeReservation]) -> Node | None:
+        """With no start time, it may be waiting for a task that never ends. So it also takes a node
+        where all has changed hands since its own last gained anything.
+        """
+        lead, request = self._lead, self._lead.request
+        if request.gang or len(placed) > _MOST_HEDGES or any(each.start < inf for each in placed):
+            return None
+        gained_at = max(each.gained_at for each in placed)
+        for node in self._pass.freed:
+            if (
+                node.label == request.label
+                and not node.reservations
+                and all(each.since > gained_at for each in node.allocations.values())
+                and self._costs(request, node, ())
+                and lead.near_enough([node])
+                and not unsuitable(self._application, request, node)
+            ):
+                return node
+        return None
+
+    def _move(self, worst: NodeReservation) -> bool:
+        moving = NodeReservation.among(worst.group)
+        if not any(each.overtaken for each in moving) and not any(
+            node.label == part.request.label
+            and min(self._costs(part.request, node, ()), default=(inf, inf)) < worst.cost
+            and self._may_reserve(part, node, moving if part.request.gang else ())
+            for node in self._pass.freed
+            for part in self._parts
+        ):
+            return False
+        for each in moving:
+            each.overtaken = False
+        plan = self._best_plan(moving)
+        if not plan or plan[0] >= sorted(chain(*(each.costs for each in moving)), reverse=True):
+            return False
+        self._pass.give_up(worst)
+        return self._book(plan, type(worst))
+
+    def _best_plan(self, moving: Sequence[Reservation]) -> _Found | None:
+        plans = filter(None, (self._plan(choices, moving) for choices in self._options()))
+        return min(plans, key=lambda plan: plan[0], default=None)
+
+    def _plan(self, choices: Choices, moving: Sequence[Reservation]) -> _Found | None:
+        plan: _Plan = {}
+        costs = []
+        for part, nodes in choices.items():
+            request, left = part.request, part.request.gang or 1
+            slots = [
+                (cost, at)
+                for at, node in enumerate(nodes)
+                if not node.reservations or self._may_reserve(part, node, moving)
+                for cost in self._costs(request, node, plan.get(node, ()))
+            ]
+            heapify(slots)
+            while left and slots:
+                cost, at = heappop(slots)
+                is_taken = self._application.one_per_node and nodes[at] in plan
+                if not (is_taken or unsuitable(self._application, request, nodes[at])):
+                    plan.setdefault(nodes[at], []).append(request)
+                    costs.append(cost)
+                    left -= 1
+            if left:
+                return None
+        return sorted(costs, reverse=True), plan
+
+    def _costs(self, request: Request, node: Node, before: Sequence[Request]) -> list[Cost]:
+        """Of each task of the request that the node could take, after those `before`."""
+        key = (request.shape, request.gang)
+        is_alike = not before and node not in self._application.nodes
+        if not (is_alike and key in node.memo):
+            tasks = [*before, *repeat(request, request.gang or 1)]
+            costs = task_costs(self._pass, self._application, node, tasks)[len(before) :]
+            if not is_alike:
+                return costs
+            node.memo[key] = costs
+        return node.memo[key]
+
+    def _book(self, found: _Found | None, kind: type[NodeReservation] = NodeReservation) -> bool:
+        if found is None:
+            return False
+        for turn in LimitReservation.among(self._own):
+            self._pass.give_up(turn)
+        since = min((each.since for each in self._own if each.node), default=self._pass.now)
+        for node, tasks in found[1].items():
+            for displaced in list(node.reservations):
+                if displaced.application is not self._application:
+                    self._pass.give_up(displaced)
+            for request, count in Counter(tasks).items():
+                reservation = kind(self._application, request, node, count, since=since)
+                self._pass.ledger.reserve(reservation)
+        return retime(self._pass, reservation.group)
+
+
+def task_costs(
+    this_pass: Pass, application: Application, node: Node, tasks: Sequence[Request]
+) -> list[Cost]:
+    costs, left, timed = [], node.free, this_pass.settings.reservations.timed
+    for task, time in zip(tasks, fitting_times(node, application, tasks), strict=False):
+        pairs = zip(task.size, left, strict=True)
+        lack = max(min(1, 1 - has / needs) for needs, has in pairs if needs)
+        costs.append((time if timed or not time else inf, max(0, lack)))
+        left -= task.size
+    return costs
+
+
+def retime(this_pass: Pass, group: list[Reservation]) -> bool:
+    """Sets when plain reservations that start together can start. False if they never could."""
+    by_node: dict[Node, list[NodeReservation]] = {}
+    for each in (placed := NodeReservation.among(group)):
+        by_node.setdefault(each.node, []).append(each)
+    for node, here in by_node.items():
+        tasks = [each.request for each in here for _ in range(each.count)]
+        costs = task_costs(this_pass, group[0].application, node, tasks)
+        if len(costs) < len(tasks):
+            return False
+        for each in here:
+            before, each.costs, costs = each.cost, costs[: each.count], costs[each.count :]
+            if each.cost < before:
+                each.gained_at = this_pass.now
+    start = max(each.cost[0] for each in placed)
+    for each in placed:
+        this_pass.ledger.set_start(each, start)
+    return True
+
+
+def review(this_pass: Pass, application: Application) -> None:
+    """After its requests or its reserved nodes have changed. A reservation ends with its use."""
+    counted: Counter[Request] = Counter()
+    for each in list(application.reservations):
+        request, is_firm = each.request, isinstance(each, FirmReservation)
+        counted[request] += each.count * (not is_firm)
+        if is_firm and not application.gang:
+            continue
+        if (
+            each.shape != request.shape
+            or each.gang != application.gang_counts
+            or counted[request]
+            > request.outstanding + _MOST_HEDGES * isinstance(each, SoftReservation)
+            or not request.outstanding
+            or not (isinstance(each, Claim) or request.gang or request.may_reserve)
+            or (each.node and unsuitable(application, request, each.node))
+        ):
+            this_pass.give_up(each)
+    for placed in NodeReservation.among(application.reservations)[
+        : 1 if application.gang else None
+    ]:
+        if not retime(this_pass, placed.group):
+            this_pass.give_up(placed)

@@ -1,0 +1,29 @@
+"""A copy of what the scheduler knows beyond the stored records, for a forecast to start from."""
+
+from copy import copy, deepcopy
+
+from rota.scheduler.scheduler import Scheduler
+
+
+class Snapshot:
+    """Once taken, it reads nothing of the scheduler that can change, so any thread may use it."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.node_states = {name: node.state for name, node in scheduler.nodes.items()}
+        self._learnt = deepcopy((scheduler.ledger.history.accounts, scheduler.ledger.workload))
+        self._active = {id for id, each in scheduler.applications.items() if each.active}
+        self._reservations = list(map(copy, scheduler.root.reservations))
+
+    def restore(self, scheduler: Scheduler) -> None:
+        """Into a scheduler that has been rebuilt from the records of the same moment."""
+        ledger = scheduler.ledger
+        ledger.history.accounts, ledger.workload = deepcopy(self._learnt)
+        for application in scheduler.applications.values():
+            if application.id in self._active and not application.active:
+                ledger.activate(application)
+        for each in map(copy, self._reservations):
+            each.application = scheduler.applications[each.application.id]
+            each.request = each.application.requests[each.request.priority]
+            each.node = each.node and scheduler.nodes[each.node.name]
+            ledger.reserve(each)
+            ledger.unsettled[each.application] = None

@@ -1,0 +1,1 @@
+"""What the scheduler keeps track of, its indexes, and the ledger that changes it."""

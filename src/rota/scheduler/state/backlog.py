@@ -1,0 +1,167 @@
+"""The jobs that wait in a leaf, in groups of those that are alike.
+
+What refuses the first of a group refuses all behind it, so a walk asks only the first. Its cost
+therefore grows with the number of shapes, and not of jobs. Only a shorter time limit, which may let
+it backfill, sets a later member apart.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import reduce
+from heapq import heapify, heappop, heappush
+from math import inf
+from operator import attrgetter
+from typing import NamedTuple
+
+from rota.model.config import Order, Settings
+from rota.model.resources import NOTHING, ONE_CORE, UNLIMITED, Resources
+from rota.scheduler.state.alike import likeness
+from rota.scheduler.state.entities import Application, Queue, Tally
+
+Rank = tuple[float, ...]
+
+_by_id = attrgetter("id")
+
+
+class Group:
+    def __init__(self, first: Application) -> None:
+        requests = [each for each in first.requests.values() if each.outstanding]
+        sizes = [each.size.only(ONE_CORE) if each.stretches else each.size for each in requests]
+        self.least = reduce(Resources.at_most, sizes)
+        self.widest = reduce(Resources.at_least, sizes, first.gang_size.total())
+        self.members: list[Application] = []  # in order of submission
+        self.spans_s: list[float] = []  # shortest first
+
+
+class _Filed(NamedTuple):
+    key: Hashable
+    span_s: float
+    demand: Tally
+
+
+class Outline(NamedTuple):
+    """Of all that wait in a leaf: what each needs at least, the shortest that any takes, and the
+    most that one needs at once, or one with a time limit does.
+    """
+
+    least: Resources
+    shortest_s: float
+    widest: Resources
+    widest_timed: Resources
+
+
+class Backlog:
+    """The active jobs of one leaf that ask for something. `pending` totals that by user and label.
+
+    With `by_user`, jobs of different users are never grouped, since a limit tells them apart.
+    """
+
+    def __init__(self, leaf: Queue, settings: Settings, by_user: bool) -> None:
+        self._leaf = leaf
+        self._groups: dict[Hashable, Group] = {}
+        self._outline: Outline | None = None
+        self._filed: dict[Application, _Filed] = {}
+        self.pending: defaultdict[str, Tally] = defaultdict(Tally)
+        self._by_user = by_user or leaf.config.order is Order.USAGE
+        # There, each application counts the offers that it has missed before it may borrow.
+        self._all_apart = settings.trigger == "heartbeat" and bool(settings.shared_labels)
+
+    def current(self) -> list[Group]:
+        self.refile()
+        return list(self._groups.values())
+
+    def refile(self) -> None:
+        for application in self._leaf.changed:
+            self._take_out(application)
+            if application.active and (demand := application.demand):
+                self._put_in(application, demand)
+        self._leaf.changed.clear()
+
+    def outline(self) -> Outline:
+        self.refile()
+        if self._outline is None:
+            least, shortest_s, widest, widest_timed = UNLIMITED, inf, NOTHING, NOTHING
+            for group in self._groups.values():
+                least, shortest_s = least.at_most(group.least), min(shortest_s, group.spans_s[0])
+                widest = widest.at_least(group.widest)
+                if group.spans_s[0] < inf:
+                    widest_timed = widest_timed.at_least(group.widest)
+            self._outline = Outline(least, shortest_s, widest, widest_timed)
+        return self._outline
+
+    def demand_before(self, application: Application, label: str) -> Resources:
+        """Of those submitted earlier, taking each group's first for all in it."""
+        total = NOTHING
+        for group in self._groups.values():
+            earlier = bisect_left(group.members, application.id, key=_by_id)
+            total += self._filed[group.members[0]].demand[label] * earlier
+        return total
+
+    def _put_in(self, application: Application, demand: Tally) -> None:
+        filed = self._filed[application] = _Filed(
+            self._key(application), application.span_s, demand
+        )
+        group = self._groups.get(filed.key) or self._groups.setdefault(
+            filed.key, Group(application)
+        )
+        insort(group.members, application, key=_by_id)
+        insort(group.spans_s, filed.span_s)
+        self._outline = None
+        for label, amount in demand.items():
+            self.pending[application.user].add(label, amount)
+
+    def _take_out(self, application: Application) -> None:
+        if filed := self._filed.pop(application, None):
+            group, self._outline = self._groups[filed.key], None
+            del group.members[bisect_left(group.members, application.id, key=_by_id)]
+            del group.spans_s[bisect_left(group.spans_s, filed.span_s)]
+            if not group.members:
+                del self._groups[filed.key]
+            for label, amount in filed.demand.items():
+                self.pending[application.user].add(label, amount * -1)
+
+    def _key(self, application: Application) -> Hashable:
+        alike = application if self._all_apart else likeness(application)
+        return alike, self._by_user and application.user
+
+
+class Place(NamedTuple):
+    """`group` is None once the one behind it has been called."""
+
+    rank: Rank
+    application: Application
+    group: Group | None = None
+
+
+class ServiceOrder:
+    """A leaf's applications in the order of service, for one walk. Ranks must all differ."""
+
+    def __init__(self, backlog: Backlog, rank: Callable[[Application], Rank]) -> None:
+        self._rank = rank
+        self._heap = [
+            Place(rank(group.members[0]), group.members[0], group) for group in backlog.current()
+        ]
+        heapify(self._heap)
+
+    def pop(self) -> Place | None:
+        return heappop(self._heap) if self._heap else None
+
+    def put_back(self, place: Place) -> None:
+        heappush(self._heap, place._replace(rank=self._rank(place.application)))
+
+    def serve_again(self, place: Place) -> None:
+        """It has been given something, so it is no longer like those behind it."""
+        if place.group:
+            self.call_next(place)
+        heappush(self._heap, Place(self._rank(place.application), place.application))
+
+    def call_next(self, place: Place, within_s: float = inf) -> None:
+        """The next in its group that would be done within that time."""
+        group = place.group
+        if group and group.members and group.spans_s[0] <= within_s:
+            members = group.members  # which may have been filed anew meanwhile
+            for at in range(bisect_right(members, place.application.id, key=_by_id), len(members)):
+                if members[at].span_s <= within_s:
+                    heappush(self._heap, Place(self._rank(members[at]), members[at], group))
+                    return

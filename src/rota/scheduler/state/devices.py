@@ -1,0 +1,28 @@
+"""Counting GPUs, and the other things that a node has in whole units."""
+
+from collections.abc import Mapping, Sequence
+
+from rota.model.node import Gpu, is_model
+from rota.model.pods import PORT_PREFIX, Extras
+from rota.model.resources import MILLI, NO_LIMIT, Resources
+
+
+def devices_for(size: Resources) -> tuple[int, int]:
+    """How many GPUs a task takes, and how many thousandths of each. A fraction is of one GPU."""
+    return (1, size.milligpus) if 0 < size.milligpus < MILLI else (size.milligpus // MILLI, MILLI)
+
+
+def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
+    """The GPUs that are of any of the models. With no models named, that is all of them."""
+    if not models:
+        return gpus
+    return [gpu for gpu in gpus if any(is_model(gpu.model, model) for model in models)]
+
+
+def extra_copies(wanted: Extras, has: Mapping[str, int], held: Mapping[str, int]) -> int:
+    """How many more tasks that each take `wanted` a node has room for."""
+    rooms = (
+        (has.get(name, name.startswith(PORT_PREFIX)) - held.get(name, 0)) // amount
+        for name, amount in wanted
+    )
+    return min(rooms, default=NO_LIMIT)

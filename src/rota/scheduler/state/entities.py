@@ -1,0 +1,279 @@
+"""The things that the scheduler keeps track of. Only the ledger changes their totals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, Self
+
+from rota.model.config import QueueConfig
+from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
+from rota.model.pods import Extras, Needs
+from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
+from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
+from rota.scheduler.state.tasks_per_node import SLOTS, slots_of
+
+# When a task would fit on a node, and then how much of it is not free yet.
+Cost = tuple[float, float]
+# The thousandths of a GPU that a node has free in all, and on each shared GPU, the least first;
+# and whether none of its GPUs is in use.
+Layout = tuple[int, tuple[int, ...], bool]
+
+
+class Tally(dict[str, Resources]):
+    """Amounts by key. An absent key reads as nothing, and nothing is never stored."""
+
+    def __missing__(self, key: str) -> Resources:
+        return NOTHING
+
+    def add(self, key: str, amount: Resources) -> None:
+        had = self[key]
+        millicores, mem_bytes = had.millicores + amount.millicores, had.mem_bytes + amount.mem_bytes
+        if (milligpus := had.milligpus + amount.milligpus) or millicores or mem_bytes:
+            self[key] = Resources(millicores, mem_bytes, milligpus)
+        else:
+            self.pop(key, None)
+
+    def total(self) -> Resources:
+        return sum(self.values(), NOTHING)
+
+
+class Node:
+    def __init__(self, info: NodeInfo, state: NodeState = "unknown") -> None:
+        self.name = info.name
+        self.state = state
+        self.online = state == "online"  # whether it may be given work
+        self.allocations: dict[int, Allocation] = {}
+        self.reservations: list[Reservation] = []  # oldest first
+        self.moved: set[Node] = set()  # tells its node index of a change
+        self.allocated = NOTHING
+        self.gpus_held: dict[int, int] = {}  # thousandths, by index
+        self.ports_held: set[int] = set()
+        self.extras_held: dict[str, int] = {}
+        self.free_gpus: list[Gpu] = []
+        self.shared_gpus: list[Gpu] = []  # with some free
+        self.describe(info)
+
+    def describe(self, info: NodeInfo) -> None:
+        self.info = info
+        self.size, self.capacity = info.size, info.capacity
+        self.extras = {**info.extras, SLOTS: slots_of(info)}
+        self.verdicts: dict[Needs, Any] = {}  # what its labels and taints say of each
+        self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
+        self.usable_gpus = [gpu for gpu in info.gpus if not gpu.unavailable]
+        self.rack = rack_location(info.rack)
+        self.label = info.label or NO_LABEL
+        self.numa_nodes = tuple(gpu.numa_node for gpu in info.gpus)
+        self.count_gpus()
+        self.refresh()
+
+    @property
+    def is_reachable(self) -> bool:
+        return self.state not in UNREACHABLE
+
+    @property
+    def counted(self) -> Resources:
+        """What it adds to the size of the cluster."""
+        return self.allocated.at_least(self.capacity) if self.online else self.allocated
+
+    @property
+    def is_emptying(self) -> bool:
+        return any(each.is_leaving for each in self.allocations.values())
+
+    def count_gpus(self) -> None:
+        held = self.gpus_held
+        self.free_gpus, self.shared_gpus, parts = [], [], []
+        for gpu in self.usable_gpus:
+            if gpu.index not in held:
+                self.free_gpus.append(gpu)
+            elif held[gpu.index] < MILLI:
+                self.shared_gpus.append(gpu)
+                parts.append(MILLI - held[gpu.index])
+        parts.sort()
+        taken = self.info.taken.milligpus
+        whole = len(self.free_gpus) * MILLI - taken
+        self.layout: Layout = (whole + sum(parts), tuple(parts), not (held or taken))
+
+    def refresh(self) -> None:
+        has, used = self.capacity, self.allocated
+        self.free = Resources(
+            has.millicores - used.millicores, has.mem_bytes - used.mem_bytes, self.layout[0]
+        )
+        self.memo: dict[Hashable, list[Cost]] = {}  # good until it next changes
+        self.moved.add(self)
+
+
+class Queue:
+    """Totals cover everything below the queue. `used` includes what is firmly `reserved`."""
+
+    def __init__(self, config: QueueConfig, parent: "Queue | None") -> None:
+        self.config = config
+        self.path = config.path
+        self.parent = parent
+        self.lineage: tuple[Queue, ...] = (self, *parent.lineage) if parent else (self,)
+        self.children = [Queue(child, self) for child in config.children]
+        self.children_name_models = any(child.names_models for child in config.children)
+        self.draining = False
+        # By label.
+        self.used = Tally()
+        self.reserved = Tally()
+        self.used_by_user: defaultdict[str, Tally] = defaultdict(Tally)
+        self.milligpus_by_model: Counter[str] = Counter()
+        self.active_by_user: Counter[str] = Counter()
+        self.running_by_user: Counter[str] = Counter()
+        self.reservations: list[Reservation] = []  # oldest first
+        # In leaves only. Each `counting` list has the queues above that keep a count for a limit.
+        self.counting_jobs = [each for each in self.lineage if each.config.limits_running_jobs]
+        self.counting_users = [
+            each for each in self.lineage if each is self or each.config.max_per_user != UNLIMITED
+        ]
+        self.counting_models = [each for each in self.lineage if each.config.names_models]
+        self.holding: dict[Application, None] = {}
+        self.changed: dict[Application, None] = {}  # since its backlog was last read
+        self.applications: dict[int, Application] = {}
+        self.applications_by_user: Counter[str] = Counter()
+        self.inactive: dict[int, Application] = {}
+        self.asking: dict[str, dict[int, Application]] = {}  # the active ones, by user
+        self.masters = Tally()
+        self.masters_by_user: defaultdict[str, Tally] = defaultdict(Tally)
+
+    def walk(self) -> Iterator["Queue"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False, slots=True)
+class Application:
+    """Ids rise in order of submission. It is served only once `active`, and not while `held`.
+
+    `span_s` is the longest that one of its allocations can last.
+    """
+
+    id: int
+    user: str
+    queue: Queue
+    priority: int = 0
+    master_size: Resources = NOTHING
+    master_label: str = NO_LABEL
+    is_eligible: bool = True
+    span_s: float = inf
+    grace_s: float = 0
+    active: bool = False
+    host_reuse: bool = False
+    one_per_node: bool = False
+    same_rack: bool = False
+    blacklist: set[str] = field(default_factory=set)
+    master_blacklist: set[str] = field(default_factory=set)
+    requests: dict[int, Request] = field(default_factory=dict)
+    allocations: dict[int, "Allocation"] = field(default_factory=dict)
+    reservations: list["Reservation"] = field(default_factory=list)
+    nodes: dict[Node, int] = field(default_factory=dict)  # its allocations on each
+    used: Tally = field(default_factory=Tally)
+    reserved: Tally = field(default_factory=Tally)
+
+    def is_master(self, priority: int) -> bool:
+        return priority == MASTER_PRIORITY and bool(self.master_size)
+
+    @property
+    def awaits_master(self) -> bool:
+        request = self.requests.get(MASTER_PRIORITY)
+        return bool(self.master_size and request and request.outstanding)
+
+    @property
+    def gang(self) -> list[Request]:
+        return [request for request in self.requests.values() if request.gang]
+
+    @property
+    def gang_counts(self) -> list[tuple[int, int]]:
+        return [(request.priority, request.gang) for request in self.gang]
+
+    @property
+    def gang_size(self) -> Tally:
+        tally = Tally()
+        for request in self.gang:
+            tally.add(request.label, request.size * request.gang)
+        return tally
+
+    @property
+    def demand(self) -> Tally:
+        tally = Tally()
+        for request in self.requests.values():
+            tally.add(request.label, request.size * request.outstanding)
+        return tally
+
+    def waits_on(self, label: str) -> bool:
+        """For something that it cannot do without. Growth does not count."""
+        return any(
+            each.label == label and each.outstanding and each.may_reserve
+            for each in self.requests.values()
+        )
+
+
+@dataclass(eq=False, slots=True)
+class Allocation:
+    """`ends_at` is the latest that it can end. The application cannot run without a `vital` one."""
+
+    id: int
+    application: Application
+    priority: int
+    node: Node
+    size: Resources
+    gpus: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
+    since: float = 0
+    extras: Extras = ()
+    safe_until: float = 0
+    ends_at: float = inf
+    vital: bool = False
+    is_leaving: bool = False
+    locality: Locality = Locality.ANYWHERE
+    plan_position: int = 0  # which of the request's waiting tasks had planned on this node
+
+    @property
+    def is_master(self) -> bool:
+        return self.application.is_master(self.priority)
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the rest of its application goes if it does."""
+        return self.vital or self.is_master
+
+    @property
+    def milligpus_each(self) -> int:
+        return self.size.milligpus // len(self.gpus) if self.gpus else 0
+
+
+@dataclass(eq=False)
+class Reservation:
+    """Room that is kept for `count` tasks that do not fit yet. See `reservation_kinds.py`.
+
+    `start` is when the tasks will fit, by the time limits, and is infinite if that is unknown.
+    """
+
+    application: Application
+    request: Request
+    node: Node | None
+    count: int = 1
+    start: float = inf
+    since: float = 0
+    # What it keeps of the node's free resources, and the GPUs that it is waiting for.
+    kept: Resources = NOTHING
+    gpus: frozenset[int] = frozenset()
+
+    def __post_init__(self) -> None:
+        request = self.request
+        self.size, self.shape, self.label = request.size * self.count, request.shape, request.label
+        self.gang = self.application.gang_counts
+
+    @classmethod
+    def among(cls, reservations: Iterable["Reservation"]) -> list[Self]:
+        """The reservations that are of this kind."""
+        return [each for each in reservations if isinstance(each, cls)]
+
+    @property
+    def group(self) -> list["Reservation"]:
+        """Those that start together, and so end together."""
+        return (
+            [each for each in self.application.reservations if each.gang] if self.gang else [self]
+        )

@@ -1,0 +1,145 @@
+"""The request table: what an application still wants, by priority and by host, rack or anywhere."""
+
+from collections.abc import Hashable
+from enum import IntEnum
+
+from msgspec import Struct
+
+from rota.model.pods import NO_NEEDS, Needs
+from rota.model.resources import NOTHING, ONE_CORE, Resources
+from rota.scheduler.state.tasks_per_node import with_slot
+
+ANYWHERE = "*"
+MASTER_PRIORITY = 0
+
+
+def rack_location(rack: str) -> str:
+    return f"/{rack}"
+
+
+class Locality(IntEnum):
+    HOST = 0
+    RACK = 1
+    ANYWHERE = 2
+
+
+class Ask(Struct, frozen=True):
+    """One row of the table. It replaces the row with the same priority and location.
+
+    The row for ANYWHERE is the demand, and carries the size and the fields after `relax`. Rows for
+    hosts and racks only say where. `relax` means "may be served at this level".
+
+    `total_millicores` bounds the row's allocations together. With `stretches`, the size is a range:
+    an allocation starts at `size` and gains cores until the pass that made it ends.
+
+    `gang` of the `count` must be granted at once, with those of the application's other rows.
+    """
+
+    priority: int
+    size: Resources
+    count: int
+    location: str = ANYWHERE
+    relax: bool = True
+    label: str | None = None
+    placement: str | None = None
+    total_millicores: int | None = None
+    stretches: bool = False
+    gang: int = 0
+    may_reserve: bool = True
+    gpu_models: tuple[str, ...] = ()
+    fixed_ports: tuple[int, ...] = ()
+    dynamic_ports: int = 0
+    needs: Needs = NO_NEEDS
+
+
+class Row(Struct):
+    count: int
+    relax: bool
+
+
+class Request:
+    """The rows of one priority, and the counters that YARN keeps beside them."""
+
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+        self.size = NOTHING
+        self.count = 0
+        self.relax = True
+        self.label = ""
+        self.placement: str | None = None
+        self.millicores_left: int | None = None
+        self.stretches = False
+        self.gang = 0
+        self.may_reserve = True
+        self.gpu_models: tuple[str, ...] = ()
+        self.fixed_ports: tuple[int, ...] = ()
+        self.dynamic_ports = 0
+        self.needs = NO_NEEDS
+        # Equal for requests that fit in the same places.
+        self.shape: Hashable = None
+        # How many of `count` a draft is trying, and the nodes that they are heading for.
+        self.drafted = 0
+        self.plan: list[str] = []
+        self.rows: dict[str, Row] = {}
+        self.waiting_since = 0.0
+        self.offers = 0
+        self.offers_unlabelled = 0
+        self.re_reservations = 0
+        # The allocations of this pass that may still gain cores: their ids, by node.
+        self.stretching: dict[str, int] = {}
+
+    def update(self, ask: Ask, default_label: str | None, now: float) -> None:
+        if ask.location != ANYWHERE:
+            self.rows[ask.location] = Row(ask.count, ask.relax)
+            return
+        if not self.count:
+            self.waiting_since = now
+        self.size, self.count, self.relax = ask.size, ask.count, ask.relax
+        self.label = (default_label or "") if ask.label is None else ask.label
+        self.placement = ask.placement
+        self.millicores_left, self.stretches = ask.total_millicores, ask.stretches
+        self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
+        self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
+        self.may_reserve, self.needs = ask.may_reserve, with_slot(ask.size, ask.needs)
+        self.shape = (
+            *(self.size, self.label, self.relax),
+            *(self.gpu_models, self.fixed_ports, self.dynamic_ports, self.needs),
+        )
+        del self.plan[self.count :]
+
+    @property
+    def outstanding(self) -> int:
+        """How many more allocations it can take."""
+        if self.millicores_left is None:
+            return self.count - self.drafted
+        return max(0, min(self.count, self.millicores_left // self.size.millicores))
+
+    @property
+    def next_step(self) -> Resources | None:
+        """The least that would serve it now, or None if it is satisfied."""
+        if self.stretching and (
+            self.millicores_left is None or self.millicores_left >= ONE_CORE.millicores
+        ):
+            return ONE_CORE
+        return self.size if self.outstanding else None
+
+    def step_on(self, node: str) -> Resources | None:
+        if node in self.stretching:
+            return self.next_step
+        return self.size if self.outstanding else None
+
+    def wanted_at(self, location: str) -> Row | None:
+        row = self.rows.get(location)
+        return row if row and row.count > 0 else None
+
+    def spend(self, amount: Resources) -> None:
+        if self.millicores_left is not None:
+            self.millicores_left -= amount.millicores
+
+    def count_down(self, locality: Locality, host: str, rack: str) -> None:
+        self.count -= 1
+        self.gang = max(0, self.gang - 1)
+        for location in (host, rack)[locality:]:
+            self.rows[location].count -= 1
+            if not self.rows[location].count:
+                del self.rows[location]

@@ -1,0 +1,138 @@
+"""What a node would have room for, once some of what runs there has gone."""
+
+from collections.abc import Iterable, Iterator
+from math import inf
+from operator import attrgetter
+
+from rota.model.resources import MILLI, Resources
+from rota.scheduler.state.devices import devices_for, extra_copies, of_models
+from rota.scheduler.state.entities import Allocation, Application, Node
+from rota.scheduler.state.request_table import Request
+from rota.scheduler.state.reservation_kinds import (
+    FirmReservation,
+    SoftReservation,
+)
+
+
+class Vacancy:
+    """A scratch copy of what a node has free. `gpus` has the thousandths on each, by index."""
+
+    def __init__(self, node: Node, gone: Iterable[Allocation] = ()) -> None:
+        self._node = node
+        self.free = node.free
+        held = node.gpus_held
+        self.gpus = {gpu.index: MILLI - held.get(gpu.index, 0) for gpu in node.usable_gpus}
+        self._ports = set(node.ports_held)
+        self._extras = dict(node.extras_held)
+        for allocation in gone:
+            self.release(allocation)
+
+    def release(self, allocation: Allocation) -> None:
+        self.free += allocation.size
+        self._ports.difference_update(allocation.ports)
+        for name, amount in allocation.extras:
+            self._extras[name] -= amount
+        for index in allocation.gpus:
+            if index in self.gpus:
+                self.gpus[index] += allocation.milligpus_each
+
+    def accepted(self, request: Request) -> list[int]:
+        gpus = of_models(self._node.usable_gpus, request.gpu_models)
+        return [gpu.index for gpu in gpus]
+
+    def take(self, request: Request) -> bool:
+        """Takes room for one task, if there is any. A fraction joins the fullest GPU."""
+        if not (request.size.fits_in(self.free) and self._ports.isdisjoint(request.fixed_ports)):
+            return False
+        extras = request.needs.extras
+        if extras and extra_copies(extras, self._node.extras, self._extras) < 1:
+            return False
+        count, each = devices_for(request.size)
+        if count:
+            roomy = self._roomy_gpus(request)
+            if len(roomy) < count:
+                return False
+            for index in sorted(roomy, key=self.gpus.__getitem__)[:count]:
+                self.gpus[index] -= each
+        self.free -= request.size
+        self._ports.update(request.fixed_ports)
+        for name, amount in extras:
+            self._extras[name] = self._extras.get(name, 0) + amount
+        return True
+
+    def lack(self, request: Request) -> Resources:
+        """Some of each resource that one task would be short of."""
+        count, _ = devices_for(request.size)
+        short = request.size.beyond(self.free)
+        gpus = request.size.milligpus if count > len(self._roomy_gpus(request)) else short.milligpus
+        return Resources(short.millicores, short.mem_bytes, gpus)
+
+    def _roomy_gpus(self, request: Request) -> list[int]:
+        _, each = devices_for(request.size)
+        return [index for index in self.accepted(request) if self.gpus[index] >= each]
+
+
+def fitting_times(
+    node: Node, application: Application, tasks: Iterable[Request]
+) -> Iterator[float]:
+    """When each task in turn would fit, by the time limits: 0 if now, and infinite if unknown.
+
+    It stops at one that never would. A job's master, or the rest of its gang, will not make room.
+    """
+    stays = [
+        each
+        for each in node.allocations.values()
+        if each.application is application and (application.gang or each.is_master)
+    ]
+    going = sorted(
+        (each for each in node.allocations.values() if each not in stays),
+        key=attrgetter("ends_at"),
+        reverse=True,
+    )
+    vacancy, time = Vacancy(node), 0.0
+    for task in tasks:
+        while not vacancy.take(task):
+            if not going:
+                return
+            time = going[-1].ends_at
+            vacancy.release(going.pop())
+        yield time
+
+
+def divide_free(node: Node) -> None:
+    """Works out what each reservation keeps of what is free: no more than it must, to start."""
+    left, spoken_for, closed = node.free, Resources(), set[int]()
+    for reservation in node.reservations:
+        if isinstance(reservation, FirmReservation):
+            reservation.kept = node.free
+            continue
+        is_timed = isinstance(reservation, SoftReservation) and reservation.start < inf
+        gone = [
+            each
+            for each in node.allocations.values()
+            if (each.ends_at <= reservation.start if is_timed else each.is_leaving)
+        ]
+        now, then = Vacancy(node), Vacancy(node, gone)
+        count, each = devices_for(reservation.request.size)
+        wanted, gpus = count * reservation.count, set()
+        # With a start time, GPUs that will be free by then leave those free now to others.
+        for index in sorted(
+            set(now.accepted(reservation.request)) - closed if count else (),
+            key=lambda index: (
+                then.gpus[index] < each,
+                now.gpus[index] * (1 if is_timed and then.gpus[index] >= each else -1),
+                -index,
+            ),
+        ):
+            if wanted > 0:
+                gpus.add(index)
+                wanted -= max(1, then.gpus[index] // each)
+        spoken_for += reservation.size
+        coming = then.free - node.free if is_timed else Resources()
+        kept = (spoken_for - coming).at_most(reservation.size).at_most(left).at_least(Resources())
+        reservation.gpus = frozenset(gpus)
+        reservation.kept = Resources(
+            kept.millicores, kept.mem_bytes, sum(now.gpus[index] for index in gpus)
+        )
+        left -= reservation.kept
+        closed |= gpus

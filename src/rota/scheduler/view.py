@@ -1,0 +1,115 @@
+"""The scheduler's read interface, which is all that code outside the core is given."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import reduce
+from random import Random
+
+from rota.model.config import Config, LocalityWaits, Settings
+from rota.model.node import NO_LABEL
+from rota.model.resources import NOTHING, Resources
+from rota.scheduler.limits.limit import Limits, Scope
+from rota.scheduler.limits.registry import KINDS
+from rota.scheduler.state.entities import Application, Node, Queue
+from rota.scheduler.state.ledger import Ledger
+from rota.scheduler.state.partition import Partition
+
+
+class SchedulerView:
+    config: Config
+    root: Queue
+    queues: dict[str, Queue]  # by path
+    settings: Settings
+    _labels: list[str]
+
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self.nodes: dict[str, Node] = {}
+        self.applications: dict[int, Application] = {}
+        self._ledger = Ledger(self._tells_users_apart)
+        self._empty: SchedulerView | None = None
+        self.known_to_fit: set[Hashable] = set()  # what `never_fits` has placed, if it is empty
+
+    @property
+    def now(self) -> float:
+        return self._ledger.history.now
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that some node has. No label at all always counts, and comes first."""
+        if not self._labels:
+            self._labels = sorted({NO_LABEL, *(node.label for node in self.nodes.values())})
+        return self._labels
+
+    @property
+    def when_empty(self) -> "SchedulerView":
+        """The same queues and nodes, all online and with nothing on them, for trying jobs on.
+
+        No job waits there for a preferred node. Whoever uses it must leave it empty.
+        """
+        if self._empty is None:
+            empty = self._empty = SchedulerView(Random(0))
+            settings = replace(self.settings, locality=LocalityWaits(0, 0))
+            empty._set_queues(
+                replace(self.config, settings=settings), Queue(self.root.config, None)
+            )
+            for name, node in self.nodes.items():
+                empty.nodes[name] = Node(node.info.when_empty, "online")
+        return self._empty
+
+    def discard_empty(self) -> None:
+        self._empty = None
+
+    def queues_called(self, name: str) -> list[Queue]:
+        ending_alike = self._by_last_name.get(name.rpartition(".")[2], ())
+        return [queue for queue in ending_alike if queue.config.is_called(name)]
+
+    def partition(self, label: str) -> Partition:
+        if label not in self._partitions:
+            nodes = [node for node in self.nodes.values() if node.label == label]
+            self._partitions[label] = Partition(label, nodes, self.root, self.settings)
+        return self._partitions[label]
+
+    def limits(self, leaf: Queue, user: str, label: str, borrowing: bool = False) -> Limits:
+        """The limits on a user's jobs in a leaf, on the nodes of a label."""
+        if not (limits := self._limits.get(key := (leaf, user, label, borrowing))):
+            scope = Scope(leaf, user, self.partition(label), borrowing, self._ledger, self.limits)
+            limits = self._limits[key] = Limits(scope, KINDS)
+        return limits
+
+    def backlog(self, leaf: Queue) -> list[list[Application]]:
+        """The active jobs that wait in a leaf, in groups of those that are alike, oldest first."""
+        return [group.members for group in self._ledger.backlog(leaf).current()]
+
+    def headroom(self, application: Application) -> Resources:
+        """How much more the job's user could have in its leaf, summed over the job's labels."""
+        total = NOTHING
+        for label in {request.label for request in application.requests.values()} or {NO_LABEL}:
+            partition = self.partition(label)
+            rooms = (
+                each.headroom()
+                for each in self.limits(application.queue, application.user, label).all
+            )
+            room = partition.measure.down(reduce(Resources.at_most, rooms, partition.uncharged))
+            total += room.at_most(partition.total - self.root.used[label]).at_least(NOTHING)
+        return total
+
+    def _set_queues(self, config: Config, root: Queue) -> None:
+        self.config, self.settings, self.root = config, config.settings, root
+        self.queues = {queue.path: queue for queue in root.walk()}
+        self._by_last_name: dict[str, list[Queue]] = {}
+        for queue in self.queues.values():
+            self._by_last_name.setdefault(queue.config.name, []).append(queue)
+        self._ledger.start_afresh(config.settings)
+        self._forget_derived()
+        self.discard_empty()
+
+    def _tells_users_apart(self, leaf: Queue) -> bool:
+        limits = self.limits(leaf, "", NO_LABEL)
+        return any(each.user is not None for each in limits.turn + limits.allocation)
+
+    def _forget_derived(self) -> None:
+        """After the nodes or the queues have changed."""
+        self._labels = []
+        self._partitions: dict[str, Partition] = {}
+        self._limits: dict[tuple[Queue, str, str, bool], Limits] = {}

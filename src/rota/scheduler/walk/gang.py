@@ -1,0 +1,141 @@
+"""Tasks that start together or not at all. Nothing is allocated until all have a place."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import accumulate, islice
+
+from rota.scheduler.passes.candidates import Candidates, Choices, full_limits
+from rota.scheduler.passes.draft import Draft
+from rota.scheduler.passes.one_pass import Pass, Step
+from rota.scheduler.placement.best_fit import nodes_needed
+from rota.scheduler.reservations.reserve_nodes import Reserver
+from rota.scheduler.state.entities import Application, Node
+
+_MAX_TRIES = 2000
+
+
+class Gang:
+    """With `borrowing`, tasks that name no label may also take the nodes of shared labels."""
+
+    def __init__(self, this_pass: Pass, application: Application, borrowing: bool) -> None:
+        self._pass = this_pass
+        self._application = application
+        self._borrowing = borrowing
+        self.draft = Draft(this_pass)
+        measure = this_pass.partition(application.gang[0].label).measure
+        largest_first = sorted(
+            application.gang, key=lambda each: measure.rank(each.size), reverse=True
+        )
+        self.parts = [Candidates(this_pass, application, request) for request in largest_first]
+
+    def start_or_reserve(self) -> Step | None:
+        if choices := self.place():
+            if self._pass.settings.trigger == "heartbeat":
+                self._add_growth(choices)
+            self.draft.commit()
+            return Step.ALLOCATED
+        reserver = Reserver(self._pass, self.parts, self.options)
+        return Step.RESERVED if not self._borrowing and reserver.reserve() else None
+
+    def place(self) -> Choices | None:
+        """Puts all tasks on the draft and returns the nodes that it chose from, or places none."""
+        if self._borrowing or not full_limits(self.parts):
+            for choices in self.options(self._borrowing):
+                if self._may_fit(choices) and (
+                    self._place_greedily(choices) or self._search(choices)
+                ):
+                    return choices
+        return None
+
+    def options(self, borrowing: bool = False) -> list[Choices]:
+        return self._by_rack({part: self._nodes_for(part, borrowing) for part in self.parts})
+
+    def _nodes_for(self, part: Candidates, borrowing: bool) -> list[Node]:
+        nodes, is_master = part.partition.nodes, self._application.is_master(part.request.priority)
+        if borrowing and not (part.request.label or is_master):
+            shared = map(self._pass.partition, sorted(self._pass.settings.shared_labels))
+            nodes = [*nodes, *(node for each in shared for node in each.nodes)]
+        return part.near_enough(nodes)
+
+    def _by_rack(self, choices: Choices) -> list[Choices]:
+        """For a job that keeps to one rack, each rack by itself, the best first."""
+        if not self._application.same_rack:
+            return [choices]
+        racks: defaultdict[str, Choices] = defaultdict(lambda: {part: [] for part in choices})
+        for part, nodes in choices.items():
+            for node in nodes:
+                racks[node.rack][part].append(node)
+        lead = self.parts[0]
+
+        def cost(rack: Choices) -> tuple[float, int]:
+            holds = self._holds(lead, rack[lead])
+            return nodes_needed(holds, lead.request.gang), sum(holds) * (
+                1 if sum(holds) >= lead.request.gang else -1
+            )
+
+        return sorted(racks.values(), key=cost)
+
+    def _holds(self, part: Candidates, nodes: list[Node]) -> list[int]:
+        return [part.holds(node) for node in part.with_room(nodes) if part.accepts(node)]
+
+    def _may_fit(self, choices: Choices) -> bool:
+        """Spares a waiting gang the cost of a draft."""
+        for part, nodes in choices.items():
+            request = part.request
+            roomiest = part.partition.index_of(nodes).roomiest(request.size, request.gang)
+            holds = map(part.holds, filter(part.accepts, roomiest))
+            if not any(total >= request.gang for total in accumulate(holds)):
+                return False
+        return True
+
+    def _place_greedily(self, choices: Choices) -> bool:
+        for part, nodes in choices.items():
+            with closing(part.search(nodes)) as found:
+                for node, _ in islice(found, part.request.gang):
+                    self.draft.take(part, node)
+            if part.request.drafted < part.request.gang:
+                self.draft.rollback()
+                return False
+        return True
+
+    def _add_growth(self, choices: Choices) -> None:
+        """Or it would come heartbeat by heartbeat, to tasks that had begun without it."""
+        for part, nodes in choices.items():
+            for node, _ in part.search(nodes):
+                self.draft.take(part, node)
+
+    def _search(self, choices: Choices) -> bool:
+        """Tasks of mixed shapes can defeat any one order, so others are tried, up to a bound."""
+        if len(choices) == 1:
+            return False
+        choices = {part: list(filter(part.accepts, nodes)) for part, nodes in choices.items()}
+        # The role with the least room to spare goes first.
+        parts = sorted(
+            choices, key=lambda part: sum(self._holds(part, choices[part])) / part.request.gang
+        )
+        tasks = [part for part in parts for _ in range(part.request.gang)]
+
+        def options(depth: int, first: int) -> Iterator[int]:
+            part = tasks[depth]
+            # Tasks of one role are alike, so they take nodes in order.
+            start = first if depth and tasks[depth - 1] is part else 0
+            return (
+                at for at in range(start, len(choices[part])) if part.accepts(choices[part][at])
+            )
+
+        untried = [options(0, 0)]
+        for _ in range(_MAX_TRIES + len(tasks)):
+            if not untried:
+                break
+            depth = len(untried) - 1
+            self.draft.rollback(depth)
+            if (at := next(untried[-1], None)) is None:
+                untried.pop()
+                continue
+            self.draft.take(tasks[depth], choices[tasks[depth]][at])
+            if self.draft.savepoint() == len(tasks):
+                return True
+            untried.append(options(depth + 1, at))
+        self.draft.rollback()
+        return False
