@@ -414,6 +414,7 @@ def test_dates_are_read_in_any_form_that_has_one_reading(tmp_path, dates):
         (("13/03/2025", "03/14/2025"), "several orders"),
         (("45729.5", "45748.604"), "serial days"),
         (("45729", "45748"), "serial days"),
+        (("20250313", "20250414"), "may be dates"),
         (("Mar 13", "10:30:00", "13 Mar 2025 10:00 CST"), "3 skipped: the submit time is not"),
     ],
 )

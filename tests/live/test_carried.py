@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.live import words_in
+from tests.support.live import gate, words_in
 
 SHOW = "ulimit -s; ulimit -n; ulimit -c; ulimit -v; ulimit -t; nice"
 
@@ -42,11 +42,12 @@ def test_input_is_forwarded_on_request_and_otherwise_there_is_a_note(cluster):
     asked = cluster.in_shell("echo hello | rota run --stdin -- wc -c")
     assert (asked.stdout, asked.stderr) == ("6\n", "")
     file = cluster.write("input", "hello\n")
-    for script in ("echo hello | rota run -- wc -c", f"rota run -- wc -c < {file}"):
+    slow = f"({gate('ran')}; echo late) | (exec rota run sh -c 'wc -c; touch ran')"
+    for script in ("echo hello | rota run -- wc -c", f"rota run -- wc -c < {file}", slow):
         unasked = cluster.in_shell(script)
         assert (unasked.stdout, unasked.stderr.count("add --stdin")) == ("0\n", 1)
     assert "does not get" in cluster.in_shell("echo hello | rota submit true").stderr
-    assert cluster.in_shell("true | rota run true").stderr == ""
+    assert cluster.rota("run", "true", stdin=subprocess.PIPE).stderr == ""
     loop = cluster.in_shell("printf 'a\\nb\\n' | while read x; do rota run echo $x; done")
     assert loop.stdout == "a\nb\n"
 
@@ -61,7 +62,14 @@ def test_much_input_arrives_whole_and_endless_input_ends_with_the_task(cluster):
 
 def test_input_outlasts_the_server_and_is_never_cut_off_in_silence(site):
     server, agent = site.server(), site.agent("n")
-    run = site.start("run", "--stdin", "sh", "-c", "cat; echo complete", stdin=subprocess.PIPE)
+    run = site.start(
+        "run",
+        "--stdin",
+        "sh",
+        "-c",
+        "trap 'exit 0' TERM; cat && echo complete",
+        stdin=subprocess.PIPE,
+    )
 
     def echoed(line):
         print(line, file=run.stdin, flush=True)
@@ -103,3 +111,9 @@ def test_what_a_job_will_not_get_is_said(site):
         for words in ("priority of 5", "grace of 1m", "asks for no GPU", "CUDA_VISIBLE_DEVICES"):
             assert words in said
     assert site.rota("submit", "true").stderr == ""
+
+
+def test_the_cluster_that_a_limited_command_starts_is_not_limited_in_silence(site):
+    first = site.in_shell("ulimit -Sf 100; nice -n 5 rota run bash -c 'ulimit -f'")
+    assert (first.stdout, "the cluster starts at niceness" in first.stderr) == ("100\n", True)
+    assert len(site.rota("run", "head", "-c", "1000000", "/dev/zero").stdout) == 1_000_000

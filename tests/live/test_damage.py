@@ -93,6 +93,7 @@ def test_other_damaged_records_stop_nothing_else(site):
     site.rota("down")
     for table, column in (("jobs", "admitted"), ("nodes", "record"), ("events", "record")):
         execute(site, f"UPDATE {table} SET {column} = '{{'")
+    execute(site, "UPDATE summaries SET name = CAST(x'74ff' AS text)")
     execute(site, "INSERT INTO tokens VALUES ('abc', '[')")
     execute(site, "INSERT OR REPLACE INTO settings VALUES ('queue_file', 'queues: [')")
     assert "start with --config" in site.rota("up", code=1).stderr
@@ -136,3 +137,18 @@ def test_a_damaged_log_is_read_up_to_the_damage_and_says_so(site):
         log.write(b"\0\0\0\4junk")
     done = site.rota("logs", "1", code=2)
     assert (done.stdout, "damaged there" in done.stderr) == ("sound\n", True)
+
+
+def test_a_job_that_runs_again_after_a_restore_shows_its_new_output(site):
+    site.rota("up", "--name", "n")
+    site.rota("node", "drain", "n")
+    job = site.submit("cat", "input")
+    site.rota("down")
+    shutil.copy(site.home / "rota.db", site.folder / "backup.db")
+    for text in ("first", "2nd"):
+        site.write("input", text)
+        shutil.copy(site.folder / "backup.db", site.home / "rota.db")
+        site.rota("up")
+        site.rota("node", "resume", "n")
+        assert site.output(job) == text
+        site.rota("down")

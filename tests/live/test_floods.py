@@ -5,7 +5,7 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from http.client import HTTPSConnection
+from http.client import HTTPException, HTTPSConnection
 
 import psutil
 import pytest
@@ -147,3 +147,25 @@ def test_wrong_tokens_are_limited_and_right_ones_are_not(site):
     assert status_of(address, "/v1/nodes", wrong) == 401
     until(lambda: status_of(address, "/v1/nodes", wrong) == 429)
     assert status_of(address, "/v1/nodes", token) == 200
+
+
+def test_large_statuses_wait_their_turn_and_an_unread_one_is_dropped(site):
+    address, _ = site.listen()
+    ada, grace = (site.token("--user", name) for name in ("ada", "grace"))
+    path = f"/v1/jobs/{site.client.submit(['true'], array='0-99999').id}"
+    server = psutil.Process(site.server_process.pid)
+    before = server.cpu_times().user
+    assert len(site.client.status("1").tasks) == 100_000
+    one_s, before = server.cpu_times().user - before, server.cpu_times().user
+    greedy = [HTTPSConnection(address, context=TLS) for _ in range(30)]
+    for connection in greedy:
+        connection.connect()
+    for connection in greedy:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {ada}"})
+        connection.close()
+    with closing(send(address, path, grace)) as unread:
+        answer, port = unread.getresponse(), unread.sock.getsockname()[1]
+        assert server.cpu_times().user - before < 10 * one_s  # and not the work of thirty
+        until(lambda: all(each.raddr[1:] != (port,) for each in server.net_connections("tcp")))
+        with pytest.raises((OSError, HTTPException)):
+            answer.read()

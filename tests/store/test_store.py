@@ -352,3 +352,15 @@ def test_a_moved_jobs_hours_stay_in_the_queues_where_they_were_used(store):
         *(("root.a", hours) for hours in (1, 3, 8)),
         ("root.b", 4),
     ]
+
+
+def test_a_changed_environment_is_noticed_and_the_next_submission_mends_it(store):
+    lab = Lab()
+    first = lab.submit(env={"KEY": "right"})
+    store.commit(Changes(lab.records, new_jobs=[first]))
+    with store.database.writing() as connection:
+        connection.execute(update(schema.environment_pieces).values(variables=b'{"KEY":"wrong"}'))
+    assert (list(store.unfinished(lab.now)), store.damaged_jobs) == ([], [first])
+    second = lab.submit(env={"KEY": "right"})
+    store.commit(Changes({second: lab.records[second]}, new_jobs=[second]))
+    assert [job for job, _ in store.unfinished(lab.now)] == [lab.records[second]]

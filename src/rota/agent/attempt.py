@@ -6,7 +6,6 @@ supervisor misses a deadline: then the agent ends the attempt itself.
 
 import asyncio
 import os
-import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -111,7 +110,9 @@ class LocalAttempt:
         self._pidfd = self._claim.supervisor.open() if self._claim else None
         if self._claim:
             gone = _lost("its supervisor was killed, or the machine restarted")
-        elif shutil.disk_usage(self._journal.parent).free:
+        elif (disk := os.statvfs(self._journal.parent)).f_bavail and (
+            disk.f_favail or not disk.f_files
+        ):
             gone = _lost(f"its supervisor ended with no journal in {self._journal.parent}")
         else:
             gone = _lost(f"the node's disk is full, at {self._journal.parent}")

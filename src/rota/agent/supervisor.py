@@ -129,6 +129,7 @@ class _Run:
         self._pipes: dict[int, Stream] = {}
         self._terminal: Terminal | None = None
         self._stdin: Stdin | None = None
+        self._has_lost_input = False
         self._report: int | None = None
         self._failure_to_start: Exit | None = None
         self._status: int | None = None
@@ -337,6 +338,7 @@ class _Run:
             what = "the terminal is hung up" if self._terminal else "its input is cut off"
             self._output.notice(f"{why}, so {what}")
             self._stop(Cause.EXITED, self._launch.grace_s)
+            self._has_lost_input = self._stdin is not None
             return 0
         if isinstance(input, Stdin) and input.owes_answer and has_agent and not input.pending:
             input.owes_answer = not self._supervisor.tell_agent(FED)
@@ -421,6 +423,8 @@ class _Run:
             message = f"ran out of memory and was killed (its limit is {limit}); raise --mem"
         elif self._cause is Cause.TIME_LIMIT:
             message = f"was stopped at its time limit of {phrases.duration(launch.time_s or 0)}"
+        elif self._has_lost_input:  # a failure, even if it has exited cleanly on SIGTERM
+            message, status = "was stopped, as its input was cut off", status or -signal.SIGTERM
         elif status < 0:
             message = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:

@@ -1,5 +1,6 @@
 """rota up, down, server, kube, agent"""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,7 @@ def up(config: Path | None, reset: bool, hadoop: str | None, **node_options: str
     }
     for path in stated.keys() & {"gpu-topology", "work-dir"}:
         stated[path] = str(Path(stated[path]).absolute())
+    warnings.showwarning = lambda message, *_: warn([str(message)])
     started = Embedded(home).up(stated if stated or reset else None, config, hadoop)
     online = [
         f"{node.name} has {amounts(node.total)}"

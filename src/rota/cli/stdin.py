@@ -9,7 +9,9 @@ import struct
 import termios
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from rota.cli.terminal import say
 from rota.model.errors import RotaError
@@ -27,7 +29,19 @@ def has_unread_input() -> bool:
     if stat.S_ISREG(found.st_mode):
         return found.st_size > 0 and os.lseek(_STDIN, 0, os.SEEK_CUR) == 0
     if stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode):
-        return any(struct.unpack("i", fcntl.ioctl(_STDIN, termios.FIONREAD, bytes(4))))
+        has_bytes = any(struct.unpack("i", fcntl.ioctl(_STDIN, termios.FIONREAD, bytes(4))))
+        return has_bytes or _is_fed_by_a_sibling(found)
+    return False
+
+
+def _is_fed_by_a_sibling(pipe: os.stat_result) -> bool:
+    """As in `slow | rota run`. A pipe that ssh or a CI runner merely keeps open is not."""
+    with suppress(OSError):  # then there is only no note
+        parent = os.getppid()
+        for sibling in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+            with suppress(OSError):
+                if os.path.samestat(Path(f"/proc/{sibling}/fd/1").stat(), pipe):
+                    return int(sibling) != os.getpid()
     return False
 
 

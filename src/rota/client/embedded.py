@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -106,6 +107,9 @@ class Embedded:
         return sockets.answers(home.socket)
 
     def _start(self, node_options: dict[str, str], config: Path | None, hadoop: str | None) -> None:
+        if (nice := os.nice(0)) > 0:
+            note = f"the cluster starts at niceness {nice}, which all jobs have until `rota down`"
+            warnings.warn(note, stacklevel=1)
         stated = {"config": config and config.absolute(), "hadoop": hadoop}
         server = self._spawn(
             "server", [f"--{key}={value}" for key, value in stated.items() if value]

@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 
+from rota.host import ulimits
 from rota.host.home import Home
 from rota.model.errors import InputError, RotaError
 
@@ -39,6 +40,9 @@ def prepare(home: Home) -> None:
     logging.getLogger("rota").setLevel(logging.INFO)
     os.umask(0o077)  # stored environments and logs hold secrets
     allow_many_files()
+    # A limit that someone set for one job must not cut short the daemon that the job started.
+    hard = ulimits.hard_limits()
+    ulimits.set_soft_limits({name: hard[name] for name in ("as", "cpu", "data", "fsize")})
     home.create()
     tune_collector()
 

@@ -22,7 +22,7 @@ _MOST_OF_ONE_PEER = 4096
 
 
 class _Connection(HttpToolsProtocol):
-    """Gives up on a slow request, and passes on what the kernel says of a Unix socket's peer."""
+    """Gives up on a stalled peer, and passes on what the kernel says of a Unix socket's peer."""
 
     def __init__(self, peers: Counter[object], **options: Any) -> None:
         super().__init__(**options)
@@ -30,6 +30,7 @@ class _Connection(HttpToolsProtocol):
         self._peer: object = None
         self._time_out: asyncio.TimerHandle | None = None
         self._header_bytes: int | None = 0  # None in a body
+        self._unsent_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -83,11 +84,12 @@ class _Connection(HttpToolsProtocol):
         if self._time_out:
             self._time_out.cancel()
         if patience_s is not None:
+            self._unsent_bytes = self.transport.get_write_buffer_size()
             self._time_out = self.loop.call_later(patience_s, self._give_up)
 
     def _give_up(self) -> None:
-        if self.transport.get_write_buffer_size():  # a long answer is still going out
-            self.transport.close()
+        if 0 < self.transport.get_write_buffer_size() < self._unsent_bytes:  # it is being read
+            self._allow(_OPENING_PATIENCE_S)
         else:
             self.transport.abort()
 

@@ -67,8 +67,6 @@ class Hub:
         self.hadoop: HadoopPlaces | None = None
         self.keyring = Keyring(store.tokens)
         self.logs = Logs(home.logs, store.database.ballast)
-        if moved := foreign_logs.set_aside(home.logs, store.identity(), store.last_job_id()):
-            log.warning("logs of jobs that this database does not have were moved to %s", moved)
         self.throttle = Throttle()
         self.watchers = Watchers()
         self.sessions = Sessions()
@@ -82,9 +80,12 @@ class Hub:
         self.on_commit: Callable[[Outcome], None] | None = None
         self.writer = Writer(store, kubernetes, self._announce, self._drop_agents, self.fail)
         self.allowances = Allowances(job.record for job in self.cluster.jobs.values())
+        if moved := foreign_logs.set_aside(home.logs, store.identity(), self._has_log_ahead):
+            log.warning("logs that this database does not account for were moved to %s", moved)
         self._told_heartbeat_s = self.heartbeat_s
         self._home = home
         self.forecasts, self.reports = Turns("looking ahead"), Turns("adding up usage")
+        self.large_statuses = Turns("listing the tasks of large jobs", places=32)
 
     @property
     def cluster(self) -> Cluster:
@@ -194,6 +195,15 @@ class Hub:
         """Before the core hears of the exit, so that a loss is known by the time the job ends."""
         if exited.output_bytes:
             self._note_loss(exited.attempt, self.logs.finish(exited))
+
+    def _has_log_ahead(self, id: int) -> bool:
+        """Whether the job's log is of attempts that have yet to happen, by this database."""
+        if (job := self.cluster.jobs.get(id)) is None:
+            return id > self.cluster.last_job_id
+        latest = {(each.id.role, each.id.index): each.id.number for each in job.latest_attempts()}
+        written = self.logs.attempts(id)
+        self.logs.close(id)
+        return any(each.number > latest.get((each.role, each.index), 0) for each in written)
 
     def _note_loss(self, id: AttemptId, reason: str) -> None:
         job = self.cluster.jobs.get(id.job)

@@ -29,6 +29,7 @@ from rota.server.parameters import AnyRequest, JobId, OptionalId, PageSize, Wait
 
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 _MOST_UNSENT = 1000
+_MANY_TASKS = 2000
 _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
 
 
@@ -91,10 +92,17 @@ async def list_jobs(
 
 
 @get("/{id:int}")
-async def status(id: JobId, hub: Hub, caller: Who) -> views.JobStatus:
+async def status(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> views.JobStatus:
     """Show a job with its tasks and their attempts."""
-    job = hub.job(id)
-    status = job_views.job_status(hub.cluster, job, hub.store.attempts(id))
+    job, live = hub.job(id), hub.cluster.jobs.get(id)
+    if sum((live.counts if live else job.final_counts or {}).values()) <= _MANY_TASKS:
+        return _status(hub, caller, job)
+    async with hub.large_statuses.take(caller.name, request.receive):
+        return _status(hub, caller, hub.job(id))
+
+
+def _status(hub: Hub, caller: Caller, job: JobRecord) -> views.JobStatus:
+    status = job_views.job_status(hub.cluster, job, hub.store.attempts(job.id))
     return status if hub.may_manage(caller, job) else job_views.for_others(status)
 
 

@@ -1,4 +1,4 @@
-"""Slow answers are worked out in a thread, one at a time, so that other requests go on.
+"""Slow answers are worked out one at a time, so that other requests go on.
 
 Users take turns, so one who asks for many delays another by one at most. Work for a caller who has
 hung up is dropped.
@@ -13,8 +13,6 @@ from litestar.types import Receive
 
 from rota.model.errors import UnavailableError
 
-_PLACES_FOR_A_USER = 8
-
 
 @dataclass
 class _Line:
@@ -23,7 +21,10 @@ class _Line:
 
 
 class Turns:
-    def __init__(self, doing: str) -> None:
+    """`places` is how many requests one user may have in line."""
+
+    def __init__(self, doing: str, places: int = 8) -> None:
+        self._places = places
         self._doing = doing
         self._lock = asyncio.Lock()
         self._lines: dict[str, _Line] = {}
@@ -32,9 +33,9 @@ class Turns:
     async def take(self, user: str, receive: Receive) -> AsyncIterator[Callable[[], None]]:
         """Yields a checkpoint, for any thread, which raises once the caller has hung up."""
         line = self._lines.setdefault(user, _Line())
-        if line.length >= _PLACES_FOR_A_USER:
+        if line.length >= self._places:
             raise UnavailableError(
-                f"the server is {self._doing} for {_PLACES_FOR_A_USER} of your requests already; "
+                f"the server is {self._doing} for {self._places} of your requests already; "
                 "ask again when one is answered"
             )
         hang_up = asyncio.create_task(_until_hung_up(receive))
@@ -46,6 +47,7 @@ class Turns:
         line.length += 1
         try:
             async with line.lock, self._lock:
+                await asyncio.sleep(0)  # so that a hang-up that has come is heard
                 checkpoint()
                 yield checkpoint
         finally:

@@ -4,12 +4,15 @@ rota's own writers leave a reserve, but a task or anyone else can take that. The
 what lets a result or a cancellation still be stored.
 """
 
+import logging
 import os
 import shutil
 from pathlib import Path
 
 from rota.model.disk import FLOOR_FOR_NEW_JOBS
 from rota.model.resources import MIB
+
+log = logging.getLogger(__name__)
 
 _SIZE_BYTES, _STEP_BYTES = 6 * MIB, MIB // 2
 
@@ -25,9 +28,12 @@ class Ballast:
         if free < _STEP_BYTES:
             self.give_up(_STEP_BYTES)
         elif free > FLOOR_FOR_NEW_JOBS and not self._is_whole:
-            with self._path.open("ab") as file:
-                os.posix_fallocate(file.fileno(), 0, _SIZE_BYTES)
             self._is_whole = True
+            try:
+                with self._path.open("ab") as file:
+                    os.posix_fallocate(file.fileno(), 0, _SIZE_BYTES)
+            except OSError as error:
+                log.warning("no space can be kept back for when the disk is full: %s", error)
         return free < _STEP_BYTES
 
     def share(self) -> None:

@@ -84,20 +84,19 @@ class Database:
         self._connection.close()
         self._engine.dispose()
 
-    def upsert(self, table: Table) -> Executable:
+    def upsert(self, table: Table, if_differs: str | None = None) -> Executable:
+        """With `if_differs`, a row that has the same value in that column is not written again."""
         if table not in self._upserts:
             statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
             changing = {
                 each.name: statement.excluded[each.name] for each in table.c if not each.primary_key
             }
             self._upserts[table] = statement.on_conflict_do_update(
-                index_elements=list(table.primary_key), set_=changing
+                index_elements=list(table.primary_key),
+                set_=changing,
+                where=table.c[if_differs] != changing[if_differs] if if_differs else None,
             )
         return self._upserts[table]
-
-    def insert_if_absent(self, table: Table) -> Executable:
-        statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
-        return statement.on_conflict_do_nothing()
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -178,6 +177,7 @@ def _sqlite(path: Path) -> Engine:
     @event.listens_for(engine, "connect")
     def make_durable(connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None  # or the driver would commit a migration halfway
+        connection.text_factory = lambda text: text.decode(errors="replace")  # it may be damaged
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA secure_delete = ON")  # old environments hold secrets

@@ -64,7 +64,8 @@ class Environments:
                 by_digest[digest] = {"digest": digest, "variables": variables}
                 rows.append({"job": job.id, "position": position, "role": role, "digest": digest})
         if rows:
-            connection.execute(self._database.insert_if_absent(pieces), list(by_digest.values()))
+            # A piece that is there already is rewritten only if it has been damaged.
+            connection.execute(self._database.upsert(pieces, "variables"), list(by_digest.values()))
             connection.execute(environments.insert(), rows)
 
     def of_unfinished_jobs(self) -> "StoredEnvironments":
@@ -118,7 +119,9 @@ class StoredEnvironments:
     def _joined(self, digests: tuple[str, ...]) -> dict[str, str]:
         if digests not in self._decoded:
             if len(digests) == 1:
-                env = json.decode(self._encoded[digests[0]], type=dict[str, str])
+                if sha256(encoded := self._encoded[digests[0]]).hexdigest() != digests[0]:
+                    raise ValueError("its environment has changed")
+                env = json.decode(encoded, type=dict[str, str])
             else:
                 env = dict(pair for each in digests for pair in self._joined((each,)).items())
             self._decoded[digests] = env

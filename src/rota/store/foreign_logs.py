@@ -6,12 +6,16 @@ never be shown the output of the one that had its id before, which may be anothe
 
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import mkdtemp
 
 
-def set_aside(logs: Path, database_id: str, last_job_id: int) -> Path | None:
-    """Returns the folder that they were moved to, if there were any."""
+def set_aside(logs: Path, database_id: str, is_ahead: Callable[[int], bool]) -> Path | None:
+    """Returns the folder that they were moved to, if there were any.
+
+    `is_ahead` says whether a job's log has more than the database knows of, as after a restore.
+    """
     # A folder that two servers share through a link must carry its own mark.
     mark = logs / "database-id" if logs.is_symlink() else logs.with_name("logs-database-id")
     marked = mark.read_text() if mark.exists() else None
@@ -19,7 +23,7 @@ def set_aside(logs: Path, database_id: str, last_job_id: int) -> Path | None:
     foreign = [
         path
         for path in logs.iterdir()
-        if path.stem.isdecimal() and (is_anothers or int(path.stem) > last_job_id)
+        if path.stem.isdecimal() and (is_anothers or is_ahead(int(path.stem)))
     ]
     folder = None
     if foreign:

@@ -65,6 +65,9 @@ class Logs:
     def held(self, attempt: AttemptId) -> int:
         return self._opened(attempt.job).held.get(attempt, 0)
 
+    def attempts(self, job: int) -> list[AttemptId]:
+        return list(self._opened(job).held)
+
     def append(self, output: Output, max_bytes: int) -> str:
         """Drops what is already there. Returns why the attempt has lost output, if it has."""
         attempt, start = output.attempt, output.end - len(output.data)

@@ -18,6 +18,7 @@ _ORDERS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1
 _NO_YEAR = datetime(1, 1, 1)
 # Spreadsheets count days from 1900. These are the years 1990 to 2049, of which a trace covers ten.
 _SERIAL_DAYS, _MOST_SERIAL_SPAN = (32_874, 54_789), 3660
+_PACKED_DATES = (1990_01_01, 2049_12_31)
 
 
 def iso_date(text: str) -> datetime | None:
@@ -80,10 +81,16 @@ class Dates:
         )
 
 
-def could_be_serial_days(numbers: list[float]) -> bool:
-    """Whether times with no unit are as likely a spreadsheet's dates as seconds."""
-    first, last = min(numbers), max(numbers)
-    return _SERIAL_DAYS[0] <= first < last <= min(_SERIAL_DAYS[1], first + _MOST_SERIAL_SPAN)
+def other_reading(numbers: list[float]) -> str | None:
+    """For times with no unit, in order: what else they may be than seconds, and what to do then."""
+    first, last = numbers[0], numbers[-1]
+    if _SERIAL_DAYS[0] <= first < last <= min(_SERIAL_DAYS[1], first + _MOST_SERIAL_SPAN):
+        return "a spreadsheet's serial days (then rename the header to submit_days)"
+    if _PACKED_DATES[0] <= first < last <= _PACKED_DATES[1] and all(
+        not each % 1 and iso_date(f"{each:.0f}") for each in numbers
+    ):
+        return "dates (then write them like 2025-03-13)"
+    return None
 
 
 def _as_date(year: str, month: str, day: str) -> date | None:

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from rota.formats import fields, units
 from rota.formats.traces import values
-from rota.formats.traces.dates import Dates, could_be_serial_days
+from rota.formats.traces.dates import Dates, other_reading
 from rota.formats.traces.source import Source
 from rota.formats.traces.table import Table, find_table, key, one_of
 from rota.formats.traces.tally import RowError, Tally
@@ -44,11 +44,10 @@ def read(source: Source, columns: Mapping[str, str], time_unit_s: float | None) 
     if reader.assumed_seconds:
         tally.notes.append("times were assumed to be in seconds; if not, give --time-unit")
     trace = tally.trace(_EXPECTED)
-    if reader.submit_lacks_unit and could_be_serial_days([trace.jobs[0].at, trace.jobs[-1].at]):
+    if reader.submit_lacks_unit and (other := other_reading([job.at for job in trace.jobs])):
         raise table.error(
-            f"submit times such as {trace.jobs[0].at:.10g} may be a spreadsheet's serial days, "
-            "or seconds; for days, rename the header to submit_days or save the column as dates, "
-            "and for seconds, give --time-unit s"
+            f"submit times such as {trace.jobs[0].at:.10g} may be {other}, "
+            "or seconds (then give --time-unit s)"
         )
     return trace
 
