@@ -30,6 +30,7 @@ from rota.scheduler.state.entities import Allocation
 from rota.scheduler.view import SchedulerView
 
 _MOST_PROMISED = 10_000
+_ENDINGS = {State.SUCCEEDED: "succeeded", State.FAILED: "failed", State.CANCELLED: "was cancelled"}
 _CHANGING_HOSTS = (events.NodeJoined, events.NodeLeft, events.Drain, events.Configure)
 
 
@@ -60,7 +61,6 @@ class Cluster:
         self.lifecycle = NodeLifecycle(self._context, self.jobs)
         self.last_job_id = saved.last_job_id
         self._promised: dict[int, str] = {}
-        self._changed: dict[int, Job] = {}
         self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
         # What happened in this batch of events, which the store cannot know of yet.
         self._just_ended: dict[int, State] = {}
@@ -121,9 +121,8 @@ class Cluster:
         """All that a copy of this cluster needs: its records, and what only the scheduler knows."""
         jobs = [(job.record, list(job.latest_attempts())) for job in self.jobs.values()]
         nodes, config = self.lifecycle.records(), self.scheduler.config
-        return Saved(config, nodes, jobs, (), self.last_job_id, self.kubernetes), Snapshot(
-            self._scheduler
-        )
+        saved = Saved(config, nodes, jobs, (), self.last_job_id, self.kubernetes)
+        return saved, Snapshot(self._scheduler)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Completes a copy that has been made from the records."""
@@ -157,9 +156,8 @@ class Cluster:
             raise
         except Exception as error:
             self._scheduler.discard_empty()
-            raise RotaError(
-                f"the job could not be checked, by a fault of rota's: {error!r}"
-            ) from error
+            problem = f"the job could not be checked, by a fault of rota's: {error!r}"
+            raise RotaError(problem) from error
 
     def _handle(self, event: events.Event) -> int | None:  # noqa: C901
         match event:
@@ -243,11 +241,9 @@ class Cluster:
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._context.outcome.changes.new_jobs.append(record.id)
-        self._take_on(record, (), {**event.ended, **self._just_ended})
-        self._context.tell(
-            self.jobs[id].event("job-submitted", f"was submitted to {admitted.queue}")
-        )
-        if event.bound_to and isinstance(job := self.jobs[id], PodJob):
+        job = self._take_on(record, (), {**event.ended, **self._just_ended})
+        self._context.tell(job.event("job-submitted", f"was submitted to {admitted.queue}"))
+        if event.bound_to and isinstance(job, PodJob):
             job.adopt(event.bound_to)
         return record.id
 
@@ -273,26 +269,25 @@ class Cluster:
 
     def _take_on(
         self, record: JobRecord, attempts: Iterable[Attempt], ended: Mapping[int, State]
-    ) -> None:
+    ) -> Job:
         kind = MasteredJob if record.master else PodJob if record.admitted.is_of_pods else Job
-        job = self.jobs[record.id] = kind(self._context, record, attempts, self._note_change)
+        job = self.jobs[record.id] = kind(self._context, record, attempts)
         job.awaited = set(map(int, job.spec.after))
         for id in sorted(job.awaited):
             if id in self.jobs:
                 self._dependents[id].append(job)
             else:
                 self._dependency_ended(job, id, ended[id])
+        return job
 
     def _dependency_ended(self, job: Job, id: int, state: State) -> None:
         job.awaited.remove(id)
         if state is not State.SUCCEEDED:
-            how = "failed" if state is State.FAILED else "was cancelled"
-            job.decide(
-                Verdict(State.CANCELLED, message=f"it was to run after job {id}, which {how}")
-            )
+            message = f"it was to run after job {id}, which {_ENDINGS[state]}"
+            job.decide(Verdict(State.CANCELLED, message=message))
         elif not job.awaited:
             self._scheduler.make_eligible(job.application)
-            self._note_change(job)
+            job.note_change()
 
     def _report(self, event: events.AttemptStarted | events.AttemptExited) -> None:
         """A report about any attempt but a task's present one changes nothing."""
@@ -319,7 +314,7 @@ class Cluster:
         """
         for job in self.jobs.values():
             if job.names_hosts or job.application.awaits_master:
-                self._note_change(job)
+                job.note_change()
 
     def _close(self, force: bool) -> None:
         # Others' pods do without rota once they are bound.
@@ -334,14 +329,10 @@ class Cluster:
         for job in running:
             job.decide(Verdict(State.CANCELLED, message="the cluster was shut down"))
 
-    def _note_change(self, job: Job) -> None:
-        if job.record.ended_at is None:  # a timer may outlast its job
-            self._changed[job.id] = job
-
     def settle(self) -> None:
         """Brings the requests of changed jobs up to date, and ends those that are over."""
-        while self._changed:
-            _, job = self._changed.popitem()
+        while self._context.changed:
+            job = self.jobs[self._context.changed.popitem()[0]]
             if job.record.verdict and not job.is_running:
                 self._end(job, job.record.verdict)
             else:
@@ -350,11 +341,7 @@ class Cluster:
     def _end(self, job: Job, verdict: Verdict) -> None:
         job.save(replace(job.record, ended_at=self.now, final_counts=job.counts))
         state, code = verdict.state, verdict.exit_code
-        how = (
-            "was cancelled"
-            if state is State.CANCELLED
-            else f"{state}{f' with code {code}' * bool(code)}"
-        )
+        how = _ENDINGS[state] + f" with code {code}" * bool(code and state is not State.CANCELLED)
         self._context.tell(replace(job.event("job-ended", how), state=state, exit_code=code))
         self._scheduler.remove(job.application)
         del self.jobs[job.id]

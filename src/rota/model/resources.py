@@ -45,18 +45,20 @@ class Resources(Struct, frozen=True, gc=False):
             and (self.mem_bytes <= room.mem_bytes or not self.mem_bytes)
         )
 
+    # These are written out, as `min` and `max` would take several times as long.
+
     def at_most(self, other: "Resources") -> "Resources":
         return Resources(
-            min(self.millicores, other.millicores),
-            min(self.mem_bytes, other.mem_bytes),
-            min(self.milligpus, other.milligpus),
+            self.millicores if self.millicores < other.millicores else other.millicores,
+            self.mem_bytes if self.mem_bytes < other.mem_bytes else other.mem_bytes,
+            self.milligpus if self.milligpus < other.milligpus else other.milligpus,
         )
 
     def at_least(self, other: "Resources") -> "Resources":
         return Resources(
-            max(self.millicores, other.millicores),
-            max(self.mem_bytes, other.mem_bytes),
-            max(self.milligpus, other.milligpus),
+            self.millicores if self.millicores > other.millicores else other.millicores,
+            self.mem_bytes if self.mem_bytes > other.mem_bytes else other.mem_bytes,
+            self.milligpus if self.milligpus > other.milligpus else other.milligpus,
         )
 
     def only(self, other: "Resources") -> "Resources":

@@ -304,10 +304,13 @@ class DryRun(Struct, frozen=True):
     warnings: list[str] = []
 
 
+QueueState = Literal["running", "stopped", "draining"]
+
+
 class Queue(QueueLoad, frozen=True):
     path: str
     leaf: bool
-    state: Literal["running", "stopped", "draining"]
+    state: QueueState
     jobs: int
     labels: list[QueueLoad]
     warnings: list[str]

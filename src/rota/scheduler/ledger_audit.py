@@ -7,9 +7,7 @@ from rota.model.resources import NOTHING, UNLIMITED
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation, Tally
 from rota.scheduler.state.node_index import scan
-from rota.scheduler.state.reservation_kinds import (
-    FirmReservation,
-)
+from rota.scheduler.state.reservation_kinds import FirmReservation
 
 _Check = tuple[str, object, object]
 
@@ -45,10 +43,7 @@ def _by_label(holdings: Iterable[Allocation | Reservation]) -> Tally:
 
 def _holdings(applications: list[Application]) -> list[Allocation | Reservation]:
     allocations = [held for each in applications for held in each.allocations.values()]
-    return [
-        *allocations,
-        *FirmReservation.among(_reservations(applications)),
-    ]
+    return [*allocations, *FirmReservation.among(_reservations(applications))]
 
 
 def _reservations(applications: Iterable[Application]) -> set[Reservation]:
@@ -59,11 +54,8 @@ def _node(scheduler: Scheduler, node: Node) -> Iterator[_Check]:
     here = [each for each in _holdings(list(scheduler.applications.values())) if each.node is node]
     allocations = [each for each in here if isinstance(each, Allocation)]
     yield f"{node.name} allocations", set(node.allocations.values()), set(allocations)
-    yield (
-        f"{node.name} allocated",
-        node.allocated,
-        sum((each.size for each in allocations), NOTHING),
-    )
+    allocated = sum((each.size for each in allocations), NOTHING)
+    yield f"{node.name} allocated", node.allocated, allocated
     gpus: Counter[int] = Counter()
     for each in allocations:
         gpus.update(dict.fromkeys(each.gpus, each.milligpus_each))
@@ -83,11 +75,8 @@ def _application(application: Application) -> Iterator[_Check]:
     nodes = Counter(each.node for each in application.allocations.values())
     yield f"{name} nodes", application.nodes, dict(nodes)
     yield f"{name} drafts", sum(each.drafted for each in application.requests.values()), 0
-    yield (
-        f"{name} reserved",
-        application.reserved,
-        _by_label(FirmReservation.among(application.reservations)),
-    )
+    reserved = _by_label(FirmReservation.among(application.reservations))
+    yield f"{name} reserved", application.reserved, reserved
 
 
 def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:

@@ -19,10 +19,7 @@ from rota.scheduler.reservations import reserve_nodes, yarn_firm
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.queue_tree import build_tree
 from rota.scheduler.state.request_table import ANYWHERE, MASTER_PRIORITY, Ask, Request
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-    FirmReservation,
-)
+from rota.scheduler.state.reservation_kinds import Claim, FirmReservation
 from rota.scheduler.state.tasks_per_node import with_slot
 from rota.scheduler.view import SchedulerView
 from rota.scheduler.walk.host_reuse import plan_hosts
@@ -67,8 +64,7 @@ class Scheduler(SchedulerView):
         if not (node := self.nodes.get(info.name)) or node.info.when_empty != info.when_empty:
             self.discard_empty()
         node = node or self.nodes.setdefault(info.name, Node(info))
-        while node.reservations:
-            self.ledger.unreserve(node.reservations[0])
+        self.ledger.unreserve_all(node.reservations)
         with self._rebooking([node], []):
             node.describe(info)
         self.ledger.note_freed(node)
@@ -110,8 +106,7 @@ class Scheduler(SchedulerView):
     def move(self, application: Application, queue: str, priority: int) -> None:
         before, requests = application.queue, dict(application.requests)
         is_running = bool(application.allocations)
-        while application.reservations:
-            self.ledger.unreserve(application.reservations[0])
+        self.ledger.unreserve_all(application.reservations)
         with self._rebooking(list(application.nodes), []):
             self.ledger.leave(application)
             application.queue, application.priority = self.queues[queue], priority
@@ -124,8 +119,7 @@ class Scheduler(SchedulerView):
     def remove(self, application: Application) -> None:
         for allocation in list(application.allocations.values()):
             self.release(allocation)
-        while application.reservations:
-            self.ledger.unreserve(application.reservations[0])
+        self.ledger.unreserve_all(application.reservations)
         self.preemptor.note_outside_event()
         self.ledger.leave(application)
         del self.applications[application.id]
@@ -190,14 +184,13 @@ class Scheduler(SchedulerView):
         return allocation
 
     def release(self, allocation: Allocation) -> None:
-        if not (
-            allocation.node.online and allocation.node.allocated.fits_in(allocation.node.capacity)
-        ):
+        node = allocation.node
+        if not (node.online and node.allocated.fits_in(node.capacity)):
             self._cluster_changed()
         if not allocation.is_leaving:
             self.preemptor.note_outside_event()
         self.ledger.discharge(allocation)
-        self.ledger.note_freed(allocation.node)
+        self.ledger.note_freed(node)
         self._pass_due = True
 
     def is_warned(self, allocation: Allocation) -> bool:
@@ -215,9 +208,7 @@ class Scheduler(SchedulerView):
         """It could not be evicted after all. Those that counted on it must look again."""
         allocation.safe_until = until
         self.ledger.note_staying(allocation)
-        for claim in Claim.among(allocation.node.reservations):
-            if claim in claim.application.reservations:
-                self.ledger.unreserve(claim)
+        self.ledger.unreserve_all(Claim.among(allocation.node.reservations))
         self._pass_due = True
 
     # Scheduling
@@ -240,13 +231,9 @@ class Scheduler(SchedulerView):
     def activate(self) -> None:
         """Lets in waiting applications by priority, then age. One that does not fit is passed."""
         has_caps_loosened, self._activation_due = self._activation_due, False
-        waiting = [
-            application
-            for queue in self.queues.values()
-            if queue.inactive
-            for application in queue.inactive.values()
-            if application.is_eligible and (has_caps_loosened or application.master_size)
-        ]
+        leaves = [queue for queue in self.queues.values() if queue.inactive]
+        inactive = (each for leaf in leaves for each in leaf.inactive.values() if each.is_eligible)
+        waiting = [each for each in inactive if has_caps_loosened or each.master_size]
         for each in sorted(waiting, key=lambda each: (-each.priority, each.id)):
             limits = self.limits(each.queue, each.user, each.master_label)
             if not without_room(limits.activation, Need(each)):
@@ -294,11 +281,8 @@ class Scheduler(SchedulerView):
             yarn_firm.revisit(this_pass, node)
         else:
             while self._offer(this_pass, node):
-                if (
-                    one_offer
-                    or FirmReservation.among(node.reservations)
-                    or this_pass.is_at_heartbeat_cap()
-                ):
+                is_closed = FirmReservation.among(node.reservations)
+                if one_offer or is_closed or this_pass.is_at_heartbeat_cap():
                     break
         self._pass_due |= bool(this_pass.granted) or node.reservations != before
         return this_pass.finish()
@@ -350,8 +334,7 @@ class Scheduler(SchedulerView):
         """Those of requests that were served elsewhere. Says whether there were any."""
         firm = FirmReservation.among(self.root.reservations)
         spare = [each for each in firm if not each.request.outstanding]
-        for reservation in spare:
-            self.ledger.unreserve(reservation)
+        self.ledger.unreserve_all(spare)
         return bool(spare)
 
     def _note_changed(self, application: Application) -> None:
@@ -372,16 +355,13 @@ class Scheduler(SchedulerView):
         Plain reservations are made anew, under the limits that then hold.
         """
         allocations = [each for node in nodes for each in node.allocations.values()]
-        for reservation in held:
-            if reservation in reservation.application.reservations:
-                self.ledger.unreserve(reservation)
+        self.ledger.unreserve_all(held)
         for allocation in allocations:
             self.ledger.discharge(allocation)
         yield
         for allocation in allocations:
             self.ledger.charge(allocation)
         for reservation in held:
-            if isinstance(
-                reservation, FirmReservation | Claim if self.may_preempt else FirmReservation
-            ):
+            is_claim = self.may_preempt and isinstance(reservation, Claim)
+            if is_claim or isinstance(reservation, FirmReservation):
                 self.ledger.reserve(reservation)

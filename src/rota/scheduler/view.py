@@ -50,9 +50,8 @@ class SchedulerView:
         if self._empty is None:
             empty = self._empty = SchedulerView(Random(0))
             settings = replace(self.settings, locality=LocalityWaits(0, 0))
-            empty._set_queues(
-                replace(self.config, settings=settings), Queue(self.root.config, None)
-            )
+            root = Queue(self.root.config, None)
+            empty._set_queues(replace(self.config, settings=settings), root)
             for name, node in self.nodes.items():
                 empty.nodes[name] = Node(node.info.when_empty, "online")
         return self._empty
@@ -86,10 +85,8 @@ class SchedulerView:
         total = NOTHING
         for label in {request.label for request in application.requests.values()} or {NO_LABEL}:
             partition = self.partition(label)
-            rooms = (
-                each.headroom()
-                for each in self.limits(application.queue, application.user, label).all
-            )
+            limits = self.limits(application.queue, application.user, label)
+            rooms = (each.headroom() for each in limits.all)
             room = partition.measure.down(reduce(Resources.at_most, rooms, partition.uncharged))
             total += room.at_most(partition.total - self.root.used[label]).at_least(NOTHING)
         return total

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from rota.formats.queue_file import read_config
 from rota.host.callers import user_called
 from rota.jobs.views.job_views import job as describe_job
-from rota.jobs.views.replayable import arrival
 from rota.model import events, views
 from rota.model.config import Config
 from rota.model.errors import UnavailableError
@@ -22,6 +21,7 @@ from rota.scheduler.explain import nodes_and_queues
 from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub, deed
 from rota.server.parameters import AnyRequest, OptionalId
+from rota.sim.replayable import arrival
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
 _SHUTDOWN_MARGIN_S = 5

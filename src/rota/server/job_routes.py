@@ -16,7 +16,7 @@ from rota.jobs.controller import master_tokens
 from rota.jobs.forecast import why
 from rota.jobs.forecast.fork import Fork
 from rota.jobs.views import job_views
-from rota.model import events, views
+from rota.model import events, redaction, views
 from rota.model.effects import Feed, Input
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.protocol import STDIN
@@ -35,7 +35,7 @@ _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
 
 def as_seen_by(caller: Caller, hub: Hub, record: JobRecord | JobSummary) -> views.Job:
     job = job_views.job(hub.cluster, record)
-    return job if hub.may_manage(caller, record) else job_views.for_others(job)
+    return job if hub.may_manage(caller, record) else redaction.for_others(job)
 
 
 @post()
@@ -103,7 +103,7 @@ async def status(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> views
 
 def _status(hub: Hub, caller: Caller, job: JobRecord) -> views.JobStatus:
     status = job_views.job_status(hub.cluster, job, hub.store.attempts(job.id))
-    return status if hub.may_manage(caller, job) else job_views.for_others(status)
+    return status if hub.may_manage(caller, job) else redaction.for_others(status)
 
 
 @get("/{id:int}/why")
@@ -115,7 +115,7 @@ async def explain(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> view
         if why.has_future(hub.cluster.jobs.get(id)):
             fork, owner = Fork(hub.cluster, time.time(), checkpoint), user_called(record.user)
             answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
-    return answer if hub.may_manage(caller, record) else job_views.for_others(answer)
+    return answer if hub.may_manage(caller, record) else redaction.for_others(answer)
 
 
 @get("/{id:int}/wait")

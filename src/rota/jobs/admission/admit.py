@@ -58,10 +58,8 @@ def admit_as_pods(
             raise InputError("on Kubernetes a task takes whole GPUs; fractions need agents")
         if "\0" in "".join([*role.command, *role.env, *role.env.values()]):
             raise InputError("on Kubernetes, arguments and variables must be UTF-8")
-    bare = replace(
-        spec, env={}, cwd="/", roles=tuple(replace(role, image=None) for role in spec.roles)
-    )
-    admitted = admit(scheduler, bare, user)
+    bare = tuple(replace(role, image=None) for role in spec.roles)
+    admitted = admit(scheduler, replace(spec, env={}, cwd="/", roles=bare), user)
     pairs = zip(admitted.spec.roles, spec.roles, strict=True)
     roles = tuple(replace(role, image=stated.image) for role, stated in pairs)
     pods = {role.name: PodRole(kubernetes.needs(bool(role.gpus))) for role in roles}
@@ -99,14 +97,12 @@ def amend(scheduler: SchedulerView, admitted: Admitted, change: Amend) -> Admitt
     """A job that moves must be one that its new queue would take."""
     spec, leaf = admitted.spec, scheduler.queues[admitted.queue]
     if change.queue is not None and not leaf.config.is_called(change.queue):
-        leaf = scheduler.queues[
-            admit(scheduler, replace(spec, queue=change.queue), change.owner).queue
-        ]
+        moved = admit(scheduler, replace(spec, queue=change.queue), change.owner)
+        leaf = scheduler.queues[moved.queue]
         if leaf.config.max_time_s and not spec.time_s:
             raise InputError(f"queue {leaf.path} needs a time limit, and the job has none")
-    priority = leaf.config.job_priority(
-        spec.priority if change.priority is None else change.priority
-    )
+    asked = spec.priority if change.priority is None else change.priority
+    priority = leaf.config.job_priority(asked)
     return replace(admitted, queue=leaf.path, spec=replace(spec, priority=priority))
 
 
@@ -139,12 +135,9 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
             f"and the job asks for {phrases.duration(time_s) if time_s else 'no limit'}"
         )
     if spec.has_own_master:
-        master = spec.roles[0]
-        # As in YARN, it has a second attempt.
-        spec = replace(
-            spec,
-            roles=(replace(master, retry=master.retry or RetryPolicy(max=1)), _granted(master)),
-        )
+        # As in YARN, a master has a second attempt.
+        master = replace(spec.roles[0], retry=spec.roles[0].retry or RetryPolicy(max=1))
+        spec = replace(spec, roles=(master, _granted(master)))
     roles = tuple(
         replace(
             role,
@@ -178,9 +171,5 @@ def _default_name(spec: JobSpec) -> str:
     program, *arguments = (word.rpartition("/")[2] for word in spec.roles[0].command[:3])
     if program.startswith(("python", "bash", "sh")) and "-c" not in arguments:
         program = next((word for word in arguments if not word.startswith("-")), program)
-    return (
-        "".join(
-            letter if letter.isprintable() else "?" for letter in program.partition(" ")[0][:60]
-        )
-        or "job"
-    )
+    word = program.partition(" ")[0][:60]
+    return "".join(letter if letter.isprintable() else "?" for letter in word) or "job"

@@ -1,9 +1,9 @@
 """A role's rows of the request table."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from rota.jobs.controller.role import Role
+from rota.jobs.controller.task import attempts_of
 from rota.model.resources import NO_LIMIT, Resources, to_milli
 from rota.model.spec import JobSpec, Places, Ports, RoleSpec
 from rota.scheduler.state.request_table import Ask, rack_location
@@ -18,8 +18,9 @@ def ports_of(job: JobSpec, role: RoleSpec) -> dict[str, Ports]:
     return {**role.ports, RENDEZVOUS: role.ports.get(RENDEZVOUS, Ports())} if meets else role.ports
 
 
-def name_ports(wanted: Mapping[str, Ports], granted: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    dynamic = iter(granted[sum(len(ports.fixed) for ports in wanted.values()) :])
+def name_ports(job: JobSpec, role: RoleSpec, got: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    wanted = ports_of(job, role)
+    dynamic = iter(got[sum(len(ports.fixed) for ports in wanted.values()) :])
     return {
         name: tuple(ports.fixed) or tuple(next(dynamic) for _ in range(ports.count))
         for name, ports in wanted.items()
@@ -82,5 +83,5 @@ def place_rows(role: RoleSpec, scheduler: SchedulerView) -> dict[str, bool]:
 
 
 def _millicores_left(role: Role, total: float | str) -> int:
-    held = sum(task.attempt.size.millicores for task in role.live.values() if task.attempt)
+    held = sum(each.size.millicores for each in attempts_of(role.live))
     return (NO_LIMIT if isinstance(total, str) else to_milli(total)) - held

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from rota.jobs.controller.role import Role
+from rota.jobs.controller.task import attempts_of
 from rota.model.records import Attempt, State, Verdict
 from rota.model.spec import JobSpec
 
@@ -29,7 +30,7 @@ def verdict_after(
     role = next(iter(roles.values()))
     if spec.array and role.spec.min_failed is None and role.completed[State.FAILED]:
         # By default an array runs to its end, and then fails if any task did.
-        attempts = (task.attempt for task in role.known.values() if task.attempt)
+        attempts = attempts_of(role.known)
         failures = (each for each in attempts if each.exit and not each.exit.is_success)
         first = min(failures, key=lambda each: each.ended_at or 0)
         share = f"{role.completed[State.FAILED]:,} of {role.task_count:,} tasks failed; "

@@ -18,6 +18,7 @@ class Context:
         self.now = 0.0
         self.expires = True
         self.outcome = Outcome(Changes())
+        self.changed: dict[int, None] = {}  # the ids of jobs that may need to ask again, or to end
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._tie_breaks = count()
 

@@ -1,22 +1,21 @@
 """The job controller: writes a job's requests, launches what is granted, and judges each exit."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
 from math import inf
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from rota.jobs.controller import retry
-from rota.jobs.controller.asks import asks, name_ports, ports_of, terms_of
+from rota.jobs.controller.asks import asks, name_ports, terms_of
 from rota.jobs.controller.completion import verdict_after
 from rota.jobs.controller.context import Context
 from rota.jobs.controller.launch import launch_orders
 from rota.jobs.controller.node_avoidance import Avoidance
 from rota.jobs.controller.ranks import Ranks
 from rota.jobs.controller.role import Role
-from rota.jobs.controller.task import Step, Task
+from rota.jobs.controller.task import Step, Task, attempts_of
 from rota.model import phrases
 from rota.model.cluster_events import ClusterEvent, Kind
 from rota.model.effects import Move, Stop
@@ -38,19 +37,13 @@ from rota.scheduler.state.entities import Allocation
 
 _SPARED_S = 30
 
-_next_due = attrgetter("next_due")
+_next_due, _by_priority = attrgetter("next_due"), attrgetter("priority")
 
 
 class Job:
-    """`on_change` is called whenever the job may need to ask again, or to end."""
+    """A job that has not ended, with its roles, their tasks and its place in the scheduler."""
 
-    def __init__(
-        self,
-        context: Context,
-        record: JobRecord,
-        attempts: Iterable[Attempt],
-        on_change: Callable[["Job"], None],
-    ) -> None:
+    def __init__(self, context: Context, record: JobRecord, attempts: Iterable[Attempt]) -> None:
         self.id = record.id
         self.record = record
         spec = self.spec
@@ -59,10 +52,7 @@ class Job:
         self.names_hosts = any(role.prefer.hosts or role.require for role in spec.roles)
         self.awaited: set[int] = set()
         self._context = context
-        self._changed = partial(on_change, self)
-        self._by_priority = {
-            role.priority: role for role in sorted(self.roles.values(), key=attrgetter("priority"))
-        }
+        self._roles_at = {r.priority: r for r in sorted(self.roles.values(), key=_by_priority)}
         self._avoidance = Avoidance()
         self._wake_at = 0.0
         self.application = context.scheduler.add(
@@ -97,9 +87,14 @@ class Job:
         """Tasks that were stopped for a restart have not all gone."""
         return any(
             each.stopping is Cause.RESTARTED
-            or (each.stopping is Cause.PREEMPTED and self._goes_with_the_rest(each))
+            or (each.stopping is Cause.PREEMPTED and self._ends_round(each))
             for each in self.live_attempts()
         )
+
+    @property
+    def unreachable_nodes(self) -> list[str]:
+        """The nodes that run tasks of the job and that rota cannot reach."""
+        return sorted(node.name for node in self.application.nodes if not node.is_reachable)
 
     @property
     def next_due(self) -> float | None:
@@ -115,47 +110,34 @@ class Job:
         return {state: counts[state] for state in State}
 
     def live_attempts(self) -> Iterator[Attempt]:
-        return (
-            task.attempt
-            for role in self.roles.values()
-            for task in role.live.values()
-            if task.attempt
-        )
+        return (each for role in self.roles.values() for each in attempts_of(role.live))
 
     def latest_attempts(self) -> Iterator[Attempt]:
-        return (
-            task.attempt
-            for role in self.roles.values()
-            for task in role.known.values()
-            if task.attempt
-        )
+        return (each for role in self.roles.values() for each in attempts_of(role.known))
 
     def live_attempt(self, id: AttemptId) -> Attempt | None:
         task = self.roles[id.role].live.get(id.index) if id.role in self.roles else None
         return task.attempt if task and task.attempt and task.attempt.id == id else None
 
+    def note_change(self) -> None:
+        if self.record.ended_at is None:  # a timer may outlast its job
+            self._context.changed[self.id] = None
+
     def file_requests(self) -> None:
         record, now = self.record, self._context.now
-        restarts = record.round > 1 or self.master
-        paused = (
-            record.verdict
-            or self.awaited
-            or now < record.retry.at
-            or (restarts and self.is_restarting)
-        )
-        for role in self._by_priority.values():
+        is_restarting = (record.round > 1 or self.master) and self.is_restarting
+        paused = record.verdict or self.awaited or now < record.retry.at or is_restarting
+        for role in self._roles_at.values():
             self._file(role, bool(paused))
         if (due := self._first_after_now(self._avoidance.expiries)) and due != self._wake_at:
             self._wake_at = due
-            self._context.at(due, self._changed)
-        self._avoidance.apply(record, self._blocked(), self.application, self._context.scheduler)
+            self._context.at(due, self.note_change)
+        self._avoidance.apply(record, self._blocked(), self._context.scheduler)
 
     def granted(self, allocations: list[Allocation]) -> None:
         """All are bound before any is launched, so a gang's tasks can be told of each other."""
         ranks = self._ranks()
-        attempts = [
-            self._bind(each, ranks) for each in sorted(allocations, key=lambda each: each.priority)
-        ]
+        attempts = [self._bind(each, ranks) for each in sorted(allocations, key=_by_priority)]
         if self.record.started_at is None:
             self.save(replace(self.record, started_at=self._context.now))
         self.send_launches(attempts)
@@ -174,7 +156,7 @@ class Job:
             self._save_attempt(attempt := replace(attempt, started_at=at))
             self._avoidance.learn(self.roles[attempt.id.role].spec, attempt)
             if self.master:
-                self._changed()
+                self.note_change()
 
     def exited(self, attempt: Attempt, at: float, exit: Exit) -> None:
         role, task = self.roles[attempt.id.role], self._task(attempt)
@@ -201,7 +183,7 @@ class Job:
             self._stop(self.live_attempts(), Cause.RESTARTED)
         elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
             self._judge(None, 0)  # the rest may all have finished meanwhile
-        self._changed()
+        self.note_change()
 
     def note_output_loss(self, id: AttemptId, reason: str) -> None:
         if (attempt := self.live_attempt(id)) and not attempt.output_loss:
@@ -213,12 +195,11 @@ class Job:
         """The highest indices go, and that is no failure."""
         self.save(replace(self.record, admitted=admitted))
         self._reshape()
-        surplus = [
-            each
-            for each in self.live_attempts()
-            if each.id.index >= self.roles[each.id.role].spec.max_tasks
-        ]
-        self._stop(surplus, Cause.SCALED_DOWN)
+        for role in self.roles.values():
+            surplus = (
+                each for each in attempts_of(role.live) if each.id.index >= role.spec.max_tasks
+            )
+            self._stop(surplus, Cause.SCALED_DOWN)
         self._judge(None, 0)
 
     def amend(self, admitted: Admitted) -> None:
@@ -231,11 +212,10 @@ class Job:
     def preempt(self, allocations: Iterable[Allocation], reason: str, for_job: int | None) -> None:
         """They are asked for again in the job's old place. A gang that loses a task restarts."""
         evicted = set(allocations)
-        tasks = [task for role in self.roles.values() for task in role.live.values()]
         attempts = [
-            replace(task.attempt, preempted_for=for_job)
-            for task in tasks
-            if task.attempt and task.allocation in evicted and not task.attempt.stopping
+            replace(each, preempted_for=for_job)
+            for each in self.live_attempts()
+            if self._task(each).allocation in evicted and not each.stopping
         ]
         self._stop(attempts, Cause.PREEMPTED, reason)
         if attempts:
@@ -243,16 +223,12 @@ class Job:
             self._context.tell(self.event("job-preempted", f"loses {lost}: {reason}"))
             if any(each.vital for each in evicted):
                 self._restart_for_preemption()
-        self._changed()
+        self.note_change()
 
     def spare(self, id: AttemptId) -> None:
         """Takes back the order to evict it, unless the job has begun to restart."""
         attempt = self.live_attempt(id)
-        if (
-            not attempt
-            or attempt.stopping is not Cause.PREEMPTED
-            or self._goes_with_the_rest(attempt)
-        ):
+        if not attempt or attempt.stopping is not Cause.PREEMPTED or self._ends_round(attempt):
             raise RotaError("it is too late to spare it")
         self._save_attempt(replace(attempt, stopping=None, stop_reason="", preempted_for=None))
         allocation = self._task(attempt).allocation
@@ -266,7 +242,7 @@ class Job:
             for role in self.roles.values():
                 role.abandon()
             self._stop(self.live_attempts(), Cause.STOPPED, verdict.message)
-            self._changed()
+            self.note_change()
 
     def event(self, kind: Kind, what: str) -> ClusterEvent:
         user, queue = self.record.user, self.record.admitted.queue
@@ -322,7 +298,7 @@ class Job:
         return any(task.step is Step.RUNNING for task in self.master.live.values())
 
     def _bind(self, allocation: Allocation, ranks: Ranks) -> Attempt:
-        role = self._by_priority[allocation.priority]
+        role = self._roles_at[allocation.priority]
         task = role.next_task(allocation.plan_position)
         task.move("grant")
         task.allocation = allocation
@@ -335,9 +311,7 @@ class Job:
             node=allocation.node.name,
             size=allocation.size,
             gpus=allocation.gpus,
-            ports=name_ports(ports_of(spec, role.spec), allocation.ports)
-            if allocation.ports
-            else {},
+            ports=name_ports(spec, role.spec, allocation.ports) if allocation.ports else {},
             round=self.record.round,
             rank=ranks.next_for(last) if spec.is_gang and role.spec.joins_gang else None,
             allocated_at=self._context.now,
@@ -348,7 +322,8 @@ class Job:
     def _is_vital(self, role: Role, task: Task) -> bool:
         return self.spec.is_gang and task.index < role.spec.fixed_tasks
 
-    def _goes_with_the_rest(self, attempt: Attempt) -> bool:
+    def _ends_round(self, attempt: Attempt) -> bool:
+        """Whether the rest of the job's tasks are stopped together with this attempt."""
         return attempt.round < self.record.round or self.roles[attempt.id.role] is self.master
 
     def _ranks(self) -> Ranks:
@@ -361,12 +336,7 @@ class Job:
             return
         verdict, failure = ending
         exit = (failure and failure.exit) or Exit(Cause.EXITED, 0)
-        nodes = self._context.scheduler.nodes
-        if (
-            failure
-            and self.spec.is_gang
-            and any(not nodes[each.node].is_reachable for each in self.live_attempts())
-        ):
+        if failure and self.spec.is_gang and self.unreachable_nodes:
             exit = Exit(Cause.LOST)  # its peers notice a dead node long before rota gives up on it
         policy, record = self.spec.retry or NO_RETRY, self.record
         if again := retry.decide(policy, record.retry, exit, ran_s, self._context.now):
@@ -391,19 +361,16 @@ class Job:
             self._avoidance.learn(role.spec, attempt)
             if attempt.exit is None:
                 role.live[index] = task
-                task.allocation = self._context.scheduler.adopt(
-                    self.application,
-                    self._priority_of(attempt),
-                    attempt.node,
-                    attempt.size,
-                    attempt.gpus,
-                    attempt.all_ports,
-                    attempt.allocated_at,
-                    role.needs.extras,
-                )
-                if attempt.stopping:
-                    self._context.scheduler.expect_release(task.allocation)
+                task.allocation = self._adopt(attempt)
         self._reshape()
+
+    def _adopt(self, attempt: Attempt) -> Allocation:
+        scheduler, extras = self._context.scheduler, self.roles[attempt.id.role].needs.extras
+        held = (attempt.size, attempt.gpus, attempt.all_ports, attempt.allocated_at, extras)
+        adopted = scheduler.adopt(self.application, self._priority_of(attempt), attempt.node, *held)
+        if attempt.stopping:
+            scheduler.expect_release(adopted)
+        return adopted
 
     def _reshape(self) -> None:
         spec, application = self.spec, self.application
@@ -415,7 +382,7 @@ class Job:
             for task in role.live.values():
                 assert task.allocation
                 task.allocation.vital = self._is_vital(role, task)
-        self._changed()
+        self.note_change()
 
     def _task(self, attempt: Attempt) -> Task:
         return self.roles[attempt.id.role].known[attempt.id.index]

@@ -18,17 +18,8 @@ from rota.model.resources import MILLI
 from rota.model.spec import RoleSpec
 from rota.scheduler.state.entities import Node
 
-_TORCH = (
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "RANK",
-    "WORLD_SIZE",
-    "LOCAL_RANK",
-    "LOCAL_WORLD_SIZE",
-    "NODE_RANK",
-    "NNODES",
-)
 _TORCHRUN = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "NNODES")
+_TORCH = (*_TORCHRUN, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 
 
 def launch_orders(
@@ -156,7 +147,7 @@ def _torch_variables(
 ) -> dict[str, str]:
     """A task sees only its own GPUs, so to PyTorch each task is a node, and its local rank is 0."""
     first, size = peers[0], (peers[-1].rank or 0) + 1
-    values = (addresses[first.id], first.ports[RENDEZVOUS][0], rank, size, 0, 1, rank, size)
+    values = (addresses[first.id], first.ports[RENDEZVOUS][0], rank, size, rank, size, 0, 1)
     variables = dict(zip(_TORCH, map(str, values), strict=True))
     return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}
 

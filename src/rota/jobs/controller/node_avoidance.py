@@ -8,7 +8,6 @@ from rota.model.records import Attempt, Cause, JobRecord
 from rota.model.spec import RoleSpec
 from rota.scheduler.explain.waiting_reasons import Diagnosis
 from rota.scheduler.scheduler import Scheduler
-from rota.scheduler.state.entities import Application
 from rota.scheduler.state.vacancy import Vacancy
 from rota.scheduler.view import SchedulerView
 
@@ -41,22 +40,12 @@ class Avoidance:
         if exit.cause is Cause.PORT_TAKEN and any(each.start for each in role.ports.values()):
             self._shunned_until[attempt.node] = (attempt.ended_at or 0) + _PORT_SHUN_S
 
-    def apply(
-        self,
-        job: JobRecord,
-        blocked: Collection[str],
-        application: Application,
-        scheduler: Scheduler,
-    ) -> None:
+    def apply(self, job: JobRecord, blocked: Collection[str], scheduler: Scheduler) -> None:
         """Tells the scheduler. What the job has learnt is set aside if it rules out too much."""
+        application = scheduler.applications[job.id]
         spec, nodes, failed = job.admitted.spec, len(scheduler.nodes), self._master_failed_on
-        if not (
-            self._shunned_until
-            or blocked
-            or application.blacklist
-            or spec.avoid
-            or application.master_size
-        ):
+        has_places = self._shunned_until or blocked or spec.avoid or application.blacklist
+        if not (has_places or application.master_size):
             return
         places = avoided_places(spec) | {*blocked}
         shunned = {node for node, until in self._shunned_until.items() if until > scheduler.now}
@@ -79,8 +68,7 @@ def _dead_ends(job: JobRecord, empty: SchedulerView) -> Iterator[str]:
         for node in empty.nodes.values() if homes else ():
             reach = within_reach[spec.same_rack and node.rack]
             if reach == 1 and node in homes:
-                reach = not spec.one_per_node and all(
-                    map(Vacancy(node).take, master.gang + other.gang)
-                )
+                fits_both = all(map(Vacancy(node).take, master.gang + other.gang))
+                reach = fits_both and not spec.one_per_node
             if not reach:
                 yield node.name

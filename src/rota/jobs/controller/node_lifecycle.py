@@ -195,11 +195,8 @@ class NodeLifecycle:
         node = self._nodes[name]
         # A restart, and each node's return after it, is no news.
         if node.state != node.told_state and (node.told_state or node.is_lost):
-            self._context.tell(
-                ClusterEvent(
-                    "node-changed", f"node {name} is {node.state}", node=name, state=node.state
-                )
-            )
+            message = f"node {name} is {node.state}"
+            self._context.tell(ClusterEvent("node-changed", message, node=name, state=node.state))
         if node.told_state or node.state != "unknown":
             node.told_state = node.state
         self._context.scheduler.set_node(node.record.info, node.state)

@@ -79,11 +79,8 @@ def of_task(
 
 
 def _amounts(size: Resources) -> list[str]:
-    return [
-        f"{size.milligpus / MILLI:g}",
-        f"{size.millicores / MILLI:g}",
-        str(size.mem_bytes // MIB),
-    ]
+    gpus, cpus = size.milligpus / MILLI, size.millicores / MILLI
+    return [f"{gpus:g}", f"{cpus:g}", str(size.mem_bytes // MIB)]
 
 
 def _listed(ports: Sequence[int]) -> str:

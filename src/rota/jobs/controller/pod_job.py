@@ -1,6 +1,6 @@
 """A job whose tasks are pods that something else made. Each has one attempt."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 from rota.jobs.controller.completion import SUCCESS
@@ -16,14 +16,8 @@ from rota.scheduler.state.entities import Allocation
 
 
 class PodJob(Job):
-    def __init__(
-        self,
-        context: Context,
-        record: JobRecord,
-        attempts: Iterable[Attempt],
-        on_change: Callable[[Job], None],
-    ) -> None:
-        super().__init__(context, record, attempts, on_change)
+    def __init__(self, context: Context, record: JobRecord, attempts: Iterable[Attempt]) -> None:
+        super().__init__(context, record, attempts)
         self._watch_the_time()
 
     def adopt(self, node: str) -> None:
@@ -32,21 +26,8 @@ class PodJob(Job):
         [role] = self.roles.values()
         role.request(now)
         free = scheduler.nodes[node].free_gpus[: role.size.milligpus // MILLI]
-        gpus = tuple(gpu.index for gpu in free)
-        self.granted(
-            [
-                scheduler.adopt(
-                    self.application,
-                    role.priority,
-                    node,
-                    role.size,
-                    gpus,
-                    (),
-                    now,
-                    role.needs.extras,
-                )
-            ]
-        )
+        held = (role.size, tuple(gpu.index for gpu in free), (), now, role.needs.extras)
+        self.granted([scheduler.adopt(self.application, role.priority, node, *held)])
 
     def granted(self, allocations: list[Allocation]) -> None:
         super().granted(allocations)
@@ -67,26 +48,20 @@ class PodJob(Job):
         """What one pod's end means for the others is their controller's business."""
         if not all(role.is_done for role in self.roles.values()):
             return
-        exits = [
-            each.exit for each in self.latest_attempts() if each.exit and not each.exit.is_success
-        ]
-        failures = [each for each in exits if each.cause in _FAILURES]
-        if failures:
-            self.decide(
-                Verdict(State.FAILED, failures[0].code or 1, f"a pod {failures[0].message}")
-            )
+        exits = [each.exit for each in self.latest_attempts() if each.exit]
+        if failure := next((e for e in exits if e.cause in _FAILURES and not e.is_success), None):
+            self.decide(Verdict(State.FAILED, failure.code or 1, f"a pod {failure.message}"))
+        elif stop := next((each for each in exits if not each.is_success), None):
+            self.decide(Verdict(State.CANCELLED, None, f"a pod {stop.message}"))
         else:
-            self.decide(
-                Verdict(State.CANCELLED, None, f"a pod {exits[0].message}") if exits else SUCCESS
-            )
+            self.decide(SUCCESS)
 
     def _watch_the_time(self) -> None:
         """The limit may be its queue's, of which the kubelet knows nothing."""
         if time_s := self.spec.time_s:
             for attempt in self.live_attempts():
-                self._context.expire_at(
-                    attempt.allocated_at + time_s, partial(self._at_limit, attempt, time_s)
-                )
+                stop = partial(self._at_limit, attempt, time_s)
+                self._context.expire_at(attempt.allocated_at + time_s, stop)
 
     def _at_limit(self, attempt: Attempt, time_s: float) -> None:
         if (live := self.live_attempt(attempt.id)) and not live.stopping:

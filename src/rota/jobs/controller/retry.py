@@ -92,11 +92,8 @@ def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
     )
     ended_by_itself = exit.cause in (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT)
     if stopping and not (may_stand and ended_by_itself):
-        why = (
-            f": {attempt.stop_reason}"
-            if stopping in (Cause.PREEMPTED, Cause.EXPIRED, Cause.TIME_LIMIT)
-            else ""
-        )
+        has_reason = stopping in (Cause.PREEMPTED, Cause.EXPIRED, Cause.TIME_LIMIT)
+        why = f": {attempt.stop_reason}" if has_reason else ""
         return Exit(stopping, exit.code, _STOP_MESSAGES[stopping] + why)
     if exit.was_asked_for:
         return Exit(Cause.LOST, exit.code, "was stopped on its node, but not by rota")

@@ -36,7 +36,7 @@ class Role:
         self._position = position
         self.known: dict[int, Task] = {}
         self.live: dict[int, Task] = {}
-        self._requested: list[int] = []  # in order of index
+        self.requested: list[int] = []  # in order of index
         self.reshape(record)
 
     def reshape(self, record: JobRecord) -> None:
@@ -97,29 +97,25 @@ class Role:
         return self._later[0][0] if self._later else None
 
     @property
-    def requested(self) -> list[int]:
-        return self._requested
-
-    @property
     def fixed_requested(self) -> int:
-        return bisect_left(self._requested, self._first_gained)
+        return bisect_left(self.requested, self._first_gained)
 
     def request(self, now: float) -> int:
         """Requests every task that may run, and says how many allocations are wanted."""
         while self._later and self._later[0][0] <= now:
             insort(self._ready, heappop(self._later)[1])
-        if self._ready and (room := self._max_running - len(self.live) - len(self._requested)) > 0:
+        if self._ready and (room := self._max_running - len(self.live) - len(self.requested)) > 0:
             for index in self._ready[:room]:
                 self._move(index, "request")
-                insort(self._requested, index)
+                insort(self.requested, index)
             del self._ready[:room]
-        return len(self._requested) + self._room_to_grow()
+        return len(self.requested) + self._room_to_grow()
 
     def withdraw(self) -> None:
-        if self._requested:
-            for index in self._requested:
+        if self.requested:
+            for index in self.requested:
                 self._move(index, "withdraw")
-            self._ready, self._requested = sorted(self._ready + self._requested), []
+            self._ready, self.requested = sorted(self._ready + self.requested), []
 
     def abandon(self) -> None:
         self.withdraw()
@@ -130,9 +126,9 @@ class Role:
 
     def next_task(self, position: int) -> Task:
         """The one that a new allocation is for: a requested one, or else one that it gains."""
-        if not self._requested:
+        if not self.requested:
             return self.gain(next(index for index in count() if not self.has(index)))
-        index = self._requested.pop(min(position, len(self._requested) - 1))
+        index = self.requested.pop(min(position, len(self.requested) - 1))
         if index not in self.known:
             self.known[index] = Task(index)
             self._move(index, "request")

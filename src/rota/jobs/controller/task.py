@@ -1,5 +1,6 @@
 """A task's life, in OpenPAI's steps. Each try is a new attempt; an ended one is never revived."""
 
+from collections.abc import Mapping
 from enum import IntEnum, auto
 
 from rota.model.records import Attempt, JobRecord, Retry, State
@@ -76,3 +77,8 @@ def task_state(latest: Attempt | None, round: int, job_decided: bool) -> State:
     if latest.exit.was_asked_for:
         return State.CANCELLED
     return State.SUCCEEDED if latest.exit.is_success else State.FAILED
+
+
+def attempts_of(tasks: Mapping[int, Task]) -> list[Attempt]:
+    """The latest attempt of each task that has had one."""
+    return [task.attempt for task in tasks.values() if task.attempt]

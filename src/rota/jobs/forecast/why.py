@@ -15,7 +15,7 @@ from rota.model import events, phrases, views
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.records import JobRecord, State, User
-from rota.model.resources import NOTHING
+from rota.model.resources import NOTHING, Resources
 from rota.scheduler.explain.nodes_and_queues import queue_load
 from rota.scheduler.explain.waiting_reasons import Diagnosis
 from rota.scheduler.state.entities import Allocation, Application, Reservation
@@ -40,7 +40,10 @@ def present(cluster: Cluster, record: JobRecord) -> views.Why:
         load=queue_load(scheduler, job.application.queue, label),
         holders=holders[:_MOST_LISTED],
         holders_total=len(holders),
-        ahead=[_ahead(cluster.jobs[each.id]) for each in ahead[:_MOST_LISTED]],
+        ahead=[
+            views.Waiter(*_about(cluster.jobs[each.id], each.demand.total()))
+            for each in ahead[:_MOST_LISTED]
+        ],
         ahead_total=len(ahead),
         nodes=[
             views.NodeGroup(
@@ -67,9 +70,8 @@ def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views
     if why.state is not State.WAITING or not why.nodes or record.admitted.spec.unmanaged:
         return why
     spec = replace(record.admitted.spec, after=(), queue=record.admitted.queue)
-    again = events.Submit(
-        spec, owner, pods=record.admitted.pods if record.admitted.is_of_pods else {}
-    )
+    pods = record.admitted.pods if record.admitted.is_of_pods else {}
+    again = events.Submit(spec, owner, pods=pods)
     return replace(why, suggestions=suggest(fork, again, record.id))
 
 
@@ -107,9 +109,7 @@ def _with_start(copy: VirtualTime, why: views.Why, id: int) -> views.Why:
             work += 1 + len(outcome.orders)
             attempts = outcome.changes.attempts.values()
             evicted |= {each.id.job for each in attempts if each.preempted_for == id}
-            if any(
-                isinstance(each, Launch) and each.attempt.job == id for _, each in outcome.orders
-            ):
+            if id in (each.attempt.job for _, each in outcome.orders if isinstance(each, Launch)):
                 return replace(why, start_at=now, preempts=[*map(str, sorted(evicted))])
         if (now := copy.next_at) == inf or id not in cluster.jobs:
             return replace(why, no_start=_why_no_start(cluster, id))
@@ -146,29 +146,14 @@ def _holders(cluster: Cluster, job: Job, diagnosis: Diagnosis) -> list[views.Hol
             found[each.application, isinstance(each, Reservation)].append(each)
     holders = []
     for (application, is_reserved), held in found.items():
-        record = cluster.jobs[application.id].record
         until = max(each.start if isinstance(each, Reservation) else each.ends_at for each in held)
-        holders.append(
-            views.Holder(
-                str(record.id),
-                record.admitted.name,
-                record.user,
-                record.admitted.queue,
-                views.to_amounts(sum((each.size for each in held), NOTHING)),
-                is_reserved,
-                max(until, cluster.now) if until < inf else None,
-            )
-        )
+        about = _about(cluster.jobs[application.id], sum((each.size for each in held), NOTHING))
+        ends_at = max(until, cluster.now) if until < inf else None
+        holders.append(views.Holder(*about, is_reserved, ends_at))
     wants_gpus = bool(job.application.demand.total().milligpus)
     return sorted(holders, key=lambda each: (-each.size.gpus * wants_gpus, -each.size.cpus))
 
 
-def _ahead(job: Job) -> views.Waiter:
-    record, demand = job.record, job.application.demand.total()
-    return views.Waiter(
-        str(job.id),
-        record.admitted.name,
-        record.user,
-        record.admitted.queue,
-        views.to_amounts(demand),
-    )
+def _about(job: Job, size: Resources) -> tuple[str, str, str, str, views.Amounts]:
+    record = job.record
+    return str(job.id), record.name, record.user, record.queue, views.to_amounts(size)

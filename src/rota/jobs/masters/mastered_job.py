@@ -4,7 +4,7 @@ Each grant is a task of the job's second role, with one attempt. It is allocated
 the master fetches it, then running once the master launches something in it, and then completed.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, assert_never
 
@@ -14,7 +14,7 @@ from rota.jobs.controller import master_tokens
 from rota.jobs.controller.context import Context
 from rota.jobs.controller.job import Job
 from rota.jobs.controller.role import Role
-from rota.jobs.controller.task import Task
+from rota.jobs.controller.task import Task, attempts_of
 from rota.jobs.masters.ask_table import OFFSET, AskTable, served_by
 from rota.model import events, phrases
 from rota.model.errors import AccessError, InputError, RotaError
@@ -38,25 +38,16 @@ from rota.scheduler.state.request_table import ANYWHERE, MASTER_PRIORITY, rack_l
 
 
 class MasteredJob(Job):
-    def __init__(
-        self,
-        context: Context,
-        record: JobRecord,
-        attempts: Iterable[Attempt],
-        on_change: Callable[[Job], None],
-    ) -> None:
-        super().__init__(context, record, attempts, on_change)
+    def __init__(self, context: Context, record: JobRecord, attempts: Iterable[Attempt]) -> None:
+        super().__init__(context, record, attempts)
         self.workers = next(role for role in self.roles.values() if role.spec.granted)
         self._table = AskTable(context.scheduler, self.application)
         self._table.file(self.side.rows)
         # Grants whose end the master has not been told of, or was told of in the last answer.
         self.ended = {
             each.id.index: None
-            for each in self.latest_attempts()
-            if each.exit
-            and self.is_known(each)
-            and each.grant
-            and each.grant.end_told in (None, self.side.sequence)
+            for each in filter(self.is_known, self.latest_attempts())
+            if each.exit and each.grant and each.grant.end_told in (None, self.side.sequence)
         }
         self._heard_at, self._is_listening = context.now, False
         if self.spec.unmanaged or self._master_attempt:
@@ -71,7 +62,7 @@ class MasteredJob(Job):
 
     def grants(self) -> list[Attempt]:
         """The live ones."""
-        return [task.attempt for task in self.workers.live.values() if task.attempt]
+        return attempts_of(self.workers.live)
 
     def grant(self, index: int) -> Attempt | None:
         task = self.workers.known.get(index)
@@ -90,19 +81,13 @@ class MasteredJob(Job):
     # What the master says
 
     def hear(self, event: events.FromMaster) -> None:
-        side, master = self.side, self._master_attempt
         if not master_tokens.is_master(self.record, event.secret):
             raise AccessError("this master's attempt is over, so its token is no longer good")
-        is_over = (
-            self.record.verdict
-            or side.final
-            or (not self.spec.unmanaged and (not master or master.stopping))
-        )
+        is_over = self._is_master_done
         if is_over and not isinstance(event, events.MasterFinishes):
             raise RotaError(f"job {self.id} or its master is ending, so it takes no more calls")
-        if not (
-            side.registration or isinstance(event, events.MasterRegisters | events.MasterFinishes)
-        ):
+        needs_registration = not isinstance(event, events.MasterRegisters | events.MasterFinishes)
+        if needs_registration and not self.side.registration:
             raise RotaError("the master has not registered; do that first")
         self._heard_at = self._context.now
         match event:
@@ -152,7 +137,7 @@ class MasteredJob(Job):
             progress=side.progress if said.progress is None else said.progress,
         )
         if blocked != set(side.blacklist):
-            self._changed()
+            self.note_change()
 
     def _recheck_unfetched(self, replaced: set[int], blocked: set[str]) -> None:
         """The master counts what it has yet to receive, so grants on their way to it count too."""
@@ -222,12 +207,8 @@ class MasteredJob(Job):
                 super().granted([allocation])
                 assert self._master_attempt
                 self.ended.clear()
-                self.save(
-                    replace(
-                        self.record,
-                        master=MasterRecord(self.side.key, self._master_attempt.id.number),
-                    )
-                )
+                fresh = MasterRecord(self.side.key, self._master_attempt.id.number)
+                self.save(replace(self.record, master=fresh))
                 self._heard_at = self._context.now
                 self._listen()
             else:
@@ -239,15 +220,14 @@ class MasteredJob(Job):
         task = role.live[index] = role.gain(index)
         task.move("grant")
         task.allocation, priority = allocation, allocation.priority - OFFSET
+        served = served_by(allocation.node, priority, self.side.rows)
         attempt = Attempt(
             id=AttemptId(self.id, role.spec.name, index, 1),
             node=allocation.node.name,
             size=allocation.size,
             gpus=allocation.gpus,
             allocated_at=self._context.now,
-            grant=GrantRecord(
-                priority, self.side.attempt, served_by(allocation.node, priority, self.side.rows)
-            ),
+            grant=GrantRecord(priority, self.side.attempt, served),
         )
         self._save_attempt(attempt)
         self._expire_later(attempt.id)
@@ -267,13 +247,13 @@ class MasteredJob(Job):
             self._note(rows=self._table.rows())
 
     def _is_served(self, grant: GrantRecord) -> bool:
-        side, master = self.side, self._master_attempt
+        return grant.master == self.side.attempt and not self._is_master_done
+
+    @property
+    def _is_master_done(self) -> bool:
+        master = self._master_attempt
         is_there = self.spec.unmanaged or (master and not master.stopping)
-        return (
-            bool(is_there)
-            and grant.master == side.attempt
-            and not (side.final or self.record.verdict)
-        )
+        return bool(self.side.final or self.record.verdict or not is_there)
 
     def _file(self, role: Role, paused: bool) -> None:
         if not role.spec.granted:
@@ -319,9 +299,8 @@ class MasteredJob(Job):
         if not self._is_listening:
             self._is_listening = True
             patience_s = self._context.scheduler.config.server.master_silent_after_s
-            self._context.expire_at(
-                self._heard_at + patience_s, partial(self._check_on_master, self._heard_at)
-            )
+            check = partial(self._check_on_master, self._heard_at)
+            self._context.expire_at(self._heard_at + patience_s, check)
 
     def _check_on_master(self, heard_at: float) -> None:
         self._is_listening, master = False, self._master_attempt
@@ -340,9 +319,8 @@ class MasteredJob(Job):
 
         def expire() -> None:
             if (attempt := self.live_attempt(id)) and attempt.is_unused:
-                self._stop(
-                    [attempt], Cause.EXPIRED, f"it was unused for {phrases.duration(patience_s)}"
-                )
+                reason = f"it was unused for {phrases.duration(patience_s)}"
+                self._stop([attempt], Cause.EXPIRED, reason)
 
         self._context.expire_at(self._context.now + patience_s, expire)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -16,7 +15,7 @@ from rota.model.spec import RoleSpec
 from rota.model.text import to_bytes
 from rota.scheduler.explain.waiting_reasons import explain
 
-AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
+_GIVEN_UP = Exit(Cause.LOST, None, "was given up")
 
 
 def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False) -> views.Job:
@@ -47,16 +46,15 @@ def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False)
 
 
 def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
-    offline = sorted(node.name for node in job.application.nodes if not node.is_reachable)
+    offline = job.unreachable_nodes
     away = f"it has tasks on {phrases.listing(offline)}, which rota cannot reach" if offline else ""
     if verdict := job.record.verdict:
         return "; ".join(filter(None, [f"stopping: {verdict.message}".removesuffix(": "), away]))
     if away:
         return away
-    if told := next(
-        (each for each in job.live_attempts() if each.stopping is Cause.PREEMPTED), None
-    ):
-        return f"it is being preempted: {told.stop_reason}"
+    for attempt in job.live_attempts():
+        if attempt.stopping is Cause.PREEMPTED:
+            return f"it is being preempted: {attempt.stop_reason}"
     if job.awaited:
         ids = phrases.listing([str(id) for id in sorted(job.awaited)])
         return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"
@@ -79,18 +77,15 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
     tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
     for one in attempts:
         if not (live or one.exit):  # its job's record was damaged, so no exit was ever stored
-            one = replace(
-                one, ended_at=record.ended_at, exit=Exit(Cause.LOST, None, "was given up")
-            )
+            one = replace(one, ended_at=record.ended_at, exit=_GIVEN_UP)
         tried[one.id.role].setdefault(one.id.index, []).append(one)
     tasks = []
     for role in spec.roles:
         own = tried[role.name]
         gained = (index for index, each in own.items() if is_gained(role, each[-1], record.round))
         for index in sorted({*fixed_indices(spec, role), *gained}):
-            tasks.append(
-                _task(record, role.name, index, own.get(index, []), plans.get((role.name, index)))
-            )
+            planned = plans.get((role.name, index))
+            tasks.append(_task(record, role.name, index, own.get(index, []), planned))
     return views.JobStatus(
         **asdict(job(cluster, record, in_full=True)),
         gang=spec.is_gang,
@@ -102,36 +97,6 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
         roles=roles(record.admitted),
         tasks=tasks,
     )
-
-
-def for_others(job: AnyJob) -> AnyJob:
-    """Without what may hold secrets: commands, folders, output, and messages that quote them."""
-    job = (
-        replace(job, reason="")
-        if job.state is State.FAILED or job.reason.startswith("stopping")
-        else job
-    )
-    if not isinstance(job, views.JobStatus):
-        return job
-    failure = job.first_failure
-    return replace(
-        job,
-        cwd="",
-        roles=list(map(role_for_others, job.roles)),
-        first_failure=failure and replace(failure, message="", output=""),
-        tasks=[
-            replace(task, attempts=list(map(attempt_for_others, task.attempts)))
-            for task in job.tasks
-        ],
-    )
-
-
-def role_for_others(role: views.Role) -> views.Role:
-    return replace(role, command=[])
-
-
-def attempt_for_others(attempt: views.Attempt) -> views.Attempt:
-    return replace(attempt, message="")
 
 
 def _plans(job: Job | None) -> dict[tuple[str, int], str]:
@@ -146,18 +111,13 @@ def _plans(job: Job | None) -> dict[tuple[str, int], str]:
 
 
 def _first_failure(attempts: Sequence[Attempt]) -> views.Failure | None:
-    failures = [
-        each
-        for each in attempts
-        if each.exit and not (each.exit.is_success or each.exit.was_asked_for)
-    ]
+    ended = (each for each in attempts if each.exit and not each.exit.was_asked_for)
+    failures = (each for each in ended if each.exit and not each.exit.is_success)
     first = min(failures, key=lambda each: (each.round, each.ended_at or 0), default=None)
     if first is None or first.exit is None:
         return None
-    id = first.id
-    return views.Failure(
-        id.role, id.index, id.number, first.node, first.exit.message, first.exit.tail
-    )
+    id, exit = first.id, first.exit
+    return views.Failure(id.role, id.index, id.number, first.node, exit.message, exit.tail)
 
 
 def _task(
@@ -207,16 +167,8 @@ def _stage(attempt: Attempt) -> views.Stage | None:
 
 def dry_run(admitted: Admitted, why: views.Why, warnings: list[str]) -> views.DryRun:
     spec = admitted.spec
-    return views.DryRun(
-        admitted.name,
-        admitted.queue,
-        spec.is_gang,
-        spec.priority or 0,
-        spec.time_s,
-        roles(admitted),
-        why,
-        warnings,
-    )
+    terms = (admitted.name, admitted.queue, spec.is_gang, spec.priority or 0, spec.time_s)
+    return views.DryRun(*terms, roles(admitted), why, warnings)
 
 
 def roles(admitted: Admitted) -> list[views.Role]:

@@ -24,17 +24,14 @@ def job_of(cluster: Cluster, secret: str) -> MasteredJob:
 def largest_task(scheduler: SchedulerView, leaf: Queue | None = None) -> Resources:
     """Each resource by itself. Offline nodes count."""
     sizes = (scheduler.partition(label).largest_node for label in scheduler.labels)
-    return reduce(Resources.at_least, sizes, NOTHING).at_most(
-        (leaf or scheduler.root).config.max_task
-    )
+    allowed = (leaf or scheduler.root).config.max_task
+    return reduce(Resources.at_least, sizes, NOTHING).at_most(allowed)
 
 
 def welcome(cluster: Cluster, job: MasteredJob) -> views.Registered:
     largest = views.to_amounts(largest_task(cluster.scheduler, job.application.queue))
     side = job.side
-    return views.Registered(
-        str(job.id), side.attempt, job.record.admitted.queue, largest, side.sequence
-    )
+    return views.Registered(str(job.id), side.attempt, job.record.queue, largest, side.sequence)
 
 
 def has_news(job: MasteredJob) -> bool:

@@ -67,23 +67,19 @@ def _try(empty: SchedulerView, trial: Application, limits: list[Limit], what: st
             return _once_its_master_runs(empty, trial, gang)
     diagnosis = Diagnosis(empty, trial)
     request, room = diagnosis.room
-    nodes = [
-        node for why, group in diagnosis.nodes.items() if why not in _RULED_OUT for node in group
-    ]
+    groups = diagnosis.nodes
+    nodes = [node for why, group in groups.items() if why not in _RULED_OUT for node in group]
     if not nodes:
-        return _no_node_allowed(
-            empty, request, is_by_label=diagnosis.nodes.keys() == {Misfit.LABEL}
-        )
+        return _no_node_allowed(empty, request, is_by_label=groups.keys() == {Misfit.LABEL})
     if problem := _no_node_large_enough(trial, request, nodes) or _refusal(limits, trial, what):
         return problem
     total = sum((empty.partition(label).total for label in empty.labels), NOTHING)
-    if Misfit.MODEL_CAP in diagnosis.nodes:
+    if Misfit.MODEL_CAP in groups:
         problem = f"it {diagnosis.reason}"
     elif room < request.gang:
         where = _constraints(trial, request) and f", on nodes{_constraints(trial, request)},"
-        problem = (
-            f"the most tasks of {phrases.resources(request.size)} that would fit{where} is {room}"
-        )
+        size = phrases.resources(request.size)
+        problem = f"the most tasks of {size} that would fit{where} is {room}"
     elif excess := trial.gang_size.total().beyond(total):
         needs, has = (phrases.resources(each, excess) for each in (trial.gang_size.total(), total))
         problem = f"{what if trial.master_size else 'it'} needs {needs}, of {has}"
@@ -132,9 +128,8 @@ def _no_node_large_enough(trial: Application, request: Request, nodes: list[Node
         return None
     if size.milligpus and request.gpu_models and not offer(best).milligpus:
         models = phrases.listing(sorted({gpu.model for node in nodes for gpu in node.info.gpus}))
-        return (
-            f"there is {lead}, so none has the accepted models; the nodes have {models or 'none'}"
-        )
+        problem = f"there is {lead}, so none has the accepted models"
+        return f"{problem}; the nodes have {models or 'none'}"
     return (
         f"{lead} could ever hold a task of {phrases.resources(size)}; the largest that would fit "
         f"is {phrases.resources(offer(best), size)}, on {best.name}"

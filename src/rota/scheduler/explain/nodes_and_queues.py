@@ -13,9 +13,7 @@ from rota.scheduler.state.dominant_share import Measure
 from rota.scheduler.state.entities import Queue
 from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.queue_capacity import QueueCapacity, capacities_of, nominal_capacities
-from rota.scheduler.state.reservation_kinds import (
-    FirmReservation,
-)
+from rota.scheduler.state.reservation_kinds import FirmReservation
 from rota.scheduler.view import SchedulerView
 
 
@@ -40,41 +38,31 @@ def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[vi
 def queues(scheduler: SchedulerView) -> list[views.Queue]:
     """Parents come before their children."""
     root = scheduler.root.config
-    by_label = {
-        label: shares(root, scheduler.partition(label).measure, label) for label in scheduler.labels
-    }
+    partitions = list(map(scheduler.partition, scheduler.labels))
+    by_label = {each.label: shares(root, each.measure, each.label) for each in partitions}
 
     def load(queue: Queue, label: str) -> views.QueueLoad:
         return _load(queue, scheduler.partition(label), by_label[label][queue.path])
 
-    return [
-        views.Queue(
+    def view(queue: Queue) -> views.Queue:
+        labels = (
+            each for each in scheduler.labels if queue.config.may_use(each) or queue.used[each]
+        )
+        broken = (
+            _broken_promise(queue.config, p.capacities, p.measure, p.label) for p in partitions
+        )
+        state: views.QueueState = "stopped" if queue.config.stopped else "running"
+        return views.Queue(
             **asdict(load(queue, "")),
             path=queue.path,
             leaf=not queue.children,
-            state="draining"
-            if queue.draining
-            else "stopped"
-            if queue.config.stopped
-            else "running",
+            state="draining" if queue.draining else state,
             jobs=sum(len(each.applications) for each in queue.walk()),
-            labels=[
-                load(queue, label)
-                for label in scheduler.labels
-                if label and (queue.config.may_use(label) or queue.used[label])
-            ],
-            warnings=[
-                warning
-                for each in map(scheduler.partition, scheduler.labels)
-                if (
-                    warning := _broken_promise(
-                        queue.config, each.capacities, each.measure, each.label
-                    )
-                )
-            ],
+            labels=[load(queue, label) for label in labels if label],
+            warnings=list(filter(None, broken)),
         )
-        for queue in scheduler.root.walk()
-    ]
+
+    return list(map(view, scheduler.root.walk()))
 
 
 def queue_load(scheduler: SchedulerView, queue: Queue, label: str) -> views.QueueLoad:
@@ -127,11 +115,8 @@ def config_report(
 def absent_models(scheduler: SchedulerView, config: Config) -> Iterator[str]:
     present = {gpu.model for node in scheduler.nodes.values() for gpu in node.info.gpus}
     for queue in config.root.walk() if scheduler.nodes else ():
-        capacity = queue.capacity
-        for model in {
-            **capacity.guarantee.milligpus_by_model,
-            **capacity.maximum.milligpus_by_model,
-        }:
+        guarantee, maximum = queue.capacity.guarantee, queue.capacity.maximum
+        for model in {**guarantee.milligpus_by_model, **maximum.milligpus_by_model}:
             if not any(is_model(each, model) for each in present):
                 yield f"queue {queue.path} names the GPU model {model!r}, which no node has"
 

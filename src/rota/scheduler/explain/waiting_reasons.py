@@ -12,13 +12,10 @@ from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.passes.service_order import queue_rank
 from rota.scheduler.placement import locality
 from rota.scheduler.placement.node_filters import Misfit, occupied, unsuitable
-from rota.scheduler.state.backlog import ServiceOrder
 from rota.scheduler.state.devices import extra_copies
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.request_table import Request
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-)
+from rota.scheduler.state.reservation_kinds import Claim
 from rota.scheduler.view import SchedulerView
 
 _SHORTAGES = {
@@ -156,12 +153,10 @@ class Diagnosis:
         if self._pass.settings.overtaking:
             return None
         label, leaf = self._parts[0].request.label, self._application.queue
-        order = ServiceOrder(self._pass.ledger.backlog(leaf), partial(self._pass.rank, label=label))
-        while (place := order.pop()) and place.application is not self._application:
-            if place.application.waits_on(label) and not self._pass.denies_turn(
-                place.application, label
-            ):
-                return place.application
+        order = self._pass.service_order(leaf, label)
+        while (place := order.pop()) and (other := place.application) is not self._application:
+            if other.waits_on(label) and not self._pass.denies_turn(other, label):
+                return other
         return None
 
     def _task(self) -> str:
@@ -204,10 +199,8 @@ class Diagnosis:
     def _limit(self) -> Limit | None:
         """The first limit that has no room for the job."""
         if not (application := self._application).active:
-            limits = self._pass.limits(
-                application.queue, application.user, application.master_label
-            )
-            return without_room(limits.activation, self._need)
+            where = (application.queue, application.user, application.master_label)
+            return without_room(self._pass.limits(*where).activation, self._need)
         stages = (Stage.TURN, Stage.ALLOCATION)
         asked = (each for part in self._parts for each in part.limits.all if each.stage in stages)
         return without_room(asked, self._need)
@@ -215,9 +208,7 @@ class Diagnosis:
     def _misfit(self, part: Candidates, node: Node) -> Misfit | None:
         application, request, settings = self._application, part.request, self._pass.settings
         may_borrow = not (request.label or application.is_master(request.priority))
-        if node.label != request.label and not (
-            may_borrow and node.label in settings.shared_labels
-        ):
+        if node.label not in (request.label, *(settings.shared_labels if may_borrow else ())):
             return Misfit.LABEL
         if misfit := unsuitable(application, request, node):
             return misfit

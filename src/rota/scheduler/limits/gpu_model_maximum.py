@@ -5,14 +5,7 @@ from dataclasses import dataclass
 
 from rota.model.node import Gpu, is_model
 from rota.model.resources import MILLI, NOTHING, Resources
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-    in_use,
-    too_much,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage, in_use, too_much
 from rota.scheduler.state.devices import of_models
 from rota.scheduler.state.entities import Queue
 
@@ -38,10 +31,8 @@ class GpuModelMaximum(Limit):
         return self._wanted(need).fits_in(self.most - self._used)
 
     def reason(self, need: Need) -> str:
-        amounts = in_use(self._used, self.most, Resources(milligpus=1))
-        return (
-            f"queue {self.queue.path} is at its maximum for the GPU model {self.model}: {amounts}"
-        )
+        amounts, path = in_use(self._used, self.most, Resources(milligpus=1)), self.queue.path
+        return f"queue {path} is at its maximum for the GPU model {self.model}: {amounts}"
 
     def refusal(self, need: Need, what: str) -> str | None:
         words = too_much(what, self._wanted(need), f"queue {self.queue.path} may use", self.most)

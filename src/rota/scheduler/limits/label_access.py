@@ -2,12 +2,7 @@
 
 from collections.abc import Iterator
 
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage
 
 
 class LabelAccess(Limit):

@@ -152,9 +152,8 @@ class Pool(Limit):
 
     def reason(self, need: Need) -> str:
         used = self.most - self.headroom() - need.tradable
-        text = (
-            f"{self.words[0]}: {in_use(used, self.most, self.wanted(need).beyond(self.left(need)))}"
-        )
+        lack = self.wanted(need).beyond(self.left(need))
+        text = f"{self.words[0]}: {in_use(used, self.most, lack)}"
         if ids := sorted({each.application.id for each in self.reservations(need)}):
             text += f", and more is reserved for job {phrases.listing([*map(str, ids)])}"
         return text

@@ -4,13 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from rota.model.resources import UNLIMITED, Resources
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-    in_use,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage, in_use
 from rota.scheduler.limits.queue_maximum import queue_room
 from rota.scheduler.limits.user_limit import active_users
 from rota.scheduler.state.dominant_share import nearest

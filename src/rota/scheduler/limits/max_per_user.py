@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 from rota.model.resources import UNLIMITED, Resources
-from rota.scheduler.limits.limit import (
-    Limit,
-    Pool,
-    Scope,
-)
+from rota.scheduler.limits.limit import Limit, Pool, Scope
 
 
 class MaxPerUser(Pool):

@@ -6,12 +6,7 @@ from dataclasses import dataclass
 from math import inf
 
 from rota.model.config import EVERYONE
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage
 
 
 @dataclass(eq=False)
@@ -29,9 +24,8 @@ class MaxRunningJobs(Limit):
             if (most := queue.config.max_running_jobs) is not None:
                 yield kind(scope, queue, most=most)
             if each := queue.config.max_running_jobs_per_user:
-                yield kind(
-                    scope, queue, scope.user, most=each.get(scope.user, each.get(EVERYONE, inf))
-                )
+                own = each.get(scope.user, each.get(EVERYONE, inf))
+                yield kind(scope, queue, scope.user, most=own)
 
     def has_room(self, need: Need) -> bool:
         starting = {each for each in self.promised() if not each.allocations}

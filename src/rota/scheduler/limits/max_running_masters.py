@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage
 
 
 @dataclass(eq=False)

@@ -4,13 +4,7 @@ from collections.abc import Iterator
 from functools import reduce
 
 from rota.model.resources import UNLIMITED, Resources
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-    too_much,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage, too_much
 
 
 class MaxTaskSize(Limit):

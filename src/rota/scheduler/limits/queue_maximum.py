@@ -3,12 +3,8 @@
 from collections.abc import Iterator
 from functools import reduce
 
-from rota.model.resources import NO_LIMIT, UNLIMITED, Resources
-from rota.scheduler.limits.limit import (
-    Limit,
-    Pool,
-    Scope,
-)
+from rota.model.resources import UNLIMITED, Resources
+from rota.scheduler.limits.limit import Limit, Pool, Scope
 
 
 class QueueMaximum(Pool):
@@ -21,12 +17,9 @@ class QueueMaximum(Pool):
         partition = scope.partition
         for queue in () if scope.borrowing else scope.leaf.lineage:
             if (maximum := partition.maximum(queue)) != partition.total:
-                triples = zip(
-                    maximum, partition.measure.down(maximum), partition.total, strict=True
-                )
-                most = Resources(
-                    *(down if part < all_ else NO_LIMIT for part, down, all_ in triples)
-                )
+                binding = partition.total.beyond(maximum)
+                most = partition.measure.down(maximum).only(binding)
+                most += UNLIMITED - UNLIMITED.only(binding)
                 if most != UNLIMITED:
                     yield cls(scope, queue, label=partition.label, most=most)
 

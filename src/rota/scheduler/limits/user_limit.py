@@ -6,14 +6,7 @@ from itertools import chain, islice
 from math import ceil
 
 from rota.model.resources import NO_LIMIT, NOTHING, UNLIMITED, Resources
-from rota.scheduler.limits.limit import (
-    Limit,
-    Need,
-    Scope,
-    Stage,
-    in_use,
-    without_room,
-)
+from rota.scheduler.limits.limit import Limit, Need, Scope, Stage, in_use, without_room
 from rota.scheduler.state.entities import Application
 
 

@@ -7,11 +7,7 @@ from rota.model.resources import MILLI
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.state.entities import Application, Node, Reservation
 from rota.scheduler.state.request_table import Request
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-    FirmReservation,
-    SoftReservation,
-)
+from rota.scheduler.state.reservation_kinds import Claim, FirmReservation, SoftReservation
 
 
 class Backfill:
@@ -73,9 +69,8 @@ class Backfill:
             elif not self.outranks(each):
                 found.append(each)
                 if each.start < inf:
-                    this_pass.longest_gap_s = max(
-                        this_pass.longest_gap_s, each.start - this_pass.now
-                    )
+                    gap_s = each.start - this_pass.now
+                    this_pass.longest_gap_s = max(this_pass.longest_gap_s, gap_s)
             elif holding_back:
                 found.append(each)
                 self.has_held_back = True

@@ -45,9 +45,7 @@ class Candidates:
         )
 
     def in_way(self, node: Node) -> list[Reservation]:
-        return (
-            self.backfill.in_way(node.reservations, self._holding_back) if node.reservations else []
-        )
+        return self.backfill.in_way(here, self._holding_back) if (here := node.reservations) else []
 
     def accepts(self, node: Node) -> bool:
         application, request = self.application, self.request
@@ -100,12 +98,8 @@ class Candidates:
         )
         siblings = None
         if application.host_reuse and not request.stretches:
-            siblings = Siblings(
-                application.nodes,
-                lambda: request.outstanding,
-                lambda: application.demand.total(),
-                self.holds,
-            )
+            left = (lambda: request.outstanding, lambda: application.demand.total())
+            siblings = Siblings(application.nodes, *left, self.holds)
         random, memo = self._pass.random, self._pass.memo(nodes)
         index, waste = self.partition.index_of(nodes), self._pass.ledger.workload.waste
         has_places = bool(request.rows)
@@ -123,10 +117,8 @@ class Candidates:
         return locality.closeness(self.request, node) is level and self.accepts(node)
 
     def _open_levels(self) -> list[Locality]:
-        levels = []
-        for level, opens_at in locality.opening_times(
-            self.request, self._pass.settings.locality
-        ).items():
+        levels, waits = [], self._pass.settings.locality
+        for level, opens_at in locality.opening_times(self.request, waits).items():
             if opens_at <= self._pass.now:
                 levels.append(level)
             else:

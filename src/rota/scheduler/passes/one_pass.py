@@ -1,7 +1,7 @@
 """One scheduling pass over a set of nodes: all of them on a change, or one on its heartbeat."""
 
-from collections.abc import Sequence
 from enum import Enum, auto
+from functools import partial
 from math import inf
 from operator import attrgetter
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 from rota.model.resources import NOTHING, ONE_CORE, Resources
 from rota.scheduler.limits.limit import Limit, Need, without_room
 from rota.scheduler.passes.service_order import application_rank
-from rota.scheduler.placement.gpus_and_ports import choose_gpus, choose_ports
-from rota.scheduler.state.backlog import Rank
-from rota.scheduler.state.entities import Allocation, Application, Node, Reservation
+from rota.scheduler.placement.gpus_and_ports import InWay, choose_gpus, choose_ports
+from rota.scheduler.state.backlog import Rank, ServiceOrder
+from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.request_table import Locality, Request
 from rota.scheduler.state.reservation_kinds import (
     Claim,
@@ -59,6 +59,9 @@ class Pass:
         key = application_rank(application, self.partition(label), self.ledger.history)
         return (not goes_first, *key, application.id)
 
+    def service_order(self, leaf: Queue, label: str) -> ServiceOrder:
+        return ServiceOrder(self.ledger.backlog(leaf), partial(self.rank, label=label))
+
     def outranks(self, application: Application, reservation: Reservation) -> bool:
         holder, label = reservation.application, reservation.label
         return (
@@ -89,12 +92,7 @@ class Pass:
         return without_room(limits, Need(application, (), self.tradable(application, label)))
 
     def allocate(
-        self,
-        application: Application,
-        request: Request,
-        node: Node,
-        at: Locality,
-        in_way: Sequence[Reservation],
+        self, application: Application, request: Request, node: Node, at: Locality, in_way: InWay
     ) -> Step:
         if node.name not in request.stretching:
             self.grant(self.charge(application, request, node, in_way), request, at)
@@ -106,7 +104,7 @@ class Pass:
         return Step.STRETCHED
 
     def charge(
-        self, application: Application, request: Request, node: Node, in_way: Sequence[Reservation]
+        self, application: Application, request: Request, node: Node, in_way: InWay
     ) -> Allocation:
         allocation = Allocation(
             next(self.ledger.ids),
@@ -171,9 +169,8 @@ class Pass:
         if any(request.stretching and request.next_step for request in requests):
             return False  # the caps count allocations, and this one is not whole yet
         off_rack = sum(each.locality is Locality.ANYWHERE for each in self.granted)
-        return len(self.granted) >= (caps.max_allocations or inf) or off_rack >= (
-            caps.max_off_rack or inf
-        )
+        is_at_most = len(self.granted) >= (caps.max_allocations or inf)
+        return is_at_most or off_rack >= (caps.max_off_rack or inf)
 
     def finish(self) -> list[Allocation]:
         for allocation in self.granted:

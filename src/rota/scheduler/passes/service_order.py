@@ -29,23 +29,15 @@ def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
         promised = sum(by_model[model] for model in models)
         held = sum(milligpus_of_model(queue, model) for model in models)
         served = held / promised if promised else 1 + served
-    return (
-        not guaranteed,
-        served >= 1,
-        -queue.config.priority,
-        served,
-        -capacity.weight,
-        _longest_waiting(queue)
-        if queue.counting_jobs and partition.settings.trigger == "change"
-        else 0,
-    )
+    shares_slots = queue.counting_jobs and partition.settings.trigger == "change"
+    oldest = _longest_waiting(queue) if shares_slots else 0
+    return not guaranteed, served >= 1, -queue.config.priority, served, -capacity.weight, oldest
 
 
 def _longest_waiting(queue: Queue) -> int:
     """The id of its oldest waiting job. It settles which of equal queues gets a free slot."""
-    return min(
-        (next(iter(own)) for leaf in queue.walk() for own in leaf.asking.values()), default=0
-    )
+    firsts = (next(iter(own)) for leaf in queue.walk() for own in leaf.asking.values())
+    return min(firsts, default=0)
 
 
 def application_rank(application: Application, partition: Partition, history: UsageHistory) -> Rank:

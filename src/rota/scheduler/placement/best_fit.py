@@ -101,14 +101,8 @@ def _next_node(room: Mapping[Node, int], siblings: Siblings) -> Node:
         best_rack = min((node.rack for node in near), key=lambda rack: rack_order[rack][1:])
         near = [node for node in near if node.rack == best_rack]
     most = max(holds[node] for node in near)
-    return min(
-        (node for node in near if holds[node] == most),
-        key=lambda node: (
-            rack_order[node.rack][1:],
-            left_over(node),
-            room_left(node),
-        ),
-    )
+    near = [node for node in near if holds[node] == most]
+    return min(near, key=lambda node: (rack_order[node.rack][1:], left_over(node), room_left(node)))
 
 
 def _rack_order(

@@ -15,11 +15,9 @@ from rota.scheduler.preemption.ideal_shares import Shares
 from rota.scheduler.preemption.victim_order import Eviction, Victim, victims
 from rota.scheduler.preemption.who_may_evict import Grounds
 from rota.scheduler.state.alike import places_tasks_jointly
-from rota.scheduler.state.backlog import Group, Place, ServiceOrder
+from rota.scheduler.state.backlog import Group, Place
 from rota.scheduler.state.entities import Application, Queue
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-)
+from rota.scheduler.state.reservation_kinds import Claim
 from rota.scheduler.walk.gang import Gang
 
 # How long a claim outlasts the grace periods, in case it cannot be used after all.
@@ -54,6 +52,7 @@ class Claims:
         self._shares = shares
         self._barred = barred
         self._partition, self._label = shares.partition, shares.partition.label
+        self._rank = partial(queue_rank, partition=shares.partition, nodes=[])
         self._victims: dict[Queue, list[Victim]] = {}
         self._planners: dict[tuple[Group | None, int], Planner] = {}
 
@@ -62,12 +61,9 @@ class Claims:
         return self.work >= WORK_PER_ROUND
 
     def make(self) -> None:
-        asking = [leaf for leaf in self._shares.leaves if leaf.asking]
-        asking.sort(key=lambda leaf: queue_rank(leaf, self._partition, []))
+        asking = sorted((leaf for leaf in self._shares.leaves if leaf.asking), key=self._rank)
         for leaf in filter(self._may_have_grounds, asking):
-            order = ServiceOrder(
-                self._pass.ledger.backlog(leaf), partial(self._pass.rank, label=self._label)
-            )
+            order = self._pass.service_order(leaf, self._label)
             while place := order.pop():
                 application = place.application
                 if self.is_cut_short:
@@ -141,14 +137,11 @@ class Claims:
         application, request, limits = parts[0].application, parts[0].request, parts[0].limits
         claims = Claim.among(application.queue.reservations)
         own = sum(each.count for each in claims if each.request is request)
-        users = sum(
-            (each.size for each in claims if each.application.user == application.user), NOTHING
-        )
+        users = (each.size for each in claims if each.application.user == application.user)
+        need = Need(application, (), application.reserved[self._label] - sum(users, NOTHING))
         return (
             own < (request.gang or request.outstanding)
-            and not without_room(
-                limits.turn, Need(application, (), application.reserved[self._label] - users)
-            )
+            and not without_room(limits.turn, need)
             and all(isinstance(each, Pool) for each in full_limits(parts))
         )
 
@@ -168,9 +161,7 @@ class Claims:
     def _listed(self, application: Application, grounds: Grounds) -> list[Victim]:
         """The queue that is furthest above its guarantee comes first, and its own last."""
         others = sorted(
-            filter(grounds.against, self._shares.borrowers),
-            key=lambda leaf: queue_rank(leaf, self._partition, []),
-            reverse=True,
+            filter(grounds.against, self._shares.borrowers), key=self._rank, reverse=True
         )
         listed = [victim for leaf in others for victim in self._victims_in(leaf)]
         if application.queue.config.preempt_by_priority:
@@ -190,9 +181,8 @@ class Claims:
             reason = "a higher priority goes first"
             if victim.application.queue is not application.queue:
                 reason = f"queue {application.queue.path} takes back its guarantee"
-            self.evictions.append(
-                Eviction(victim, f"{reason}, for job {application.id}", application)
-            )
+            reason += f", for job {application.id}"
+            self.evictions.append(Eviction(victim, reason, application))
         for allocation in (each for victim in plan.victims for each in victim.allocations):
             if not allocation.is_leaving:
                 ledger.note_leaving(allocation, now + allocation.application.grace_s)

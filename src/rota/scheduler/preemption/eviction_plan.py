@@ -17,10 +17,7 @@ from rota.scheduler.preemption.who_may_evict import Grounds, Tier
 from rota.scheduler.state.devices import devices_for, of_models
 from rota.scheduler.state.entities import Allocation, Node, Reservation
 from rota.scheduler.state.request_table import Request
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-    SoftReservation,
-)
+from rota.scheduler.state.reservation_kinds import Claim, SoftReservation
 from rota.scheduler.state.vacancy import Vacancy
 
 # The last tier that it reaches, the share of the cluster that goes, and how far down the order.

@@ -10,10 +10,7 @@ from rota.scheduler.limits.user_limit import active_users
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.state.entities import Queue, Tally
 from rota.scheduler.state.partition import Partition
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-    SoftReservation,
-)
+from rota.scheduler.state.reservation_kinds import Claim, SoftReservation
 
 
 class Shares:
@@ -33,11 +30,8 @@ class Shares:
                 self.add(each.application.queue, each.size)
         self.leaves = [queue for queue in root.walk() if not queue.children]
         # Those that may be taken from, each with the resources in which it is past the dead zone.
-        self.borrowers = {
-            leaf: over
-            for leaf in self.leaves
-            if leaf.holding and (over := self._past_dead_zone(leaf))
-        }
+        holding = (leaf for leaf in self.leaves if leaf.holding)
+        self.borrowers = {leaf: over for leaf in holding if (over := self._past_dead_zone(leaf))}
 
     def add(self, leaf: Queue, amount: Resources) -> None:
         for queue in leaf.lineage:
@@ -46,9 +40,8 @@ class Shares:
     def held(self, queue: Queue) -> Resources:
         """Targeted evictions go by what runs. YARN's rounds count firm reservations too."""
         used = queue.used[self._label] + self._moved[queue.path]
-        return (
-            used - queue.reserved[self._label] if self._pass.settings.preemption.targeted else used
-        )
+        is_targeted = self._pass.settings.preemption.targeted
+        return used - queue.reserved[self._label] if is_targeted else used
 
     def above_guarantee(self, queue: Queue, change: Resources = NOTHING) -> Resources:
         over = (self.held(queue) + change).beyond(self.partition.guarantee(queue))
@@ -56,10 +49,8 @@ class Shares:
 
     def served(self, queue: Queue, change: Resources) -> float:
         """How many times its guarantee it would hold, in the resource where that is most."""
-        guarantee = self.partition.guarantee(queue)
-        return (
-            self.partition.measure.ratio(self.held(queue) + change, guarantee) if guarantee else inf
-        )
+        guarantee, measure = self.partition.guarantee(queue), self.partition.measure
+        return measure.ratio(self.held(queue) + change, guarantee) if guarantee else inf
 
     def pending(self, queue: Queue) -> Resources:
         """As far as its users' limits let them be served."""
@@ -72,10 +63,8 @@ class Shares:
             wanted = reduce(Resources.at_most, rooms, backlog.pending[user][self._label])
             total += wanted.at_least(NOTHING)
         below = (each for each in queue.reservations if each.label == self._label)
-        served = sum(
-            (each.size for each in below if not isinstance(each, SoftReservation)), NOTHING
-        )
-        return (total - served).at_least(NOTHING)
+        served = (each.size for each in below if not isinstance(each, SoftReservation))
+        return (total - sum(served, NOTHING)).at_least(NOTHING)
 
     @cached_property
     def fair(self) -> dict[Queue, Resources]:
@@ -160,11 +149,7 @@ def _ideals(whole: int, standings: list[_Standing]) -> list[int]:
 
 def _hand_out(pool: int, weighted: list[tuple[_Standing, int]]) -> int:
     """To the least served, round after round, by weight. Gives back what is left."""
-    hungry = [
-        (standing, weight)
-        for standing, weight in weighted
-        if standing.ideal < standing.used + standing.pending
-    ]
+    hungry = [(each, weight) for each, weight in weighted if each.ideal < each.used + each.pending]
     while pool > 0 and hungry:
         least = min(standing.ideal / weight for standing, weight in hungry)
         at_start, weights = pool, sum(weight for _, weight in hungry)

@@ -16,9 +16,7 @@ from rota.scheduler.preemption.yarn_rounds import Round
 from rota.scheduler.state.entities import Allocation, Application
 from rota.scheduler.state.ledger import Ledger
 from rota.scheduler.state.partition import Partition
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-)
+from rota.scheduler.state.reservation_kinds import Claim
 
 
 class Preemptor:

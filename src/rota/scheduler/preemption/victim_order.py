@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from rota.model.resources import NOTHING, Resources
@@ -85,16 +86,12 @@ def is_old_enough(this_pass: Pass, leaf: Queue, since: float) -> bool:
 def victims(this_pass: Pass, leaf: Queue, label: str) -> list[Victim]:
     """Those that borrow a label, then the last in the order of service, and masters last of all."""
     found, won = [], this_pass.ledger.won
-    for application in sorted(
-        leaf.holding, key=lambda each: this_pass.rank(each, label), reverse=True
-    ):
+    for application in sorted(leaf.holding, key=partial(this_pass.rank, label=label), reverse=True):
         for victim, since in _of(application, label):
             if is_old_enough(this_pass, leaf, since) and won.isdisjoint(victim.allocations):
                 found.append(victim)
-    return sorted(
-        found,
-        key=lambda each: (each.has_master, -each.allocations[0].id if each.is_borrowing else 0),
-    )
+    found.sort(key=lambda each: (each.has_master, -each.allocations[0].id * each.is_borrowing))
+    return found
 
 
 def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
@@ -106,10 +103,8 @@ def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
         if each.is_needed:
             vital.append(each)
         elif each.node.label == label:
-            yield (
-                Victim(application, (each,), _is_borrowing(each)),
-                max(each.since, each.safe_until),
-            )
+            since = max(each.since, each.safe_until)
+            yield Victim(application, (each,), _is_borrowing(each)), since
     if here := [each for each in vital if each.node.label == label]:
         has_master = any(each.is_master for each in vital)
         whole = Victim(application, tuple(staying), any(map(_is_borrowing, here)), has_master)

@@ -9,9 +9,7 @@ from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.preemption.ideal_shares import Shares
 from rota.scheduler.preemption.victim_order import Losses, Victim, is_old_enough, size_on
 from rota.scheduler.state.entities import Application, Queue, Reservation
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-)
+from rota.scheduler.state.reservation_kinds import Claim
 
 
 class Tier(IntEnum):
@@ -36,6 +34,7 @@ class Grounds:
         self._leaf = application.queue
         self._counted = shares.partition.measure.counted
         self._need = need.only(self._counted)
+        self._against: dict[tuple[Queue, int], Resources] = {}
         # Most that wait would pass their own guarantee, and so have no grounds against any queue.
         self.is_owed = bool(self._within([self._leaf]))
 
@@ -47,7 +46,9 @@ class Grounds:
         """
         if not (self.is_owed and leaf.config.preemptible) or leaf is self._leaf:
             return NOTHING
-        return self._within(_apart(self._leaf, leaf))
+        if (key := (leaf, self._pass.ledger.version)) not in self._against:
+            self._against[key] = self._within(_apart(self._leaf, leaf))
+        return self._against[key]
 
     def _within(self, queues: Iterable[Queue]) -> Resources:
         within = self._need

@@ -9,9 +9,7 @@ from rota.scheduler.preemption.ideal_shares import Shares
 from rota.scheduler.preemption.victim_order import Victim, size_on, victims
 from rota.scheduler.state.dominant_share import nearest
 from rota.scheduler.state.entities import Allocation, Queue
-from rota.scheduler.state.reservation_kinds import (
-    FirmReservation,
-)
+from rota.scheduler.state.reservation_kinds import FirmReservation
 
 
 class Round:

@@ -77,10 +77,8 @@ class Reserver:
             return True
         if placed and (node := self._hedge(placed)):
             return self._book(([], {node: [request]}))
-        more = len(placed) + 1
-        if placed and (
-            request.gang or more > request.outstanding or full_limits(self._parts, more)
-        ):
+        has_enough = request.gang or len(placed) >= request.outstanding
+        if placed and (has_enough or full_limits(self._parts, len(placed) + 1)):
             return False
         if not placed and self._has_head_start():
             plan = self._best_plan(())
@@ -287,8 +285,7 @@ def review(this_pass: Pass, application: Application) -> None:
             or (each.node and unsuitable(application, request, each.node))
         ):
             this_pass.give_up(each)
-    for placed in NodeReservation.among(application.reservations)[
-        : 1 if application.gang else None
-    ]:
+    on_nodes = NodeReservation.among(application.reservations)
+    for placed in on_nodes[:1] if application.gang else on_nodes:
         if not retime(this_pass, placed.group):
             this_pass.give_up(placed)

@@ -11,10 +11,7 @@ from rota.scheduler.placement.node_filters import occupied, unsuitable
 from rota.scheduler.reservations.reserve_nodes import most_nodes
 from rota.scheduler.state.dominant_share import Measure
 from rota.scheduler.state.entities import Node
-from rota.scheduler.state.reservation_kinds import (
-    Claim,
-    FirmReservation,
-)
+from rota.scheduler.state.reservation_kinds import Claim, FirmReservation
 from rota.scheduler.state.vacancy import fitting_times
 
 

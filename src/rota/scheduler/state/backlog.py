@@ -99,12 +99,9 @@ class Backlog:
         return total
 
     def _put_in(self, application: Application, demand: Tally) -> None:
-        filed = self._filed[application] = _Filed(
-            self._key(application), application.span_s, demand
-        )
-        group = self._groups.get(filed.key) or self._groups.setdefault(
-            filed.key, Group(application)
-        )
+        key = self._key(application)
+        filed = self._filed[application] = _Filed(key, application.span_s, demand)
+        group = self._groups.get(key) or self._groups.setdefault(key, Group(application))
         insort(group.members, application, key=_by_id)
         insort(group.spans_s, filed.span_s)
         self._outline = None
@@ -139,9 +136,8 @@ class ServiceOrder:
 
     def __init__(self, backlog: Backlog, rank: Callable[[Application], Rank]) -> None:
         self._rank = rank
-        self._heap = [
-            Place(rank(group.members[0]), group.members[0], group) for group in backlog.current()
-        ]
+        groups = backlog.current()
+        self._heap = [Place(rank(each.members[0]), each.members[0], each) for each in groups]
         heapify(self._heap)
 
     def pop(self) -> Place | None:

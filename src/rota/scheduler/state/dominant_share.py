@@ -68,9 +68,7 @@ class Measure:
         return _round_up(amount, self.step)
 
     def down(self, amount: Resources) -> Resources:
-        if not self.step:
-            return amount
-        return _round_down(amount, self.step)
+        return _round_down(amount, self.step) if self.step else amount
 
 
 def nearest(amount: Fraction) -> int:

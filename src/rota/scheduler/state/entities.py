@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, Self
 
 from rota.model.config import QueueConfig
-from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
+from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
 from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
@@ -50,8 +50,6 @@ class Node:
         self.gpus_held: dict[int, int] = {}  # thousandths, by index
         self.ports_held: set[int] = set()
         self.extras_held: dict[str, int] = {}
-        self.free_gpus: list[Gpu] = []
-        self.shared_gpus: list[Gpu] = []  # with some free
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:
@@ -82,16 +80,16 @@ class Node:
 
     def count_gpus(self) -> None:
         held = self.gpus_held
-        self.free_gpus, self.shared_gpus, parts = [], [], []
+        free, shared, parts = [], [], []
         for gpu in self.usable_gpus:
             if gpu.index not in held:
-                self.free_gpus.append(gpu)
+                free.append(gpu)
             elif held[gpu.index] < MILLI:
-                self.shared_gpus.append(gpu)
+                shared.append(gpu)
                 parts.append(MILLI - held[gpu.index])
         parts.sort()
-        taken = self.info.taken.milligpus
-        whole = len(self.free_gpus) * MILLI - taken
+        self.free_gpus, self.shared_gpus, taken = free, shared, self.info.taken.milligpus
+        whole = len(free) * MILLI - taken
         self.layout: Layout = (whole + sum(parts), tuple(parts), not (held or taken))
 
     def refresh(self) -> None:
@@ -274,6 +272,5 @@ class Reservation:
     @property
     def group(self) -> list["Reservation"]:
         """Those that start together, and so end together."""
-        return (
-            [each for each in self.application.reservations if each.gang] if self.gang else [self]
-        )
+        own = self.application.reservations
+        return [each for each in own if each.gang] if self.gang else [self]

@@ -33,9 +33,8 @@ class Waste:
     def __init__(self, tasks: Counter[int], millicores: int) -> None:
         milligpus = sum(amount * count for amount, count in tasks.items())
         self.millicores_per_gpu = max(1, millicores * MILLI // max(1, milligpus))
-        self._fractions = [each for each in tasks.most_common() if each[0] < MILLI][
-            :_MOST_FRACTIONS
-        ]
+        fractions = [each for each in tasks.most_common() if each[0] < MILLI]
+        self._fractions = fractions[:_MOST_FRACTIONS]
         self._changes: dict[int, _Memo] = {}
 
     def __deepcopy__(self, _: object) -> "Waste":

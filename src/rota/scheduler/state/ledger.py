@@ -1,6 +1,6 @@
 """The one place where totals change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import TypeVar
 
@@ -9,9 +9,7 @@ from rota.model.resources import Resources
 from rota.scheduler.state.backlog import Backlog
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.gpu_waste import Workload
-from rota.scheduler.state.reservation_kinds import (
-    FirmReservation,
-)
+from rota.scheduler.state.reservation_kinds import FirmReservation
 from rota.scheduler.state.usage_history import UsageHistory
 from rota.scheduler.state.vacancy import divide_free
 
@@ -119,6 +117,11 @@ class Ledger:
             self._book_reservation(each, -1)
             if each.node:
                 self.freed[each.node] = None
+
+    def unreserve_all(self, reservations: Iterable[Reservation]) -> None:
+        for each in list(reservations):
+            if each in each.application.reservations:  # or it has ended with its group
+                self.unreserve(each)
 
     def set_start(self, reservation: Reservation, start: float) -> None:
         if reservation.node and start != reservation.start:

@@ -47,9 +47,8 @@ class NodeIndex:
             for node in self.moved:
                 self._refile(node)
             self.moved.clear()
-        return (
-            self._order[bisect_left(self._order, ((milligpus,),)) :] if milligpus else self._order
-        )
+        order = self._order
+        return order[bisect_left(order, ((milligpus,),)) :] if milligpus else order
 
     def with_room(self, size: Resources) -> Iterator[Node]:
         """The fullest first. It must not be read on after an allocation."""

@@ -98,13 +98,8 @@ def _divide(parent: Exact, quotas: Sequence[Quota], resource: int) -> Exact:
             parts[at] = wish * scale
 
     hand_out(of_kind("absolute"))
-    hand_out(
-        {
-            at: parent[resource] * _stated_share(quota, parent)
-            for at, quota in enumerate(quotas)
-            if amounts[at] is None
-        }
-    )
+    unstated = (at for at, amount in enumerate(amounts) if amount is None)
+    hand_out({at: parent[resource] * _stated_share(quotas[at], parent) for at in unstated})
     hand_out({at: left() * part for at, part in of_kind("percent").items()})
     hand_out(of_kind("weight"), fill=True)
     return parts

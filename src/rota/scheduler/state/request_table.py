@@ -62,21 +62,7 @@ class Request:
 
     def __init__(self, priority: int) -> None:
         self.priority = priority
-        self.size = NOTHING
         self.count = 0
-        self.relax = True
-        self.label = ""
-        self.placement: str | None = None
-        self.millicores_left: int | None = None
-        self.stretches = False
-        self.gang = 0
-        self.may_reserve = True
-        self.gpu_models: tuple[str, ...] = ()
-        self.fixed_ports: tuple[int, ...] = ()
-        self.dynamic_ports = 0
-        self.needs = NO_NEEDS
-        # Equal for requests that fit in the same places.
-        self.shape: Hashable = None
         # How many of `count` a draft is trying, and the nodes that they are heading for.
         self.drafted = 0
         self.plan: list[str] = []
@@ -87,6 +73,7 @@ class Request:
         self.re_reservations = 0
         # The allocations of this pass that may still gain cores: their ids, by node.
         self.stretching: dict[str, int] = {}
+        self.update(Ask(priority, NOTHING, 0), None, 0)
 
     def update(self, ask: Ask, default_label: str | None, now: float) -> None:
         if ask.location != ANYWHERE:
@@ -101,7 +88,8 @@ class Request:
         self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
         self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
         self.may_reserve, self.needs = ask.may_reserve, with_slot(ask.size, ask.needs)
-        self.shape = (
+        # Equal for requests that fit in the same places.
+        self.shape: Hashable = (
             *(self.size, self.label, self.relax),
             *(self.gpu_models, self.fixed_ports, self.dynamic_ports, self.needs),
         )

@@ -8,10 +8,7 @@ from rota.model.resources import MILLI, Resources
 from rota.scheduler.state.devices import devices_for, extra_copies, of_models
 from rota.scheduler.state.entities import Allocation, Application, Node
 from rota.scheduler.state.request_table import Request
-from rota.scheduler.state.reservation_kinds import (
-    FirmReservation,
-    SoftReservation,
-)
+from rota.scheduler.state.reservation_kinds import FirmReservation, SoftReservation
 
 
 class Vacancy:
@@ -79,16 +76,10 @@ def fitting_times(
 
     It stops at one that never would. A job's master, or the rest of its gang, will not make room.
     """
-    stays = [
-        each
-        for each in node.allocations.values()
-        if each.application is application and (application.gang or each.is_master)
-    ]
-    going = sorted(
-        (each for each in node.allocations.values() if each not in stays),
-        key=attrgetter("ends_at"),
-        reverse=True,
-    )
+    own = (each for each in node.allocations.values() if each.application is application)
+    stays = [each for each in own if application.gang or each.is_master]
+    going = [each for each in node.allocations.values() if each not in stays]
+    going.sort(key=attrgetter("ends_at"), reverse=True)
     vacancy, time = Vacancy(node), 0.0
     for task in tasks:
         while not vacancy.take(task):

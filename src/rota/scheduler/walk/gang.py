@@ -70,9 +70,8 @@ class Gang:
 
         def cost(rack: Choices) -> tuple[float, int]:
             holds = self._holds(lead, rack[lead])
-            return nodes_needed(holds, lead.request.gang), sum(holds) * (
-                1 if sum(holds) >= lead.request.gang else -1
-            )
+            room, count = sum(holds), lead.request.gang
+            return nodes_needed(holds, count), room if room >= count else -room
 
         return sorted(racks.values(), key=cost)
 
@@ -120,9 +119,8 @@ class Gang:
             part = tasks[depth]
             # Tasks of one role are alike, so they take nodes in order.
             start = first if depth and tasks[depth - 1] is part else 0
-            return (
-                at for at in range(start, len(choices[part])) if part.accepts(choices[part][at])
-            )
+            nodes = choices[part]
+            return (at for at in range(start, len(nodes)) if part.accepts(nodes[at]))
 
         untried = [options(0, 0)]
         for _ in range(_MAX_TRIES + len(tasks)):

@@ -36,11 +36,7 @@ class Offer:
     """
 
     def __init__(
-        self,
-        this_pass: Pass,
-        partition: Partition,
-        nodes: list[Node],
-        borrowing: bool,
+        self, this_pass: Pass, partition: Partition, nodes: list[Node], borrowing: bool
     ) -> None:
         self.this_pass = this_pass
         self.partition = partition
@@ -73,10 +69,8 @@ class Offer:
         if leaf not in self._outlines:  # read once, as the backlog must keep still during a walk
             self._outlines[leaf] = self.this_pass.ledger.backlog(leaf).outline()
         least, shortest_s, widest, widest_timed = self._outlines[leaf]
-        if (
-            widest_timed
-            and self.partition.measure.ratio(widest_timed, self.partition.largest_node) >= 1
-        ):
+        partition = self.partition
+        if widest_timed and partition.measure.ratio(widest_timed, partition.largest_node) >= 1:
             return False  # it may have a head start
         some = A_LITTLE.only(least)
         if self.this_pass.now + shortest_s <= self._open_until(some):
@@ -119,8 +113,7 @@ class Offer:
         part, spare = self._parts[request], self.this_pass.tradable(application, self._label)
         if settings.reservations.firm and not self._may_ask(part, size, spare):
             return Skip.REQUEST
-        stops_at_room = settings.strict_order or settings.reservations.firm
-        if stops_at_room and not size.fits_in(
+        if (settings.strict_order or settings.reservations.firm) and not size.fits_in(
             queue_room(part.limits_on(self._label).scope) + spare
         ):
             return Skip.QUEUE
@@ -148,11 +141,10 @@ class Offer:
         level = locality.take_offer(request, node, waits, self._cluster_size)
         if isinstance(level, bool):
             return Skip.APPLICATION if level else Skip.REQUEST
-        step = (
-            self._allocate(part, node, level)
-            if part.accepts(node)
-            else self._reserve(part, lambda: [{part: [node]}])
-        )
+        if part.accepts(node):
+            step = self._allocate(part, node, level)
+        else:
+            step = self._reserve(part, lambda: [{part: [node]}])
         if step is None:
             return Skip.APPLICATION
         locality.note_served(request, level, waits)

@@ -6,7 +6,6 @@ asked again. The exception is a user above the user limit, which rises as others
 """
 
 from bisect import insort_left
-from functools import partial
 from math import inf
 from operator import itemgetter
 
@@ -16,9 +15,7 @@ from rota.scheduler.passes.one_pass import Step
 from rota.scheduler.passes.service_order import queue_rank
 from rota.scheduler.state.backlog import Place, Rank, ServiceOrder
 from rota.scheduler.state.entities import Application, Queue
-from rota.scheduler.state.reservation_kinds import (
-    SoftReservation,
-)
+from rota.scheduler.state.reservation_kinds import SoftReservation
 from rota.scheduler.walk.offer import Offer, Skip
 
 _by_rank = itemgetter(0)
@@ -59,9 +56,8 @@ class Walk:
 
     def _rank_all(self, children: list[tuple[Rank, Queue]]) -> None:
         if len(children) > 1:
-            children[:] = sorted(
-                ((self._queue_rank(each), each) for _, each in children), key=_by_rank
-            )
+            children[:] = [(self._queue_rank(each), each) for _, each in children]
+            children.sort(key=_by_rank)
 
     def _queue_rank(self, queue: Queue) -> Rank:
         return queue_rank(queue, self._partition, self._offer.nodes)
@@ -70,8 +66,7 @@ class Walk:
         if leaf not in self._orders:
             if self._is_spent(leaf):
                 return None
-            rank = partial(self._pass.rank, label=self._partition.label)
-            self._orders[leaf] = ServiceOrder(self._pass.ledger.backlog(leaf), rank)
+            self._orders[leaf] = self._pass.service_order(leaf, self._partition.label)
         order, parked = self._orders[leaf], self._parked.setdefault(leaf, {})
         for key in list(parked):
             if not self._denies_turn(parked[key][0].application):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rota.host.callers import Caller
 from rota.jobs.controller.task import task_state
 from rota.jobs.views import job_views
-from rota.model import views
+from rota.model import redaction, views
 from rota.model.node import NodeState
 from rota.model.records import Attempt, Cause, JobRecord, JobSummary, State
 from rota.model.resources import MILLI
@@ -158,9 +158,9 @@ def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
         offset + _ATTEMPTS_PER_PAGE if len(stored) > _ATTEMPTS_PER_PAGE else None,
     )
     if not page.may_manage:
-        page.roles = list(map(job_views.role_for_others, page.roles))
+        page.roles = list(map(redaction.role_for_others, page.roles))
         page.attempts = [
-            replace(each, attempt=job_views.attempt_for_others(each.attempt))
+            replace(each, attempt=redaction.attempt_for_others(each.attempt))
             for each in page.attempts
         ]
     return page

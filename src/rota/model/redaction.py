@@ -1,0 +1,40 @@
+"""A job as users other than its owner and the administrators may see it."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rota.model import views
+from rota.model.records import State
+
+AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
+
+
+def for_others(job: AnyJob) -> AnyJob:
+    """The job without its commands, folders and output, or the messages that quote them."""
+    job = (
+        replace(job, reason="")
+        if job.state is State.FAILED or job.reason.startswith("stopping")
+        else job
+    )
+    if not isinstance(job, views.JobStatus):
+        return job
+    failure = job.first_failure
+    return replace(
+        job,
+        cwd="",
+        roles=list(map(role_for_others, job.roles)),
+        first_failure=failure and replace(failure, message="", output=""),
+        tasks=[
+            replace(task, attempts=list(map(attempt_for_others, task.attempts)))
+            for task in job.tasks
+        ],
+    )
+
+
+def role_for_others(role: views.Role) -> views.Role:
+    return replace(role, command=[])
+
+
+def attempt_for_others(attempt: views.Attempt) -> views.Attempt:
+    return replace(attempt, message="")
