@@ -1,6 +1,8 @@
 """Every part of the scheduler agrees on what each limit allows."""
 
+import re
 from collections import Counter
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -314,3 +316,18 @@ def test_under_any_limits_evictions_stop_and_each_leads_to_a_start(seeds):
             assert {each.preempted_for for each in victims} <= started, seed
             evictions += len(victims)
     assert evictions > len(seeds) / 10
+
+
+def test_the_manuals_example_of_a_new_limit_does_what_it_says(monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], example := {})
+    monkeypatch.setattr(view, "KINDS", (*registry.KINDS, example["MaxTasksPerUser"]))
+    lab = Lab(nodes=4, cpus=64)
+    with pytest.raises(InputError, match="a gang of 101 tasks is past the limit of 100 tasks"):
+        lab.submit(tasks=101)
+    gang, array = lab.submit(tasks=60), lab.submit(array="1-41")
+    late, other = lab.submit(), lab.submit(user="bob")
+    assert (lab.counts(gang, array, late, other), lab.reserved_nodes()) == ([60, 40, 0, 1], [])
+    why = lab.why(late)
+    assert why.reason == "ada is at the limit of 100 tasks"
+    assert [each.id for each in why.holders] == [str(gang), str(array)]

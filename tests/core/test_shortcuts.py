@@ -43,7 +43,7 @@ def busy_lab(random):
     return lab
 
 
-def test_the_shelf_finds_the_nodes_that_a_scan_does_and_the_one_of_least_waste():
+def test_the_node_index_finds_the_nodes_that_a_scan_does_and_the_one_of_least_waste():
     chosen = 0
     for seed in range(25):
         scheduler = busy_lab(random := Random(seed)).scheduler
@@ -123,7 +123,7 @@ def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch, hist
         assert history(seed) == quick[seed], seed
 
 
-def test_a_line_of_like_jobs_takes_back_its_guarantee_in_one_round_on_a_large_cluster():
+def test_a_group_of_like_jobs_takes_back_its_guarantee_in_one_round_on_a_large_cluster():
     lab = Lab("min_run: 0s\nqueues: {a: , b: }", nodes=0)
     infos = (NodeInfo(f"n{at}", 8000, GIB, (Gpu(0),)) for at in range(200))
     lab.apply(*(events.NodeJoined(each, frozenset()) for each in infos))

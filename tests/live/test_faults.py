@@ -83,8 +83,8 @@ def test_a_stranger_with_a_dead_supervisors_id_is_left_alone(site):
     [journal] = (site.home / "agents/n/journals-v1").iterdir()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         # As if the id had been given to it: the same number, but a later start.
-        claim, *rest = read_entries(journal, 0, 10**6)[0]
-        reused = replace(claim, supervisor=replace(claim.supervisor, pid=stranger.pid))
+        receipt, *rest = read_entries(journal, 0, 10**6)[0]
+        reused = replace(receipt, supervisor=replace(receipt.supervisor, pid=stranger.pid))
         assert reused.supervisor != Identity.of(stranger.pid)
         journal.write_bytes(b"".join(frame(msgpack.encode(entry)) for entry in (reused, *rest)))
         site.client.cancel(job)

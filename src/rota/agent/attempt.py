@@ -18,7 +18,7 @@ import psutil
 from msgspec.structs import replace
 
 from rota.agent import notices, processes
-from rota.agent.journal import Claim, read_claim, read_entries
+from rota.agent.journal import Receipt, read_entries, read_receipt
 from rota.agent.pool import Channel, Pool
 from rota.agent.spawn import cannot_start
 from rota.agent.spool import SpoolReader
@@ -28,8 +28,8 @@ from rota.model.effects import Feed, Input, Stop
 from rota.model.protocol import PIECE_BYTES, START_PATIENCE_S, Exited, Fed, Output, Report, Started
 from rota.model.records import AttemptId, Cause, Exit
 
-# How long a supervisor has to claim an assignment, and to end a task once its grace is over.
-_CLAIM_PATIENCE_S, _STOP_PATIENCE_S = 20, 10
+# How long a supervisor has to accept an assignment, and to end a task once its grace is over.
+_ACCEPT_PATIENCE_S, _STOP_PATIENCE_S = 20, 10
 _SWEEP_AGAIN_S = 0.1
 _MOST_SENT_EARLY = 100
 
@@ -52,7 +52,7 @@ class LocalAttempt:
         self._note_news = partial(on_news, id)
         self._channel: Channel | None = None
         self._pidfd: int | None = None
-        self._claim: Claim | None = None
+        self._receipt: Receipt | None = None
         self._sent_early: list[Input | Feed] = []  # while its snapshot is fetched
         self._chunk_number = 0
         # What there is to report.
@@ -63,7 +63,7 @@ class LocalAttempt:
         self._is_reported = False
         # On the monotonic clock.
         self._is_watched = True
-        self._claim_by = self._start_by = self._stopped_at = inf
+        self._accept_by = self._start_by = self._stopped_at = inf
         self.expect_start()
 
     @property
@@ -86,8 +86,8 @@ class LocalAttempt:
             self.end(_lost(f"the agent could not start it ({error})"))
             return
         self._channel.on_news = self._hear
-        self._claim_by = time.monotonic() + _CLAIM_PATIENCE_S
-        self._channel.send(replace(assignment, claim_by=self._claim_by))
+        self._accept_by = time.monotonic() + _ACCEPT_PATIENCE_S
+        self._channel.send(replace(assignment, accept_by=self._accept_by))
         while self._sent_early:
             self._channel.send(self._sent_early.pop(0))
 
@@ -106,9 +106,9 @@ class LocalAttempt:
 
     def adopt(self) -> None:
         """With no socket to the supervisor: watches it if it lives, and clears up if not."""
-        self._claim = read_claim(self._journal)
-        self._pidfd = self._claim.supervisor.open() if self._claim else None
-        if self._claim:
+        self._receipt = read_receipt(self._journal)
+        self._pidfd = self._receipt.supervisor.open() if self._receipt else None
+        if self._receipt:
             gone = _lost("its supervisor was killed, or the machine restarted")
         elif (disk := os.statvfs(self._journal.parent)).f_bavail and (
             disk.f_favail or not disk.f_files
@@ -133,22 +133,22 @@ class LocalAttempt:
         if not self._is_watched:
             return
         self._signal_supervisor(signal.SIGCONT)  # `Pool.wake` does not reach one that was adopted
-        claim = self._claim = self._claim or read_claim(self._journal)
-        if claim is None:
-            if now > min(self._claim_by, self._start_by):
+        receipt = self._receipt = self._receipt or read_receipt(self._journal)
+        if receipt is None:
+            if now > min(self._accept_by, self._start_by):
                 self._give_up_launch()
-        elif now > min(claim.limit_at, self._stopped_at) + claim.grace_s + _STOP_PATIENCE_S:
-            at_limit = claim.limit_at < self._stopped_at
+        elif now > min(receipt.limit_at, self._stopped_at) + receipt.grace_s + _STOP_PATIENCE_S:
+            at_limit = receipt.limit_at < self._stopped_at
             what = "was killed" + " past its time limit" * at_limit
             cause, code = Cause.TIME_LIMIT if at_limit else Cause.STOPPED, 128 + signal.SIGKILL
-            self._kill(claim, Exit(cause, code, f"{what} by the agent, as it had not ended"))
+            self._kill(receipt, Exit(cause, code, f"{what} by the agent, as it had not ended"))
         elif now > self._start_by:
             self._start_by = inf
             entries, _ = read_entries(self._journal, 0, PIECE_BYTES)
             if not any(isinstance(each, Started | Exited) for each in entries):
                 problem = f"it was not ready in {phrases.duration(START_PATIENCE_S)}"
                 hint = "is its folder or program on a file system that does not answer?"
-                self._kill(claim, cannot_start(f"{problem}; {hint}"))
+                self._kill(receipt, cannot_start(f"{problem}; {hint}"))
 
     def rewind(self, output_held: int) -> None:
         """For a new connection: everything is told again, except output that the server has."""
@@ -219,12 +219,12 @@ class LocalAttempt:
             return
         self._hang_up()
         self._pool.start_afresh()
-        self.end(_lost(f"no supervisor took it on in {phrases.duration(_CLAIM_PATIENCE_S)}"))
+        self.end(_lost(f"no supervisor took it on in {phrases.duration(_ACCEPT_PATIENCE_S)}"))
 
-    def _kill(self, claim: Claim, exit: Exit) -> None:
+    def _kill(self, receipt: Receipt, exit: Exit) -> None:
         """Kills the supervisor and the task. An exit that is already in the journal stands."""
         self._hang_up()
-        self._clear_up(exit, claim.supervisor.kill_with_descendants())
+        self._clear_up(exit, receipt.supervisor.kill_with_descendants())
 
     def _clear_up(self, exit: Exit, dying: list[psutil.Process]) -> None:
         """The supervisor is gone. The attempt ends once the last of its processes has."""
@@ -233,7 +233,7 @@ class LocalAttempt:
             processes.signal_all(leftovers, signal.SIGKILL)
             asyncio.get_running_loop().call_later(_SWEEP_AGAIN_S, self._clear_up, exit, dying)
             return
-        for group in self._claim.groups if self._claim else ():
+        for group in self._receipt.groups if self._receipt else ():
             group.remove()
         self.end(exit)
 

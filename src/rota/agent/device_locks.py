@@ -1,6 +1,6 @@
-"""Machine-wide claims on real GPUs and on ports, held for as long as a task has them.
+"""Machine-wide locks on real GPUs and on ports, held for as long as a task has them.
 
-A claim is an abstract Unix socket. That needs no folder that every user can write to, and the
+A lock is an abstract Unix socket. That needs no folder that every user can write to, and the
 kernel frees it when its holder dies.
 """
 
@@ -13,29 +13,29 @@ from pathlib import Path
 TAKEN = "in use by another rota agent on this machine"
 
 
-def claim_gpu(uuid: str, agent: str) -> socket.socket | None:
+def lock_gpu(uuid: str, agent: str) -> socket.socket | None:
     """Close the result to let go. None if another agent has the GPU; one agent's tasks may share.
 
-    Each claims first and looks for rivals second, so two that race cannot both succeed.
+    Each agent locks first and looks for rivals second, so two that race cannot both succeed.
     """
     held = _bind(f"rota-gpu/{uuid}/{agent}/{os.getpid()}")
-    if held and gpu_claims()[uuid] - {agent}:
+    if held and gpu_lockers()[uuid] - {agent}:
         held.close()
         return None
     return held
 
 
-def gpu_claims() -> defaultdict[str, set[str]]:
-    """The agents that claim each GPU."""
-    claims = defaultdict(set)
+def gpu_lockers() -> defaultdict[str, set[str]]:
+    """The agents that have a lock on each GPU."""
+    lockers = defaultdict(set)
     for uuid, agent in re.findall(
         rb" @rota-gpu/(\S+)/(\w+)/\d+$", Path("/proc/net/unix").read_bytes(), re.M
     ):
-        claims[os.fsdecode(uuid)].add(agent.decode())
-    return claims
+        lockers[os.fsdecode(uuid)].add(agent.decode())
+    return lockers
 
 
-def claim_port(port: int) -> socket.socket | None:
+def lock_port(port: int) -> socket.socket | None:
     """None if anything listens on it, or if another task is about to."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -1,8 +1,8 @@
-"""One file for each attempt, which its supervisor writes and the agent reads.
+"""The journal: one file for each attempt, which its supervisor writes and the agent reads.
 
-It outlives both. Creating it is what makes an attempt launch at most once. It holds the claim, the
-start and the exit, which fit in one block, so a disk that fills later still has room for the exit.
-Output is beside it, in the spool. Only a supervisor of release 0.1 writes output here.
+It outlives both. Creating it is what makes an attempt launch at most once. It holds the receipt,
+the start and the exit, which fit in one block, so a disk that fills later still has room for the
+exit. Output is beside it, in the spool. Only a supervisor of release 0.1 writes output here.
 """
 
 import os
@@ -18,10 +18,11 @@ from rota.model.frames import frame, read_frames
 from rota.model.protocol import Exited, Output, Started
 
 
-class Claim(Struct, frozen=True, tag="claim"):
-    """The first entry: all that a restarted agent needs to take the attempt back.
+class Receipt(Struct, frozen=True, tag="claim"):
+    """The first entry, by which a supervisor accepts the attempt.
 
-    `limit_at` is when the time limit falls, on the monotonic clock that all processes share.
+    It has all that a restarted agent needs to take the attempt back. `limit_at` is when the time
+    limit falls, on the monotonic clock that all processes share.
     """
 
     supervisor: Identity
@@ -30,7 +31,7 @@ class Claim(Struct, frozen=True, tag="claim"):
     grace_s: float = 600
 
 
-Entry = Claim | Started | Output | Exited
+Entry = Receipt | Started | Output | Exited
 _decode = msgpack.Decoder(Entry).decode
 
 
@@ -55,11 +56,11 @@ class EntryWriter:
         os.close(self._file)
 
 
-def begin_journal(path: Path, claim: Claim) -> EntryWriter:
-    """It appears with its claim already in it. Raises if the attempt has been launched before."""
+def begin_journal(path: Path, receipt: Receipt) -> EntryWriter:
+    """It appears with its receipt already in it. Raises if the attempt has been launched before."""
     writer = EntryWriter(draft := path.with_name(f"new-{os.getpid()}"))
     try:
-        if not writer.write(claim):
+        if not writer.write(receipt):
             raise OSError(f"cannot write to {draft}")
         os.link(draft, path)
     finally:
@@ -67,9 +68,9 @@ def begin_journal(path: Path, claim: Claim) -> EntryWriter:
     return writer
 
 
-def read_claim(path: Path) -> Claim | None:
+def read_receipt(path: Path) -> Receipt | None:
     entries, _ = read_entries(path, 0, 1)
-    return entries[0] if entries and isinstance(entries[0], Claim) else None
+    return entries[0] if entries and isinstance(entries[0], Receipt) else None
 
 
 def read_entries(path: Path, offset: int, most_bytes: int) -> tuple[list[Entry], int]:

@@ -21,7 +21,7 @@ _MOST_SAMPLES = 3600
 
 
 class Machine:
-    """`id` tells this agent's claims from those of other agents here, across its restarts."""
+    """`id` tells this agent's locks from those of other agents here, across its restarts."""
 
     def __init__(self, options: NodeOptions, id: str) -> None:
         self.id = id
@@ -84,9 +84,9 @@ class Machine:
         """Notes which real GPUs cannot be handed out, and why."""
         real = self.info.gpus[: len(self._nvidia.gpus)]
         if real:
-            claimed = device_locks.gpu_claims()
+            locked = device_locks.gpu_lockers()
             checked = [
-                replace(gpu, unavailable=self._obstacle(gpu, claimed[gpu.uuid or ""]))
+                replace(gpu, unavailable=self._obstacle(gpu, locked[gpu.uuid or ""]))
                 for gpu in real
             ]
             self.info = replace(self.info, gpus=(*checked, *self.info.gpus[len(real) :]))
@@ -103,14 +103,14 @@ class Machine:
             for index, each in samples.items()
         )
 
-    def _obstacle(self, gpu: Gpu, claimants: set[str]) -> str | None:
+    def _obstacle(self, gpu: Gpu, lockers: set[str]) -> str | None:
         if fault := self._nvidia.fault(gpu.index):
             return fault
-        if claimants - {self.id}:
+        if lockers - {self.id}:
             return device_locks.TAKEN
         for pid in sorted(self._nvidia.computing(gpu.index)):
             # From inside a container the driver's process ids cannot be looked up.
-            if (who := processes.outsider(pid)) or not claimants:
+            if (who := processes.outsider(pid)) or not lockers:
                 return f"busy with a process from outside rota ({who or pid})"
         return None
 

@@ -7,7 +7,7 @@ from rota.host import ulimits
 from rota.model.effects import Launch
 from rota.model.spec import Ulimits
 
-# What a supervisor needs for itself, with a claim on each of a task's ports.
+# What a supervisor needs for itself, with a lock on each of a task's ports.
 _SUPERVISORS_FILES = 256
 
 

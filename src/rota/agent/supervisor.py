@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from rota.agent import device_locks, notices, processes, scratch
 from rota.agent.accounts import Account
 from rota.agent.cgroups import Group
-from rota.agent.journal import Claim, Entry, begin_journal
+from rota.agent.journal import Entry, Receipt, begin_journal
 from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
 from rota.agent.process_state import ProcessState
@@ -50,7 +50,7 @@ _TERMINAL_PAUSE_S = 0.002
 
 
 class Assignment(Struct, frozen=True, tag="assignment"):
-    """After `claim_by`, on the monotonic clock, the agent gives up on it, so it must not start."""
+    """After `accept_by`, on the monotonic clock, the agent gives up on it, so it must not start."""
 
     launch: Launch
     journal: str
@@ -61,7 +61,7 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     account: Account | None = None
     snapshot_archive: str | None = None
     work_dir: str = ""
-    claim_by: float = inf
+    accept_by: float = inf
 
 
 SupervisorOrder = Assignment | Stop | Input | Feed
@@ -118,10 +118,10 @@ class _Run:
         self._launch = launch = assignment.launch
         self._limits = Limits(launch, assignment.parent_groups, assignment.cpus, assignment.journal)
         self._limit_at = time.monotonic() + (launch.time_s or inf)
-        claim = Claim(supervisor.identity, self._limits.groups, self._limit_at, launch.grace_s)
-        self._journal = begin_journal(journal := Path(assignment.journal), claim)
-        # Looked at after the claim is made. The agent looks for the claim after the deadline.
-        if time.monotonic() > assignment.claim_by:
+        receipt = Receipt(supervisor.identity, self._limits.groups, self._limit_at, launch.grace_s)
+        self._journal = begin_journal(journal := Path(assignment.journal), receipt)
+        # The receipt is written first, since the agent looks for it once the deadline has passed.
+        if time.monotonic() > assignment.accept_by:
             journal.unlink(missing_ok=True)
             raise TimeoutError(f"{launch.attempt} came too late to be launched")
         self._unrecorded: deque[Entry] = deque()
@@ -151,21 +151,21 @@ class _Run:
             self._record()
         self._journal.close()
 
-    def _claim_devices(self, held: ExitStack) -> Exit | None:
+    def _lock_devices(self, held: ExitStack) -> Exit | None:
         for uuid in self._assignment.gpu_uuids:
-            if (claim := device_locks.claim_gpu(uuid, self._assignment.agent)) is None:
+            if (lock := device_locks.lock_gpu(uuid, self._assignment.agent)) is None:
                 return Exit(
                     Cause.GPU_TAKEN, None, f"could not start: its GPU is {device_locks.TAKEN}"
                 )
-            held.enter_context(claim)
+            held.enter_context(lock)
         for port in self._launch.ports:
-            if (claim := device_locks.claim_port(port)) is None:
+            if (lock := device_locks.lock_port(port)) is None:
                 return Exit(Cause.PORT_TAKEN, None, f"could not start: port {port} is not free")
-            held.enter_context(claim)
+            held.enter_context(lock)
         return None
 
     def _run(self, held: ExitStack) -> Exit:
-        if refusal := self._claim_devices(held):
+        if refusal := self._lock_devices(held):
             return refusal
         state = self._supervisor.process_state
         for notice in filter(None, [self._limits.create(), *state.plan(self._launch)]):

@@ -1,1 +1,1 @@
-"""Pure: the lives of jobs and tasks. `Cluster` is the way in."""
+"""The lives of jobs and tasks, with no I/O. `Cluster` is the way in."""

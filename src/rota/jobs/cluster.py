@@ -1,4 +1,4 @@
-"""The pure core: events in; changes and orders out."""
+"""The way into the core. Events go in, and records to store and orders to send come out."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,7 +38,7 @@ _CHANGING_HOSTS = (events.NodeJoined, events.NodeLeft, events.Drain, events.Conf
 class Saved:
     """What a cluster starts from: its unfinished jobs, each with its attempts in order.
 
-    `ended` has the states of jobs that those run after. One that it lacks has succeeded.
+    `ended` has the states of the jobs that those run after. A job that is not in it has succeeded.
     """
 
     config: Config = field(default_factory=Config)
@@ -132,11 +132,11 @@ class Cluster:
         snapshot.restore(self._scheduler)
 
     def expect_no_masters(self) -> None:
-        """For a copy: masters and their grants no longer expire."""
+        """Stops masters and their grants from expiring, in a copy where no master will call."""
         self._context.expires = False
 
     def check(self, event: events.Submit) -> Admitted:
-        """The job as it would be accepted. Changes nothing."""
+        """Returns the job as it would be accepted, or raises its refusal. It changes nothing."""
         if self.closing:
             raise UnavailableError("the cluster is shutting down; submit again in a moment")
         for id in map(int, event.spec.after):
@@ -149,7 +149,7 @@ class Cluster:
 
     @contextmanager
     def _refusing_on_error(self) -> Iterator[None]:
-        """Admission changes nothing, so a fault in it need cost no more than the one request."""
+        """Turns a bug in admission into a refusal of the one job, as admission changes nothing."""
         try:
             yield
         except RotaError:
@@ -290,7 +290,7 @@ class Cluster:
             job.note_change()
 
     def _report(self, event: events.AttemptStarted | events.AttemptExited) -> None:
-        """A report about any attempt but a task's present one changes nothing."""
+        """Applies an agent's report. One about any but a task's present attempt changes nothing."""
         job = self.jobs.get(event.attempt.job)
         attempt = job.live_attempt(event.attempt) if job else None
         if job and attempt and attempt.node == event.node:
@@ -309,8 +309,10 @@ class Cluster:
             self._context.send(event.node, Forget(event.attempt))
 
     def _ask_again_for_hosts(self) -> None:
-        """A host's rack is known only once it has joined, and which nodes a waiting master should
-        keep off depends on what others there are.
+        """Refiles the requests that depend on which nodes there are.
+
+        A host's rack is known only once it has joined, and the nodes that a waiting master should
+        keep off depend on the others.
         """
         for job in self.jobs.values():
             if job.names_hosts or job.application.awaits_master:

@@ -1,1 +1,1 @@
-"""Pure: who gets which resources, on which node. `Scheduler` is the way in."""
+"""Who gets which resources on which node, with no I/O. `Scheduler` is the way in."""

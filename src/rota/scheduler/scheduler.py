@@ -1,4 +1,4 @@
-"""Nodes, queues and applications go in; allocations come out."""
+"""The scheduler's commands. Nodes, queues and applications go in, and allocations come out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ from rota.scheduler.walk.queue_walk import Walk
 
 
 class Scheduler(SchedulerView):
-    """The commands. Only the job controller gives them, and nothing outside touches the ledger."""
+    """The scheduler, as the job controller drives it. Other code is given a `SchedulerView`."""
 
     def __init__(self, config: Config, random: Random) -> None:
         super().__init__(random)
@@ -72,7 +72,7 @@ class Scheduler(SchedulerView):
         self._cluster_changed()
 
     def remove_node(self, name: str) -> None:
-        """It must be offline, and hold nothing."""
+        """Forgets a node, which must be offline and hold nothing."""
         del self.nodes[name]
         self.discard_empty()
         self._cluster_changed()
@@ -170,7 +170,7 @@ class Scheduler(SchedulerView):
         since: float = 0,
         extras: Extras = (),
     ) -> Allocation:
-        """Charges something that already runs, whatever limit it passes."""
+        """Charges a task that already runs, even if that takes its queue past a limit."""
         if not application.active:
             self.ledger.activate(application)
         id, extras = next(self.ledger.ids), with_slot(size, Needs(extras)).extras
@@ -194,18 +194,18 @@ class Scheduler(SchedulerView):
         self._pass_due = True
 
     def is_warned(self, allocation: Allocation) -> bool:
-        """Whether one of YARN's rounds has chosen to evict it, unless things change."""
+        """Whether one of YARN's rounds has chosen to evict the allocation, unless things change."""
         return allocation in self.preemptor.warned
 
     def recall(self, use: PastUse) -> None:
         self.ledger.history.recall(use)
 
     def expect_release(self, allocation: Allocation) -> None:
-        """It has been told to stop, and will have within its grace period."""
+        """Records that the task has been told to stop, and will be gone within its grace period."""
         self.ledger.note_leaving(allocation, self.now + allocation.application.grace_s)
 
     def spare(self, allocation: Allocation, until: float) -> None:
-        """It could not be evicted after all. Those that counted on it must look again."""
+        """Records that the task could not be evicted, and drops the claims on its node."""
         allocation.safe_until = until
         self.ledger.note_staying(allocation)
         self.ledger.unreserve_all(Claim.among(allocation.node.reservations))
@@ -229,7 +229,7 @@ class Scheduler(SchedulerView):
         return not self._pass_due
 
     def activate(self) -> None:
-        """Lets in waiting applications by priority, then age. One that does not fit is passed."""
+        """Activates waiting jobs by priority and then age, and skips any that a limit keeps out."""
         has_caps_loosened, self._activation_due = self._activation_due, False
         leaves = [queue for queue in self.queues.values() if queue.inactive]
         inactive = (each for leaf in leaves for each in leaf.inactive.values() if each.is_eligible)
@@ -241,9 +241,9 @@ class Scheduler(SchedulerView):
                 self._pass_due = True
 
     def schedule(self, most: float = inf) -> list[Allocation]:
-        """After any change. Under `trigger: heartbeat` it only plans.
+        """Makes the allocations that a change has made possible, or on heartbeats only plans them.
 
-        Once it has made `most` allocations it stops, and is not settled.
+        After `most` allocations it stops early, and the scheduler is then not settled.
         """
         on_change = self.settings.trigger == "change"
         if self._activation_due or (on_change and self._pass_due):
@@ -288,7 +288,7 @@ class Scheduler(SchedulerView):
         return this_pass.finish()
 
     def preempt(self) -> list[Eviction]:
-        """After scheduling. Whoever is told must stop the victims, and release them in the end."""
+        """Chooses victims, after scheduling. The caller must stop them, and then release them."""
         if not (self._round_due and self.may_preempt):
             return []
         self._round_due = False
@@ -308,7 +308,7 @@ class Scheduler(SchedulerView):
         return this_pass
 
     def _walk_everywhere(self, this_pass: Pass, most: float) -> bool:
-        """False if it must begin again, as a reservation has ended, or if it has made `most`."""
+        """Walks each partition. False if it stopped, at `most` or as a reservation ended."""
         this_pass.has_loosened = False
         shared = [label for label in self.labels if label in self.settings.shared_labels]
         for labels, borrowing in ((self.labels, False), (shared, True)):
@@ -331,7 +331,7 @@ class Scheduler(SchedulerView):
         return Walk(Offer(this_pass, self.partition(label), nodes, borrowing))
 
     def _drop_spare_reservations(self) -> bool:
-        """Those of requests that were served elsewhere. Says whether there were any."""
+        """Ends the firm reservations of requests that were served elsewhere. True if any were."""
         firm = FirmReservation.among(self.root.reservations)
         spare = [each for each in firm if not each.request.outstanding]
         self.ledger.unreserve_all(spare)
@@ -350,9 +350,10 @@ class Scheduler(SchedulerView):
 
     @contextmanager
     def _rebooking(self, nodes: list[Node], held: list[Reservation]) -> Iterator[None]:
-        """Takes what is on the nodes off the books while the thing it is booked under changes.
+        """Takes the nodes' allocations off the books while their node or their queue changes.
 
-        Plain reservations are made anew, under the limits that then hold.
+        Firm reservations and claims are put back too. The next pass makes soft ones anew, under the
+        limits that then hold.
         """
         allocations = [each for node in nodes for each in node.allocations.values()]
         self.ledger.unreserve_all(held)

@@ -6,7 +6,7 @@ from rota.scheduler.scheduler import Scheduler
 
 
 class Snapshot:
-    """Once taken, it reads nothing of the scheduler that can change, so any thread may use it."""
+    """Past use, activations and reservations. It shares nothing that changes with the scheduler."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.node_states = {name: node.state for name, node in scheduler.nodes.items()}
@@ -15,7 +15,7 @@ class Snapshot:
         self._reservations = list(map(copy, scheduler.root.reservations))
 
     def restore(self, scheduler: Scheduler) -> None:
-        """Into a scheduler that has been rebuilt from the records of the same moment."""
+        """Gives all this to a scheduler that was rebuilt from the same moment's records."""
         ledger = scheduler.ledger
         ledger.history.accounts, ledger.workload = deepcopy(self._learnt)
         for application in scheduler.applications.values():

@@ -16,6 +16,8 @@ from rota.scheduler.state.partition import Partition
 
 
 class SchedulerView:
+    """The queues, nodes and jobs as the scheduler has them, and the questions to ask of them."""
+
     config: Config
     root: Queue
     queues: dict[str, Queue]  # by path
@@ -106,7 +108,7 @@ class SchedulerView:
         return any(each.user is not None for each in limits.turn + limits.allocation)
 
     def _forget_derived(self) -> None:
-        """After the nodes or the queues have changed."""
+        """Drops what was worked out from the nodes and the queues, after either has changed."""
         self._labels = []
         self._partitions: dict[str, Partition] = {}
         self._limits: dict[tuple[Queue, str, str, bool], Limits] = {}

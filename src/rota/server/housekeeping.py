@@ -83,7 +83,7 @@ def _purge(hub: Hub) -> None:
     if rules.keep_jobs_s:
         for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
             hub.logs.remove(job)
-        hub.store.trail.purge(now - rules.keep_jobs_s)
+        hub.store.events.purge(now - rules.keep_jobs_s)
     needed = {job.spec.snapshot for job in unfinished.values() if job.spec.snapshot}
     hub.store.snapshots.purge(now - _SNAPSHOT_GRACE_S, needed)
     hub.revoke(has_expired)

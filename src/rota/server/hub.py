@@ -161,7 +161,7 @@ class Hub:
     async def act(
         self, event: events.Event, caller: Caller, kind: Kind, what: str, **about: Any
     ) -> None:
-        """As `request`, with a line in the audit trail."""
+        """As `request`, with a line among the cluster's events."""
         await self.writer.request(event, deed(caller, kind, what, **about))
 
     async def record(self, deed: ClusterEvent) -> None:
@@ -181,7 +181,7 @@ class Hub:
     async def configure(self, config: Config, how: ClusterEvent) -> None:
         """A webhook hears only of what happens from when it is set."""
         if config.server.webhook and not self.settings.webhook:
-            self.store.set_setting(WEBHOOK_SENT_UP_TO, str(self.store.trail.last_id()))
+            self.store.set_setting(WEBHOOK_SENT_UP_TO, str(self.store.events.last_id()))
         await self.writer.request(events.Configure(config), how)
 
     async def request_all(self, batch: Sequence[events.Event]) -> list[int | RotaError | None]:

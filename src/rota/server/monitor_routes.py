@@ -14,7 +14,7 @@ from rota.server.parameters import OptionalId, PageSize, WaitSeconds
 async def health(hub: Hub) -> dict[str, str]:
     """Open to all, so it says nothing of the cluster."""
     hub.check_disk()
-    hub.store.trail.last_id()
+    hub.store.events.last_id()
     if hub.store.database.damage:
         raise UnavailableError("the server's database is damaged; see `rota doctor`")
     return {"status": "ok"}
@@ -40,5 +40,5 @@ async def events(
     if job is not None:
         hub.job(job)
     kinds = [each for each in KINDS if caller.role == "admin" or each not in FOR_ADMINS]
-    await hub.watchers.until(EVENTS, lambda: hub.store.trail.read(kinds, after, 1, job), timeout_s)
-    return hub.store.trail.read(kinds, after, limit, job)
+    await hub.watchers.until(EVENTS, lambda: hub.store.events.read(kinds, after, 1, job), timeout_s)
+    return hub.store.events.read(kinds, after, limit, job)

@@ -44,8 +44,8 @@ async def _send_next(hub: Hub) -> bool:
     store, hook = hub.store, hub.cluster.scheduler.config.server.webhook
     if hook is None:
         return False
-    sent_up_to, newest = int(store.setting(WEBHOOK_SENT_UP_TO) or 0), store.trail.last_id()
-    events = store.trail.read(hook.events, sent_up_to, _PAGE)
+    sent_up_to, newest = int(store.setting(WEBHOOK_SENT_UP_TO) or 0), store.events.last_id()
+    events = store.events.read(hook.events, sent_up_to, _PAGE)
     for event in events:
         if not await _post(hub, hook, event):
             break

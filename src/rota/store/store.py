@@ -16,11 +16,11 @@ from rota.model.errors import DamagedJobError
 from rota.model.node import NodeInfo, NodeRecord
 from rota.model.records import Attempt, JobRecord, JobSummary, State, Verdict
 from rota.store import job_rows
+from rota.store.cluster_events import EventTable, event_row
 from rota.store.database import Database
 from rota.store.environments import Environments
 from rota.store.schema import attempts, events, jobs, nodes, settings, stays, summaries
 from rota.store.side_tables import Snapshots, Tokens
-from rota.store.trail import Trail, event_row
 from rota.store.usage import Usage, record_move
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Store:
         self.tokens = Tokens(self.database)
         self.snapshots = Snapshots(self.database)
         self.environments = Environments(self.database)
-        self.trail = Trail(self.database)
+        self.events = EventTable(self.database)
         self.usage = Usage(self.database)
         self.damaged_jobs: list[int] = []  # those that this process has had to end
         self._read = self.database.read

@@ -1,4 +1,4 @@
-"""What a job asked for and will not get, though it is accepted. Its submitter is warned of each."""
+"""Warnings about what an accepted job asked for and will not get."""
 
 from collections.abc import Iterator
 

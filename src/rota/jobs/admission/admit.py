@@ -39,9 +39,7 @@ def admit(
 def admit_as_pods(
     scheduler: SchedulerView, spec: JobSpec, user: User, kubernetes: Kubernetes
 ) -> Admitted:
-    """For a job whose pods rota is to create. They run in their image, with none of the submitter's
-    environment.
-    """
+    """Admits a job whose pods rota is to create. They get none of the submitter's environment."""
     if spec.has_own_master or spec.snapshot or any(role.files is not None for role in spec.roles):
         raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
     if spec.takes_input:
@@ -94,7 +92,7 @@ def _charged_size(
 
 
 def amend(scheduler: SchedulerView, admitted: Admitted, change: Amend) -> Admitted:
-    """A job that moves must be one that its new queue would take."""
+    """The job with its new queue or priority. It must be one that the new queue would take."""
     spec, leaf = admitted.spec, scheduler.queues[admitted.queue]
     if change.queue is not None and not leaf.config.is_called(change.queue):
         moved = admit(scheduler, replace(spec, queue=change.queue), change.owner)
@@ -107,7 +105,7 @@ def amend(scheduler: SchedulerView, admitted: Admitted, change: Amend) -> Admitt
 
 
 def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) -> Admitted:
-    """For a role that grows as room appears, the number is the most that it may have."""
+    """The job with new numbers of tasks. For a role that grows, the number is its most."""
     admitted, spec = job.admitted, job.admitted.spec
     roles = {role.name: role for role in spec.roles}
     for name, count in tasks.items():
@@ -167,7 +165,7 @@ def _granted(master: RoleSpec) -> RoleSpec:
 
 
 def _default_name(spec: JobSpec) -> str:
-    """The program; for an interpreter, its script."""
+    """The name of the job's program, or of its script if the program is an interpreter."""
     program, *arguments = (word.rpartition("/")[2] for word in spec.roles[0].command[:3])
     if program.startswith(("python", "bash", "sh")) and "-c" not in arguments:
         program = next((word for word in arguments if not word.startswith("-")), program)

@@ -54,7 +54,7 @@ def job_caps(scheduler: SchedulerView, leaf: Queue) -> tuple[int, int]:
 
 
 def _matching(scheduler: SchedulerView, name: str) -> list[Queue]:
-    """A leaf goes before a parent, a draining one last."""
+    """The queues of that name. Parents and draining leaves count only if no live leaf has it."""
     found = scheduler.queues_called(name)
     return [queue for queue in found if not (queue.children or queue.draining)] or found
 
@@ -83,7 +83,7 @@ def _leaf(scheduler: SchedulerView, name: str | None) -> Queue:
 
 
 def _mapped(scheduler: SchedulerView, user: User) -> str | None:
-    """The first mapping that names the user decides."""
+    """The queue that the first mapping to name the user gives, if there is one."""
     for mapping in scheduler.config.mappings:
         if not Acl(frozenset([mapping.who])).allows(user):
             continue

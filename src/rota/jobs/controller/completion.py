@@ -13,10 +13,13 @@ SUCCESS = Verdict(State.SUCCEEDED, 0)
 def verdict_after(
     final: Attempt | None, spec: JobSpec, roles: Mapping[str, Role]
 ) -> tuple[Verdict, Attempt | None] | None:
-    """Asked each time a task ends for good. With the verdict comes any failure behind it."""
+    """The round's verdict and the failure behind it, or None if the round goes on.
+
+    This is asked each time that a task ends for good, and `final` is that task's last attempt.
+    """
     role = roles[final.id.role] if final else next(iter(roles.values()))
     if final and final.exit and role.has(final.id.index):
-        # It may have been scaled down.
+        # The role may have been scaled down.
         most = role.task_count if spec.array else role.spec.max_tasks
         fatal = role.spec.min_failed or ("never" if spec.array else 1)
         is_failure = not final.exit.is_success and fatal != "never"

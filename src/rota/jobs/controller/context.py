@@ -36,7 +36,7 @@ class Context:
         heappush(self._timers, (time, next(self._tie_breaks), action))
 
     def expire_at(self, time: float, action: Callable[[], None]) -> None:
-        """For a master's silence, which means nothing where masters only pretend."""
+        """Sets a timer that does nothing in a copy of the cluster, where no master ever calls."""
         self.at(time, lambda: action() if self.expires else None)
 
     def advance(self, now: float) -> None:

@@ -78,13 +78,13 @@ class Job:
 
     @property
     def state(self) -> State:
-        """Until it ends. An unmanaged master runs outside the cluster."""
+        """The job's state until it ends. An unmanaged master runs outside the cluster."""
         runs_outside = self.spec.unmanaged and self.record.started_at is not None
         return State.RUNNING if self.is_running or runs_outside else State.WAITING
 
     @property
     def is_restarting(self) -> bool:
-        """Tasks that were stopped for a restart have not all gone."""
+        """Whether some of the tasks that were stopped for a restart are still there."""
         return any(
             each.stopping is Cause.RESTARTED
             or (each.stopping is Cause.PREEMPTED and self._ends_round(each))
@@ -98,7 +98,7 @@ class Job:
 
     @property
     def next_due(self) -> float | None:
-        """When a back-off ends."""
+        """When the job's next back-off ends."""
         return self._first_after_now(())
 
     @property
@@ -124,6 +124,7 @@ class Job:
             self._context.changed[self.id] = None
 
     def file_requests(self) -> None:
+        """Brings the job's requests in the scheduler up to date with its tasks."""
         record, now = self.record, self._context.now
         is_restarting = (record.round > 1 or self.master) and self.is_restarting
         paused = record.verdict or self.awaited or now < record.retry.at or is_restarting
@@ -135,7 +136,7 @@ class Job:
         self._avoidance.apply(record, self._blocked(), self._context.scheduler)
 
     def granted(self, allocations: list[Allocation]) -> None:
-        """All are bound before any is launched, so a gang's tasks can be told of each other."""
+        """Binds all the allocations to tasks and then launches them, so a gang knows its peers."""
         ranks = self._ranks()
         attempts = [self._bind(each, ranks) for each in sorted(allocations, key=_by_priority)]
         if self.record.started_at is None:
@@ -192,7 +193,7 @@ class Job:
                 self.save(replace(self.record, output_loss=reason))
 
     def scale(self, admitted: Admitted) -> None:
-        """The highest indices go, and that is no failure."""
+        """Takes on new numbers of tasks. The highest indices are stopped, which is no failure."""
         self.save(replace(self.record, admitted=admitted))
         self._reshape()
         for role in self.roles.values():
@@ -210,7 +211,7 @@ class Job:
         self._context.scheduler.move(self.application, admitted.queue, admitted.spec.priority or 0)
 
     def preempt(self, allocations: Iterable[Allocation], reason: str, for_job: int | None) -> None:
-        """They are asked for again in the job's old place. A gang that loses a task restarts."""
+        """Stops the tasks, which then wait in the job's old place. A gang restarts whole."""
         evicted = set(allocations)
         attempts = [
             replace(each, preempted_for=for_job)
@@ -226,7 +227,7 @@ class Job:
         self.note_change()
 
     def spare(self, id: AttemptId) -> None:
-        """Takes back the order to evict it, unless the job has begun to restart."""
+        """Takes back the order to evict the attempt, unless the job has begun to restart."""
         attempt = self.live_attempt(id)
         if not attempt or attempt.stopping is not Cause.PREEMPTED or self._ends_round(attempt):
             raise RotaError("it is too late to spare it")
@@ -236,7 +237,7 @@ class Job:
         self._context.scheduler.spare(allocation, until=self._context.now + _SPARED_S)
 
     def decide(self, verdict: Verdict) -> None:
-        """The first verdict stands. Whatever still runs is stopped, and nothing more starts."""
+        """Gives the job its verdict, unless it has one, and stops all of its tasks."""
         if self.record.verdict is None:
             self.save(replace(self.record, verdict=verdict))
             for role in self.roles.values():
@@ -255,7 +256,7 @@ class Job:
         self.record = self._context.outcome.changes.jobs[self.id] = record
 
     def _first_after_now(self, times: Iterable[float]) -> float | None:
-        """Of these, and the ends of its back-offs."""
+        """The first time still to come, among `times` and the ends of the job's back-offs."""
         first, now = None, self._context.now
         for time in (self.record.retry.at, *times, *map(_next_due, self.roles.values())):
             if time and now < time < (first or inf):
@@ -290,7 +291,7 @@ class Job:
         return retry.decide(role.spec.retry or NO_RETRY, task.retry, exit, ran_s, self._context.now)
 
     def _master_lets(self, role: Role) -> bool:
-        """A master's other roles wait until it runs; those of a gang, until it is asked for."""
+        """Whether the role may ask: once the master runs, or for a gang, once it is asked for."""
         if self.master is None or role is self.master:
             return True
         if self.spec.is_gang and role.spec.joins_gang:

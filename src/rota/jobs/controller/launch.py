@@ -29,7 +29,10 @@ def launch_orders(
     nodes: Mapping[str, Node],
     now: float,
 ) -> Iterator[Launch]:
-    """`peers` are the gang's tasks in order of rank. The agent adds the GPU variables."""
+    """One order for each attempt. `peers` are the gang's tasks in order of rank.
+
+    The agent adds the GPU variables.
+    """
     job = record.admitted.spec
     roles = {role.name: role for role in job.roles}
     addresses = {each.id: _address(record, each, nodes) for each in (*attempts, *peers)}
@@ -102,7 +105,7 @@ def _cpu_weight(role: RoleSpec, attempt: Attempt, node: Node) -> int:
 
 
 def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
-    """A job submitted from inside a task must not take that task's ports and rank for its own."""
+    """The environment without the ports and rank of a task from which the job was submitted."""
     if "ROTA_JOB_ID" not in env:
         return env
     ranked = {*_TORCH, *(f"PET_{name}" for name in _TORCHRUN)} if "ROTA_PEERS" in env else set()
@@ -145,7 +148,7 @@ def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
 def _torch_variables(
     rank: int, peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
 ) -> dict[str, str]:
-    """A task sees only its own GPUs, so to PyTorch each task is a node, and its local rank is 0."""
+    """PyTorch's variables. A task sees only its own GPUs, so each counts as a node of one rank."""
     first, size = peers[0], (peers[-1].rank or 0) + 1
     values = (addresses[first.id], first.ports[RENDEZVOUS][0], rank, size, rank, size, 0, 1)
     variables = dict(zip(_TORCH, map(str, values), strict=True))

@@ -22,7 +22,7 @@ def job_named(secret: str) -> int | None:
 
 
 def is_master(job: JobRecord, secret: str) -> bool:
-    """Only the latest attempt is."""
+    """Whether the secret is that of the master's latest attempt."""
     if not (job.master and job.master.attempt):
         return False
     return _is_same(secret, master_secret(job, job.master.attempt))
@@ -33,7 +33,7 @@ def grant_token(job: JobRecord, index: int) -> str:
 
 
 def grant_named(job: JobRecord, token: str) -> int | None:
-    """None unless the token is one that was made for a grant of this job."""
+    """The index of the grant that the token was made for, or None if it is none of this job's."""
     with suppress(ValueError):
         index = int(token[:20].partition("-")[0])
         return index if _is_same(token, grant_token(job, index)) else None

@@ -1,4 +1,4 @@
-"""The nodes that a job keeps off: those it named, and those where it has come to grief."""
+"""The nodes that a job keeps off: those that it named, and those where its tasks have failed."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -13,7 +13,7 @@ from rota.scheduler.view import SchedulerView
 
 # How long a job keeps off a node where something else holds its fixed port.
 _PORT_SHUN_S = 10
-# And off one where its program cannot start, though it has on another.
+# How long it keeps off a node where its program cannot start, though it has started on another.
 _CANNOT_START_SHUN_S = 60
 
 
@@ -41,7 +41,7 @@ class Avoidance:
             self._shunned_until[attempt.node] = (attempt.ended_at or 0) + _PORT_SHUN_S
 
     def apply(self, job: JobRecord, blocked: Collection[str], scheduler: Scheduler) -> None:
-        """Tells the scheduler. What the job has learnt is set aside if it rules out too much."""
+        """Tells the scheduler where the job may not go. Failures never rule out every node."""
         application = scheduler.applications[job.id]
         spec, nodes, failed = job.admitted.spec, len(scheduler.nodes), self._master_failed_on
         has_places = self._shunned_until or blocked or spec.avoid or application.blacklist

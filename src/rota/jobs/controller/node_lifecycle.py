@@ -32,7 +32,7 @@ class _Standing:
     record: NodeRecord
     away_since: float | None = None
     is_lost: bool = False
-    # Attempts that it runs and no job wants. It is offered to nobody until they are gone.
+    # The attempts that the node runs and no job wants. It is offered to nobody until they are gone.
     strays: set[AttemptId] = field(default_factory=set)
     streak: _Streak | None = None
     set_aside_for: str | None = None
@@ -70,7 +70,7 @@ class NodeLifecycle:
         return [node.record for node in self._nodes.values()]
 
     def assume(self, name: str, state: NodeState) -> None:
-        """For a restored node in a copy of the cluster, where no agent will come."""
+        """Sets a restored node's state, in a copy of the cluster where no agent will come."""
         node = self._nodes[name]
         if state not in UNREACHABLE:
             node.away_since = None
@@ -118,7 +118,7 @@ class NodeLifecycle:
             self._context.at(since + patience_s, partial(self._give_up, name, since))
 
     def drain(self, name: str, reason: str | None) -> None:
-        """With no reason, it resumes."""
+        """Drains the node, or resumes it if `reason` is None."""
         node = self._known(name)
         node.set_aside_for = node.streak = None
         self._save(NodeRecord(node.record.info, reason))
@@ -142,8 +142,10 @@ class NodeLifecycle:
         self._launches_worked += 1
 
     def give_up_launch(self, name: str, id: AttemptId) -> None:
-        """The attempt is lost. It may yet start, so the node is offered to nobody until it joins
-        again, and says what it runs.
+        """Gives up an attempt whose launch was never confirmed.
+
+        The attempt may yet start, so the node is offered to nobody until it joins again and says
+        what it runs.
         """
         job = self._jobs.get(id.job)
         if job and (attempt := job.live_attempt(id)) and attempt.started_at is None:
@@ -152,9 +154,10 @@ class NodeLifecycle:
             self._lose(id, f"{name} never confirmed its launch")
 
     def launch_failed(self, name: str, job: Job, exit: Exit) -> None:
-        """A program that cannot start is usually its user's mistake, and must cost nobody a node.
+        """Counts a failed launch, and sets the node aside if it seems to be at fault.
 
-        So that counts only if it happens to several users here, while launches work elsewhere.
+        A program that cannot start is usually its user's mistake. So that counts only if it happens
+        to several users here, while launches work elsewhere.
         """
         if exit.cause not in (Cause.LOST, Cause.CANNOT_START):
             return

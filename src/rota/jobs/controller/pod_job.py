@@ -21,7 +21,7 @@ class PodJob(Job):
         self._watch_the_time()
 
     def adopt(self, node: str) -> None:
-        """For a job of one pod, which is already bound."""
+        """Charges the job's one pod, which is already bound to the node."""
         scheduler, now = self._context.scheduler, self._context.now
         [role] = self.roles.values()
         role.request(now)
@@ -34,7 +34,7 @@ class PodJob(Job):
         self._watch_the_time()
 
     def send_launches(self, attempts: list[Attempt]) -> None:
-        """Only which pod goes where matters."""
+        """Sends orders that say only which pod goes where."""
         for each in attempts:
             self._context.send(each.node, Launch(each.id, self.record.user, each.size))
 
@@ -45,7 +45,7 @@ class PodJob(Job):
         return None
 
     def _judge(self, final: Attempt | None, ran_s: float) -> None:
-        """What one pod's end means for the others is their controller's business."""
+        """Ends the job once all its pods have ended. The rest is up to their controller."""
         if not all(role.is_done for role in self.roles.values()):
             return
         exits = [each.exit for each in self.latest_attempts() if each.exit]
@@ -57,7 +57,7 @@ class PodJob(Job):
             self.decide(SUCCESS)
 
     def _watch_the_time(self) -> None:
-        """The limit may be its queue's, of which the kubelet knows nothing."""
+        """Stops each pod at the time limit, which may be its queue's and unknown to the kubelet."""
         if time_s := self.spec.time_s:
             for attempt in self.live_attempts():
                 stop = partial(self._at_limit, attempt, time_s)

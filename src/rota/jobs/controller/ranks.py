@@ -7,7 +7,7 @@ from rota.model.records import Attempt
 
 
 class Ranks:
-    """`peers` are the latest attempts that hold a rank, in order of it."""
+    """The ranks of one round. `peers` are the latest attempts that hold one, in order of rank."""
 
     def __init__(self, latest: Iterable[Attempt], round: int) -> None:
         holders = (each for each in latest if each.round == round and not each.stopping)

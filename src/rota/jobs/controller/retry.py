@@ -24,7 +24,7 @@ _FIRST_QUICK_DELAY_S, _LAST_QUICK_DELAY_S = 1, 60
 
 
 def classify(exit: Exit, policy: RetryPolicy) -> ExitClass:
-    """An exit code says nothing of the platform, unless the policy lists it."""
+    """The class of an exit. No exit code means a platform fault, unless the policy says so."""
     if exit.is_success:
         return ExitClass.SUCCESS
     if exit.cause not in (Cause.EXITED, Cause.EXPIRED):
@@ -47,7 +47,7 @@ def decide(policy: RetryPolicy, last: Retry, exit: Exit, ran_s: float, now: floa
         return replace(last, at=now)
     exit_class = classify(exit, policy)
     if exit_class is ExitClass.TRANSIENT and last.free < policy.platform_faults:
-        # At once the first time. One that keeps failing to bind must leave room for others.
+        # The first retry is at once. A task that keeps failing must leave room for others.
         delay_s = (
             _doubled(_FIRST_FAULT_DELAY_S, last.free - 1, _LAST_FAULT_DELAY_S) if last.free else 0
         )
@@ -80,9 +80,9 @@ _STOP_MESSAGES = {
 
 
 def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
-    """An agent knows that it stopped a task, but only the server knows why.
+    """The exit with its real cause. An agent knows that it stopped a task, but not why.
 
-    One that ended before the order reached it keeps its result, unless it has to run again anyway.
+    A task that ended before the order reached it keeps its result, unless it must run again anyway.
     """
     stopping = attempt.stopping
     if not (stopping or exit.was_asked_for):

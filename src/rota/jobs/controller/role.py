@@ -27,9 +27,10 @@ def is_gained(role: RoleSpec, latest: Attempt, round: int) -> bool:
 
 
 class Role:
-    """A task that has never run is only an index, so that a large array costs little as it waits.
+    """The tasks of one role. One that has never run is only an index, so a large array is cheap.
 
-    `known` has every task that has run, so that an index used again counts its attempts on.
+    `known` has every task that has run, so that an index that is used again goes on counting its
+    attempts.
     """
 
     def __init__(self, record: JobRecord, position: int) -> None:
@@ -125,7 +126,7 @@ class Role:
         self._ready, self._later = [], []
 
     def next_task(self, position: int) -> Task:
-        """The one that a new allocation is for: a requested one, or else one that it gains."""
+        """The task that a new allocation is for: a requested one, or else a new one."""
         if not self.requested:
             return self.gain(next(index for index in count() if not self.has(index)))
         index = self.requested.pop(min(position, len(self.requested) - 1))
@@ -149,9 +150,10 @@ class Role:
             task.move(cause)
 
     def _room_to_grow(self) -> int:
-        """None once a task has ended for good, or the role would never finish.
+        """How many more tasks the role may gain.
 
-        None during a back-off either, or a new task would take the place of the one that failed.
+        It gains none once a task has ended for good, or it would never finish. Nor does it during a
+        back-off, or a new task would take the place of the one that failed.
         """
         if self.completed or self._later or self.spec.fixed_tasks == self.spec.max_tasks:
             return 0

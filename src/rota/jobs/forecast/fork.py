@@ -9,7 +9,7 @@ from rota.model.records import Attempt, Exit
 
 
 class Fork:
-    """It shares nothing that changes with the cluster, so another thread may open it.
+    """A fork shares nothing that changes with its cluster, so another thread may open it.
 
     `checkpoint` is called between steps of the work on a copy. It may raise, to abandon that work.
     """

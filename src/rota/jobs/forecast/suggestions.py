@@ -69,7 +69,7 @@ class _Trials:
 
 
 def suggest(fork: Fork, submission: events.Submit, replaced: int | None) -> list[views.Suggestion]:
-    """The smallest first. One change is preferred to two."""
+    """Up to three changes, the smallest first. A single change is preferred to a pair."""
     trials, spec = _Trials(fork, submission, replaced), submission.spec
     if spec.array:  # one task tells as much as all of them
         spec = replace(spec, array=Array((0,)))
@@ -158,7 +158,7 @@ def _resized(base: _Change, role: RoleSpec, key: str, was: float, value: int) ->
 
 
 def _scaled(base: _Change, role: RoleSpec, gpus: int) -> _Change:
-    """Fewer GPUs, and CPUs and memory to match."""
+    """A change to fewer GPUs, with CPUs and memory to match."""
     change = _resized(base, role, "gpus", role.gpus, gpus)
     for key, amount in (("cpus", role.cpus or 0), ("mem", (role.mem_bytes or 0) / GIB)):
         if 1 <= (value := int(amount * gpus / role.gpus)) < amount:
@@ -187,7 +187,7 @@ def _others(same: _Change, trials: _Trials) -> Iterator[_Change]:
 
 
 def _with_role(spec: JobSpec, name: str, **fields: Any) -> JobSpec:
-    """Built anew, so that the checks on a spec are made again."""
+    """The spec with one role changed. It is built anew, so that its checks are made again."""
     roles = tuple(
         RoleSpec(**{**asdict(role), **fields}) if role.name == name else role for role in spec.roles
     )

@@ -20,7 +20,7 @@ Fate = Callable[[Attempt], tuple[float, Exit]]
 
 
 class VirtualTime:
-    """A task starts at once, and one that is told to stop takes its whole grace period.
+    """Runs a cluster with no agents. A task starts at once, and uses its whole grace period.
 
     Heartbeats take no time: after each step, all nodes report in until a round starts nothing.
     """
@@ -50,7 +50,9 @@ class VirtualTime:
         return min(self._exits[0][0] if self._exits else inf, self.cluster.wake_at)
 
     def advance(self, now: float, *batch: events.Event) -> list[Outcome]:
-        """To a time no later than `next_at`. The first outcome's replies end with the batch's."""
+        """Moves to a time no later than `next_at`. The first outcome's last replies are the
+        batch's.
+        """
         exits = []
         while self._exits and self._exits[0][0] <= now:
             if (exit := heappop(self._exits)[-1]).attempt in self._running:
@@ -70,7 +72,7 @@ class VirtualTime:
         return outcomes
 
     def _round(self) -> Iterator[Outcome]:
-        """Once an offer has been refused, nodes that are just like that one are spared theirs."""
+        """One heartbeat from each node, except from those just like one whose offer was refused."""
         scheduler, refused = self.cluster.scheduler, set()
         leaves = [queue for queue in scheduler.queues.values() if queue.asking]
         heads = (group[0] for leaf in leaves for group in scheduler.backlog(leaf))

@@ -27,7 +27,7 @@ _MAX_WORK = 20_000
 
 
 def present(cluster: Cluster, record: JobRecord) -> views.Why:
-    """The part that needs no look ahead."""
+    """The part of the answer that needs no forecast."""
     row, job = job_views.job(cluster, record, in_full=True), cluster.jobs.get(record.id)
     why = views.Why(row.id, row.state, row.reason, row.queue)
     if job is None or not job.application.demand:
@@ -58,7 +58,7 @@ def present(cluster: Cluster, record: JobRecord) -> views.Why:
 
 
 def has_future(job: Job | None) -> bool:
-    """Whether some of it is yet to start."""
+    """Whether some of the job's tasks have yet to start."""
     return bool(
         job and not job.record.verdict and (job.counts[State.WAITING] or job.application.demand)
     )
@@ -118,7 +118,7 @@ def _with_start(copy: VirtualTime, why: views.Why, id: int) -> views.Why:
 
 
 def _why_no_start(cluster: Cluster, id: int) -> str:
-    """Everything with a time limit has ended by now."""
+    """Why the job has no start, in a copy where everything with a time limit has ended."""
     job = cluster.jobs.get(id)
     if job is None:
         return "it would end without starting more"
@@ -139,7 +139,7 @@ def _why_no_start(cluster: Cluster, id: int) -> str:
 
 
 def _holders(cluster: Cluster, job: Job, diagnosis: Diagnosis) -> list[views.Holder]:
-    """Those that hold most of what it needs come first."""
+    """The jobs that are in this job's way. Those that hold most of what it needs come first."""
     found: defaultdict[tuple[Application, bool], list[Allocation | Reservation]] = defaultdict(list)
     for each in diagnosis.holders():
         if each.application is not job.application:

@@ -36,7 +36,7 @@ class AskTable:
         self._application = application
 
     def rows(self) -> tuple[Row, ...]:
-        """What is still wanted."""
+        """The rows that the master still wants."""
         rows = []
         for priority, each in self._application.requests.items():
             if priority >= OFFSET:
@@ -51,7 +51,7 @@ class AskTable:
         return tuple(rows)
 
     def checked(self, job: JobRecord, wants: Iterable[Want], rows: Iterable[Row]) -> list[Row]:
-        """As they are to be filed. Raises InputError for what no node or limit would ever allow."""
+        """The asks as rows to file. Raises InputError for one that could never be served."""
         found = [row for want in wants for row in self._rows_of(job, want)]
         for row in rows:
             if row.location == ANYWHERE and row.count:

@@ -61,7 +61,7 @@ class MasteredJob(Job):
         return self.record.master
 
     def grants(self) -> list[Attempt]:
-        """The live ones."""
+        """The grants that have not ended."""
         return attempts_of(self.workers.live)
 
     def grant(self, index: int) -> Attempt | None:
@@ -69,7 +69,7 @@ class MasteredJob(Job):
         return task.attempt if task else None
 
     def is_known(self, attempt: Attempt) -> bool:
-        """Whether the present master has fetched it."""
+        """Whether the present master has fetched the grant."""
         grant = attempt.grant
         return bool(grant and grant.told and grant.master == self.side.attempt)
 
@@ -140,7 +140,11 @@ class MasteredJob(Job):
             self.note_change()
 
     def _recheck_unfetched(self, replaced: set[int], blocked: set[str]) -> None:
-        """The master counts what it has yet to receive, so grants on their way to it count too."""
+        """Counts the grants that are on their way to the master against its new asks, or drops
+        them.
+
+        The master's counts are of what it has yet to receive, so they include those grants.
+        """
         for each in self.grants():
             assert each.grant
             if each.grant.told:
@@ -169,7 +173,7 @@ class MasteredJob(Job):
             self._note_grant(ended, end_told=sequence)
 
     def _release(self, indices: Iterable[int]) -> None:
-        """One that has ended, or was never this master's, is passed over."""
+        """Stops the grants. One that has ended, or was never this master's, is passed over."""
         found = (self.grant(index) for index in indices)
         own = [each for each in found if each and self.is_known(each) and not each.stopping]
         self._stop([each for each in own if not each.exit], Cause.RELEASED)
@@ -189,7 +193,7 @@ class MasteredJob(Job):
         self.send_launches([self._note_grant(attempt, program=start.program)])
 
     def _finish(self, finish: Finish) -> None:
-        """A master in the cluster may still tidy up, so the job ends only once it has exited."""
+        """Records the master's verdict. The job ends once the master has tidied up and exited."""
         state = State(finish.state)
         code = {State.SUCCEEDED: 0, State.FAILED: 1}.get(state)
         reason = finish.message or "its master said so" * (state is not State.SUCCEEDED)
@@ -268,7 +272,7 @@ class MasteredJob(Job):
         return attempt.grant.priority + OFFSET if attempt.grant else MASTER_PRIORITY
 
     def _next_try(self, role: Role, task: Task, exit: Exit, ran_s: float) -> Retry | None:
-        """What to do about a grant that has ended is for the master to say."""
+        """Only the master is retried. What to do about a grant that has ended is for it to say."""
         if role.spec.granted or self.side.final:
             return None
         return super()._next_try(role, task, exit, ran_s)
@@ -280,7 +284,7 @@ class MasteredJob(Job):
             super()._judge(final, ran_s)
 
     def _stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
-        """A grant in which nothing was launched ends at once."""
+        """Stops the attempts. A grant in which nothing was launched ends at once."""
         attempts = list(attempts)
         super()._stop([each for each in attempts if not each.is_unused], cause, reason)
         for each in attempts:

@@ -186,7 +186,7 @@ def roles(admitted: Admitted) -> list[views.Role]:
 
 
 def _most_tasks(role: RoleSpec) -> int | None:
-    """None where only a total of CPUs bounds them."""
+    """The most tasks that the role may have, or None if only a total of CPUs bounds them."""
     return None if role.is_unbounded and role.tasks is None else role.max_tasks
 
 

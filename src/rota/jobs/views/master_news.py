@@ -22,7 +22,7 @@ def job_of(cluster: Cluster, secret: str) -> MasteredJob:
 
 
 def largest_task(scheduler: SchedulerView, leaf: Queue | None = None) -> Resources:
-    """Each resource by itself. Offline nodes count."""
+    """The most of each resource that one task may ask for. Offline nodes count."""
     sizes = (scheduler.partition(label).largest_node for label in scheduler.labels)
     allowed = (leaf or scheduler.root).config.max_task
     return reduce(Resources.at_least, sizes, NOTHING).at_most(allowed)
@@ -42,7 +42,7 @@ def has_news(job: MasteredJob) -> bool:
 
 
 def news(cluster: Cluster, job: MasteredJob) -> views.News:
-    """The answer to its last exchange."""
+    """The answer to the master's last exchange."""
     sequence, live, ended = job.side.sequence, job.grants(), _ended(job)
     nodes, known = cluster.scheduler.nodes, list(filter(job.is_known, live))
     return views.News(

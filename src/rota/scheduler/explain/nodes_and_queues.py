@@ -36,7 +36,7 @@ def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[vi
 
 
 def queues(scheduler: SchedulerView) -> list[views.Queue]:
-    """Parents come before their children."""
+    """The queues, with each parent before its children."""
     root = scheduler.root.config
     partitions = list(map(scheduler.partition, scheduler.labels))
     by_label = {each.label: shares(root, each.measure, each.label) for each in partitions}

@@ -30,13 +30,16 @@ Groups = dict[Misfit | None, list[Node]]
 
 
 def explain(scheduler: SchedulerView, application: Application, in_full: bool) -> str | None:
-    """None if it asks for nothing. A list of jobs cannot afford a look at many nodes for each."""
+    """Why the job waits, or None if it asks for nothing.
+
+    Unless it is `in_full`, the reason on a large cluster is brief and looks at no node.
+    """
     is_brief = not in_full and len(scheduler.nodes) > _NODES_IN_BRIEF
     return Diagnosis(scheduler, application, is_brief).reason if application.demand else None
 
 
 class Diagnosis:
-    """For an application that asks for something. Reading it changes nothing."""
+    """Finds what holds back a job that asks for something. It changes nothing."""
 
     def __init__(
         self, scheduler: SchedulerView, application: Application, is_brief: bool = False
@@ -74,7 +77,7 @@ class Diagnosis:
 
     @property
     def lacks_nodes(self) -> bool:
-        """Whether more nodes would start it."""
+        """Whether more nodes would start the job."""
         return self._application.active and not (self._limit or self._blocker())
 
     @property
@@ -83,11 +86,11 @@ class Diagnosis:
 
     @property
     def nodes(self) -> Groups:
-        """By what rules them out, for the first of its requests that lacks room."""
+        """The nodes, grouped by what rules them out for the first request that lacks room."""
         return self._short[1]
 
     def holders(self) -> Iterator[Allocation | Reservation]:
-        """What is charged to the limit that binds, or else stands in its way on the nodes."""
+        """What counts against the limit that is full, or else what is in the job's way on nodes."""
         part, groups = self._short
         if self._limit:
             yield from self._limit.allocations()
@@ -100,7 +103,7 @@ class Diagnosis:
                     yield from part.in_way(node)
 
     def ahead(self) -> list[Application]:
-        """Those that are offered free resources first: in less served queues, then in its own."""
+        """The jobs that are served before this one: in less served queues, and then in its own."""
         application, partition = self._application, self._parts[0].partition
         by_rank = partial(queue_rank, partition=partition, nodes=partition.nodes)
         leaves: list[Queue] = []
@@ -121,7 +124,7 @@ class Diagnosis:
         return found
 
     def in_words(self, misfit: Misfit, nodes: list[Node]) -> str:
-        """With the numbers of the node that comes closest."""
+        """The misfit in words, with the numbers of the node that comes closest."""
         if misfit is Misfit.EXTRAS:
             extras = self._short[0].request.needs.extras
             lacking = (

@@ -53,7 +53,7 @@ class GpuModelMaximum(Limit):
 
 
 def allowed_gpus(leaf: Queue, gpus: Sequence[Gpu], count: int, each: int) -> Sequence[Gpu]:
-    """Those of `gpus` from which the leaf may take `each` thousandths of any `count`."""
+    """The GPUs among `gpus` of which the leaf may take any `count`, at `each` thousandths each."""
     for queue, model, most in _maxima(leaf) if leaf.counting_models else ():
         if (allowed := max(0, most - milligpus_of_model(queue, model)) // each) < count:
             excess = of_models(gpus, [model])[allowed:]

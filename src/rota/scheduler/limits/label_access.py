@@ -6,7 +6,7 @@ from rota.scheduler.limits.limit import Limit, Need, Scope, Stage
 
 
 class LabelAccess(Limit):
-    """It exists only where access is denied, so it never has room. Anyone may borrow a label."""
+    """This limit exists only where access is denied. Any queue may borrow a shared label."""
 
     stage = Stage.ALLOCATION
 

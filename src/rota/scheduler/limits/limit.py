@@ -66,7 +66,7 @@ class Limit(ABC):
     """One limit, on what runs below `queue`: of one user or of all, and on one label or on all."""
 
     stage: ClassVar[Stage]
-    # Whether more nodes could lift it.
+    # Whether more nodes could lift the limit.
     grows_with_cluster: ClassVar[bool] = False
 
     scope: Scope

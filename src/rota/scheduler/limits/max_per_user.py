@@ -7,7 +7,7 @@ from rota.scheduler.limits.limit import Limit, Pool, Scope
 
 
 class MaxPerUser(Pool):
-    """A job that waits for it reserves nothing: that would only hold up its user's smaller jobs."""
+    """A job that waits for this limit reserves nothing, as that would hold up its user's others."""
 
     @classmethod
     def find(cls, scope: Scope) -> Iterator[Limit]:

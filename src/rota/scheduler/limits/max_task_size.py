@@ -8,7 +8,7 @@ from rota.scheduler.limits.limit import Limit, Need, Scope, Stage, too_much
 
 
 class MaxTaskSize(Limit):
-    """Lowering it does not hold back the jobs that were accepted before."""
+    """Lowering this limit does not hold back the jobs that were accepted before."""
 
     stage = Stage.ADMISSION
 

@@ -8,7 +8,7 @@ from rota.scheduler.limits.limit import Limit, Pool, Scope
 
 
 class QueueMaximum(Pool):
-    """It does not hold on a shared label that the job only borrows."""
+    """The maximum does not apply on a shared label that the job only borrows."""
 
     grows_with_cluster = is_reservable = True
 

@@ -11,7 +11,7 @@ from rota.scheduler.state.entities import Application
 
 
 class UserLimit(Limit):
-    """A user is held back only when already above it, and so may end one task or gang past it."""
+    """A user waits only once above the limit, and so may pass it by one task or one gang."""
 
     stage = Stage.TURN
 

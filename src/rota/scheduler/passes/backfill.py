@@ -1,4 +1,4 @@
-"""Which reservations a request must respect."""
+"""Backfill: which reservations a request may pass, and which it must respect."""
 
 from collections.abc import Iterable
 from math import inf
@@ -11,8 +11,8 @@ from rota.scheduler.state.reservation_kinds import Claim, FirmReservation, SoftR
 
 
 class Backfill:
-    """A plain reservation gives way to work that ends before it starts, which is backfill, and to
-    a job that is ahead of it in its own queue. A firm one or a claim gives way to nothing.
+    """The rules for one request. A soft reservation gives way to work that ends before its start,
+    and to a job that is ahead of it in its own queue. A firm one or a claim gives way to nothing.
     """
 
     def __init__(self, this_pass: Pass, application: Application, request: Request) -> None:
@@ -22,7 +22,7 @@ class Backfill:
         self.has_held_back = False
 
     def is_own(self, reservation: Reservation) -> bool:
-        """Whether it holds space for this very request, or for its gang."""
+        """Whether the reservation keeps room for this very request, or for its gang."""
         return (
             reservation.application is self._application
             and not isinstance(reservation, FirmReservation)
@@ -33,8 +33,10 @@ class Backfill:
         return self._pass.outranks(self._application, reservation)
 
     def would_spoil_a_claim(self, node: Node) -> bool:
-        """Claims on one node were planned together, so a holder must keep to the plan: a gang takes
-        no more tasks there, and a fraction waits for the GPU that it was to share.
+        """Whether a task here would take what another job has claimed on the node.
+
+        The claims on one node were planned together, so each job must keep to the plan: a gang
+        takes no more tasks there, and a fraction waits for the GPU that it was to share.
         """
         application = self._application
         claims = Claim.among(node.reservations)
@@ -51,9 +53,11 @@ class Backfill:
     def in_way(
         self, reservations: Iterable[Reservation], holding_back: bool = False
     ) -> list[Reservation]:
-        """They come oldest first. A holder respects none that are newer, or two could deadlock.
+        """The reservations that block this request, from a list that has the oldest first.
 
-        While `holding_back` it respects those behind it too, and notes that it has met one.
+        A job that holds a reservation ignores newer ones, so that two jobs never wait for each
+        other. While it is `holding_back`, it also respects those of the jobs behind it, and notes
+        that it has.
         """
         found, own, this_pass = [], None, self._pass
         ends_at = this_pass.now + self._application.span_s

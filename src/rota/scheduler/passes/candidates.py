@@ -24,7 +24,7 @@ class Candidates:
         self.backfill = Backfill(this_pass, application, request)
         self._pass = this_pass
         self._holding_back = False
-        # Then whatever a node has room for is within the limits too.
+        # If so, whatever a node has room for is within the limits too.
         self.is_unlimited = not (self.limits.allocation or this_pass.settings.reservations.firm)
 
     def limits_on(self, label: str) -> Limits:
@@ -48,6 +48,7 @@ class Candidates:
         return self.backfill.in_way(here, self._holding_back) if (here := node.reservations) else []
 
     def accepts(self, node: Node) -> bool:
+        """Whether the node can take the request's next allocation just now."""
         application, request = self.application, self.request
         size = request.step_on(node.name)
         if size is None or not size.fits_in(node.free):
@@ -65,12 +66,14 @@ class Candidates:
         )
 
     def holds(self, node: Node) -> int:
+        """How many of the request's tasks a node that accepts it has room for."""
         return copies_now(self.application, self.request, node, self.in_way(node))
 
     def with_room(self, nodes: list[Node]) -> Iterator[Node]:
         return self.partition.with_room(nodes, self.request.next_step or self.request.size)
 
     def near_enough(self, nodes: list[Node]) -> list[Node]:
+        """The nodes that the request may use by now, as it waits for its hosts and racks."""
         if self.request.relax and not self.request.rows:
             return nodes
         levels = self._open_levels()
@@ -80,7 +83,7 @@ class Candidates:
         return [{self: self.near_enough(nodes)}]
 
     def search(self, nodes: list[Node]) -> Generator[tuple[Node, Locality], None, None]:
-        """It takes what a job behind it has reserved only when nothing else is left."""
+        """Yields a node for each allocation. Those that later jobs have reserved come last."""
         self._holding_back, self.backfill.has_held_back = True, False
         try:
             yield from self._search(nodes)
@@ -90,7 +93,7 @@ class Candidates:
             yield from self._search(nodes)
 
     def _search(self, nodes: list[Node]) -> Iterator[tuple[Node, Locality]]:
-        """Nodes in the strategy's order, the nearest to the request's hosts and racks first."""
+        """Yields nodes in the strategy's order, starting with the request's own hosts and racks."""
         application, request, settings = self.application, self.request, self._pass.settings
         is_master = application.is_master(request.priority)
         strategy, order = strategies.find_or_default(
@@ -138,7 +141,7 @@ def need_of(parts: Sequence[Candidates], tasks: int = 1) -> Need:
 
 
 def full_limits(parts: Sequence[Candidates], tasks: int = 1) -> list[Limit]:
-    """The limits on allocations that have no room for that."""
+    """The limits on allocations that have no room for the whole gang, or for that many tasks."""
     limits = [limit for part in parts for limit in part.limits.allocation]
     return [each for each in limits if not each.has_room(need_of(parts, tasks))]
 

@@ -1,4 +1,4 @@
-"""Allocations that are only being tried. Each is on the books, so later ones see it."""
+"""A draft: allocations that are only being tried. They are booked, so that later ones see them."""
 
 from rota.scheduler.passes.candidates import Candidates
 from rota.scheduler.passes.one_pass import Pass

@@ -44,17 +44,18 @@ class Pass:
         self.freed: list[Node] = []
         # Set when a reservation ends, as what has been refused may then fit.
         self.has_loosened = False
-        # The longest wait for a reserved start that stood in the way of the last one asked.
+        # The longest time until the start of a reservation that blocked the last job to be asked.
         self.longest_gap_s = 0.0
         self.wake_at = inf
         self._memos: dict[int, tuple[list[Node], dict[str, Any]]] = {}
 
     def memo(self, nodes: list[Node]) -> dict[str, Any]:
+        """A dictionary that the pass's searches of this list of nodes share."""
         # The list is kept, so that its id is not given to another.
         return self._memos.setdefault(id(nodes), (nodes, {}))[1]
 
     def rank(self, application: Application, label: str) -> Rank:
-        """Its place in its leaf."""
+        """The job's place in its leaf's order of service. A lower rank is served first."""
         goes_first = self.settings.masters.first and application.awaits_master
         key = application_rank(application, self.partition(label), self.ledger.history)
         return (not goes_first, *key, application.id)
@@ -63,6 +64,7 @@ class Pass:
         return ServiceOrder(self.ledger.backlog(leaf), partial(self.rank, label=label))
 
     def outranks(self, application: Application, reservation: Reservation) -> bool:
+        """Whether the job is ahead of the reservation's holder, so that it may take the room."""
         holder, label = reservation.application, reservation.label
         return (
             isinstance(reservation, SoftReservation)
@@ -106,6 +108,7 @@ class Pass:
     def charge(
         self, application: Application, request: Request, node: Node, in_way: InWay
     ) -> Allocation:
+        """Books an allocation on the node. It is not the job's until it is granted."""
         allocation = Allocation(
             next(self.ledger.ids),
             application,
@@ -122,6 +125,7 @@ class Pass:
         return allocation
 
     def grant(self, allocation: Allocation, request: Request, at: Locality) -> None:
+        """Gives a booked allocation to its job, and counts it against the request."""
         node, allocation.locality = allocation.node, at
         self.granted.append(allocation)
         request.spend(allocation.size)
@@ -142,7 +146,7 @@ class Pass:
                 self.ledger.unsettled[other.application] = None
 
     def _redeem(self, allocation: Allocation, request: Request) -> None:
-        """Ends the reservation that this was for, or one that it has made needless."""
+        """Ends the reservation that the allocation was for, or one that it has made needless."""
         own = [
             each
             for each in allocation.application.reservations
@@ -157,7 +161,7 @@ class Pass:
             self.give_up(reservation)
 
     def give_up(self, reservation: Reservation) -> None:
-        """With those that were to start with it. One that has already ended is left alone."""
+        """Ends the reservation with its group, unless it has ended already."""
         if reservation in reservation.application.reservations:
             reservation.request.re_reservations = 0
             self.ledger.unreserve(reservation)

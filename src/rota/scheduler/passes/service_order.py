@@ -13,7 +13,10 @@ from rota.scheduler.state.usage_history import UsageHistory
 
 
 def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
-    """Least served first. Priority decides between queues on the same side of their guarantees."""
+    """A sort key that puts the least served queue first.
+
+    Priority decides between queues that are on the same side of their guarantees.
+    """
     label, measure = partition.label, partition.measure
     capacity = partition.capacities[queue.path]
     guaranteed = capacity.is_guaranteed
@@ -35,13 +38,13 @@ def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
 
 
 def _longest_waiting(queue: Queue) -> int:
-    """The id of its oldest waiting job. It settles which of equal queues gets a free slot."""
+    """The id of the queue's oldest waiting job, by which equal queues compete for a free slot."""
     firsts = (next(iter(own)) for leaf in queue.walk() for own in leaf.asking.values())
     return min(firsts, default=0)
 
 
 def application_rank(application: Application, partition: Partition, history: UsageHistory) -> Rank:
-    """Ties go to the earlier submission."""
+    """A sort key by the leaf's `order`. The caller breaks ties by the time of submission."""
     order = application.queue.config.order
     if order is Order.PRIORITY:
         return (-application.priority,)

@@ -1,6 +1,6 @@
-"""The fewest nodes for a job, then the fewest racks, and the fullest that will do.
+"""`best-fit`: the fewest nodes for a job, then the fewest racks, and then the fullest nodes.
 
-So whole nodes stay free, and CPU work leaves GPUs usable.
+This keeps whole nodes free, and keeps CPU work from stranding GPUs.
 """
 
 from collections import defaultdict
@@ -51,7 +51,7 @@ def _together(search: Search, siblings: Siblings) -> Iterator[Node]:
 
 
 def _whole(search: Search, siblings: Siblings) -> Node | None:
-    """The fullest that takes all the rest of the job, in one of its racks if there is one."""
+    """The fullest node that takes all the rest of the job, in one of its racks if possible."""
     count, everything = siblings.left(), siblings.everything_left()
 
     def takes_all(node: Node) -> bool:
@@ -66,7 +66,7 @@ def _whole(search: Search, siblings: Siblings) -> Node | None:
 
 
 def _shortlist(search: Search, siblings: Siblings) -> dict[Node, int]:
-    """How many tasks each holds."""
+    """The nodes that are worth weighing, each with the number of tasks that it holds."""
     room, count, index = {}, siblings.left(), search.index
     wanted = 2 * count
     for node in filter(search.accepts, index.roomiest(search.size, count)):
@@ -108,7 +108,7 @@ def _next_node(room: Mapping[Node, int], siblings: Siblings) -> Node:
 def _rack_order(
     holds: Mapping[Node, int], count: int, used: set[str]
 ) -> dict[str, tuple[float, bool, float, str]]:
-    """For each rack: the nodes that it would take, and then how little it is preferred."""
+    """For each rack, how many nodes the tasks would take there, and then a key of preference."""
     by_rack: defaultdict[str, list[int]] = defaultdict(list)
     for node, copies in holds.items():
         by_rack[node.rack].append(copies)

@@ -19,7 +19,7 @@ _Scored = tuple[float, int, tuple[int, ...]]
 
 @lru_cache(maxsize=16)
 def binary_tree(gpus: int) -> Links:
-    """Assumed without a matrix: neighbours share a switch, pairs share the next, and so on."""
+    """The links that are assumed without a matrix: neighbours share a switch, pairs the next."""
     return tuple(
         tuple(gpus.bit_length() + 1 - (one ^ other).bit_length() for other in range(gpus))
         for one in range(gpus)
@@ -30,7 +30,7 @@ def binary_tree(gpus: int) -> Links:
 def best_set(
     links: Links, numa_nodes: tuple[int | None, ...], free: tuple[int, ...], count: int
 ) -> tuple[int, ...]:
-    """GPUs are given by their positions in `links`. Exact for up to 16 free ones."""
+    """The best `count` of the free GPUs, as positions in `links`. It is exact for up to 16."""
     if count == len(free) or (count > _EXACT_UP_TO and len(free) > _EXACT_UP_TO):
         return free[:count]
     if len(free) > _EXACT_UP_TO:
@@ -86,7 +86,7 @@ def _searched(
 
 
 def _grown(links: Links, free: tuple[int, ...], count: int) -> Iterator[_Scored]:
-    """From each GPU, its nearest neighbours."""
+    """One candidate set for each GPU, made of that GPU and its nearest neighbours."""
     for seed in free:
         others = sorted(
             (gpu for gpu in free if gpu != seed), key=links[seed].__getitem__, reverse=True

@@ -19,7 +19,7 @@ DYNAMIC_PORTS = range(20_000, 32_768)
 
 
 def open_gpus(request: Request, node: Node, in_way: InWay) -> Sequence[Gpu]:
-    """Those with room for the request."""
+    """The node's GPUs that have room for the request, and that no reservation in its way awaits."""
     gpus, milligpus = node.free_gpus, request.size.milligpus
     if milligpus < MILLI and node.shared_gpus:
         held = node.gpus_held
@@ -32,7 +32,7 @@ def open_gpus(request: Request, node: Node, in_way: InWay) -> Sequence[Gpu]:
 def choose_gpus(
     application: Application, request: Request, node: Node, in_way: InWay
 ) -> tuple[int, ...]:
-    """For a request that fits. A fraction joins the fullest GPU that has room."""
+    """The GPUs for a task that fits on the node. A fraction joins the fullest GPU that has room."""
     count, each = devices_for(request.size)
     if not count:
         return ()
@@ -63,7 +63,7 @@ def has_ports(request: Request, node: Node, in_way: InWay) -> bool:
 
 
 def choose_ports(request: Request, node: Node, random: Random) -> tuple[int, ...]:
-    """The fixed ones, then dynamic ones: at random, so that a retry after a clash gets others."""
+    """The task's fixed ports, then its dynamic ones. Those are random, so a retry gets others."""
     if not request.dynamic_ports:
         return request.fixed_ports
     ports = dict.fromkeys(request.fixed_ports)

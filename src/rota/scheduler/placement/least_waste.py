@@ -17,7 +17,7 @@ from rota.scheduler.state.node_index import Slot, first_with
 
 
 def least_waste(search: Search) -> Iterator[Node]:
-    """Keeping a job's tasks together comes before all this."""
+    """Yields the nodes of least waste, unless the job's tasks are to be kept together."""
     if search.siblings:
         yield from best_fit(search)
         return
@@ -40,7 +40,7 @@ def least_waste(search: Search) -> Iterator[Node]:
 
 
 def added_waste(waste: Waste, node: Node, size: Resources) -> float:
-    """The plain rule. No gain is counted on an idle node, so that whole nodes stay free."""
+    """The waste that the task adds. An idle node never shows a gain, so whole nodes stay free."""
     free = node.free
     after = waste.stranded(free.milligpus - size.milligpus, free.millicores - size.millicores)
     stranded = after - waste.stranded(free.milligpus, free.millicores)
@@ -72,7 +72,9 @@ def _least(search: Search, asks_each: bool) -> tuple[Node | None, float]:
 
 
 def _best_first(row: list[Slot], millicores: int, kept: int) -> Iterable[int]:
-    """Those that would still have `kept`, the fullest first; then the rest, the roomiest first."""
+    """Positions in the row: first the nodes that keep `kept` cores, from the fullest; then the
+    rest, from the roomiest.
+    """
     fitting = first_with(row, millicores)
     enough = first_with(row, millicores + kept) if kept else fitting
     return chain(range(enough, len(row)), range(enough - 1, fitting - 1, -1))

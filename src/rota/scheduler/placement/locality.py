@@ -15,7 +15,7 @@ def closeness(request: Request, node: Node) -> Locality | None:
 
 
 def opening_times(request: Request, waits: LocalityWaits) -> dict[Locality, float]:
-    """When scheduling on change: the time from which each level may be used."""
+    """The time from which each level may be used, when scheduling on change."""
     since = request.waiting_since
     if not any(row.count for row in request.rows.values()):
         return {Locality.ANYWHERE: since}
@@ -28,10 +28,10 @@ def opening_times(request: Request, waits: LocalityWaits) -> dict[Locality, floa
 
 
 def take_offer(request: Request, node: Node, waits: LocalityWaits, nodes: int) -> Locality | bool:
-    """On a heartbeat: counts the offer, and gives the level at which it is taken.
+    """Counts a heartbeat's offer, and returns the level at which the request takes it.
 
-    Otherwise True if the request goes on waiting for a closer node, or False if this one is
-    strictly ruled out, which does not count as an offer.
+    It returns True instead if the request goes on waiting for a closer node, and False if this node
+    is strictly ruled out, which does not count as an offer.
     """
     level, offers = closeness(request, node), request.offers + 1
     if level is Locality.RACK and offers <= min(nodes, waits.host_offers):
@@ -49,7 +49,7 @@ def take_offer(request: Request, node: Node, waits: LocalityWaits, nodes: int) -
 
 
 def level_when_reserved(request: Request, node: Node, waits: LocalityWaits, nodes: int) -> Locality:
-    """A reserved node is taken without waiting, but counts as rack-local only after the wait."""
+    """The level at which a reserved node is taken. It is rack-local only after the host wait."""
     level = closeness(request, node)
     is_early = request.relax and request.offers <= min(nodes, waits.host_offers)
     return Locality.ANYWHERE if level is None or (level is Locality.RACK and is_early) else level

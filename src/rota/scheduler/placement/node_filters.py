@@ -47,6 +47,7 @@ def is_avoided(application: Application, request: Request, node: Node) -> bool:
 
 
 def against_rules(needs: Needs, node: Node) -> Misfit | None:
+    """Why a pod's selectors or the node's taints keep it off the node, if they do."""
     if needs not in node.verdicts:
         misfit = None
         if not all(selects(each, node.info.tags) for each in needs.selectors):
@@ -60,7 +61,7 @@ def against_rules(needs: Needs, node: Node) -> Misfit | None:
 
 
 def unsuitable(application: Application, request: Request, node: Node) -> Misfit | None:
-    """What waiting for other jobs' work on the node to end would not mend."""
+    """Why the node would not take the request, even after other jobs' tasks there have ended."""
     if is_avoided(application, request, node):
         return Misfit.AVOIDED
     if (request.rows or not request.relax) and closeness(request, node) is None:
@@ -86,6 +87,7 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
 
 
 def left_by(node: Node, in_way: InWay) -> Resources:
+    """What the node has free, less what the reservations keep."""
     free = node.free
     for reservation in in_way:
         free -= reservation.kept
@@ -95,7 +97,7 @@ def left_by(node: Node, in_way: InWay) -> Resources:
 def occupied(
     application: Application, request: Request, node: Node, in_way: InWay
 ) -> Misfit | None:
-    """What keeps one more of the request's allocations off the node just now."""
+    """Why the node cannot take one more of the request's tasks just now."""
     size = request.size
     if not size.fits_in(node.free):
         lack = size.beyond(node.free)

@@ -13,9 +13,9 @@ from rota.scheduler.state.node_index import NodeIndex
 
 @dataclass
 class Siblings:
-    """For a job whose tasks should stay together. All of this follows the search as it goes on."""
+    """The rest of a job whose tasks should stay together. It stays current during the search."""
 
-    # Where its tasks are, or are about to be.
+    # Where the job's tasks are, or are about to be.
     nodes: Collection[Node]
     # How many allocations this request still wants, and what the whole job does.
     left: Callable[[], int]

@@ -63,7 +63,7 @@ def _plug_in(name: str) -> Strategy:
 
 
 def _guarded(plug_in: EntryPoint, search: Search) -> Iterator[Node]:
-    """One job's broken strategy must not stop the scheduler for all, nor overcommit a node."""
+    """Runs a plug-in so that, if it is broken, it neither stops the pass nor overcommits a node."""
     try:
         yield from takewhile(search.accepts, plug_in.load()(search))
     except Exception:
@@ -71,7 +71,7 @@ def _guarded(plug_in: EntryPoint, search: Search) -> Iterator[Node]:
 
 
 def find_or_default(placement: str) -> tuple[Strategy, NodeOrder]:
-    """For a job that was accepted with a strategy that may since have been uninstalled."""
+    """The strategy, or `best-fit` if it has been uninstalled since the job was accepted."""
     try:
         return find(placement)
     except InputError:

@@ -1,4 +1,4 @@
-"""Kubernetes' selectors and taints, and resources other than CPU, memory and GPU."""
+"""Kubernetes' node selectors, taints and tolerations."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -19,7 +19,7 @@ def meets(labels: Mapping[str, str], requirement: Requirement) -> bool:
 
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
-    """An empty term selects nothing."""
+    """Whether any term of the selector matches the labels. An empty term matches nothing."""
     return any(term and all(meets(labels, each) for each in term) for term in selector)
 
 

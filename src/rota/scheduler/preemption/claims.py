@@ -1,4 +1,4 @@
-"""Targeted preemption: evicts only for a placement that is known, and holds the space for it."""
+"""Targeted preemption: it evicts only for a known placement, and claims the room for that job."""
 
 from collections import Counter
 from collections.abc import Container, Iterator
@@ -22,7 +22,7 @@ from rota.scheduler.walk.gang import Gang
 
 # How long a claim outlasts the grace periods, in case it cannot be used after all.
 PATIENCE_S = 30
-# In nodes looked at. A round stops there, and the next one goes on.
+# A round stops once it has looked at this many nodes, and the next one goes on.
 WORK_PER_ROUND = 5000
 _WORK_OF_A_CLAIM = 10
 _VICTIMS_PER_WORK = 20
@@ -32,10 +32,10 @@ _cost = attrgetter("cost")
 
 
 class Claims:
-    """One round on one partition. Those in `barred` are passed over.
+    """One round of claims on one partition. The jobs in `barred` are passed over.
 
-    `failed` gains those for which nothing was found, so that a round that follows one that was cut
-    short can go on from there.
+    A job for which nothing is found is added to `failed`, so that if the round is cut short, the
+    next one can go on from there.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Claims:
         return sum(self._claim(place.group, *wish) for wish in self._wishes(place.application)) > 0
 
     def _claim(self, group: Group | None, parts: list[Candidates], options: Options) -> int:
-        """As many times as it can, and says how many."""
+        """Claims room for as many of the tasks as it can, and returns the number of claims."""
         application, times, planner = parts[0].application, 0, None
         if not all(part.request.needs.may_preempt for part in parts):
             return 0
@@ -119,9 +119,9 @@ class Claims:
         return self._planners[key]
 
     def _wishes(self, application: Application) -> Iterator[tuple[list[Candidates], Options]]:
-        """Each thing that it waits for, with the nodes that would do."""
+        """Each gang or request that the job waits for, with the nodes that would do."""
         if any(each.is_leaving and each.is_needed for each in application.allocations.values()):
-            return  # it has just been chosen to go, and will ask afresh
+            return  # the job has just been chosen to go, and will ask afresh
         if application.gang:
             if all(each.label == self._label for each in application.gang):
                 gang = Gang(self._pass, application, borrowing=False)
@@ -159,7 +159,9 @@ class Claims:
         )
 
     def _listed(self, application: Application, grounds: Grounds) -> list[Victim]:
-        """The queue that is furthest above its guarantee comes first, and its own last."""
+        """The possible victims. The queue furthest above its guarantee is first, the job's own
+        last.
+        """
         others = sorted(
             filter(grounds.against, self._shares.borrowers), key=self._rank, reverse=True
         )

@@ -20,7 +20,7 @@ from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import Claim, SoftReservation
 from rota.scheduler.state.vacancy import Vacancy
 
-# The last tier that it reaches, the share of the cluster that goes, and how far down the order.
+# A plan's cost: its last tier, the share of the cluster that it evicts, and its last victim's rank.
 Cost = tuple[Tier, float, int]
 _FREE: Cost = (Tier.NONE, 0, 0)
 
@@ -33,7 +33,7 @@ class Plan:
 
 
 class _Option(NamedTuple):
-    """For one more task on one node. Of two that cost nothing, one that is free now is better."""
+    """A way to put one more task on a node. If two cost nothing, one that is free now is better."""
 
     cost: Cost
     is_taken: bool
@@ -42,7 +42,7 @@ class _Option(NamedTuple):
 
 
 class _Options:
-    """The cheapest first. Any may be out of date, so one is worked out again before it is used."""
+    """A heap of options. Any may be out of date, so each is worked out again before it is used."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
@@ -55,7 +55,7 @@ class _Options:
 
 
 class Planner:
-    """For one round. `victims` are in the order in which they should go.
+    """Plans evictions for one job in one round, from `victims`, in the order in which they go.
 
     `work` counts the nodes that it has looked at.
     """
@@ -79,7 +79,7 @@ class Planner:
         self._left_in: dict[Pool, Resources] = {}
 
     def hand_over(self, grounds: Grounds, part: Candidates) -> None:
-        """To the next in a line of lone tasks, which would only find the same options again."""
+        """Passes the planner to the group's next job, which would find the same options."""
         if options := self._options.pop(self._parts[0].request, None):
             self._options[part.request] = options
         self._grounds, self._parts, self._application = grounds, [part], part.application
@@ -110,11 +110,11 @@ class Planner:
         return plan
 
     def is_needed(self, plan: Plan) -> bool:
-        """False if it can start as things are."""
+        """Whether the plan does anything. It does not if the job can start as things are."""
         return bool(plan.victims or any(map(_is_taken, plan.tasks)) or full_limits(self._parts))
 
     def _soon_left_in(self, pool: Pool) -> Resources:
-        """Once what is leaving has gone, less the reservations that it must respect."""
+        """What the pool will have left once the leaving tasks have gone, less what is reserved."""
         left = pool.headroom()
         for each in self._pass.ledger.leaving:
             if pool.covers(each.application, each.node.label):
@@ -204,7 +204,7 @@ class Planner:
         return other.application is self._application or self._grounds.may_displace(other)
 
     def _clear(self, request: Request, node: Node, order: list[Victim]) -> list[Victim] | None:
-        """Takes victims until the task fits, and then spares those that it can do without."""
+        """Takes victims until the task fits on the node, then spares the needless ones."""
         losses, chosen, left = self._losses.fork(), [], iter(order)
         vacancy = self._vacancy(node, losses)
         while vacancy and not vacancy.take(request):
@@ -231,7 +231,7 @@ class Planner:
     def _is_of_use(
         self, victim: Victim, freed: Iterable[Allocation], lack: Resources, losses: Losses
     ) -> bool:
-        """With nothing in `lack`, it is a port or some other resource that is lacking."""
+        """Whether the victim may go and frees some of `lack`, or if that is empty, a port."""
         return any(
             (each.size.only(lack) if lack else each.ports or each.extras)
             for each in freed
@@ -239,7 +239,7 @@ class Planner:
         ) and self._grounds.may_evict(victim, lack, losses)
 
     def _vacancy(self, node: Node, losses: Losses) -> Vacancy | None:
-        """What is left once earlier claims and this plan's tasks have theirs, if they do."""
+        """What the node has left after its claims and this plan's tasks; None if too little."""
         here = node.allocations.values()
         vacancy = Vacancy(node, (each for each in here if each.is_leaving or each in losses))
         claims = Claim.among(node.reservations)

@@ -14,7 +14,7 @@ from rota.scheduler.state.reservation_kinds import Claim, SoftReservation
 
 
 class Shares:
-    """For one round. What is being stopped counts as gone, and what is claimed as held."""
+    """The queues' standing in one round. Leaving tasks count as gone, and claims as running."""
 
     def __init__(self, this_pass: Pass, partition: Partition) -> None:
         self.partition = partition
@@ -29,7 +29,7 @@ class Shares:
             if each.label == label:
                 self.add(each.application.queue, each.size)
         self.leaves = [queue for queue in root.walk() if not queue.children]
-        # Those that may be taken from, each with the resources in which it is past the dead zone.
+        # The leaves that may lose tasks, each with the resources in which it is past the dead zone.
         holding = (leaf for leaf in self.leaves if leaf.holding)
         self.borrowers = {leaf: over for leaf in holding if (over := self._past_dead_zone(leaf))}
 
@@ -38,7 +38,7 @@ class Shares:
             self._moved.add(queue.path, amount)
 
     def held(self, queue: Queue) -> Resources:
-        """Targeted evictions go by what runs. YARN's rounds count firm reservations too."""
+        """What the queue holds. YARN's rounds count its firm reservations too."""
         used = queue.used[self._label] + self._moved[queue.path]
         is_targeted = self._pass.settings.preemption.targeted
         return used - queue.reserved[self._label] if is_targeted else used
@@ -48,12 +48,12 @@ class Shares:
         return over.only(self.partition.measure.counted)
 
     def served(self, queue: Queue, change: Resources) -> float:
-        """How many times its guarantee it would hold, in the resource where that is most."""
+        """How many times its guarantee the queue would hold, in the resource where that is most."""
         guarantee, measure = self.partition.guarantee(queue), self.partition.measure
         return measure.ratio(self.held(queue) + change, guarantee) if guarantee else inf
 
     def pending(self, queue: Queue) -> Resources:
-        """As far as its users' limits let them be served."""
+        """The queue's demand, as far as its users' limits let them be served."""
         if queue.children:
             return sum(map(self.pending, queue.children), NOTHING)
         backlog, total = self._pass.ledger.backlog(queue), NOTHING
@@ -100,7 +100,7 @@ class Shares:
         return fair
 
     def _extras(self, queue: Queue) -> Iterator[tuple[Queue, Resources, Resources]]:
-        """From the leaves up: each queue, its use beyond its guarantee, and what of that can go."""
+        """Each queue from the leaves up, its use past its guarantee, and the part that can go."""
         extra = self.held(queue).beyond(self.partition.guarantee(queue))
         takeable = extra if queue.config.preemptible and not queue.children else NOTHING
         for child in queue.children:
@@ -133,7 +133,7 @@ class _Standing:
 
     @property
     def wish(self) -> int:
-        """Nothing is evicted to lift a leaf above its guarantee."""
+        """The most that the queue is given. No eviction lifts a leaf above its guarantee."""
         most = min(self.maximum, self.used + self.pending)
         return min(most, max(self.used, self.guarantee)) if self.is_leaf else most
 
@@ -148,7 +148,7 @@ def _ideals(whole: int, standings: list[_Standing]) -> list[int]:
 
 
 def _hand_out(pool: int, weighted: list[tuple[_Standing, int]]) -> int:
-    """To the least served, round after round, by weight. Gives back what is left."""
+    """Hands the pool out by weight to the least served, round after round. Returns what is left."""
     hungry = [(each, weight) for each, weight in weighted if each.ideal < each.used + each.pending]
     while pool > 0 and hungry:
         least = min(standing.ideal / weight for standing, weight in hungry)

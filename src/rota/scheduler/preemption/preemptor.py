@@ -20,7 +20,7 @@ from rota.scheduler.state.reservation_kinds import Claim
 
 
 class Preemptor:
-    """`warned` has what YARN's rounds have chosen and not yet evicted, and since when."""
+    """Runs the rounds. `warned` has the tasks that YARN's rounds have chosen, and since when."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.wake_at = inf

@@ -12,7 +12,7 @@ from rota.scheduler.state.entities import Allocation, Application, Node, Queue
 
 @dataclass(eq=False)
 class Victim:
-    """One allocation; or all of an application's, if it cannot run without one of them."""
+    """What one eviction stops: one allocation, or all of a job's if it cannot run without one."""
 
     application: Application
     allocations: tuple[Allocation, ...]
@@ -44,7 +44,7 @@ class Losses:
         return own + self._base.of(queue, user) if self._base else own
 
     def add(self, victim: Victim) -> Resources:
-        """Gives what it adds."""
+        """Counts the victim in, and returns what that adds to the resources freed."""
         return self._count(victim, +1)
 
     def spare(self, victim: Victim) -> None:
@@ -64,7 +64,7 @@ class Losses:
 
 
 class Eviction(NamedTuple):
-    """`reason` completes "was preempted: "."""
+    """An order to evict a victim. `reason` completes the sentence "was preempted: "."""
 
     victim: Victim
     reason: str
@@ -76,7 +76,7 @@ def size_on(label: str, allocations: Iterable[Allocation]) -> Resources:
 
 
 def is_old_enough(this_pass: Pass, leaf: Queue, since: float) -> bool:
-    """If not, asks for another look when it will be."""
+    """Whether the leaf's `min_run` has passed. If not, the pass is woken when it will have."""
     due = since + leaf.config.min_run_s
     if due > this_pass.now:
         this_pass.wake_at = min(this_pass.wake_at, due)
@@ -84,7 +84,7 @@ def is_old_enough(this_pass: Pass, leaf: Queue, since: float) -> bool:
 
 
 def victims(this_pass: Pass, leaf: Queue, label: str) -> list[Victim]:
-    """Those that borrow a label, then the last in the order of service, and masters last of all."""
+    """The leaf's victims: borrowers of a label, then the jobs served last, then masters."""
     found, won = [], this_pass.ledger.won
     for application in sorted(leaf.holding, key=partial(this_pass.rank, label=label), reverse=True):
         for victim, since in _of(application, label):
@@ -95,7 +95,7 @@ def victims(this_pass: Pass, leaf: Queue, label: str) -> list[Victim]:
 
 
 def _of(application: Application, label: str) -> Iterator[tuple[Victim, float]]:
-    """Each with the time from which its minimum run counts."""
+    """The job's victims, each with the time from which its minimum run counts."""
     staying = [each for each in application.allocations.values() if not each.is_leaving]
     staying.sort(key=lambda each: (each.priority, each.id), reverse=True)
     vital = []

@@ -23,7 +23,7 @@ class Tier(IntEnum):
 
 
 class Grounds:
-    """`need` is the least that would start something: a gang, or one task."""
+    """One job's right to evict. `need` is the least that would start it: a gang, or one task."""
 
     def __init__(
         self, this_pass: Pass, shares: Shares, application: Application, need: Resources
@@ -35,14 +35,14 @@ class Grounds:
         self._counted = shares.partition.measure.counted
         self._need = need.only(self._counted)
         self._against: dict[tuple[Queue, int], Resources] = {}
-        # Most that wait would pass their own guarantee, and so have no grounds against any queue.
+        # Most waiting jobs would pass their own guarantee, and so may take from no other queue.
         self.is_owed = bool(self._within([self._leaf]))
 
     def against(self, leaf: Queue) -> Resources:
-        """The resources that it may take from another leaf.
+        """The resources that the job may take from another leaf.
 
-        It must stay within the guarantees of its own queues, as far up as they are not the other's
-        too. A job with GPUs must do so in GPUs, whatever it is short of.
+        The job must stay within the guarantees of its own queues, up to the first that the two
+        leaves share. A job with GPUs must do so in GPUs, whatever it is short of.
         """
         if not (self.is_owed and leaf.config.preemptible) or leaf is self._leaf:
             return NOTHING
@@ -57,7 +57,7 @@ class Grounds:
         return within if within.milligpus == self._need.milligpus else NOTHING
 
     def may_evict(self, victim: Victim, lack: Resources, losses: Losses) -> bool:
-        """The other's queues must still be above their guarantees, in what it may take."""
+        """Whether the job may evict the victim, whose queues must be above their guarantees."""
         leaf, shares = victim.application.queue, self._shares
         if Claim.among(victim.application.reservations):
             return False  # or others would have been evicted for it in vain
@@ -65,7 +65,7 @@ class Grounds:
             return self.is_less_urgent(victim.application)
         grounds = self.against(leaf)
         if grounds != self._need:
-            # It borrows something itself, so it must end up the less served, or they would swap.
+            # The job borrows too, so its queue must end up the less served, or they would swap.
             theirs = shares.served(leaf, losses.of(leaf) * -1)
             if shares.served(self._leaf, self._need) >= theirs:
                 return False
@@ -80,7 +80,11 @@ class Grounds:
         return self._leaf.config.preempt_by_priority and other.priority < self._application.priority
 
     def may_displace(self, reservation: Reservation) -> bool:
-        """Another queue's, if that would take it past its guarantee. It counts as work begun."""
+        """Whether the job may take the reservation's room.
+
+        It may if it is ahead in the same queue, or if the reservation would take another queue past
+        its guarantee. Such a reservation counts as work that has begun, so `min_run` protects it.
+        """
         if self._pass.outranks(self._application, reservation):
             return True
         holder = reservation.application

@@ -13,7 +13,7 @@ from rota.scheduler.state.reservation_kinds import FirmReservation
 
 
 class Round:
-    """`is_spared` rules out further victims."""
+    """One round on one partition. A victim for which `is_spared` is true is passed over."""
 
     def __init__(
         self, this_pass: Pass, shares: Shares, is_spared: Callable[[Victim], bool]
@@ -27,7 +27,7 @@ class Round:
         self._budget_left = self._budget
 
     def choose(self) -> list[Victim]:
-        """Reservations in the way are dropped at once."""
+        """Chooses the round's victims. Firm reservations in their queues are dropped at once."""
         shares = self._shares
         if not (shares.borrowers and shares.pending(shares.root)):
             return []
@@ -47,7 +47,7 @@ class Round:
                 yield leaf, measure.whole(scaled, nearest).only(shares.borrowers[leaf])
 
     def _cover(self, leaf: Queue, owed: Resources) -> Iterator[Victim]:
-        """The last one may overshoot."""
+        """Yields the leaf's victims until `owed` is covered. The last may free more."""
         chosen: set[Allocation] = set()
         label, partition = self._label, self._shares.partition
         masters, kept = leaf.masters[label], NOTHING

@@ -37,19 +37,20 @@ from rota.scheduler.state.reservation_kinds import (
 from rota.scheduler.state.vacancy import fitting_times
 
 _Plan = dict[Node, list[Request]]
-# A plan, after the costs of its tasks, the worst first.
+# The costs of a plan's tasks, the worst first, and then the plan.
 _Found = tuple[list[Cost], _Plan]
 
 _MOST_HEDGES = 2
 
 
 def most_nodes(rules: Reservations, cluster_size: int) -> int:
+    """How many nodes may be reserved ahead of a job, by `max_nodes_share`."""
     share = rules.max_nodes_share
     return max(1, share.numerator * cluster_size // share.denominator) if share else 0
 
 
 class Reserver:
-    """For parts that have just failed to start: one request, or those of a gang."""
+    """Reserves for one request that has just failed to start, or for all those of a gang."""
 
     def __init__(self, this_pass: Pass, parts: Sequence[Candidates], options: Options) -> None:
         self._pass = this_pass
@@ -108,7 +109,7 @@ class Reserver:
         return max(limit.room_at(need_of(self._parts)) for limit in full)
 
     def _is_wide(self) -> bool:
-        """Until a node has some of all that it needs, nothing smaller could get in ahead of it."""
+        """Whether a smaller job could get in first, as a node has some of all that is needed."""
         return any(
             self._may_reserve(part, node, ())
             and not unsuitable(self._application, part.request, node)
@@ -117,7 +118,7 @@ class Reserver:
         )
 
     def _has_head_start(self) -> bool:
-        """A whole node takes long to empty, so that may begin before its turn has come."""
+        """Whether the job may reserve before its turn, as a whole node takes long to empty."""
         rules, partition = self._pass.settings.reservations, self._lead.partition
         nodes = partition.measure.ratio(least_need(self._parts), partition.largest_node)
         if nodes < 1 or not (self._pass.settings.overtaking and self._application.span_s < inf):
@@ -126,7 +127,7 @@ class Reserver:
         share = rules.head_start_share if rules.max_nodes_share else 0
         if len(early) + nodes > share * len(partition.nodes):
             return False
-        # Far back in a backlog, it would start long before its turn, and small jobs never would.
+        # A job far back in the backlog would start long before its turn, and starve small jobs.
         backlog = self._pass.ledger.backlog(self._application.queue)
         before = backlog.demand_before(self._application, partition.label)
         return partition.measure.ratio(before, partition.total) <= 1
@@ -143,8 +144,10 @@ class Reserver:
         return all(each in moving or part.backfill.outranks(each) for each in node.reservations)
 
     def _hedge(self, placed: list[NodeReservation]) -> Node | None:
-        """With no start time, it may be waiting for a task that never ends. So it also takes a node
-        where all has changed hands since its own last gained anything.
+        """A further node to reserve, since a task on the reserved one may never end.
+
+        It is one whose tasks have all been replaced while the reserved node freed nothing. Gangs do
+        not hedge, and nor does a job whose start is known.
         """
         lead, request = self._lead, self._lead.request
         if request.gang or len(placed) > _MOST_HEDGES or any(each.start < inf for each in placed):
@@ -163,6 +166,7 @@ class Reserver:
         return None
 
     def _move(self, worst: NodeReservation) -> bool:
+        """Moves the reservation to better nodes, after one was freed or it was overtaken."""
         moving = NodeReservation.among(worst.group)
         if not any(each.overtaken for each in moving) and not any(
             node.label == part.request.label
@@ -208,7 +212,7 @@ class Reserver:
         return sorted(costs, reverse=True), plan
 
     def _costs(self, request: Request, node: Node, before: Sequence[Request]) -> list[Cost]:
-        """Of each task of the request that the node could take, after those `before`."""
+        """The cost of each task of the request that the node could take, after those `before`."""
         key = (request.shape, request.gang)
         is_alike = not before and node not in self._application.nodes
         if not (is_alike and key in node.memo):
@@ -248,7 +252,7 @@ def task_costs(
 
 
 def retime(this_pass: Pass, group: list[Reservation]) -> bool:
-    """Sets when plain reservations that start together can start. False if they never could."""
+    """Sets the start of node reservations that start together. False if they never could start."""
     by_node: dict[Node, list[NodeReservation]] = {}
     for each in (placed := NodeReservation.among(group)):
         by_node.setdefault(each.node, []).append(each)
@@ -268,7 +272,7 @@ def retime(this_pass: Pass, group: list[Reservation]) -> bool:
 
 
 def review(this_pass: Pass, application: Application) -> None:
-    """After its requests or its reserved nodes have changed. A reservation ends with its use."""
+    """Ends the job's reservations that a change has made useless, and retimes the others."""
     counted: Counter[Request] = Counter()
     for each in list(application.reservations):
         request, is_firm = each.request, isinstance(each, FirmReservation)

@@ -16,7 +16,7 @@ from rota.scheduler.state.vacancy import fitting_times
 
 
 def wants_another(part: Candidates) -> bool:
-    """Whether it needs more nodes than it has reserved. Each vain wait on one adds to the need."""
+    """Whether the request needs more nodes than it has reserved. Vain waits add to the need."""
     application, request, partition = part.application, part.request, part.partition
     held, starvation = len(_own(part)), 0
     if held and request.re_reservations:
@@ -42,14 +42,14 @@ def _ease(size: Resources, max_task: Resources, node: Resources, measure: Measur
 
 
 def can_add(part: Candidates, label: str, size: Resources) -> bool:
-    """Whether it may take one more node while keeping all of its reservations."""
+    """Whether the request may take one more node while it keeps all of its reservations."""
     return (size != part.request.size or wants_another(part)) and part.within_limits(
         label, size, NOTHING
     )
 
 
 def trade(this_pass: Pass, part: Candidates, label: str, size: Resources) -> bool:
-    """Gives up a reserved node, if only that lets it take another. False if nothing would."""
+    """Gives up a reserved node, if the request needs that to take another. False if it cannot."""
     if not part.application.reserved or can_add(part, label, size):
         return True
     for reservation in _own(part):
@@ -87,7 +87,7 @@ def reserve(this_pass: Pass, part: Candidates, nodes: list[Node]) -> bool:
 
 
 def revisit(this_pass: Pass, node: Node) -> None:
-    """Fills, keeps or drops the node's. Filling needs no limit checked: it was counted."""
+    """Fills, keeps or drops the node's reservation. Its task has already passed the limits."""
     [reservation], settings = node.reservations, this_pass.settings
     application, request = reservation.application, reservation.request
     if (

@@ -1,8 +1,8 @@
-"""The jobs that wait in a leaf, in groups of those that are alike.
+"""The backlog: the jobs that wait in a leaf, in groups of those that are alike.
 
-What refuses the first of a group refuses all behind it, so a walk asks only the first. Its cost
-therefore grows with the number of shapes, and not of jobs. Only a shorter time limit, which may let
-it backfill, sets a later member apart.
+Whatever stops the first job of a group also stops those behind it, so a walk asks only the first.
+The cost of a walk therefore grows with the number of shapes, and not of jobs. A later member is
+asked only if its time limit is shorter, since that may let it backfill.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -25,6 +25,8 @@ _by_id = attrgetter("id")
 
 
 class Group:
+    """Waiting jobs that are alike. Each needs at least `least` to start, and `widest` at most."""
+
     def __init__(self, first: Application) -> None:
         requests = [each for each in first.requests.values() if each.outstanding]
         sizes = [each.size.only(ONE_CORE) if each.stretches else each.size for each in requests]
@@ -41,8 +43,10 @@ class _Filed(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """Of all that wait in a leaf: what each needs at least, the shortest that any takes, and the
-    most that one needs at once, or one with a time limit does.
+    """A summary of a leaf's backlog, from which a walk can tell that nothing in it could start.
+
+    Every job needs at least `least` and takes at least `shortest_s`. No job needs more than
+    `widest` at once, and no job with a time limit needs more than `widest_timed`.
     """
 
     least: Resources
@@ -52,7 +56,7 @@ class Outline(NamedTuple):
 
 
 class Backlog:
-    """The active jobs of one leaf that ask for something. `pending` totals that by user and label.
+    """The active jobs of one leaf that ask for something. `pending` is their total demand.
 
     With `by_user`, jobs of different users are never grouped, since a limit tells them apart.
     """
@@ -64,7 +68,7 @@ class Backlog:
         self._filed: dict[Application, _Filed] = {}
         self.pending: defaultdict[str, Tally] = defaultdict(Tally)
         self._by_user = by_user or leaf.config.order is Order.USAGE
-        # There, each application counts the offers that it has missed before it may borrow.
+        # On heartbeats, each job counts the offers that it has missed before it may borrow a label.
         self._all_apart = settings.trigger == "heartbeat" and bool(settings.shared_labels)
 
     def current(self) -> list[Group]:
@@ -72,6 +76,7 @@ class Backlog:
         return list(self._groups.values())
 
     def refile(self) -> None:
+        """Moves the jobs that have changed since the last call into their right groups."""
         for application in self._leaf.changed:
             self._take_out(application)
             if application.active and (demand := application.demand):
@@ -91,7 +96,9 @@ class Backlog:
         return self._outline
 
     def demand_before(self, application: Application, label: str) -> Resources:
-        """Of those submitted earlier, taking each group's first for all in it."""
+        """The demand of the jobs that were submitted earlier. Each group is judged by its first
+        job.
+        """
         total = NOTHING
         for group in self._groups.values():
             earlier = bisect_left(group.members, application.id, key=_by_id)
@@ -124,7 +131,7 @@ class Backlog:
 
 
 class Place(NamedTuple):
-    """`group` is None once the one behind it has been called."""
+    """A job's place in the order of service. `group` is None once its next member has a place."""
 
     rank: Rank
     application: Application
@@ -132,7 +139,7 @@ class Place(NamedTuple):
 
 
 class ServiceOrder:
-    """A leaf's applications in the order of service, for one walk. Ranks must all differ."""
+    """A leaf's jobs in the order of service, for one walk. No two jobs may have the same rank."""
 
     def __init__(self, backlog: Backlog, rank: Callable[[Application], Rank]) -> None:
         self._rank = rank
@@ -147,13 +154,13 @@ class ServiceOrder:
         heappush(self._heap, place._replace(rank=self._rank(place.application)))
 
     def serve_again(self, place: Place) -> None:
-        """It has been given something, so it is no longer like those behind it."""
+        """Puts back a job that has been given something, and so is no longer like its group."""
         if place.group:
             self.call_next(place)
         heappush(self._heap, Place(self._rank(place.application), place.application))
 
     def call_next(self, place: Place, within_s: float = inf) -> None:
-        """The next in its group that would be done within that time."""
+        """Gives a place to the next job of the group whose time limit is within `within_s`."""
         group = place.group
         if group and group.members and group.spans_s[0] <= within_s:
             members = group.members  # which may have been filed anew meanwhile

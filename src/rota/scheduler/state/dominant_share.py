@@ -26,7 +26,7 @@ class Measure:
         ]
 
     def rank(self, amount: Resources) -> list[float]:
-        """A sort key. Equal fractions give equal floats, so ties are exact."""
+        """A sort key for the amount. Equal fractions give equal floats, so ties are exact."""
         pairs = zip(amount, self._counted_total, strict=True)
         return sorted((part / whole for part, whole in pairs if whole), reverse=True)
 
@@ -56,6 +56,7 @@ class Measure:
     def whole(
         self, amounts: list[Fraction], rounding: Callable[[Fraction], int] = floor
     ) -> Resources:
+        """Rounds exact amounts to whole units of each resource."""
         pairs = zip(amounts, self.units, strict=True)
         return Resources(*(rounding(amount / unit) * unit for amount, unit in pairs))
 
@@ -65,9 +66,11 @@ class Measure:
         return self.whole([part * factor for part in amount], rounding)
 
     def up(self, amount: Resources) -> Resources:
+        """Rounds the amount up to a multiple of the `round_to` setting."""
         return _round_up(amount, self.step)
 
     def down(self, amount: Resources) -> Resources:
+        """Rounds the amount down to a multiple of the `round_to` setting."""
         return _round_down(amount, self.step) if self.step else amount
 
 
@@ -77,7 +80,7 @@ def nearest(amount: Fraction) -> int:
 
 
 def charged_size(asked: Resources, settings: Settings, queue: QueueConfig) -> Resources:
-    """Rounding alone never takes a task past the largest that the queue allows."""
+    """What a task is charged: its size rounded up, but not past the queue's `max_task`."""
     rounded = _round_up(asked.at_least(settings.round_to), settings.round_to)
     return rounded.at_most(queue.max_task).at_least(asked)
 

@@ -13,10 +13,10 @@ from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
 from rota.scheduler.state.tasks_per_node import SLOTS, slots_of
 
-# When a task would fit on a node, and then how much of it is not free yet.
+# How good a node is for a waiting task: when the task would fit, and what part of it is not free.
 Cost = tuple[float, float]
-# The thousandths of a GPU that a node has free in all, and on each shared GPU, the least first;
-# and whether none of its GPUs is in use.
+# A node's free GPUs: the thousandths that are free in all, those on each shared GPU in rising
+# order, and whether none of its GPUs is in use.
 Layout = tuple[int, tuple[int, ...], bool]
 
 
@@ -39,13 +39,15 @@ class Tally(dict[str, Resources]):
 
 
 class Node:
+    """A machine, with what is allocated and reserved on it."""
+
     def __init__(self, info: NodeInfo, state: NodeState = "unknown") -> None:
         self.name = info.name
         self.state = state
         self.online = state == "online"  # whether it may be given work
         self.allocations: dict[int, Allocation] = {}
         self.reservations: list[Reservation] = []  # oldest first
-        self.moved: set[Node] = set()  # tells its node index of a change
+        self.moved: set[Node] = set()  # where the node notes a change, for the node index
         self.allocated = NOTHING
         self.gpus_held: dict[int, int] = {}  # thousandths, by index
         self.ports_held: set[int] = set()
@@ -56,7 +58,7 @@ class Node:
         self.info = info
         self.size, self.capacity = info.size, info.capacity
         self.extras = {**info.extras, SLOTS: slots_of(info)}
-        self.verdicts: dict[Needs, Any] = {}  # what its labels and taints say of each
+        self.verdicts: dict[Needs, Any] = {}  # what the node's tags and taints say of each need
         self.gpu_positions = {gpu.index: at for at, gpu in enumerate(info.gpus)}
         self.usable_gpus = [gpu for gpu in info.gpus if not gpu.unavailable]
         self.rack = rack_location(info.rack)
@@ -71,7 +73,7 @@ class Node:
 
     @property
     def counted(self) -> Resources:
-        """What it adds to the size of the cluster."""
+        """What the node adds to the size of the cluster."""
         return self.allocated.at_least(self.capacity) if self.online else self.allocated
 
     @property
@@ -97,12 +99,12 @@ class Node:
         self.free = Resources(
             has.millicores - used.millicores, has.mem_bytes - used.mem_bytes, self.layout[0]
         )
-        self.memo: dict[Hashable, list[Cost]] = {}  # good until it next changes
+        self.memo: dict[Hashable, list[Cost]] = {}  # valid until the node next changes
         self.moved.add(self)
 
 
 class Queue:
-    """Totals cover everything below the queue. `used` includes what is firmly `reserved`."""
+    """A queue of the live tree. Its totals cover all below it, and `used` includes `reserved`."""
 
     def __init__(self, config: QueueConfig, parent: "Queue | None") -> None:
         self.config = config
@@ -112,7 +114,7 @@ class Queue:
         self.children = [Queue(child, self) for child in config.children]
         self.children_name_models = any(child.names_models for child in config.children)
         self.draining = False
-        # By label.
+        # Each tally is by label. Only firm reservations count as `reserved`.
         self.used = Tally()
         self.reserved = Tally()
         self.used_by_user: defaultdict[str, Tally] = defaultdict(Tally)
@@ -143,9 +145,11 @@ class Queue:
 
 @dataclass(eq=False, slots=True)
 class Application:
-    """Ids rise in order of submission. It is served only once `active`, and not while `held`.
+    """A job as the scheduler sees it: a table of requests, and the allocations made for them.
 
-    `span_s` is the longest that one of its allocations can last.
+    Ids rise in order of submission. A job is served only once it is `active`, and it is activated
+    only once it `is_eligible`, which is when the jobs that it runs after have ended. `span_s` is
+    the longest that one of its allocations can last.
     """
 
     id: int
@@ -180,6 +184,7 @@ class Application:
 
     @property
     def gang(self) -> list[Request]:
+        """The requests whose tasks must start together. It is empty once they have started."""
         return [request for request in self.requests.values() if request.gang]
 
     @property
@@ -201,7 +206,7 @@ class Application:
         return tally
 
     def waits_on(self, label: str) -> bool:
-        """For something that it cannot do without. Growth does not count."""
+        """Whether the job waits on that label for something that it cannot run without."""
         return any(
             each.label == label and each.outstanding and each.may_reserve
             for each in self.requests.values()
@@ -210,7 +215,11 @@ class Application:
 
 @dataclass(eq=False, slots=True)
 class Allocation:
-    """`ends_at` is the latest that it can end. The application cannot run without a `vital` one."""
+    """The room that one task has on a node.
+
+    `ends_at` is the latest time at which the task can end. The job cannot run without a task that
+    is `vital`. A task that `is_leaving` has been told to stop.
+    """
 
     id: int
     application: Application
@@ -234,7 +243,7 @@ class Allocation:
 
     @property
     def is_needed(self) -> bool:
-        """Whether the rest of its application goes if it does."""
+        """Whether evicting this allocation stops the rest of its job too."""
         return self.vital or self.is_master
 
     @property
@@ -255,7 +264,7 @@ class Reservation:
     count: int = 1
     start: float = inf
     since: float = 0
-    # What it keeps of the node's free resources, and the GPUs that it is waiting for.
+    # The part of the node's free resources that others may not use, and the GPUs that are awaited.
     kept: Resources = NOTHING
     gpus: frozenset[int] = frozenset()
 
@@ -271,6 +280,6 @@ class Reservation:
 
     @property
     def group(self) -> list["Reservation"]:
-        """Those that start together, and so end together."""
+        """The reservations that start together with this one, and so end together with it."""
         own = self.application.reservations
         return [each for each in own if each.gang] if self.gang else [self]

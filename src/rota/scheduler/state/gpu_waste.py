@@ -1,7 +1,7 @@
-"""What has been asked for so far, and from that, how much of a node's free GPUs would go to waste.
+"""An estimate of how much of a node's free GPUs would go to waste, learnt from past requests.
 
-It is wasted in holes on shared GPUs that the next fraction will not fit, and for want of the CPUs
-that GPU work brings with it.
+A GPU is wasted in two ways: a hole on a shared GPU is too small for the next fraction, or the node
+lacks the CPUs that GPU work brings with it.
 """
 
 from collections import Counter
@@ -28,7 +28,7 @@ class _Memo(dict[Layout, float]):
 
 
 class Waste:
-    """Amounts are in thousandths of a GPU. `tasks` has how many asked for each amount."""
+    """The estimate for one mix of tasks. `tasks` counts them by the thousandths of a GPU asked."""
 
     def __init__(self, tasks: Counter[int], millicores: int) -> None:
         milligpus = sum(amount * count for amount, count in tasks.items())
@@ -38,16 +38,16 @@ class Waste:
         self._changes: dict[int, _Memo] = {}
 
     def __deepcopy__(self, _: object) -> "Waste":
-        """Only its caches ever change."""
+        """Copies share one estimate, since only its caches ever change."""
         return self
 
     def stranded(self, milligpus: int, millicores: int) -> int:
-        """Times `millicores_per_gpu`, which keeps it whole, and so ties exact."""
+        """The GPUs that lack CPUs, times `millicores_per_gpu` so that the result is whole."""
         lack = milligpus * self.millicores_per_gpu - millicores * MILLI
         return lack if lack > 0 else 0
 
     def changes(self, milligpus: int) -> Mapping[Layout, float]:
-        """For each layout: what it adds to the waste on the GPUs to give that much, or infinity."""
+        """For each layout, the waste that a task of this size adds; infinite if it cannot fit."""
         known = self._changes.get(milligpus)
         if known is None or len(known) > _MOST_CHANGES:
             known = self._changes[milligpus] = _Memo(partial(self._change, milligpus))
@@ -63,7 +63,7 @@ class Waste:
 
     @cached_property
     def _holes(self) -> list[float]:
-        """For each amount free on a GPU: what is left when the first fraction fails to fit."""
+        """For each amount free on a GPU, the hole to expect when a fraction fails to fit."""
         holes, total = [0.0], sum(count for _, count in self._fractions)
         for free in range(1, MILLI):
             left = sum(
@@ -75,7 +75,7 @@ class Waste:
 
 
 class Workload:
-    """Tasks with GPUs, the older counting for less."""
+    """The mix of GPU tasks that have been asked for. Older tasks count for less."""
 
     def __init__(self) -> None:
         self._tasks: Counter[int] = Counter()

@@ -1,4 +1,4 @@
-"""The one place where totals change."""
+"""The ledger, which is the only code that changes what nodes, queues and jobs are charged."""
 
 from collections.abc import Callable, Iterable
 from itertools import count
@@ -30,7 +30,10 @@ def _lists_of(reservation: Reservation) -> list[list[Reservation]]:
 
 
 class Ledger:
-    """Dictionaries with no values are sets that keep their order, so that runs repeat exactly."""
+    """Books allocations, reservations and jobs, and keeps every total in step with them.
+
+    A dictionary with no values stands for a set that keeps its order, so that runs repeat exactly.
+    """
 
     def __init__(self, tells_users_apart: Callable[[Queue], bool]) -> None:
         self._tells_users_apart = tells_users_apart
@@ -54,7 +57,7 @@ class Ledger:
         return self._backlogs[leaf]
 
     def start_afresh(self, settings: Settings) -> None:
-        """For a new tree of queues."""
+        """Forgets the backlogs, which belong to a tree of queues that is being replaced."""
         self.settings, self.history.half_life_s = settings, settings.usage_half_life_s
         self._backlogs.clear()
 
@@ -110,7 +113,7 @@ class Ledger:
         self._book_reservation(reservation, +1)
 
     def unreserve(self, reservation: Reservation) -> None:
-        """With the rest of its group."""
+        """Ends the reservation, and the rest of its group."""
         for each in reservation.group:
             for reservations in _lists_of(each):
                 reservations.remove(each)
@@ -160,6 +163,7 @@ class Ledger:
         self.note_demand(application)
 
     def note_demand(self, application: Application) -> None:
+        """Records that the job's requests have changed."""
         asking = application.queue.asking
         application.queue.changed[application] = None
         self.version += 1

@@ -17,19 +17,19 @@ def room_left(node: Node) -> tuple[Layout, int, int, str]:
 
 
 def scan(nodes: Iterable[Node], size: Resources) -> list[Node]:
-    """The plain rule, which a index only speeds up."""
+    """The nodes that have `size` free, the fullest first. An index gives the same answer faster."""
     return sorted((node for node in nodes if size.fits_in(node.free)), key=room_left)
 
 
 class NodeIndex:
-    """A row for each layout of free GPUs, and in it the nodes in order of free cores."""
+    """The nodes in rows, one for each layout of free GPUs. A row is in order of free cores."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self._rows: dict[Layout, list[Slot]] = {}
         self._order: list[tuple[Layout, list[Slot]]] = []
         self._places: dict[Node, tuple[Layout, Slot]] = {}
         self._nodes = nodes
-        self.moved = set(nodes)  # since it was last read
+        self.moved = set(nodes)  # the nodes that have changed since the index was last read
 
     def __contains__(self, node: Node) -> bool:
         return node in self._places or node in self.moved
@@ -42,7 +42,7 @@ class NodeIndex:
         return racks
 
     def rows(self, milligpus: int) -> list[tuple[Layout, list[Slot]]]:
-        """Those with that much free in all, the fullest first. Good until a node changes."""
+        """The rows with that much GPU free, the fullest first. A node's change spoils them."""
         if self.moved:
             for node in self.moved:
                 self._refile(node)
@@ -51,21 +51,21 @@ class NodeIndex:
         return order[bisect_left(order, ((milligpus,),)) :] if milligpus else order
 
     def with_room(self, size: Resources) -> Iterator[Node]:
-        """The fullest first. It must not be read on after an allocation."""
+        """The nodes that have `size` free, the fullest first. An allocation spoils the iterator."""
         for _, row in self.rows(size.milligpus):
             for at in range(first_with(row, size.millicores), len(row)):
                 if row[at][1] >= size.mem_bytes or not size.mem_bytes:
                     yield row[at][3]
 
     def emptiest(self, size: Resources) -> Iterator[Node]:
-        """Those with room, the other way round."""
+        """The nodes that have `size` free, the emptiest first."""
         for _, row in reversed(self.rows(size.milligpus)):
             for at in reversed(range(first_with(row, size.millicores), len(row))):
                 if size.fits_in(row[at][3].free):
                     yield row[at][3]
 
     def roomiest(self, size: Resources, most: int) -> Iterator[Node]:
-        """Those with room, by how many their GPUs and cores would hold, up to `most`."""
+        """The nodes that have `size` free, by how many such tasks they would hold, up to `most`."""
 
         def ranked(layout: Layout, row: list[Slot]) -> Iterator[tuple[int, Layout, int, Node]]:
             by_gpus = min(most, layout[0] // size.milligpus) if size.milligpus else most
@@ -93,7 +93,7 @@ class NodeIndex:
 
 
 class LooseIndex(NodeIndex):
-    """For some nodes of a partition, which tell only its own index of their changes."""
+    """An index of some of a partition's nodes. They do not report changes to it, so it checks."""
 
     def rows(self, milligpus: int) -> list[tuple[Layout, list[Slot]]]:
         for node, (layout, slot) in self._places.items():

@@ -15,9 +15,10 @@ from rota.scheduler.state.queue_capacity import capacities_of, nominal_capacitie
 
 
 class Partition:
-    """It is built afresh when the nodes or the queues change. `nodes` are the online ones.
+    """The nodes of one label. It is built afresh when the nodes or the queues change.
 
-    What still runs on an offline node is charged to its queue, so it also counts in the total.
+    `nodes` has only the online ones. What still runs on an offline node is charged to its queue, so
+    it also counts in `total`.
     """
 
     def __init__(self, label: str, nodes: list[Node], root: Queue, settings: Settings) -> None:
@@ -35,12 +36,12 @@ class Partition:
 
     @cached_property
     def gpu_counts(self) -> Counter[Gpu]:
-        """How many GPUs there are of each model, under one that stands for them."""
+        """How many GPUs there are of each model. Each key is a GPU that stands for its model."""
         return Counter(Gpu(0, model=gpu.model) for node in self.nodes for gpu in node.info.gpus)
 
     @cached_property
     def index(self) -> NodeIndex:
-        """Each node tells it of its changes, so a node is on one such index at a time."""
+        """The index of the online nodes. A node reports its changes to only one index at a time."""
         index = NodeIndex(self.nodes)
         for node in self.nodes:
             node.moved = index.moved
@@ -50,7 +51,7 @@ class Partition:
         return self.index if nodes is self.nodes else LooseIndex(nodes)
 
     def with_room(self, nodes: list[Node], size: Resources) -> Iterator[Node]:
-        """Those of `nodes` that have the size free, the fullest first."""
+        """The nodes among `nodes` that have `size` free, the fullest first."""
         return self.index.with_room(size) if nodes is self.nodes else iter(scan(nodes, size))
 
     def guarantee(self, queue: Queue) -> Resources:
@@ -60,7 +61,7 @@ class Partition:
         return self.capacities[queue.path].maximum
 
     def guaranteed_share(self, queue: Queue) -> Fraction:
-        """Known before any node has joined, unless the guarantee is an absolute amount."""
+        """The queue's share, which is known before any node joins unless it is absolute."""
         if self.total:
             return self.capacities[queue.path].guaranteed_share
         return nominal_capacities(self.root.config, self.label)[queue.path].guaranteed_share

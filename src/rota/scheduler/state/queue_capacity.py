@@ -14,20 +14,20 @@ _ZERO = Fraction(0)
 
 @dataclass(frozen=True)
 class QueueCapacity:
-    """`scaled_down` is set where the absolute guarantees promise more than there is."""
+    """A queue's part of a partition. It is `scaled_down` if more is promised than there is."""
 
     guarantee: Resources
     maximum: Resources
     guaranteed_share: Fraction
     max_share: Fraction
     scaled_down: bool
-    # For ranking, where fractions would be slow: whether it has a guarantee, and how large.
+    # Whether the queue has a guarantee, and how large. Ranking by fractions would be slow.
     is_guaranteed: bool
     weight: float
 
 
 def capacities_of(root: QueueConfig, label: str, measure: Measure) -> dict[str, QueueCapacity]:
-    """By queue path. A resource that is not counted has no maximum but an absolute one."""
+    """Each queue's capacity, by path. A resource that is not counted has only absolute maxima."""
     total = [Fraction(amount) for amount in measure.total]
     capacities = {}
 
@@ -64,7 +64,7 @@ def capacities_of(root: QueueConfig, label: str, measure: Measure) -> dict[str, 
 
 
 def nominal_capacities(root: QueueConfig, label: str) -> dict[str, QueueCapacity]:
-    """For a cluster of unknown size. Only shares that owe nothing to absolute amounts are true."""
+    """The capacities on a cluster of unknown size. They are wrong below an absolute amount."""
     return capacities_of(root, label, Measure(Settings(), Resources(1, 1, 1)))
 
 
@@ -78,9 +78,10 @@ def _narrow(parent: Exact, quota: Quota) -> Exact:
 
 
 def _divide(parent: Exact, quotas: Sequence[Quota], resource: int) -> Exact:
-    """Absolute amounts come first, percentages are of what is left, and weights split the rest.
+    """Divides a parent's guarantee of one resource among its children.
 
-    A guarantee that does not state this resource gets the share that it has of those it does.
+    Absolute amounts come first, percentages are of what is left, and weights split the rest. A
+    guarantee that does not state this resource gets the share that it has of those that it states.
     """
     amounts = [quota.amounts[resource] for quota in quotas]
     parts = [_ZERO] * len(quotas)

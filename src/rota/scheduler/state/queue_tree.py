@@ -9,7 +9,7 @@ from rota.scheduler.state.entities import Queue
 
 
 def build_tree(root: QueueConfig, occupied: Iterable[QueueConfig]) -> Queue:
-    """A leaf in `occupied` that `root` lacks drains: it keeps its limits but has no guarantee."""
+    """Builds the tree. A leaf in `occupied` that `root` lacks drains, and has no guarantee."""
     configured = {queue.path: queue for queue in root.walk()}
     for leaf in occupied:
         if leaf.path not in configured:

@@ -97,14 +97,14 @@ class Request:
 
     @property
     def outstanding(self) -> int:
-        """How many more allocations it can take."""
+        """How many more allocations the request can take."""
         if self.millicores_left is None:
             return self.count - self.drafted
         return max(0, min(self.count, self.millicores_left // self.size.millicores))
 
     @property
     def next_step(self) -> Resources | None:
-        """The least that would serve it now, or None if it is satisfied."""
+        """The least that would serve the request now, or None if it is satisfied."""
         if self.stretching and (
             self.millicores_left is None or self.millicores_left >= ONE_CORE.millicores
         ):

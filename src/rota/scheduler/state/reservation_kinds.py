@@ -7,7 +7,7 @@ from rota.scheduler.state.entities import Cost, Node, Reservation
 
 
 class SoftReservation(Reservation):
-    """Gives way to work that ends before its start, and to jobs ahead of it in its queue."""
+    """A reservation that gives way to backfill, and to jobs ahead of its own in their queue."""
 
 
 class LimitReservation(SoftReservation):
@@ -33,7 +33,7 @@ class NodeReservation(SoftReservation):
 
 
 class HeadStart(NodeReservation):
-    """Made for a whole-node job before its turn. Only a higher priority goes before it."""
+    """A reservation for a whole-node job before its turn. Only a higher priority overtakes it."""
 
 
 class FirmReservation(Reservation):

@@ -1,4 +1,4 @@
-"""Past use by queue and user, fading by half in each half-life."""
+"""The past use of each queue and user, which fades by half in each half-life."""
 
 from collections import defaultdict
 from dataclasses import dataclass

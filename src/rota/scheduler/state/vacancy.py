@@ -34,6 +34,7 @@ class Vacancy:
                 self.gpus[index] += allocation.milligpus_each
 
     def accepted(self, request: Request) -> list[int]:
+        """The indices of the GPUs that are of a model that the request accepts."""
         gpus = of_models(self._node.usable_gpus, request.gpu_models)
         return [gpu.index for gpu in gpus]
 
@@ -58,7 +59,7 @@ class Vacancy:
         return True
 
     def lack(self, request: Request) -> Resources:
-        """Some of each resource that one task would be short of."""
+        """What the node lacks for one task of the request."""
         count, _ = devices_for(request.size)
         short = request.size.beyond(self.free)
         gpus = request.size.milligpus if count > len(self._roomy_gpus(request)) else short.milligpus
@@ -74,7 +75,8 @@ def fitting_times(
 ) -> Iterator[float]:
     """When each task in turn would fit, by the time limits: 0 if now, and infinite if unknown.
 
-    It stops at one that never would. A job's master, or the rest of its gang, will not make room.
+    The times stop at the first task that would never fit. A job does not count on its own master,
+    or the rest of its gang, to make room.
     """
     own = (each for each in node.allocations.values() if each.application is application)
     stays = [each for each in own if application.gang or each.is_master]
@@ -91,7 +93,7 @@ def fitting_times(
 
 
 def divide_free(node: Node) -> None:
-    """Works out what each reservation keeps of what is free: no more than it must, to start."""
+    """Sets what each reservation keeps of the node's free resources, which is the least it can."""
     left, spoken_for, closed = node.free, Resources(), set[int]()
     for reservation in node.reservations:
         if isinstance(reservation, FirmReservation):

@@ -16,7 +16,7 @@ _MAX_TRIES = 2000
 
 
 class Gang:
-    """With `borrowing`, tasks that name no label may also take the nodes of shared labels."""
+    """Places one job's gang. When `borrowing`, tasks with no label may also use shared labels."""
 
     def __init__(self, this_pass: Pass, application: Application, borrowing: bool) -> None:
         self._pass = this_pass
@@ -59,7 +59,7 @@ class Gang:
         return part.near_enough(nodes)
 
     def _by_rack(self, choices: Choices) -> list[Choices]:
-        """For a job that keeps to one rack, each rack by itself, the best first."""
+        """Splits the choices by rack, the best rack first, if the job must keep to one rack."""
         if not self._application.same_rack:
             return [choices]
         racks: defaultdict[str, Choices] = defaultdict(lambda: {part: [] for part in choices})
@@ -79,7 +79,7 @@ class Gang:
         return [part.holds(node) for node in part.with_room(nodes) if part.accepts(node)]
 
     def _may_fit(self, choices: Choices) -> bool:
-        """Spares a waiting gang the cost of a draft."""
+        """A quick check that each role has room by itself, which spares a waiting gang a draft."""
         for part, nodes in choices.items():
             request = part.request
             roomiest = part.partition.index_of(nodes).roomiest(request.size, request.gang)
@@ -99,13 +99,13 @@ class Gang:
         return True
 
     def _add_growth(self, choices: Choices) -> None:
-        """Or it would come heartbeat by heartbeat, to tasks that had begun without it."""
+        """Adds the gang's optional tasks now, or they would join one by one after it had begun."""
         for part, nodes in choices.items():
             for node, _ in part.search(nodes):
                 self.draft.take(part, node)
 
     def _search(self, choices: Choices) -> bool:
-        """Tasks of mixed shapes can defeat any one order, so others are tried, up to a bound."""
+        """Tries other ways to place tasks of mixed shapes, which can defeat any one order."""
         if len(choices) == 1:
             return False
         choices = {part: list(filter(part.accepts, nodes)) for part, nodes in choices.items()}

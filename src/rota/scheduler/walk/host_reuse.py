@@ -42,7 +42,7 @@ def plan_hosts(
 
 
 def _is_planned(application: Application, request: Request) -> bool:
-    """A request that prefers some hosts waits for those by its own rule."""
+    """Whether the request's tasks get planned nodes. One that prefers hosts waits for those."""
     return (
         application.host_reuse
         and bool(request.outstanding)

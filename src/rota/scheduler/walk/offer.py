@@ -21,7 +21,7 @@ from rota.scheduler.walk.gang import Gang
 
 
 class Skip(Enum):
-    """What is passed over under `strict_order`. Otherwise it is only ever the request."""
+    """What a failed offer passes over. Without `strict_order`, that is only ever the request."""
 
     REQUEST = auto()
     APPLICATION = auto()
@@ -60,8 +60,9 @@ class Offer:
         return self._roomy is not None
 
     def has_nothing_for(self, leaf: Queue) -> bool:
-        """Whether all that waits there would fail to start or to reserve, on any node but those
-        that the leaf has reserved. It spares a full cluster a look at each job of a long backlog.
+        """Whether no job in the leaf could start or reserve, except on the leaf's reserved nodes.
+
+        This spares a full cluster a look at each job of a long backlog.
         """
         rules = self._settings.reservations
         if rules.firm or self._settings.trigger == "heartbeat" or self._settings.shared_labels:
@@ -71,11 +72,11 @@ class Offer:
         least, shortest_s, widest, widest_timed = self._outlines[leaf]
         partition = self.partition
         if widest_timed and partition.measure.ratio(widest_timed, partition.largest_node) >= 1:
-            return False  # it may have a head start
+            return False  # a whole-node job may get a head start
         some = A_LITTLE.only(least)
         if self.this_pass.now + shortest_s <= self._open_until(some):
             return False
-        # Near a queue's maximum, it may keep its turn for what is left of that.
+        # Near a queue's maximum, a job may keep its turn for what is left of that.
         return not any(
             some.fits_in(left := pool.headroom())
             and not sum((each.size for each in pool.queue.reservations), widest).fits_in(left)
@@ -84,7 +85,7 @@ class Offer:
         )
 
     def _open_until(self, some: Resources) -> float:
-        """The latest that a task may end, if it is to have some of each of these on some node."""
+        """The latest that a task may end, if it is to find `some` unreserved on any node."""
         key = (some, self.this_pass.ledger.version)
         if key not in self._openings:
             latest = -inf
@@ -98,7 +99,7 @@ class Offer:
         return self._openings[key]
 
     def serve_gang(self, application: Application) -> Step | Skip:
-        """A gang may need any node, so it looks at them all, whichever are on offer."""
+        """Starts or reserves the job's gang. It looks at all nodes, whichever are on offer."""
         if any(request.label == self.asked_label for request in application.gang):
             step = Gang(self.this_pass, application, self.borrowing).start_or_reserve()
             return step or Skip.APPLICATION
@@ -122,7 +123,7 @@ class Offer:
         return self._serve_from_all_nodes(part, size, spare)
 
     def _may_ask(self, part: Candidates, size: Resources, spare: Resources) -> bool:
-        """A request that waits for its user's own limit lets the job's later ones go ahead."""
+        """Whether the request is served. If it waits for its user's limit, later ones go ahead."""
         own = (each for each in part.limits.pools if each.user is not None)
         may_look = self._settings.reservations.keep_looking or yarn_firm.wants_another(part)
         return may_look and all(size.fits_in(each.headroom() + spare) for each in own)

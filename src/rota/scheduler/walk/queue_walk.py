@@ -91,7 +91,9 @@ class Walk:
         return None
 
     def _is_spent(self, leaf: Queue) -> bool:
-        """Those behind its last reservation can have only what nobody has reserved."""
+        """Whether the rest of the leaf can be skipped: each job with a reservation has been asked,
+        and what is unreserved is of no use to the others.
+        """
         holders = (each.application for each in reversed(leaf.reservations))
         return self._offer.has_nothing_for(leaf) and self._asked.issuperset(holders)
 

@@ -1,4 +1,4 @@
-"""The audit trail."""
+"""The stored events, which `rota events` and webhooks read."""
 
 from collections.abc import Collection
 from typing import Any
@@ -27,7 +27,7 @@ def _event(row: Any) -> ClusterEvent:
         return ClusterEvent(row.kind, text, job=row.job and str(row.job), at=row.at)
 
 
-class Trail:
+class EventTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 
