@@ -318,10 +318,16 @@ def test_under_any_limits_evictions_stop_and_each_leads_to_a_start(seeds):
     assert evictions > len(seeds) / 10
 
 
-def test_the_manuals_example_of_a_new_limit_does_what_it_says(monkeypatch):
+@pytest.fixture
+def example(monkeypatch):
     manual = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], example := {})
     monkeypatch.setattr(view, "KINDS", (*registry.KINDS, example["MaxTasksPerUser"]))
+    return example
+
+
+@pytest.mark.usefixtures("example")
+def test_the_manuals_example_of_a_new_limit_does_what_it_says():
     lab = Lab(nodes=4, cpus=64)
     with pytest.raises(InputError, match="a gang of 101 tasks is past the limit of 100 tasks"):
         lab.submit(tasks=101)
@@ -331,3 +337,61 @@ def test_the_manuals_example_of_a_new_limit_does_what_it_says(monkeypatch):
     why = lab.why(late)
     assert why.reason == "ada is at the limit of 100 tasks"
     assert [each.id for each in why.holders] == [str(gang), str(array)]
+
+
+@pytest.mark.parametrize("jobs", [[{"array": "1-6"}], [{}] * 6], ids=["one job", "several"])
+@pytest.mark.parametrize("limit", ["model", "model beside another", "example"])
+def test_no_more_is_evicted_than_a_limit_lets_start(example, limit, jobs):
+    most = "" if limit == "example" else ", max: {gpus: {X: 2}}"
+    lab = Lab(f"min_run: 0s\nqueues: {{a: {{guarantee: 100%{most}}}, b: }}", gpus=8, cpus=16)
+    lab.submit(queue="b", user="bob", array="1-8", gpus=1)
+    if limit == "model beside another":
+        lab.add_node("busy", models=["Y"] * 8)
+        lab.submit(queue="a", array="1-8", gpus=1, gpu_models=["Y"])
+    example["MOST"] = 2 if limit == "example" else 100
+    ids = [lab.submit(queue="a", gpus=1, **job) for job in jobs]
+    let_evictions_end(lab, Random(0))
+    evicted = [each for each in lab.attempts.values() if each.stopping is Cause.PREEMPTED]
+    assert sum(lab.counts(*ids)) == len(evicted) == 2
+
+
+def test_a_limit_on_one_user_does_not_hold_back_anothers_like_job(monkeypatch, example):
+    class OnlyAda(example["MaxTasksPerUser"]):
+        @classmethod
+        def find(cls, scope):
+            return super().find(scope) if scope.user == "ada" else iter(())
+
+    monkeypatch.setattr(view, "KINDS", (OnlyAda,))
+    example["MOST"], lab = 1, Lab()
+    assert lab.counts(lab.submit(), lab.submit(), lab.submit(user="bob")) == [1, 0, 1]
+
+
+def test_an_absolute_maximum_refuses_a_job_before_any_node_has_joined():
+    lab = Lab("queues: {default: {max: {gpus: 2}}, b: {max: 1%}}", nodes=0)
+    with pytest.raises(InputError, match=r"needs 4 GPUs, but queue root\.default may use 2 GPUs"):
+        lab.submit(gpus=4)
+    assert lab.counts(lab.submit(gpus=2), lab.submit(queue="b", gpus=4)) == [0, 0]
+
+
+def test_a_users_share_of_the_jobs_that_a_queue_takes_is_at_least_one():
+    lab = Lab("{max_jobs: 5, user_limit: {min_share: 10%, factor: 1}}")
+    assert lab.counts(lab.submit()) == [1]
+    with pytest.raises(InputError, match="limit of 1 unfinished"):
+        lab.submit()
+
+
+def test_a_job_is_checked_as_it_is_when_it_moves():
+    lab = Lab("queues: {a: , b: {defaults: {label: blue}, max_task: {cpus: 2}}, c: {max_time: 1h}}")
+    small, large = lab.submit(queue="a"), lab.submit(queue="a", cpus=4)
+    for job, queue, problem in ((large, "b", "allows one task 2 CPUs"), (small, "c", "no limit")):
+        with pytest.raises(InputError, match=problem):
+            lab.apply(events.Amend(job, User("ada"), queue=queue))
+    lab.apply(events.Amend(small, User("ada"), queue="b"))
+    assert lab.status(small).queue == "root.b"
+
+
+def test_a_mapping_by_group_passes_over_a_user_who_has_none():
+    mappings = "[{user: '*', queue: '%primary_group'}, {user: '*', queue: b}]"
+    lab = Lab(f"{{mappings: {mappings}, queues: {{a: , b: , default: }}}}")
+    queues = [lab.status(lab.submit(groups=groups)).queue for groups in (("a",), ())]
+    assert queues == ["root.a", "root.b"]

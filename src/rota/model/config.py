@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from rota.model.records import User
-from rota.model.resources import NOTHING, UNLIMITED, Resources
+from rota.model.resources import NO_LIMIT, NOTHING, UNLIMITED, Resources
 
 EVERYONE = "*"
 
@@ -31,6 +31,12 @@ class Quota:
     @classmethod
     def of(cls, amount: Amount) -> "Quota":
         return cls((amount, amount, amount))
+
+    @property
+    def absolute(self) -> Resources:
+        """The amounts that are stated outright, with no limit on the other resources."""
+        stated = (each if each and each.kind == "absolute" else None for each in self.amounts)
+        return Resources(*(int(each.value) if each else NO_LIMIT for each in stated))
 
 
 NO_GUARANTEE = Quota.of(Amount("percent", Fraction(0)))

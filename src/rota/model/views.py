@@ -36,12 +36,19 @@ def _units(thousandths: int) -> float:
     return thousandths / MILLI if thousandths % MILLI else thousandths // MILLI
 
 
-class Job(Struct, frozen=True):
-    """`reason` says why the job waits, or how it ended. `counts` are tasks by state.
+class _JobNotes(Struct, frozen=True, kw_only=True):
+    """Fields of `Job` that are given by keyword, so that those of `JobStatus` keep their positions.
 
     `output_loss` says why some output is missing, if any is. `warnings` come only in the answer to
     a submission, and say what will not be as it was asked.
     """
+
+    output_loss: str = ""
+    warnings: list[str] = []
+
+
+class Job(_JobNotes, frozen=True):
+    """`reason` says why the job waits, or how it ended. `counts` are tasks by state."""
 
     id: str
     name: str
@@ -55,8 +62,6 @@ class Job(Struct, frozen=True):
     submitted_at: float
     started_at: float | None
     ended_at: float | None
-    output_loss: str = ""
-    warnings: list[str] = []
 
 
 class Role(Struct, frozen=True):
@@ -110,7 +115,7 @@ class Failure(Struct, frozen=True):
     output: str
 
 
-class JobStatus(Job, frozen=True, kw_only=True):
+class JobStatus(Job, frozen=True):
     """`restarts` counts those of the whole job. `headroom` is how much more its user could have in
     its queue just now, until the job ends.
 

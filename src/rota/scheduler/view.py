@@ -28,7 +28,7 @@ class SchedulerView:
         self._random = random
         self.nodes: dict[str, Node] = {}
         self.applications: dict[int, Application] = {}
-        self._ledger = Ledger(self._tells_users_apart)
+        self._ledger = Ledger(self._has_own_limit)
         self._empty: SchedulerView | None = None
         self.known_to_fit: set[Hashable] = set()  # what `never_fits` has placed, if it is empty
 
@@ -103,9 +103,10 @@ class SchedulerView:
         self._forget_derived()
         self.discard_empty()
 
-    def _tells_users_apart(self, leaf: Queue) -> bool:
-        limits = self.limits(leaf, "", NO_LABEL)
-        return any(each.user is not None for each in limits.turn + limits.allocation)
+    def _has_own_limit(self, job: Application) -> bool:
+        """Whether some limit could stop this job's user, and let another user's like job start."""
+        scopes = (self.limits(job.queue, job.user, each.label) for each in job.requests.values())
+        return any(each.user for limits in scopes for each in limits.turn + limits.allocation)
 
     def _forget_derived(self) -> None:
         """Drops what was worked out from the nodes and the queues, after either has changed."""

@@ -92,13 +92,12 @@ def _charged_size(
 
 
 def amend(scheduler: SchedulerView, admitted: Admitted, change: Amend) -> Admitted:
-    """The job with its new queue or priority. It must be one that the new queue would take."""
+    """The job with its new queue or priority. It keeps the defaults that it was given."""
     spec, leaf = admitted.spec, scheduler.queues[admitted.queue]
     if change.queue is not None and not leaf.config.is_called(change.queue):
-        moved = admit(scheduler, replace(spec, queue=change.queue), change.owner)
-        leaf = scheduler.queues[moved.queue]
-        if leaf.config.max_time_s and not spec.time_s:
-            raise InputError(f"queue {leaf.path} needs a time limit, and the job has none")
+        leaf = route(scheduler, change.queue, change.owner)
+        _check_time(spec.time_s, leaf.config)
+        check_job(scheduler, replace(admitted, queue=leaf.path), change.owner.name)
     asked = spec.priority if change.priority is None else change.priority
     priority = leaf.config.job_priority(asked)
     return replace(admitted, queue=leaf.path, spec=replace(spec, priority=priority))
@@ -127,11 +126,7 @@ def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) 
 def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     defaults = queue.defaults
     time_s = spec.time_s or (None if spec.no_time_limit else defaults.time_s or queue.max_time_s)
-    if queue.max_time_s and (time_s or inf) > queue.max_time_s:
-        raise InputError(
-            f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "
-            f"and the job asks for {phrases.duration(time_s) if time_s else 'no limit'}"
-        )
+    _check_time(time_s, queue)
     if spec.has_own_master:
         # As in YARN, a master has a second attempt.
         master = replace(spec.roles[0], retry=spec.roles[0].retry or RetryPolicy(max=1))
@@ -159,6 +154,14 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     )
 
 
+def _check_time(time_s: float | None, queue: QueueConfig) -> None:
+    if queue.max_time_s and (time_s or inf) > queue.max_time_s:
+        raise InputError(
+            f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "
+            f"and the job asks for {phrases.duration(time_s) if time_s else 'no limit'}"
+        )
+
+
 def _granted(master: RoleSpec) -> RoleSpec:
     name = "worker" if master.name != "worker" else "granted"
     return RoleSpec(name, ("granted",), granted=True, min_failed="never")
@@ -167,7 +170,7 @@ def _granted(master: RoleSpec) -> RoleSpec:
 def _default_name(spec: JobSpec) -> str:
     """The name of the job's program, or of its script if the program is an interpreter."""
     program, *arguments = (word.rpartition("/")[2] for word in spec.roles[0].command[:3])
-    if program.startswith(("python", "bash", "sh")) and "-c" not in arguments:
+    if (program.startswith("python") or program in ("bash", "sh")) and "-c" not in arguments:
         program = next((word for word in arguments if not word.startswith("-")), program)
     word = program.partition(" ")[0][:60]
     return "".join(letter if letter.isprintable() else "?" for letter in word) or "job"

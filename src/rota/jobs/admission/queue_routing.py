@@ -50,7 +50,7 @@ def job_caps(scheduler: SchedulerView, leaf: Queue) -> tuple[int, int]:
     shares = leaf.config.user_shares
     if shares.factor is None:
         return cap, cap
-    return cap, min(cap, floor(cap * shares.min_share * shares.factor))
+    return cap, min(cap, max(1, floor(cap * shares.min_share * shares.factor)))
 
 
 def _matching(scheduler: SchedulerView, name: str) -> list[Queue]:
@@ -85,7 +85,8 @@ def _leaf(scheduler: SchedulerView, name: str | None) -> Queue:
 def _mapped(scheduler: SchedulerView, user: User) -> str | None:
     """The queue that the first mapping to name the user gives, if there is one."""
     for mapping in scheduler.config.mappings:
-        if not Acl(frozenset([mapping.who])).allows(user):
+        lacks_group = "%primary_group" in mapping.queue and not user.groups
+        if lacks_group or not Acl(frozenset([mapping.who])).allows(user):
             continue
         name = mapping.queue.replace("%user", user.name.replace(".", "_dot_"))
         name = name.replace("%namespace", user.name.removeprefix(NAMESPACE_PREFIX))

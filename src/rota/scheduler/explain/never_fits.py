@@ -89,7 +89,7 @@ def _try(empty: SchedulerView, trial: Application, limits: list[Limit], what: st
 
 
 def _once_its_master_runs(empty: SchedulerView, trial: Application, gang: Gang) -> str | None:
-    """Takes the gang off the draft again. A master alone may use up the job's next turn."""
+    """Why the job's other tasks would never be served once its master runs. It clears the draft."""
     homes = [each.node for each in trial.allocations.values() if each.is_master]
     gang.draft.rollback()
     for part in gang.parts:

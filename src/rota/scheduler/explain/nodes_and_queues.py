@@ -6,9 +6,9 @@ from fractions import Fraction
 from msgspec.structs import asdict
 
 from rota.model import phrases, views
-from rota.model.config import Config, QueueConfig, Quota
+from rota.model.config import Config, QueueConfig
 from rota.model.node import is_model
-from rota.model.resources import NOTHING, Resources
+from rota.model.resources import NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.dominant_share import Measure
 from rota.scheduler.state.entities import Queue
 from rota.scheduler.state.partition import Partition
@@ -150,13 +150,9 @@ def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, views.Q
             percent(capacity.max_share, max_known),
         )
         stated = [child.capacity_in(label) for child in queue.children]
-        guarantee_known &= not any(_is_absolute(each.guarantee) for each in stated)
+        guarantee_known &= all(each.guarantee.absolute == UNLIMITED for each in stated)
         for child, each in zip(queue.children, stated, strict=True):
-            visit(child, guarantee_known, max_known and not _is_absolute(each.maximum))
+            visit(child, guarantee_known, max_known and each.maximum.absolute == UNLIMITED)
 
     visit(root, True, True)
     return by_path
-
-
-def _is_absolute(quota: Quota) -> bool:
-    return any(amount and amount.kind == "absolute" for amount in quota.amounts)

@@ -8,6 +8,7 @@ from rota.model.resources import MILLI, NOTHING, Resources
 from rota.scheduler.limits.limit import Limit, Need, Scope, Stage, in_use, too_much
 from rota.scheduler.state.devices import of_models
 from rota.scheduler.state.entities import Queue
+from rota.scheduler.state.reservation_kinds import Claim
 
 
 @dataclass(eq=False)
@@ -52,9 +53,17 @@ class GpuModelMaximum(Limit):
         return Resources(milligpus=wanted)
 
 
-def allowed_gpus(leaf: Queue, gpus: Sequence[Gpu], count: int, each: int) -> Sequence[Gpu]:
-    """The GPUs among `gpus` of which the leaf may take any `count`, at `each` thousandths each."""
-    for queue, model, most in _maxima(leaf) if leaf.counting_models else ():
+def allowed_gpus(
+    leaf: Queue, gpus: Sequence[Gpu], count: int, each: int, with_claims: bool = False
+) -> Sequence[Gpu]:
+    """The GPUs among `gpus` of which the leaf may take any `count`, at `each` thousandths each.
+
+    `with_claims` counts what preemption has claimed on nodes of the model as taken.
+    """
+    for queue, model, most in _maxima(leaf) if leaf.counting_models and count else ():
+        for claim in Claim.among(queue.reservations) if with_claims else ():
+            if claim.node and of_models(claim.node.info.gpus, [model]):
+                most -= claim.size.milligpus
         if (allowed := max(0, most - milligpus_of_model(queue, model)) // each) < count:
             excess = of_models(gpus, [model])[allowed:]
             gpus = [gpu for gpu in gpus if gpu not in excess]

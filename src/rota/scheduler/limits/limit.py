@@ -2,7 +2,7 @@
 
 A limit answers three questions: is there room now (`has_room`), why not (`reason`), and would there
 be none even on an empty cluster (`refusal`). The walk, gangs, reservations, preemption, admission
-and `rota why` ask those and know no limit's rule. docs/architecture.md shows how to add one.
+and `rota why` all ask those. docs/architecture.md shows how to add a limit.
 """
 
 from abc import ABC, abstractmethod
@@ -32,9 +32,9 @@ class Stage(Enum):
 
 
 class Scope(NamedTuple):
-    """One user's jobs in one leaf, on one partition, which they may only be `borrowing`.
+    """Where limits are looked up: for one user, in one leaf, on the nodes of one label.
 
-    `limits` finds those of another leaf, user and label.
+    `borrowing` is for requests with no label on a shared label. `limits` looks up another scope's.
     """
 
     leaf: Queue
@@ -51,8 +51,8 @@ class Scope(NamedTuple):
 class Need(NamedTuple):
     """What a job wants to start at once: an amount for each of some of its requests.
 
-    `tradable` is a part of its firm reservations that it would give up in exchange. `in_way` picks
-    the reservations that it must respect.
+    `tradable` is what it has firmly reserved and would release in order to start. `in_way` filters
+    reservations down to those that block the job.
     """
 
     application: Application
@@ -117,8 +117,8 @@ class Limit(ABC):
         """The reservations that count against the limit, for this need."""
         return []
 
-    def promised(self) -> set[Application]:
-        """The jobs under the limit that will start without asking it again."""
+    def cleared_jobs(self) -> set[Application]:
+        """The jobs with a claim or a firm reservation, which count here before they run."""
         below = (each for each in self.queue.reservations if not isinstance(each, SoftReservation))
         return {each.application for each in below if self.covers(each.application, each.label)}
 
@@ -128,7 +128,7 @@ class Pool(Limit):
     """A limit on an amount of resources. Reservations count in it, and preemption can free it."""
 
     stage = Stage.ALLOCATION
-    # Whether a job that waits for room in it keeps its turn, with a `LimitReservation`.
+    # Whether a job that waits for room in it reserves a part, with a `LimitReservation`.
     is_reservable: ClassVar[bool] = False
 
     most: Resources = UNLIMITED
@@ -136,7 +136,7 @@ class Pool(Limit):
     @property
     @abstractmethod
     def words(self) -> tuple[str, str]:
-        """Who is at the limit, and who allows that much: the starts of two sentences."""
+        """How a reason and a refusal begin: "ada is at the cap", "queue a allows one user"."""
 
     def wanted(self, need: Need) -> Resources:
         amounts = (amount for each, amount in need.amounts if self.label in (None, each.label))
@@ -170,7 +170,11 @@ class Pool(Limit):
         return inf
 
     def reservations(self, need: Need) -> list[Reservation]:
-        """Firm ones are already charged, and a job with a claim respects only other claims."""
+        """The reservations that use up part of the pool.
+
+        Firm ones are left out, as they already count as used. A job with a claim counts only other
+        claims.
+        """
         in_way = need.in_way(
             each
             for each in self.queue.reservations

@@ -28,7 +28,7 @@ class MaxRunningJobs(Limit):
                 yield kind(scope, queue, scope.user, most=own)
 
     def has_room(self, need: Need) -> bool:
-        starting = {each for each in self.promised() if not each.allocations}
+        starting = {each for each in self.cleared_jobs() if not each.allocations}
         has_slot = bool(need.application.allocations) or need.application in starting
         return has_slot or self._count(self.queue.running_by_user) + len(starting) < self.most
 

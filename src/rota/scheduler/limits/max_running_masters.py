@@ -18,7 +18,7 @@ class MaxRunningMasters(Limit):
             yield cls(scope, scope.partition.root, most=most)
 
     def has_room(self, need: Need) -> bool:
-        starting = sum(each.awaits_master for each in self.promised() - {need.application})
+        starting = sum(each.awaits_master for each in self.cleared_jobs() - {need.application})
         masters = self.scope.ledger.running_masters + starting
         return masters < self.most or not need.application.awaits_master
 

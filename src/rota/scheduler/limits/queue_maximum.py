@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import reduce
 
 from rota.model.resources import UNLIMITED, Resources
-from rota.scheduler.limits.limit import Limit, Pool, Scope
+from rota.scheduler.limits.limit import Limit, Pool, Scope, Stage
 
 
 class QueueMaximum(Pool):
@@ -29,6 +29,19 @@ class QueueMaximum(Pool):
 
     def headroom(self) -> Resources:
         return self.most - self.queue.used[self.scope.partition.label]
+
+
+class StatedMaximum(QueueMaximum):
+    """The absolute amounts in a maximum, which refuse a job even before any node has joined."""
+
+    stage, grows_with_cluster = Stage.ADMISSION, False
+
+    @classmethod
+    def find(cls, scope: Scope) -> Iterator[Limit]:
+        label = scope.partition.label
+        for queue in () if scope.ledger.settings.shared_labels else scope.leaf.lineage:
+            if (most := queue.config.capacity_in(label).maximum.absolute) != UNLIMITED:
+                yield cls(scope, queue, label=label, most=most)
 
 
 def queue_room(scope: Scope) -> Resources:

@@ -8,7 +8,7 @@ from rota.scheduler.limits.max_per_user import MaxPerUser
 from rota.scheduler.limits.max_running_jobs import MaxRunningJobs
 from rota.scheduler.limits.max_running_masters import MaxRunningMasters
 from rota.scheduler.limits.max_task_size import MaxTaskSize
-from rota.scheduler.limits.queue_maximum import QueueMaximum
+from rota.scheduler.limits.queue_maximum import QueueMaximum, StatedMaximum
 from rota.scheduler.limits.user_limit import UserLimit
 
 # If several have no room for a job, its user is told of the first.
@@ -20,6 +20,7 @@ KINDS: tuple[type[Limit], ...] = (
     MaxRunningMasters,
     MaxPerUser,
     QueueMaximum,
+    StatedMaximum,
     GpuModelMaximum,
     UserLimit,
 )

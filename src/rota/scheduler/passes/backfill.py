@@ -12,7 +12,7 @@ from rota.scheduler.state.reservation_kinds import Claim, FirmReservation, SoftR
 
 class Backfill:
     """The rules for one request. A soft reservation gives way to work that ends before its start,
-    and to a job that is ahead of it in its own queue. A firm one or a claim gives way to nothing.
+    and to a job that is ahead of it in its own queue. A firm one or a claim gives way to neither.
     """
 
     def __init__(self, this_pass: Pass, application: Application, request: Request) -> None:

@@ -24,7 +24,7 @@ class Candidates:
         self.backfill = Backfill(this_pass, application, request)
         self._pass = this_pass
         self._holding_back = False
-        # If so, whatever a node has room for is within the limits too.
+        # True if no limit needs checking for each allocation.
         self.is_unlimited = not (self.limits.allocation or this_pass.settings.reservations.firm)
 
     def limits_on(self, label: str) -> Limits:

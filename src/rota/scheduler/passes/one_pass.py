@@ -42,7 +42,7 @@ class Pass:
         self.granted: list[Allocation] = []
         # Nodes that may have become a better place for a reservation.
         self.freed: list[Node] = []
-        # Set when a reservation ends, as what has been refused may then fit.
+        # Set when a reservation ends. The walk then starts again, as a refused job may now fit.
         self.has_loosened = False
         # The longest time until the start of a reservation that blocked the last job to be asked.
         self.longest_gap_s = 0.0
@@ -147,11 +147,8 @@ class Pass:
 
     def _redeem(self, allocation: Allocation, request: Request) -> None:
         """Ends the reservation that the allocation was for, or one that it has made needless."""
-        own = [
-            each
-            for each in allocation.application.reservations
-            if each.request is request and not isinstance(each, FirmReservation)
-        ]
+        own = [each for each in allocation.application.reservations if each.request is request]
+        own = [each for each in own if not isinstance(each, FirmReservation)]
         used = [each for each in own if each.gang or each.node in (None, allocation.node)]
         if not used and (len(own) > request.outstanding or not request.may_reserve):
             used = [*sorted(NodeReservation.among(own), key=attrgetter("cost"), reverse=True), *own]

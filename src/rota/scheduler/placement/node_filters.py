@@ -127,15 +127,12 @@ def _extra_copies(request: Request, node: Node, in_way: InWay) -> int:
 
 def copies_now(application: Application, request: Request, node: Node, in_way: InWay) -> int:
     """How many of the request's allocations the node has room for, if it has room for one."""
-    size = request.size
-    copies = min(
-        has // needs for needs, has in zip(size, left_by(node, in_way), strict=True) if needs
-    )
+    size, left = request.size, left_by(node, in_way)
+    copies = min(has // needs for needs, has in zip(size, left, strict=True) if needs)
     count, each = devices_for(size)
     if count:
-        free = (
-            MILLI - node.gpus_held.get(gpu.index, 0) for gpu in open_gpus(request, node, in_way)
-        )
+        gpus = open_gpus(request, node, in_way)
+        free = (MILLI - node.gpus_held.get(gpu.index, 0) for gpu in gpus)
         copies = min(copies, sum(room // each for room in free) // count)
     copies = max(0, copies)
     if request.needs.extras:

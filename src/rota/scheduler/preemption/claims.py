@@ -6,8 +6,8 @@ from functools import partial
 from operator import attrgetter
 
 from rota.model.resources import NOTHING
-from rota.scheduler.limits.limit import Need, Pool, without_room
-from rota.scheduler.passes.candidates import Candidates, Options, full_limits, least_need
+from rota.scheduler.limits.limit import Need, Pool, Stage
+from rota.scheduler.passes.candidates import Candidates, Options, least_need, need_of
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.passes.service_order import queue_rank
 from rota.scheduler.preemption.eviction_plan import Plan, Planner
@@ -133,17 +133,26 @@ class Claims:
                 yield [part], partial(part.options, self._partition.nodes)
 
     def _may_claim_more(self, parts: list[Candidates]) -> bool:
-        """Whether the job wants more than it has claimed, and only pools stand in its way."""
+        """Whether the job wants more than it has claimed, and only pools stand in its way.
+
+        Every other limit must have room for it beside all that has been claimed under that limit.
+        """
         application, request, limits = parts[0].application, parts[0].request, parts[0].limits
-        claims = Claim.among(application.queue.reservations)
+        claims, need = Claim.among(self._shares.root.reservations), need_of(parts)
         own = sum(each.count for each in claims if each.request is request)
-        users = (each.size for each in claims if each.application.user == application.user)
-        need = Need(application, (), application.reserved[self._label] - sum(users, NOTHING))
-        return (
-            own < (request.gang or request.outstanding)
-            and not without_room(limits.turn, need)
-            and all(isinstance(each, Pool) for each in full_limits(parts))
-        )
+        if own >= (request.gang or request.outstanding):
+            return False
+        for limit in limits.turn + limits.allocation:
+            under = [each for each in claims if limit.covers(each.application, each.label)]
+            if limit.stage is Stage.TURN:
+                claimed = sum((each.size for each in under), NOTHING)
+                asked = Need(application, (), application.reserved[self._label] - claimed)
+            else:
+                amounts = [*need.amounts, *((each.request, each.size) for each in under)]
+                asked = need._replace(amounts=amounts)
+            if not (isinstance(limit, Pool) or limit.has_room(asked)):
+                return False
+        return True
 
     def _has_grounds(self, application: Application, grounds: Grounds) -> bool:
         leaf = application.queue
@@ -191,9 +200,7 @@ class Claims:
                 if allocation.node.label == self._label:
                     self._shares.add(allocation.application.queue, allocation.size * -1)
         in_way = [each for node in plan.tasks for each in node.reservations]
-        own = [
-            each for each in application.reservations if each.request is part.request or each.gang
-        ]
+        own = [r for r in application.reservations if r.request is part.request or r.gang]
         for each in in_way + own:
             if not isinstance(each, Claim):
                 self._pass.give_up(each)

@@ -179,22 +179,21 @@ class Planner:
         in_order = sorted(self._on[node], key=lambda each: self._grounds.tier(each, self._losses))
         smallest_first = sorted(in_order, key=lambda each: self._share(each.allocations))
         orders = [in_order] if in_order == smallest_first else [in_order, smallest_first]
-        found = [
-            each for order in orders if (each := self._clear(request, node, order)) is not None
-        ]
+        cleared = (self._clear(request, node, order) for order in orders)
+        found = [each for each in cleared if each is not None]
         return min(found, key=lambda victims: self._cost(victims, self._losses), default=None)
 
     def _may_use(self, request: Request, node: Node) -> bool:
         application, planned = self._application, self._plan.tasks
         sibling = next(iter(self._claimed or planned), node)
         count, each_gpu = devices_for(request.size)
-        tasks = sum(part.request.gang or 1 for part in self._parts) + len(self._claimed)
-        gpus = of_models(node.usable_gpus, request.gpu_models)
+        tasks = sum(part.request.gang or 1 for part in self._parts)
+        gpus, leaf = of_models(node.usable_gpus, request.gpu_models), application.queue
         return not (
             unsuitable(application, request, node)
             or (application.one_per_node and (node in planned or node in self._claimed))
             or (application.same_rack and node.rack != sibling.rack)
-            or len(allowed_gpus(application.queue, gpus, count * tasks, each_gpu)) < len(gpus)
+            or len(allowed_gpus(leaf, gpus, count * tasks, each_gpu, with_claims=True)) < len(gpus)
             or not all(
                 isinstance(each, Claim) or self._may_take(each) for each in node.reservations
             )

@@ -71,9 +71,9 @@ class Reserver:
             room_at = self._room_at(full) if placed else inf
             for each in placed:
                 self._pass.ledger.set_start(each, max(each.start, room_at))
-            return room_at == inf and self._keep_turn(full)
-        for turn in LimitReservation.among(self._own):
-            turn.start = self._pass.now
+            return room_at == inf and self._reserve_in_limits(full)
+        for kept in LimitReservation.among(self._own):
+            kept.start = self._pass.now
         if placed and self._move(max(placed, key=attrgetter("cost"))):
             return True
         if placed and (node := self._hedge(placed)):
@@ -87,7 +87,7 @@ class Reserver:
                 return self._book(plan, HeadStart)
         return self._is_wide() and self._is_within_share() and self._book(self._best_plan(()))
 
-    def _keep_turn(self, full: list[Limit]) -> bool:
+    def _reserve_in_limits(self, full: list[Limit]) -> bool:
         """Gives up the job's nodes, and reserves part of the full limits if they allow that."""
         need = need_of(self._parts)
         pools = [each for each in full if isinstance(each, Pool) and each.is_reservable]
@@ -101,8 +101,8 @@ class Reserver:
             return False
         start = self._room_at(full)
         for request in (part.request for part in self._parts):
-            turn = LimitReservation(self._application, request, None, request.gang or 1, start)
-            self._pass.ledger.reserve(turn)
+            kept = LimitReservation(self._application, request, None, request.gang or 1, start)
+            self._pass.ledger.reserve(kept)
         return True
 
     def _room_at(self, full: list[Limit]) -> float:
@@ -226,8 +226,8 @@ class Reserver:
     def _book(self, found: _Found | None, kind: type[NodeReservation] = NodeReservation) -> bool:
         if found is None:
             return False
-        for turn in LimitReservation.among(self._own):
-            self._pass.give_up(turn)
+        for kept in LimitReservation.among(self._own):
+            self._pass.give_up(kept)
         since = min((each.since for each in self._own if each.node), default=self._pass.now)
         for node, tasks in found[1].items():
             for displaced in list(node.reservations):

@@ -20,6 +20,7 @@ from rota.scheduler.state.alike import likeness
 from rota.scheduler.state.entities import Application, Queue, Tally
 
 Rank = tuple[float, ...]
+IsSetApart = Callable[[Application], bool]
 
 _by_id = attrgetter("id")
 
@@ -58,16 +59,16 @@ class Outline(NamedTuple):
 class Backlog:
     """The active jobs of one leaf that ask for something. `pending` is their total demand.
 
-    With `by_user`, jobs of different users are never grouped, since a limit tells them apart.
+    A job for which `is_set_apart` is true is grouped only with those of the same user.
     """
 
-    def __init__(self, leaf: Queue, settings: Settings, by_user: bool) -> None:
+    def __init__(self, leaf: Queue, settings: Settings, is_set_apart: IsSetApart) -> None:
         self._leaf = leaf
         self._groups: dict[Hashable, Group] = {}
         self._outline: Outline | None = None
         self._filed: dict[Application, _Filed] = {}
         self.pending: defaultdict[str, Tally] = defaultdict(Tally)
-        self._by_user = by_user or leaf.config.order is Order.USAGE
+        self._is_set_apart = is_set_apart
         # On heartbeats, each job counts the offers that it has missed before it may borrow a label.
         self._all_apart = settings.trigger == "heartbeat" and bool(settings.shared_labels)
 
@@ -127,7 +128,8 @@ class Backlog:
 
     def _key(self, application: Application) -> Hashable:
         alike = application if self._all_apart else likeness(application)
-        return alike, self._by_user and application.user
+        by_user = self._leaf.config.order is Order.USAGE or self._is_set_apart(application)
+        return alike, by_user and application.user
 
 
 class Place(NamedTuple):

@@ -1,12 +1,12 @@
 """The ledger, which is the only code that changes what nodes, queues and jobs are charged."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import count
 from typing import TypeVar
 
 from rota.model.config import Settings
 from rota.model.resources import Resources
-from rota.scheduler.state.backlog import Backlog
+from rota.scheduler.state.backlog import Backlog, IsSetApart
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.gpu_waste import Workload
 from rota.scheduler.state.reservation_kinds import FirmReservation
@@ -35,8 +35,8 @@ class Ledger:
     A dictionary with no values stands for a set that keeps its order, so that runs repeat exactly.
     """
 
-    def __init__(self, tells_users_apart: Callable[[Queue], bool]) -> None:
-        self._tells_users_apart = tells_users_apart
+    def __init__(self, is_set_apart: IsSetApart) -> None:
+        self._is_set_apart = is_set_apart
         self.history = UsageHistory()
         self.settings = Settings()
         self.workload = Workload()
@@ -53,7 +53,7 @@ class Ledger:
 
     def backlog(self, leaf: Queue) -> Backlog:
         if leaf not in self._backlogs:
-            self._backlogs[leaf] = Backlog(leaf, self.settings, self._tells_users_apart(leaf))
+            self._backlogs[leaf] = Backlog(leaf, self.settings, self._is_set_apart)
         return self._backlogs[leaf]
 
     def start_afresh(self, settings: Settings) -> None:

@@ -11,7 +11,7 @@ class SoftReservation(Reservation):
 
 
 class LimitReservation(SoftReservation):
-    """Keeps a job's turn for what is left under its queue's maximum, and idles no node."""
+    """Keeps part of a queue's maximum, and no node, so that small jobs cannot keep using it up."""
 
 
 @dataclass(eq=False)

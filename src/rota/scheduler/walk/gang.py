@@ -24,10 +24,8 @@ class Gang:
         self._borrowing = borrowing
         self.draft = Draft(this_pass)
         measure = this_pass.partition(application.gang[0].label).measure
-        largest_first = sorted(
-            application.gang, key=lambda each: measure.rank(each.size), reverse=True
-        )
-        self.parts = [Candidates(this_pass, application, request) for request in largest_first]
+        self.parts = [Candidates(this_pass, application, request) for request in application.gang]
+        self.parts.sort(key=lambda part: measure.rank(part.request.size), reverse=True)
 
     def start_or_reserve(self) -> Step | None:
         if choices := self.place():

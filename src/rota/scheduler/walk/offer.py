@@ -76,7 +76,7 @@ class Offer:
         some = A_LITTLE.only(least)
         if self.this_pass.now + shortest_s <= self._open_until(some):
             return False
-        # Near a queue's maximum, a job may keep its turn for what is left of that.
+        # Near a queue's maximum, a job may reserve what is left of that.
         return not any(
             some.fits_in(left := pool.headroom())
             and not sum((each.size for each in pool.queue.reservations), widest).fits_in(left)
