@@ -1,0 +1,24 @@
+"""A program written against a release finds all that it used, and is asked for nothing more."""
+
+from contextlib import closing
+
+import pytest
+import yaml
+
+from tests.compatibility.surface import breaks, surface
+from tests.support.live import Site
+
+
+@pytest.fixture(scope="module")
+def present(tmp_path_factory):
+    with closing(Site(tmp_path_factory.mktemp("surface"))) as site:
+        site.rota("run", "true")  # a metric shows its labels only once it has counted something
+        return surface(site.home / "rota.sock")
+
+
+@pytest.mark.parametrize("part", ["python", "commands", "http", "metrics"])
+def test_all_that_a_release_offered_is_still_offered(release, present, part):
+    recorded = yaml.safe_load((release / "surface.yaml").read_text())[part]
+    assert recorded
+    found = breaks(recorded, present[part])
+    assert not found, "\n".join(found)
