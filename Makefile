@@ -24,7 +24,8 @@ proto: .venv/installed
 # The rest of what the full tests need. The C compiler builds a stand-in for NVIDIA's library.
 setup-all: .venv/installed
 	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux
-	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0
+	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0 \
+		lightning==2.6.6 accelerate==1.16.0
 	.ci/kubernetes .venv/kubernetes
 
 .venv/installed: pyproject.toml constraints.txt

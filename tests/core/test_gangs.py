@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rota.model import events
 from rota.model.errors import InputError, RotaError
-from rota.model.records import Cause
+from rota.model.records import Cause, User
+from rota.model.spec import JobSpec, RoleSpec
 from tests.support.lab import Lab
 
 TRIGGERS = pytest.mark.parametrize(
@@ -357,3 +359,40 @@ def test_a_role_scaled_below_its_count_of_successes_still_ends_the_job():
     lab.finish(job, role="a")
     lab.finish_stopping()
     assert lab.states(job) == ["succeeded"]
+
+
+def test_a_side_role_has_no_rank_and_a_node_starts_its_own_processes():
+    lab = Lab(nodes=2)
+    envs = lab.env(lab.submit("roles: {a: {tasks: 2, rank: none}, b: {tasks: 2}, c: {rank: Node}}"))
+    assert [env.get("NODE_RANK") for env in envs] == [None, None, "0", "1", "2"]
+    assert [env.get("RANK") for env in envs] == [None, None, "0", "1", None]
+    assert [env.get("PL_TRAINER_NUM_NODES") for env in envs] == [None, None, "3", "3", "3"]
+    assert {env["MASTER_PORT"] for env in envs[2:]} == {envs[2]["ROTA_PORT_RENDEZVOUS"]}
+
+
+@pytest.mark.parametrize(
+    ("job", "threads"),
+    [
+        ({}, None),
+        ({"cpus": 3}, "3"),
+        ({"cpus": 0.5}, "1"),
+        ({"array": "1-2"}, "1"),
+        ({"gpus": 1}, "4"),
+        ({"gpus": 4, "cpus": 8}, "2"),
+        ({"cpus": 3, "env": {"OMP_NUM_THREADS": "9"}}, "9"),
+    ],
+)
+def test_a_task_starts_as_many_threads_as_it_has_cpus_for(job, threads):
+    lab = Lab(cpus=32, gpus=8)
+    assert lab.env(lab.submit(**job))[0].get("OMP_NUM_THREADS") == threads
+
+
+def test_a_job_submitted_from_a_task_gets_its_own_defaults_and_keeps_its_users_settings():
+    lab = Lab(cpus=32)
+    outer = lab.env(lab.submit(tasks=2, grace="2m"))[0]
+    assert (outer["OMP_NUM_THREADS"], outer["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]) == ("1", "120")
+    for changes, threads in (({}, "8"), ({"OMP_NUM_THREADS": "5"}, "5")):
+        spec = JobSpec((RoleSpec("main", ("work",), cpus=8),), env=outer | changes)
+        [inner] = lab.env(lab.apply(events.Submit(spec, User("ada"))))
+        assert inner["OMP_NUM_THREADS"] == threads
+        assert not {"LT_NUM_NODES", "TORCHELASTIC_RUN_ID", "RANK"} & inner.keys()

@@ -131,3 +131,14 @@ def test_torchrun_needs_no_arguments_about_the_cluster(two_hosts):
         "run", "-n", "2", "--", "torchrun", "--nproc-per-node", "2", "ranks.py"
     ).stdout
     assert sorted(re.findall(r"(\d) of 4", shown)) == list("0123")
+
+
+def test_an_agent_that_joins_over_loopback_is_known_by_the_servers_name(site):
+    with private_network() as network:
+        site.prefix = network.prefix
+        _, join = site.listen(at="0.0.0.0:7682")
+        join[2] = "127.0.0.1:7682"
+        site.agent("head", *join[1:])
+        assert site.client.nodes()[0].address == socket.gethostname()
+        site.close()
+        site.prefix = []

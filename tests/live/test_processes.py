@@ -117,3 +117,36 @@ def test_an_acknowledged_submission_survives_a_crash(site):
     site.server()
     site.agent("n")
     assert site.output(job) == "kept\n"
+
+
+HELPERS = """
+import os, signal, sys, time
+
+def note(text):
+    print(text, file=open("notes", "a"), flush=True)
+
+is_helper = os.fork() == 0
+signal.signal(signal.SIGTERM, lambda *_: note("helper") or sys.exit() if is_helper else note("main"))
+note("ready")
+while is_helper or not os.path.exists("saved"):
+    time.sleep(0.02)
+note("saved")
+"""
+
+
+@pytest.mark.parametrize("signal_all", [False, True])
+def test_the_helpers_of_a_python_process_that_handles_the_stop_are_told_after_it(
+    cluster, tmp_path, signal_all
+):
+    (tmp_path / "main.py").write_text(HELPERS)
+    command = ["sh", "-c", "python main.py; true"]  # the shell dies at once
+    job = cluster.client.submit(command, cwd=tmp_path, grace="5m", signal_all=signal_all).id
+    words_in(tmp_path / "notes", 2)
+    cluster.client.cancel(job)
+    words_in(tmp_path / "notes", 3 + signal_all)
+    (tmp_path / "saved").touch()
+    cluster.client.wait(job)
+    *told, last = words_in(tmp_path / "notes")[2:]
+    assert (sorted(told), last) == (
+        (["helper", "main"], "saved") if signal_all else (["main", "saved"], "helper")
+    )

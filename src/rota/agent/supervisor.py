@@ -27,6 +27,7 @@ from rota.agent.process_state import ProcessState
 from rota.agent.snapshots import unpacked
 from rota.agent.spawn import Preparation, Streams, read_report, spawn
 from rota.agent.stdin import Stdin
+from rota.agent.stopping import Stopping
 from rota.agent.terminal import Terminal
 from rota.model import phrases
 from rota.model.effects import Feed, Input, Launch, Stop
@@ -135,6 +136,7 @@ class _Run:
         self._status: int | None = None
         self._cause = Cause.EXITED
         self._kill_at = inf
+        self._stopping: Stopping | None = None
         self._at_end = ExitStack()
 
     def supervise(self) -> None:
@@ -276,7 +278,8 @@ class _Run:
                 # Again and again, since a process may fork between being listed and being killed.
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 self._kill_at = now + _KILL_AGAIN_S
-            self._wait(min(deadline, check_memory_at, self._kill_at, now + 3600) - now)
+            look_at = now + (_KILL_AGAIN_S if self._stopping and self._stopping.tell() else 3600)
+            self._wait(min(deadline, check_memory_at, self._kill_at, look_at) - now)
 
     def _wait(self, timeout_s: float) -> None:
         """Waits for one thing to happen, and deals with it."""
@@ -382,11 +385,11 @@ class _Run:
         """Only the first reason counts, so a repeated stop does not extend the grace period."""
         if self._kill_at == inf:
             self._cause, self._kill_at = cause, time.monotonic() + grace_s
-            tree = processes.descendants()
-            processes.signal_all(tree, signal.SIGTERM)
+            self._stopping = stopping = Stopping(self._launch.signal_all or cause is Cause.EXITED)
+            stopping.tell()
             if self._terminal:  # an interactive shell ignores SIGTERM
-                processes.signal_all(tree, signal.SIGHUP)
-            processes.signal_all(tree, signal.SIGCONT)
+                processes.signal_all(stopping.tree, signal.SIGHUP)
+            processes.signal_all(stopping.tree, signal.SIGCONT)
 
     def _copy_output(self, pipe: int) -> bool:
         try:

@@ -56,6 +56,14 @@ _OPTIONS = [
     click.option("--one-per-node", is_flag=True, default=None, help="Give each task its own node."),
     click.option("--same-rack", is_flag=True, default=None, help="Keep all tasks in one rack."),
     click.option(
+        "--rank",
+        metavar="process|node|none",
+        help="What each task is to PyTorch. [default: process]",
+    ),
+    click.option(
+        "--signal-all", is_flag=True, default=None, help="To stop it, signal all processes at once."
+    ),
+    click.option(
         "--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Accept this model."
     ),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder as it is now."),

@@ -42,6 +42,8 @@ class JobOptions(TypedDict, total=False):
     master: bool | None
     one_per_node: bool | None
     same_rack: bool | None
+    rank: str | None
+    signal_all: bool | None
     gpu_models: Sequence[str] | str | None
     image: str | None
     no_image: bool | None

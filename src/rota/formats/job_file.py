@@ -23,11 +23,12 @@ DEFAULT_ROLE = "main"
 _JOB_KEYS = (
     *("name", "queue", "priority", "time", "grace", "array", "after", "cwd", "avoid", "roles"),
     *("gang", "job_retries", "host_reuse", "one_per_node", "same_rack", "pai_variables"),
+    "signal_all",
 )
 # At the top of a file, these are the defaults of every role.
 _ROLE_KEYS = (
     *("command", "tasks", "cpus", "mem", "gpus", "gpu_models", "cpu_cap", "ports", "env", "image"),
-    *("retries", "min_failed", "min_succeeded"),
+    *("retries", "min_failed", "min_succeeded", "rank"),
     *("master", "total_cpus", "placement", "label", "prefer", "require"),
 )
 _ALIASES = {
@@ -90,6 +91,7 @@ def read_job(
             same_rack=job.get("same_rack", flag, False),
             retry=_retry(job["job_retries"]),
             pai_variables=job.get("pai_variables", flag, False),
+            signal_all=job.get("signal_all", flag, False),
         )
     return _with_retries(read, _retry(job["retries"]), overrides="retries" in options)
 
@@ -113,6 +115,7 @@ def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Fiel
         raise field.error("there is no command; add one, like `command: [python, train.py]`")
     least, most = role.get("tasks", _tasks, (None, None))
     model, gpus = role.get("gpus", _gpus, (None, 0))
+    rank: spec.RankAs = role.get("rank", word("process", "node", "none"), "process")
     with field.blamed():
         return RoleSpec(
             name=name(role_name),
@@ -136,6 +139,7 @@ def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Fiel
             label=role.get("label", name, None),
             prefer=_places(role["prefer"]),
             require=_places(role["require"]),
+            rank=rank,
         )
 
 

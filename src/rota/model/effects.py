@@ -34,6 +34,7 @@ class Launch(Struct, frozen=True, tag="launch"):
     stdin: bool = False
     ulimits: Ulimits = {}
     nice: int = 0
+    signal_all: bool = False
 
 
 class Stop(Struct, frozen=True, tag="stop"):

@@ -50,8 +50,12 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
+# What a gang's task is to PyTorch: one process, a node that starts its own processes, or no member.
+RankAs = Literal["process", "node", "none"]
+
+
 class RetryPolicy(Spec, frozen=True):
-    """Every kind of restart is a setting of this; `rota.jobs.retry` applies it."""
+    """Every kind of restart is a setting of this; `rota.jobs.controller.retry` applies it."""
 
     max: RetryCount | None = 0
     on: RetryOn = "error"
@@ -141,6 +145,7 @@ class RoleSpec(Spec, frozen=True):
     require: Places = Places()
     files: Files | None = None
     granted: bool = False
+    rank: RankAs = "process"
 
     def __post_init__(self) -> None:
         check_program(self.command, self.env)
@@ -239,6 +244,8 @@ class JobSpec(Spec, frozen=True):
     nice: Annotated[int, Meta(ge=-20, le=19)] = 0
     # It declines its queue's default time limit.
     no_time_limit: bool = False
+    # A stop signals every process at once, even the helpers of one that handles the signal.
+    signal_all: bool = False
 
     @property
     def takes_input(self) -> bool:

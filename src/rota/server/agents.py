@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any
 
 from litestar import WebSocket, websocket
@@ -70,7 +71,9 @@ class _Conversation:
         self._hub = hub
         self._name = hello.node.name
         self._link = Link(caller.token, hello.features)
-        self._address = socket.client.host if caller.token and socket.client else hub.own_host
+        peer = socket.client.host if caller.token and socket.client else None
+        # An agent on the server's machine may come from loopback, where no other node finds it.
+        self._address = peer if peer and not ip_address(peer).is_loopback else hub.own_host
 
     async def run(self, hello: protocol.Hello) -> None:
         hub, name = self._hub, self._name

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from rota.jobs.controller import pai_variables
-from rota.jobs.controller.asks import RENDEZVOUS
+from rota.jobs.controller import pai_variables, training_variables
 from rota.jobs.controller.master_tokens import master_secret
 from rota.model.effects import Launch
 from rota.model.master import Program
@@ -18,8 +17,8 @@ from rota.model.resources import MILLI
 from rota.model.spec import RoleSpec
 from rota.scheduler.state.entities import Node
 
-_TORCHRUN = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "NNODES")
-_TORCH = (*_TORCHRUN, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+# Lists the defaults that rota gave a task, so that a job submitted from there gets its own.
+_DEFAULTS = "ROTA_DEFAULTS"
 
 
 def launch_orders(
@@ -42,6 +41,7 @@ def launch_orders(
     if job.snapshot:
         inherited["ROTA_SUBMIT_DIR"] = job.cwd
     about_peers = _peer_variables(peers, addresses) if is_ranked else {}
+    trainers = training_variables.Trainers(job, peers if is_ranked else (), addresses)
     if job.pai_variables:
         about_peers |= pai_variables.of_job(record, peers, addresses)
     for attempt in attempts:
@@ -50,9 +50,12 @@ def launch_orders(
         if attempt.grant and (program := attempt.grant.program):
             role = _as_launched(role, program, attempt)
             time_s = time_s and max(0.001, attempt.allocated_at + time_s - now)
-        rank = attempt.rank if is_ranked else None
-        torch = {} if rank is None else _torch_variables(rank, peers, addresses)
+        weight, torch = _cpu_weight(role, attempt, nodes[attempt.node]), {}
+        defaults = training_variables.task_defaults(job, role, attempt, weight)
+        if trainers.has(role, attempt):
+            torch, defaults = trainers.variables(role, attempt), defaults | trainers.defaults()
         env = {**inherited, **about_peers, **torch, **role.env, **_own_variables(attempt)}
+        _add_defaults(env, defaults)
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         yield Launch(
@@ -66,7 +69,7 @@ def launch_orders(
             size=attempt.size,
             gpus=attempt.gpus,
             ports=attempt.all_ports,
-            cpu_weight_millicores=_cpu_weight(role, attempt, nodes[attempt.node]),
+            cpu_weight_millicores=weight,
             cpu_cap=role.cpu_cap,
             mem_limit_bytes=None if role.mem_bytes is None else attempt.size.mem_bytes,
             time_s=time_s,
@@ -76,6 +79,7 @@ def launch_orders(
             stdin=job.stdin,
             ulimits=job.ulimits,
             nice=job.nice,
+            signal_all=job.signal_all,
             master_secret=master_secret(record, attempt.id.number)
             if role.master and record.master
             else None,
@@ -105,15 +109,22 @@ def _cpu_weight(role: RoleSpec, attempt: Attempt, node: Node) -> int:
 
 
 def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
-    """The environment without the ports and rank of a task from which the job was submitted."""
+    """The environment without what rota gave the task from which the job was submitted."""
     if "ROTA_JOB_ID" not in env:
         return env
-    ranked = {*_TORCH, *(f"PET_{name}" for name in _TORCHRUN)} if "ROTA_PEERS" in env else set()
+    ranked = training_variables.NAMES if "ROTA_PEERS" in env else set()
+    defaults = env.get(_DEFAULTS, "").split()
     return {
         name: value
         for name, value in env.items()
-        if name not in ranked and not name.startswith(("ROTA_PEERS", "ROTA_PORT_"))
+        if not (name in ranked or name.startswith(("ROTA_PEERS", "ROTA_PORT_", _DEFAULTS)))
+        and f"{name}={value}" not in defaults
     }
+
+
+def _add_defaults(env: dict[str, str], defaults: Mapping[str, str]) -> None:
+    if unset := {name: value for name, value in defaults.items() if name not in env}:
+        env |= {**unset, _DEFAULTS: " ".join(map("=".join, unset.items()))}
 
 
 def _own_variables(attempt: Attempt) -> dict[str, str]:
@@ -143,16 +154,6 @@ def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
                 f"{host}:{ports[0]}"
             )
     return {name: ",".join(values) for name, values in lists.items()}
-
-
-def _torch_variables(
-    rank: int, peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
-) -> dict[str, str]:
-    """PyTorch's variables. A task sees only its own GPUs, so each counts as a node of one rank."""
-    first, size = peers[0], (peers[-1].rank or 0) + 1
-    values = (addresses[first.id], first.ports[RENDEZVOUS][0], rank, size, rank, size, 0, 1)
-    variables = dict(zip(_TORCH, map(str, values), strict=True))
-    return variables | {f"PET_{name}": variables[name] for name in _TORCHRUN}
 
 
 @lru_cache(maxsize=1024)

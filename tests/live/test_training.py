@@ -1,0 +1,121 @@
+"""Training code that was written without a thought of rota runs as it is, on real frameworks."""
+
+import importlib.util
+import re
+
+import pytest
+
+from tests.support.live import until, words_in
+from tests.support.needs import require
+from tests.support.network import private_network
+
+LIGHTNING = """
+import ast, os, sys, torch, lightning
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+
+    def training_step(self, batch):
+        return self.layer(batch).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    def on_train_end(self):
+        weights = self.layer.weight.sum().item()
+        os.write(1, f"rank {self.global_rank} of {self.trainer.world_size}: {weights}\\n".encode())
+
+quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False)
+trainer = lightning.Trainer(max_epochs=1, **quiet, **ast.literal_eval(sys.argv[1]))
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.rand(8, 2)))
+"""
+
+CHECKPOINT = """
+import os, signal, sys, time, torch
+
+stops = []
+signal.signal(signal.SIGTERM, lambda *_: stops.append(1))
+workers, save_s = map(int, sys.argv[1:])
+for step, _ in enumerate(torch.utils.data.DataLoader(range(10**9), num_workers=workers)):
+    if step == 0:
+        print("yes", file=open("training", "a"), flush=True)
+    if stops:
+        time.sleep(save_s)
+        print(f"saved-after-{len(stops)}-signal", file=open("saved", "a"), flush=True)
+        break
+"""
+
+
+@pytest.fixture
+def two_hosts(site):
+    """PyTorch listens on every interface, so its agents get a network with loopback alone."""
+    for package in ("torch", "lightning", "accelerate"):
+        require(importlib.util.find_spec(package), f"the Python package {package}")
+    with private_network() as network:
+        site.env |= {"GLOO_SOCKET_IFNAME": "lo"}
+        site.server("--config", site.write("q.yaml", "{preempt_by_priority: true, min_run: 0s}"))
+        for name in ("one", "two"):
+            site.agent(name, "--cpus", "1", prefix=network.prefix)
+        yield site
+
+
+def finished(site, *words):
+    job = site.submit(*words)
+    return site.client.wait(job).state, site.output(job)
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "ranks"),
+    [([], {}, 2), (["--rank", "node"], {"devices": 2}, 4)],
+    ids=["a default trainer", "two devices on each node"],
+)
+def test_lightning_trains_one_model_over_two_agents(two_hosts, options, arguments, ranks):
+    script = two_hosts.write("train.py", LIGHTNING)
+    state, output = finished(two_hosts, "-n", "2", *options, "python", script, repr(arguments))
+    found = re.findall(rf"rank (\d) of {ranks}: (\S+)", output)
+    assert (state, sorted(int(rank) for rank, _ in found)) == ("succeeded", [*range(ranks)]), output
+    assert len({weights for _, weights in found}) == 1
+
+
+def test_lightning_fails_at_once_if_it_wants_more_processes_than_there_are_tasks(two_hosts):
+    script = two_hosts.write("train.py", LIGHTNING)
+    state, output = finished(two_hosts, "-n", "2", "python", script, "{'devices': 2}")
+    assert state == "failed"
+    assert "does not match the world size (2)" in output
+
+
+def test_accelerate_does_not_wait_for_a_role_that_has_no_rank(two_hosts):
+    two_hosts.write(
+        "train.py",
+        "import torch, accelerate; it = accelerate.Accelerator(cpu=True)\n"
+        "print(f'sum {it.reduce(torch.tensor(it.process_index + 1), \"sum\")}')",
+    )
+    file = two_hosts.write(
+        "job.yaml",
+        """
+        cpus: 0.5
+        roles:
+          evaluator: {command: [sh, -c, 'echo rank ${RANK-none} beside $ROTA_PEERS_TRAINER'], rank: none}
+          trainer: {command: python train.py, tasks: 2}
+        """,
+    )
+    state, output = finished(two_hosts, "-f", file)
+    assert (state, output.count("sum 3")) == ("succeeded", 2), output
+    assert "rank none beside 127.0.0.1,127.0.0.1" in output
+
+
+@pytest.mark.parametrize(
+    ("launcher", "workers", "save_s"),
+    [(["python"], 2, 1), (["torchrun", "--standalone", "--local-addr", "127.0.0.1"], 0, 32)],
+    ids=["with DataLoader workers", "a long save under torchrun"],
+)
+def test_a_preempted_job_saves_its_checkpoint(two_hosts, launcher, workers, save_s):
+    site, script = two_hosts, two_hosts.write("train.py", CHECKPOINT)
+    victim = site.submit("--grace", "2m", "--", *launcher, script, str(workers), str(save_s))
+    until((site.folder / "training").exists, timeout_s=120)
+    urgent = site.shell("sleep 600", tasks=2, priority=1)
+    until(lambda: site.client.status(urgent).state == "running", timeout_s=120)
+    assert (site.folder / "saved").exists(), site.rota("logs", victim).stdout
+    assert words_in(site.folder / "saved") == ["saved-after-1-signal"]
