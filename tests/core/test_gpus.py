@@ -128,3 +128,12 @@ def test_a_stream_of_fractions_does_not_starve_a_whole_gpu():
     whole = lab.submit(gpus=1, priority=1)
     lab.finish(stream, count=2)
     assert lab.counts(whole, stream) == [1, 2]
+
+
+def test_a_node_that_loses_a_gpu_is_not_overbooked_whichever_index_goes():
+    lab = Lab(gpus=4)
+    jobs = [lab.submit(gpus=1) for _ in range(4)]
+    on_first = next(each for each in lab.running if lab.attempts[each].gpus == (0,))
+    lab.end(on_first)
+    lab.apply(events.NodeChanged(replace(lab.infos["n0"], gpus=lab.infos["n0"].gpus[:3])))
+    assert sum(lab.counts(*(job for job in jobs if job != on_first.job), lab.submit(gpus=1))) == 3

@@ -62,7 +62,7 @@ def test_where_cuda_would_count_differently_tasks_are_given_uuids(site, buses):
 
 
 def test_two_clusters_on_one_machine_never_run_on_the_same_gpu(site):
-    nvml = fake_nvml(site.folder, *(f"{uuid}:{bus}" for bus, uuid in enumerate(uuids(2), 1)))
+    nvml = cards_in(site, uuids(2))
     hold = f"echo $CUDA_VISIBLE_DEVICES >> {site.folder}/held; {gate(site.folder / 'go')}"
     with closing(Site(site.folder / "other")) as other:
         for each in (site, other):
@@ -80,12 +80,7 @@ def test_two_clusters_on_one_machine_never_run_on_the_same_gpu(site):
 def four_gpus(site):
     cards = uuids(4)
     site.server()
-    site.agent(
-        "n",
-        "--cpus",
-        "8",
-        env=fake_nvml(site.folder, *(f"{uuid}:{bus}" for bus, uuid in enumerate(cards, 1))),
-    )
+    site.agent("n", "--cpus", "8", env=cards_in(site, cards))
     return cards
 
 
@@ -126,3 +121,106 @@ def test_a_task_is_bound_to_the_cpus_near_its_gpus(site):
         "run", "-n", "2", "-g", "1", "grep", "Cpus_allowed_list", "/proc/self/status"
     ).stdout
     assert [line.split()[-1] for line in sorted(shown.splitlines())] == list(map(str, cpus))
+
+
+def cards_in(site, cards):
+    return fake_nvml(site.folder, *(f"{uuid}:{bus}" for bus, uuid in enumerate(cards, 1)))
+
+
+def offered(site):
+    return [(gpu.index, gpu.uuid, gpu.unavailable) for gpu in site.client.nodes()[0].devices]
+
+
+@pytest.mark.parametrize(
+    ("visible", "options", "indices"),
+    [
+        ("2,3", [], [2, 3]),
+        ("3, {1}, -1, 0", [], [1, 3]),
+        ("", [], []),
+        ("2", ["--gpus", "2"], [2, 4]),
+        ("2", ["--gpu-ids", "0,{3}"], [0, 3]),
+        ("2", ["--gpu-ids", "all"], [0, 1, 2, 3]),
+    ],
+)
+def test_an_agent_offers_only_the_gpus_that_it_may_use(site, visible, options, indices):
+    cards = uuids(4)
+    starts = [uuid[:12] for uuid in cards]
+    env = cards_in(site, cards) | {"CUDA_VISIBLE_DEVICES": visible.format(*starts)}
+    site.server()
+    site.agent("n", *(word.format(*starts) for word in options), env=env)
+    assert [index for index, *_ in offered(site)] == indices
+    shown = site.output(site.shell(SHOW, gpus=len(indices)))
+    assert shown.split()[1:] == [",".join(map(str, indices))] * bool(indices)
+
+
+def test_a_mistyped_list_of_gpus_is_refused(site):
+    assert "nvidia-smi -L" in site.rota("agent", "--gpu-ids", "0-3", code=2).stderr
+
+
+def test_a_gpu_keeps_its_index_when_one_before_it_drops_out(site):
+    cards = uuids(3)
+    site.server()
+    agent = site.agent("n", "--cpus", "4", env=cards_in(site, cards))
+    short, long = site.shell(gate(site.folder / "go"), gpus=1), site.shell("sleep 600", gpus=1)
+    until(lambda: site.client.status(long).tasks[0].attempts[0].started_at)
+    [gone], [busy] = (site.client.status(job).tasks[0].gpus for job in (short, long))
+    (site.folder / "go").touch()
+    site.client.wait(short)
+    site.kill(agent)
+    until(lambda: site.state_of("n") != "online")
+    left = [uuid for index, uuid in enumerate(cards) if index != gone]
+    site.agent("n", "--cpus", "4", env=cards_in(site, left))
+    assert [uuid for _, uuid, _ in offered(site)] == cards
+    assert offered(site)[gone][2] == "unhealthy (the driver has lost it)"
+    [free] = set(left) - {cards[busy]}
+    assert site.output(site.shell(SHOW, gpus=1)) == f"PCI_BUS_ID {left.index(free)}\n"
+
+
+def test_once_a_gpu_is_lost_tasks_get_uuids_and_the_driver_is_let_go(site, four_gpus):
+    assert (site.folder / "driver.open").exists()
+    site.write(f"{four_gpus[0]}.lost", "1")
+    until(lambda: offered(site)[0][2])
+    until(lambda: not (site.folder / "driver.open").exists())
+    assert site.output(site.shell(SHOW, gpus=3)) == f"PCI_BUS_ID {','.join(four_gpus[1:])}\n"
+    site.write(f"{four_gpus[0]}.lost", "0")
+    assert site.output(site.shell(SHOW, gpus=4)) == "PCI_BUS_ID 0,1,2,3\n"
+
+
+def test_a_stuck_gpu_costs_the_node_its_gpus_and_nothing_else(site, four_gpus):
+    site.write(f"{four_gpus[1]}.stuck", "1")
+    until(lambda: all("does not answer" in (why or "") for *_, why in offered(site)))
+    waiting = site.shell("true", gpus=1)
+    assert site.output(site.shell("echo $ROTA_ATTEMPT")) == "1\n"
+    assert (site.state_of("n"), site.client.status(waiting).state) == ("online", "waiting")
+    site.write(f"{four_gpus[1]}.stuck", "0")
+    assert site.client.wait(waiting).state == "succeeded"
+
+
+@pytest.mark.parametrize("options", [[], ["--gpus", "2"]])
+def test_gpus_appear_once_the_driver_is_loaded_and_no_stand_in_takes_their_jobs(site, options):
+    cards = uuids(2)
+    site.write("driver.unloaded", "1")
+    site.server()
+    site.agent("n", *options, env=cards_in(site, cards))
+    assert all("Driver Not Loaded" in why for *_, why in offered(site))
+    assert len(offered(site)) == len(options)
+    site.write("driver.unloaded", "0")
+    until(lambda: offered(site) == [(0, cards[0], None), (1, cards[1], None)])
+
+
+def test_gpus_that_a_task_could_not_use_whole_are_withheld(site, four_gpus):
+    site.write(f"{four_gpus[0]}.mig", "1")
+    site.write(f"{four_gpus[1]}.mode", "2")
+    until(lambda: offered(site)[0][2] and offered(site)[1][2])
+    shown = site.rota("nodes").stdout
+    assert ("GPU 0 is in MIG mode" in shown, "PROHIBITED" in shown) == (True, True)
+    assert site.output(site.shell(SHOW, gpus=2)) == f"PCI_BUS_ID {','.join(four_gpus[2:])}\n"
+
+
+@pytest.mark.parametrize("oddity", ["integrated", "garbled"])
+def test_a_gpu_with_no_bus_or_no_readable_name_is_used(site, oddity):
+    [card] = uuids(1)
+    site.write(f"{card}.{oddity}", "1")
+    site.server()
+    site.agent("n", env=cards_in(site, [card]))
+    assert site.output(site.shell(SHOW, gpus=1)) == "PCI_BUS_ID 0\n"

@@ -70,11 +70,11 @@ def test_cpu_weights_and_caps_are_set_below_the_agents_group_and_removed(cluster
     if not own or own.v2 or not os.access(own.folder, os.W_OK):
         pytest.skip("needs a cgroup v1 CPU hierarchy that this user can write to")
     file = cluster.write("job.yaml", "cpus: 0.5\ncpu_cap: true")
-    report = "from rota.agent.cgroups import *; g = own_groups()['cpu']; print(g.folder, *g.read('cpu.shares'), g.cpu_quota_millicores())"
-    folder, shares, quota = cluster.rota(
+    report = "from rota.agent.cgroups import *; g = own_groups()['cpu']; print(g.folder, *g.read('cpu.shares'), g.cpu_quota_millicores(), oct(os.stat(g.folder).st_mode & 0o777))"
+    folder, shares, quota, mode = cluster.rota(
         "run", "-f", file, sys.executable, "-c", report
     ).stdout.split()
-    assert (folder.rpartition("/")[0], shares, quota) == (own.folder, "512", "500")
+    assert (folder.rpartition("/")[0], shares, quota, mode) == (own.folder, "512", "500", "0o755")
     assert not os.access(folder, os.F_OK)
 
 

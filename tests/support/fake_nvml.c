@@ -1,26 +1,48 @@
 /* The part of NVIDIA's management library that the agent calls.
- * FAKE_GPUS lists the devices as "UUID:PCI_BUS ...". One on bus 0 has fallen off it. */
+ * FAKE_GPUS lists the devices as "UUID:PCI_BUS ...". One on bus 0 has fallen off it.
+ * Numbers in files under FAKE_STATE change what it says while the agent runs. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, HOST_BRIDGE = 30, MOST = 16 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15, HOST_BRIDGE = 30, MOST = 16 };
 
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char id[32]; } pci_info;
 
 static struct gpu { char uuid[80]; unsigned bus; } gpus[MOST];
 static unsigned count;
 
+static struct gpu driver = {"driver"};
+
+/* A number in the file FAKE_STATE/UUID.NAME, or 0. */
+static unsigned state(struct gpu *gpu, const char *name) {
+    char path[4096];
+    unsigned number = 0;
+    snprintf(path, sizeof path, "%s/%s.%s", getenv("FAKE_STATE"), gpu->uuid, name);
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%u", &number) != 1) number = 0;
+    if (file) fclose(file);
+    return number;
+}
+
+static int note_open(int is_open) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/driver.open", getenv("FAKE_STATE"));
+    return is_open ? fclose(fopen(path, "w")) : (remove(path), SUCCESS);
+}
+
 int nvmlInitWithFlags(unsigned flags) {
     const char *rest = getenv("FAKE_GPUS");
     int used;
+    if (state(&driver, "unloaded")) return DRIVER_NOT_LOADED;
     for (count = 0; count < MOST; count++, rest += used)
         if (sscanf(rest, " %79[^:]:%u%n", gpus[count].uuid, &gpus[count].bus, &used) != 2) break;
-    return SUCCESS;
+    return note_open(1);
 }
 
-int nvmlShutdown(void) { return SUCCESS; }
+int nvmlShutdown(void) { return note_open(0); }
 
 const char *nvmlErrorString(int error) { return "stand-in error"; }
 
@@ -28,10 +50,14 @@ int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return SUCCESS; }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **out) {
     *out = &gpus[index];
-    return gpus[index].bus ? SUCCESS : GPU_IS_LOST;
+    while (state(*out, "stuck")) usleep(20000);
+    return gpus[index].bus && !state(*out, "lost") ? SUCCESS : GPU_IS_LOST;
 }
 
-int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, pci_info *out) { out->bus = gpu->bus; return SUCCESS; }
+int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, pci_info *out) {
+    out->bus = gpu->bus;
+    return state(gpu, "integrated") ? NOT_SUPPORTED : SUCCESS;
+}
 
 int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) {
     snprintf(out, size, "%s", gpu->uuid);
@@ -39,7 +65,7 @@ int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) {
 }
 
 int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) {
-    snprintf(out, size, "NVIDIA Test-1");
+    snprintf(out, size, "%s", state(gpu, "garbled") ? "\xf8\x95" : "NVIDIA Test-1");
     return SUCCESS;
 }
 
@@ -59,15 +85,14 @@ int nvmlDeviceGetTopologyCommonAncestor(struct gpu *one, struct gpu *other, int 
     return SUCCESS;
 }
 
-/* A number in the file FAKE_STATE/UUID.NAME, or 0. */
-static unsigned state(struct gpu *gpu, const char *name) {
-    char path[4096];
-    unsigned number = 0;
-    snprintf(path, sizeof path, "%s/%s.%s", getenv("FAKE_STATE"), gpu->uuid, name);
-    FILE *file = fopen(path, "r");
-    if (file && fscanf(file, "%u", &number) != 1) number = 0;
-    if (file) fclose(file);
-    return number;
+int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) {
+    *current = *pending = state(gpu, "mig");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeMode(struct gpu *gpu, unsigned *out) {
+    *out = state(gpu, "mode");
+    return SUCCESS;
 }
 
 int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, int kind, int counter, unsigned long long *out) {

@@ -66,7 +66,11 @@ class Site:
         (hidden := folder / "no-gpus").mkdir(parents=True)
         (hidden / "libnvidia-ml.so.1").touch()
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith("ROTA_")},
+            **{
+                name: value
+                for name, value in os.environ.items()
+                if not name.startswith(("ROTA_", "CUDA_VISIBLE"))
+            },
             "ROTA_HOME": str(self.home),
             "ROTA_MACHINE_SOCKET": str(folder / "machine.sock"),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",

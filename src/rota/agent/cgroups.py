@@ -38,6 +38,7 @@ class Group(Struct, frozen=True):
 
     def create(self) -> None:
         Path(self.folder).mkdir(exist_ok=True)
+        Path(self.folder).chmod(0o755)  # a task may size its heap and its pools by its own limits
 
     def join(self) -> None:
         self.write("cgroup.procs", os.getpid())

@@ -3,98 +3,94 @@
 import logging
 import os
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rota.agent import cgroups, device_locks, discovery, processes
-from rota.agent.nvidia import Nvidia
+from rota.agent.gpu_roster import Roster, is_named
+from rota.agent.gpu_watch import GpuWatch
+from rota.agent.nvidia import Card, Survey
 from rota.model.errors import InputError
-from rota.model.node import Gpu, NodeInfo, NodeOptions
+from rota.model.node import Gpu, Links, NodeInfo, NodeOptions
 from rota.model.protocol import GpuReading
 from rota.model.resources import MILLI
 
 log = logging.getLogger(__name__)
 
 _MOST_SAMPLES = 3600
+# How long the agent waits for the driver: before a launch or after an exit, and at its start.
+PATIENCE_S, _FIRST_PATIENCE_S = 0.5, 20
 
 
 class Machine:
     """`id` tells this agent's locks from those of other agents here, across its restarts."""
 
-    def __init__(self, options: NodeOptions, id: str) -> None:
-        self.id = id
-        self._nvidia = nvidia = Nvidia()
-        self.options = options
-        if nvidia.problem:
-            log.warning("no GPUs are used, as the NVIDIA driver says: %s", nvidia.problem)
-        groups, topology = cgroups.own_groups(), options.topology
-        count = options.gpus
-        if count is None:
-            count = len(topology.links if topology else nvidia.gpus)
-        gpus = [*nvidia.gpus[:count], *map(Gpu, range(len(nvidia.gpus), count))]
-        links = nvidia.links() if count <= len(nvidia.gpus) else ()
-        if topology:
-            if len(topology.links) < count:
-                raise InputError(
-                    f"--gpu-topology has {len(topology.links)} GPUs, and --gpus asks for {count}"
-                )
-            links = topology.links
-            gpus = [replace(gpu, numa_node=topology.numa_nodes[gpu.index]) for gpu in gpus]
+    def __init__(self, options: NodeOptions, id: str, folder: Path) -> None:
+        self.id, self.options = id, options
+        self._watch, self._roster = GpuWatch(), Roster(folder)
+        self._survey = Survey()
+        self._cards: dict[int, Card] = {}
+        self._samples: dict[int, deque[tuple[int, int]]] = {}
+        groups = cgroups.own_groups()
         self.info = NodeInfo(
             name=options.name,
             millicores=options.millicores or discovery.millicores(groups),
             mem_bytes=options.mem_bytes or discovery.mem_bytes(groups),
-            gpus=tuple(gpus),
             rack=options.rack,
             label=options.label,
             address=options.address,
             incarnation=f"{processes.boot_id()}/{id}",
             max_small_tasks=options.max_small_tasks,
-            links=tuple(row[:count] for row in links[:count]),
         )
-        self._near_cpus = [
-            _near_cpus(gpu, topology.cpu_lists[gpu.index] if topology else "") for gpu in gpus
-        ]
-        self._samples: dict[int, deque[tuple[int, int]]] = {}
+        self.refresh(_FIRST_PATIENCE_S)
+        self._check_options()
         self.groups = cgroups.delegated(groups)
 
     def gpus(self, indices: tuple[int, ...]) -> list[Gpu]:
         return [gpu for gpu in self.info.gpus if gpu.index in indices]
 
     def gpu_variables(self, indices: tuple[int, ...]) -> dict[str, str]:
-        """Numbers where they are safe, since some programs cannot read UUIDs there."""
-        names = [
-            gpu.index if self._nvidia.numbers_agree else gpu.uuid or gpu.index
-            for gpu in self.gpus(indices)
-        ]
+        """The task's GPUs by number where that is safe, since some programs cannot read UUIDs."""
+        cards = [self._cards.get(gpu.index) or Card(gpu.index) for gpu in self.gpus(indices)]
+        names = (
+            card.number if self._survey.numbers_agree else card.uuid or card.number
+            for card in cards
+        )
         return {
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, names)),
         }
 
     def cpus_near(self, indices: tuple[int, ...], millicores: int) -> list[int]:
-        """Those on the GPUs' NUMA nodes; none if that is unknown, or they are too few."""
-        sets = [self._near_cpus[gpu.index] for gpu in self.gpus(indices)]
+        """The CPUs on the GPUs' NUMA nodes; none if that is unknown, or they are too few."""
+        stated = dict(enumerate(self.options.topology.cpu_lists if self.options.topology else ()))
+        sets = [_near_cpus(gpu.numa_node, stated.get(gpu.index, "")) for gpu in self.gpus(indices)]
         cpus = set[int]().union(*sets) & os.sched_getaffinity(0)
         return sorted(cpus) if all(sets) and len(cpus) * MILLI >= millicores else []
 
-    def refresh(self) -> None:
-        """Notes which real GPUs cannot be handed out, and why."""
-        real = self.info.gpus[: len(self._nvidia.gpus)]
-        if real:
-            locked = device_locks.gpu_lockers()
-            checked = [
-                replace(gpu, unavailable=self._obstacle(gpu, locked[gpu.uuid or ""]))
-                for gpu in real
-            ]
-            self.info = replace(self.info, gpus=(*checked, *self.info.gpus[len(real) :]))
+    def refresh(self, patience_s: float = PATIENCE_S) -> None:
+        """Notes which GPUs there are, and which of them cannot be handed out and why."""
+        survey = self._watch.look(patience_s)
+        if survey.problem and survey.problem != self._survey.problem:
+            log.warning("no GPUs are used, as the NVIDIA driver says: %s", survey.problem)
+        if self.info.gpus and not survey.cards and survey == self._survey:
+            return
+        self._survey, self._cards = survey, self._roster.cards(survey)
+        try:
+            self._roster.store()
+        except OSError as error:
+            log.warning("the list of GPUs could not be stored: %s", error.strerror)
+        gpus = self._offered()
+        self.info = replace(self.info, gpus=gpus, links=self._links(gpus))
 
     def sample(self) -> None:
-        for gpu in self.info.gpus[: len(self._nvidia.gpus)]:
-            if use := self._nvidia.use(gpu.index):
-                self._samples.setdefault(gpu.index, deque(maxlen=_MOST_SAMPLES)).append(use)
+        for gpu in self.info.gpus:
+            if (card := self._cards.get(gpu.index)) and card.use:
+                self._samples.setdefault(gpu.index, deque(maxlen=_MOST_SAMPLES)).append(card.use)
 
     def take_readings(self) -> tuple[GpuReading, ...]:
         samples, self._samples = self._samples, {}
@@ -103,21 +99,61 @@ class Machine:
             for index, each in samples.items()
         )
 
-    def _obstacle(self, gpu: Gpu, lockers: set[str]) -> str | None:
-        if fault := self._nvidia.fault(gpu.index):
-            return fault
-        if lockers - {self.id}:
-            return device_locks.TAKEN
-        for pid in sorted(self._nvidia.computing(gpu.index)):
+    def _offered(self) -> tuple[Gpu, ...]:
+        names, count, topology = self.options.gpu_ids, self.options.gpus, self.options.topology
+        lockers = device_locks.gpu_lockers() if self._cards else {}
+        gpus = [
+            Gpu(at, card.uuid, card.model, self._obstacle(card, lockers), card.numa_node)
+            for at, card in self._cards.items()
+            if names is None or is_named(at, card, names)
+        ]
+        if count is None:
+            count = len(topology.links) if topology and names is None else len(gpus)
+        # Stand-ins come after every real card, or CUDA would take their numbers for real ones.
+        first, problem = max(self._cards, default=-1) + 1, self._survey.problem
+        fault = problem and f"unhealthy (the driver says: {problem})"
+        gpus += [Gpu(first + at, unavailable=fault) for at in range(count - len(gpus))]
+        stated = dict(enumerate(topology.numa_nodes if topology else ()))
+        return tuple(
+            replace(gpu, numa_node=stated.get(gpu.index, gpu.numa_node)) for gpu in gpus[:count]
+        )
+
+    def _links(self, gpus: tuple[Gpu, ...]) -> Links:
+        topology, links = self.options.topology, self._survey.links
+        if topology and all(gpu.index < len(topology.links) for gpu in gpus):
+            return tuple(tuple(topology.links[a.index][b.index] for b in gpus) for a in gpus)
+        if not links or any(gpu.index not in self._cards for gpu in gpus):
+            return ()
+        return tuple(tuple(links.get((a.uuid or "", b.uuid or ""), 0) for b in gpus) for a in gpus)
+
+    def _obstacle(self, card: Card, all_lockers: Mapping[str, set[str]]) -> str | None:
+        lockers = all_lockers.get(card.uuid or "", set())
+        if card.fault or lockers - {self.id}:
+            return card.fault or device_locks.TAKEN
+        for pid in sorted(card.computing):
             # From inside a container the driver's process ids cannot be looked up.
             if (who := processes.outsider(pid)) or not lockers:
                 return f"busy with a process from outside rota ({who or pid})"
         return None
 
+    def _check_options(self) -> None:
+        topology, gpus = self.options.topology, self.info.gpus
+        if topology and gpus and len(topology.links) <= gpus[-1].index:
+            raise InputError(
+                f"--gpu-topology has {len(topology.links)} GPUs, "
+                f"and --gpus asks for {gpus[-1].index + 1}"
+            )
+        for name in self.options.gpu_ids or ():
+            if not any(is_named(index, card, [name]) for index, card in self._cards.items()):
+                log.warning(
+                    "--gpu-ids or CUDA_VISIBLE_DEVICES names %r, which is no GPU here", name
+                )
 
-def _near_cpus(gpu: Gpu, stated: str) -> set[int]:
+
+@cache
+def _near_cpus(numa_node: int | None, stated: str) -> set[int]:
     with suppress(OSError):
-        stated = Path(f"/sys/devices/system/node/node{gpu.numa_node}/cpulist").read_text()
+        stated = Path(f"/sys/devices/system/node/node{numa_node}/cpulist").read_text()
     cpus: set[int] = set()
     for part in filter(None, stated.strip().split(",")):
         first, _, last = part.partition("-")

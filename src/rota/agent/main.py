@@ -53,7 +53,7 @@ def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
     with locks.sole(
         home.agent_lock(name), f"an agent called {name}", "give this one another --name"
     ):
-        machine = Machine(options, _identity(folder))
+        machine = Machine(options, _identity(folder), folder)
         memory = "cgroups" if "memory" in machine.groups else "polling"
         log.info(
             "node %s has %s; memory limits use %s",

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rota.agent import notices
 from rota.agent.accounts import account_for
 from rota.agent.attempt import LocalAttempt
-from rota.agent.machine import Machine
+from rota.agent.machine import PATIENCE_S, Machine
 from rota.agent.pool import Pool
 from rota.agent.processes import MARKER
 from rota.agent.snapshots import Cache
@@ -67,7 +67,6 @@ class Runner:
         for name in names:
             with suppress(ValueError):  # it is no journal
                 self._add(AttemptId.parse(name), segments.get(name, 0)).adopt()
-        machine.refresh()
         self._reported = machine.info
 
     def greeting(self) -> Hello:
@@ -142,11 +141,10 @@ class Runner:
             size += sum(map(_rough_size, news))
             reports += news
         # Before the exits, so that a GPU is not offered again in a state that is out of date.
-        if self._check_due or (
-            self.machine.info.gpus and any(isinstance(each, Exited) for each in reports)
-        ):
+        has_exits = self.machine.info.gpus and any(isinstance(each, Exited) for each in reports)
+        if self._check_due or has_exits:
             self._check_due = False
-            self.machine.refresh()
+            self.machine.refresh(PATIENCE_S if has_exits else 0)
             if self.machine.info != self._reported:
                 self._reported = self.machine.info
                 reports.insert(0, Changed(self._reported))

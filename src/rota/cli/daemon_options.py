@@ -1,5 +1,8 @@
 """The options of servers and agents, which several commands take."""
 
+import os
+import re
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,11 +18,18 @@ if TYPE_CHECKING:
     from rota.model.config import Config
     from rota.server.main import ServerOptions
 
+_GPU_ID = re.compile(r"0|[1-9][0-9]{0,3}|GPU-[0-9a-f-]{1,36}", re.IGNORECASE)
+
 NODE_OPTIONS = [
     click.option("--name", metavar="NAME", help="The node's name. [default: the host name]"),
     click.option("--cpus", metavar="N", help="Offer this many CPUs, whatever there are."),
     click.option("--mem", metavar="SIZE", help="Offer this much memory."),
     click.option("--gpus", metavar="N", help="Offer this many GPUs; stand-ins make up a lack."),
+    click.option(
+        "--gpu-ids",
+        metavar="2,3|all",
+        help="Offer only these, by number or UUID. [default: CUDA_VISIBLE_DEVICES, or all]",
+    ),
     click.option("--gpu-topology", type=click.Path(), help="The output of `nvidia-smi topo -m`."),
     click.option("--address", metavar="HOST", help="Where other tasks reach this node's."),
     click.option(
@@ -60,6 +70,7 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         millicores=options.get("cpus", lambda text: to_milli(job_file.cpus(text)), None),
         mem_bytes=options.get("mem", units.size_bytes, None),
         gpus=options.get("gpus", fields.whole(0, MAX_GPUS), None),
+        gpu_ids=options.get("gpu_ids", _gpu_ids, _visible_gpus()),
         rack=options.get("rack", job_file.rack, DEFAULT_RACK),
         label=options.get("label", fields.name, None),
         work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), DEFAULT_WORK_DIR),
@@ -69,6 +80,22 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
             "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None
         ),
     )
+
+
+def _gpu_ids(text: str) -> tuple[str, ...] | None:
+    if text.strip().lower() == "all":
+        return None
+    ids = tuple(each.strip() for each in text.split(","))
+    if not all(map(_GPU_ID.fullmatch, ids)):
+        raise InputError("give numbers or UUIDs as `nvidia-smi -L` shows them, with commas; or all")
+    return ids
+
+
+def _visible_gpus() -> tuple[str, ...] | None:
+    """The GPUs that this process is confined to. As in CUDA, the list ends at an invalid entry."""
+    if (text := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return tuple(takewhile(_GPU_ID.fullmatch, map(str.strip, text.split(","))))
 
 
 def read_queue_file(path: Path) -> "Config":

@@ -79,15 +79,18 @@ def _database(home: Home) -> Iterator[_Finding]:
 def _machine() -> Iterator[_Finding]:
     """As an agent that was started here would find it."""
     from rota.agent import cgroups
-    from rota.agent.nvidia import Nvidia
+    from rota.agent.gpu_watch import GpuWatch
 
-    nvidia = Nvidia()
-    if nvidia.problem:
-        yield _Finding("problem", "GPUs", f"the NVIDIA driver says: {nvidia.problem}")
+    survey = GpuWatch().look(patience_s=20)
+    if survey.problem:
+        yield _Finding("problem", "GPUs", f"the NVIDIA driver says: {survey.problem}")
     else:
         yield _Finding(
-            "ok" if nvidia.gpus else "note", "GPUs", f"{len(nvidia.gpus)} on this machine"
+            "ok" if survey.cards else "note", "GPUs", f"{len(survey.cards)} on this machine"
         )
+    for card in survey.cards:
+        if card.fault:
+            yield _Finding("problem", "GPUs", f"GPU {card.number} is {card.fault}")
     group = cgroups.own_groups().get("memory")
     if group and os.access(group.folder, os.W_OK):
         yield _Finding("ok", "limits", f"this user can write to its cgroup (v{1 + group.v2})")

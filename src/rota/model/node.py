@@ -23,7 +23,7 @@ NVLINK_WEIGHT = 10
 
 
 class Gpu(Struct, frozen=True):
-    """`index` is the number that nvidia-smi shows. A stand-in has no `uuid`."""
+    """`index` is the number that nvidia-smi showed for it at first. A stand-in has no `uuid`."""
 
     index: int
     uuid: str | None = None
@@ -120,3 +120,4 @@ class NodeOptions(Struct, frozen=True):
     allow_root: bool = False
     work_dir: str = DEFAULT_WORK_DIR
     max_small_tasks: int | None = None
+    gpu_ids: tuple[str, ...] | None = None

@@ -90,7 +90,10 @@ class Node:
                 shared.append(gpu)
                 parts.append(MILLI - held[gpu.index])
         parts.sort()
-        self.free_gpus, self.shared_gpus, taken = free, shared, self.info.taken.milligpus
+        self.free_gpus, self.shared_gpus = free, shared
+        # If the node has lost a GPU that is booked, its task is really on one that looks free.
+        lost = len(held) + len(free) - len(self.info.gpus)
+        taken = self.info.taken.milligpus + (lost * MILLI if lost > 0 else 0)
         whole = len(free) * MILLI - taken
         self.layout: Layout = (whole + sum(parts), tuple(parts), not (held or taken))
 
