@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench proto setup-all clean
+.PHONY: demo test test-vm check bench proto setup-all clean
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# As root. The guests are built once, and run without KVM, which takes some minutes each.
+VM_SUITES ?= bookworm trixie
+export VM_DIR ?= /var/tmp/rota-test-vm
+
+test-vm: .venv/installed
+	.ci/system-packages cpio e2fsprogs gcc kmod libc6-dev mmdebstrap qemu-system-x86
+	mkdir -p .venv/vm && cc -shared -fPIC -o .venv/vm/libnvidia-ml.so.1 tests/support/fake_nvml.c
+	$(BIN)/python -m compileall -q src tests
+	set -e; for suite in $(VM_SUITES); do export VM_SUITE=$$suite; \
+		[ -e $(VM_DIR)/$$suite/root.img ] || tests/vm/vm.sh build; \
+		tests/vm/vm.sh run python -m tests.vm.under_systemd; \
+	done
 
 check: .venv/installed
 	$(BIN)/ruff check

@@ -21,7 +21,7 @@ from tests.support.lab import Lab
 SUPERVISE_ONE = """
 import socket, sys
 from rota.agent.supervisor import Supervisor
-Supervisor(socket.socket(fileno=0)).serve()
+Supervisor(socket.socket(fileno=0), {}).serve()
 """
 
 
@@ -106,7 +106,11 @@ def test_v2_limits_above_the_agent_bound_what_it_offers(tmp_path):
 @pytest.mark.parametrize("alone", [True, False])
 def test_a_v2_group_is_used_only_if_the_agent_has_it_to_itself(tmp_path, alone):
     groups, own = cgroup_v2(tmp_path, f"{os.getpid()}\n{'' if alone else 1}")
-    assert bool(cgroups.delegated(groups)) == (own / "rota-agent/cgroup.procs").exists() == alone
+    assert (
+        ("memory" in cgroups.delegated(groups))
+        == (own / "rota-agent/cgroup.procs").exists()
+        == alone
+    )
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 
 from rota.agent import cgroups
 from rota.model.resources import GIB
+from tests.support.devices import make_devices
 from tests.support.live import Site, fake_nvml, gate, until, words_in
 
 SHOW = "echo $CUDA_DEVICE_ORDER $CUDA_VISIBLE_DEVICES"
@@ -224,3 +225,15 @@ def test_a_gpu_with_no_bus_or_no_readable_name_is_used(site, oddity):
     site.server()
     site.agent("n", env=cards_in(site, [card]))
     assert site.output(site.shell(SHOW, gpus=1)) == "PCI_BUS_ID 0\n"
+
+
+def test_behind_a_fence_a_task_can_open_only_its_own_gpus(site):
+    own = cgroups.own_groups().get("devices")
+    if os.geteuid() or not own or own.v2 or not os.access(own.folder, os.W_OK):
+        pytest.skip("needs root and a cgroup v1 devices hierarchy; `make test-vm` covers v2")
+    command = make_devices(site.folder / "dev", cards=4)
+    site.server()
+    site.agent("n", "--fence-gpus", env=cards_in(site, uuids(4)))
+    shown = [site.output(site.client.submit(command, gpus=gpus).id) for gpus in (0, 2, 4)]
+    # GPUs 0 and 2, which are best linked, have the minor numbers 3 and 1.
+    assert shown == ["none opens 255\n", "0,1 opens 1 3 255\n", "0,1,2,3 opens 0 1 2 3 255\n"]

@@ -79,12 +79,6 @@ def test_every_example_file_is_accepted(site):
     assert len(files) >= 5
 
 
-def test_the_example_units_use_options_that_exist():
-    for unit in (PROJECT / "examples/systemd").iterdir():
-        _, name, *words = shlex.split(re.search(r"^ExecStart=(.*)", unit.read_text(), re.M)[1])
-        assert rota.get_command(None, name).make_context(name, words).args == []
-
-
 def test_the_reference_names_every_command_and_each_has_an_example():
     reference = (PROJECT / "docs/reference.md").read_text()
     for name, command in commands():

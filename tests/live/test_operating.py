@@ -1,4 +1,5 @@
 import os
+import re
 import tarfile
 from contextlib import closing
 
@@ -89,3 +90,16 @@ def test_a_backup_of_a_running_cluster_restores(site):
         archive.extractall(restored.home)
         restored.rota("up")
         assert restored.rota("logs", "1").stdout == "history\n"
+
+
+def test_a_service_runs_with_the_options_of_its_install_and_keeps_secrets_out_of_its_unit(site):
+    def command(*words):
+        unit = site.rota("service", "install", *words, "--print").stdout
+        assert "secret" not in unit
+        return re.search(r"^ExecStart=\S+ -P -m rota (.*)", unit, re.MULTILINE)[1]
+
+    agent = command("agent", "--cpus", "8", "--work-dir", '50% "$HOME"', "--token", "secret")
+    assert agent == rf'agent --cpus=8 "--work-dir={site.folder}/50%% \"$$HOME\"" --fence-gpus'
+    assert command("agent", "--no-fence-gpus") == "agent"
+    assert command("server", "--database", "postgresql://u:secret@h/d") == "server --shared"
+    assert "--cpus" in site.rota("service", "install", "agent", "--cpus", "many", code=2).stderr

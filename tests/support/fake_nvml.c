@@ -85,6 +85,12 @@ int nvmlDeviceGetTopologyCommonAncestor(struct gpu *one, struct gpu *other, int 
     return SUCCESS;
 }
 
+/* As on real machines, the device files are not in the order of the bus. */
+int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *out) {
+    *out = count - 1 - (gpu - gpus);
+    return SUCCESS;
+}
+
 int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) {
     *current = *pending = state(gpu, "mig");
     return SUCCESS;

@@ -86,7 +86,7 @@ class Group(Struct, frozen=True):
 
 
 def own_groups(proc: Path = Path("/proc/self")) -> dict[str, Group]:
-    """The groups that this process is in, for the `memory` and `cpu` controllers."""
+    """The groups that this process is in, for the `memory`, `cpu` and `devices` controllers."""
     try:
         memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
         mounts = os.fsdecode((proc / "mountinfo").read_bytes()).splitlines()
@@ -94,7 +94,7 @@ def own_groups(proc: Path = Path("/proc/self")) -> dict[str, Group]:
         return {}
     paths = {name: path for _, names, path in memberships for name in names.split(",")}
     groups = {}
-    for controller in ("memory", "cpu"):
+    for controller in ("memory", "cpu", "devices"):
         v2 = controller not in paths
         own = Path(paths.get("" if v2 else controller, "nowhere"))
         for mount in mounts:
@@ -125,7 +125,8 @@ def _enable(group: Group, controller: str) -> bool:
 
     It does that only if it is alone there, as under systemd's `Delegate=yes`.
     """
-    if controller in group.read("cgroup.subtree_control"):
+    # Under v2, devices are filtered by a program and not by a controller.
+    if controller == "devices" or controller in group.read("cgroup.subtree_control"):
         return True
     if controller not in group.read("cgroup.controllers"):
         return False

@@ -1,12 +1,13 @@
-"""Holding one task to its memory limit, its share of the CPUs, and the CPUs near its GPUs."""
+"""Holding one task to its memory limit, its share of the CPUs, its GPUs and the CPUs near them."""
 
 import os
 from collections.abc import Mapping
 from zlib import crc32
 
-from rota.agent import processes
+from rota.agent import fence, processes
 from rota.agent.cgroups import Group
 from rota.model.effects import Launch
+from rota.model.errors import RotaError
 from rota.model.resources import MILLI
 
 
@@ -14,13 +15,20 @@ class Limits:
     """A plain one-core task gets no group: joining one takes longer than a short task runs."""
 
     def __init__(
-        self, launch: Launch, parents: Mapping[str, Group], cpus: list[int], journal: str
+        self,
+        launch: Launch,
+        parents: Mapping[str, Group],
+        cpus: list[int],
+        denied_minors: list[int],
+        journal: str,
     ) -> None:
+        self._denied_minors = denied_minors
         self._launch = launch
         self._cpus = cpus
         needed = {
             "memory": launch.mem_limit_bytes is not None,
             "cpu": launch.cpu_cap or launch.cpu_weight_millicores != MILLI,
+            "devices": bool(denied_minors),
         }
         # The checksum keeps apart the attempts of clusters whose agents share a group.
         name = f"rota-{launch.attempt}-{crc32(journal.encode(errors='replace')):08x}"
@@ -33,12 +41,15 @@ class Limits:
         """Sets up its groups. Returns a notice if something that the job asked for cannot be had.
 
         Without a group, memory is polled instead, and a weight is only a hint. But a cap is lost.
+        Raises RotaError if the GPUs cannot be fenced, since the task must then not run.
         """
         launch, ready, problem = self._launch, {}, "its agent has no cgroup to give"
         for controller, group in self._groups.items():
             try:
                 group.create()
-                if controller == "memory" and launch.mem_limit_bytes:
+                if controller == "devices":
+                    fence.deny(group, self._denied_minors)
+                elif controller == "memory" and launch.mem_limit_bytes:
                     group.limit_memory(launch.mem_limit_bytes)
                 else:
                     group.weigh_cpu(launch.cpu_weight_millicores)
@@ -48,6 +59,8 @@ class Limits:
             except OSError as error:
                 problem = f"its cgroup could not be made ({error.strerror})"
         self._groups = ready
+        if self._denied_minors and "devices" not in ready:
+            raise RotaError(f"the other GPUs could not be fenced off, as {problem}")
         if launch.cpu_cap and "cpu" not in ready:
             return f"cpu_cap has no effect on this node, as {problem}"
         return None

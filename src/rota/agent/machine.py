@@ -3,14 +3,14 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rota.agent import cgroups, device_locks, discovery, processes
+from rota.agent import cgroups, device_locks, discovery, fence, processes, task_scope
 from rota.agent.gpu_roster import Roster, is_named
 from rota.agent.gpu_watch import GpuWatch
 from rota.agent.nvidia import Card, Survey
@@ -48,7 +48,13 @@ class Machine:
         )
         self.refresh(_FIRST_PATIENCE_S)
         self._check_options()
-        self.groups = cgroups.delegated(groups)
+        self.why_no_scope = task_scope.why_no_scope(groups)
+        self.has_scope = self.why_no_scope is None
+        self.groups = {} if self.has_scope else cgroups.delegated(groups)
+        if options.fence_gpus and (
+            os.geteuid() or not (self.has_scope or "devices" in self.groups)
+        ):
+            raise InputError("--fence-gpus needs an agent that runs as root and can make cgroups")
 
     def gpus(self, indices: tuple[int, ...]) -> list[Gpu]:
         return [gpu for gpu in self.info.gpus if gpu.index in indices]
@@ -56,14 +62,23 @@ class Machine:
     def gpu_variables(self, indices: tuple[int, ...]) -> dict[str, str]:
         """The task's GPUs by number where that is safe, since some programs cannot read UUIDs."""
         cards = [self._cards.get(gpu.index) or Card(gpu.index) for gpu in self.gpus(indices)]
-        names = (
-            card.number if self._survey.numbers_agree else card.uuid or card.number
-            for card in cards
-        )
+        names: Iterable[object] = (card.uuid or card.number for card in cards)
+        if self.options.fence_gpus and self._cards:
+            # CUDA counts only the cards that it can open, so inside the fence they begin at 0.
+            names = range(len(cards))
+        elif self._survey.numbers_agree:
+            names = (card.number for card in cards)
         return {
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, names)),
         }
+
+    def denied_minors(self, indices: tuple[int, ...]) -> list[int]:
+        """The cards that a task with these GPUs may not open, by their devices' minor numbers."""
+        if not self.options.fence_gpus:
+            return []
+        minors = {at: card.minor for at, card in self._cards.items() if card.minor is not None}
+        return sorted({*minors.values(), *fence.minors_in_dev()} - {*map(minors.get, indices)})
 
     def cpus_near(self, indices: tuple[int, ...], millicores: int) -> list[int]:
         """The CPUs on the GPUs' NUMA nodes; none if that is unknown, or they are too few."""
@@ -130,6 +145,8 @@ class Machine:
         lockers = all_lockers.get(card.uuid or "", set())
         if card.fault or lockers - {self.id}:
             return card.fault or device_locks.TAKEN
+        if self.options.fence_gpus and card.minor is None:
+            return "without a device file, so it cannot be fenced"
         for pid in sorted(card.computing):
             # From inside a container the driver's process ids cannot be looked up.
             if (who := processes.outsider(pid)) or not lockers:

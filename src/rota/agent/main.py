@@ -54,7 +54,9 @@ def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
         home.agent_lock(name), f"an agent called {name}", "give this one another --name"
     ):
         machine = Machine(options, _identity(folder), folder)
-        memory = "cgroups" if "memory" in machine.groups else "polling"
+        memory = "cgroups" if "memory" in machine.groups else f"polling, as {machine.why_no_scope}"
+        if machine.has_scope:
+            memory = "cgroups, in a systemd scope apart from the agent"
         log.info(
             "node %s has %s; memory limits use %s",
             name,

@@ -39,6 +39,7 @@ class Card:
     uuid: str | None = None
     model: str = "unknown"
     address: _Address | None = None
+    minor: int | None = None  # of its device file, which is often not its number
     fault: str | None = None
     is_sick: bool = False  # it needs a reset
     is_counted: bool = False  # CUDA is sure to see it as one device
@@ -104,7 +105,8 @@ def _card(number: int) -> tuple[Card, Any]:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(number)
         uuid, pci = pynvml.nvmlDeviceGetUUID(handle), _optional(pynvml.nvmlDeviceGetPciInfo, handle)
-        card = Card(number, uuid, _model(handle), _address(pci) if pci else None)
+        minor = _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
+        card = Card(number, uuid, _model(handle), _address(pci) if pci else None, minor)
         kind = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
         errors = _optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, *kind)
         fault = f"unhealthy (uncorrected memory errors: {errors})" if errors else _mode(handle)

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from rota.agent.processes import FORKER
+from rota.agent.processes import FORKER, IN_SCOPE
 from rota.agent.supervisor import SupervisorOrder
+from rota.agent.task_scope import in_new_scope
 from rota.model.frames import frame
 
 _MAX_IDLE = 32
@@ -74,8 +75,8 @@ class Channel:
 
 
 class Pool:
-    def __init__(self, log: Path) -> None:
-        self._log = log
+    def __init__(self, log: Path, has_scope: bool) -> None:
+        self._log, self._has_scope = log, has_scope
         self._start_forker()
         self._idle = [self._fork()]
 
@@ -120,9 +121,10 @@ class Pool:
     def _start_forker(self) -> None:
         self._requests, theirs = socket.socketpair()
         self._requests.settimeout(_FORKER_PATIENCE_S)
+        command = [sys.executable, "-P", "-m", FORKER]
         with theirs, self._log.open("ab") as log:
             self._forker = subprocess.Popen(
-                [sys.executable, "-P", "-m", FORKER],
+                in_new_scope([*command, IN_SCOPE]) if self._has_scope else command,
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

@@ -14,6 +14,7 @@ from msgspec import Struct
 # In every task's environment, so that its processes can be found even if its supervisor is killed.
 MARKER = "ROTA_TASK_JOURNAL"
 FORKER = "rota.agent.forker"
+IN_SCOPE = "--in-scope"  # tells the forker that it has a delegated scope to itself
 _PR_SET_CHILD_SUBREAPER = 36
 
 

@@ -53,7 +53,7 @@ class Runner:
         self.attempts: dict[AttemptId, LocalAttempt] = {}
         self._journals = folder / "journals-v1"
         self._journals.mkdir(exist_ok=True)
-        self._pool = Pool(folder / "supervisors.log")
+        self._pool = Pool(folder / "supervisors.log", machine.has_scope)
         self._with_news: dict[AttemptId, None] = {}
         self._snapshots = Cache(folder / "snapshots")
         self._awaiting_snapshots: dict[AttemptId, Launch] = {}
@@ -221,6 +221,7 @@ class Runner:
             agent=machine.id,
             gpu_uuids=[gpu.uuid for gpu in gpus if gpu.uuid],
             cpus=machine.cpus_near(order.gpus, order.size.millicores),
+            denied_minors=machine.denied_minors(order.gpus),
             parent_groups=machine.groups,
             account=account,
             snapshot_archive=str(archive) if archive else None,

@@ -25,7 +25,7 @@ from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
 from rota.agent.process_state import ProcessState
 from rota.agent.snapshots import unpacked
-from rota.agent.spawn import Preparation, Streams, read_report, spawn
+from rota.agent.spawn import Preparation, Streams, cannot_start, read_report, spawn
 from rota.agent.stdin import Stdin
 from rota.agent.stopping import Stopping
 from rota.agent.terminal import Terminal
@@ -63,6 +63,7 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     snapshot_archive: str | None = None
     work_dir: str = ""
     accept_by: float = inf
+    denied_minors: list[int] = []
 
 
 SupervisorOrder = Assignment | Stop | Input | Feed
@@ -70,7 +71,10 @@ _decode = msgpack.Decoder(SupervisorOrder).decode
 
 
 class Supervisor:
-    def __init__(self, agent: socket.socket) -> None:
+    """In a scope of its own it makes tasks' groups below `groups`, and not below the agent's."""
+
+    def __init__(self, agent: socket.socket, groups: dict[str, Group]) -> None:
+        self.groups = groups
         processes.become_subreaper()
         self.identity = processes.Identity.of(os.getpid())
         self.process_state = ProcessState()
@@ -117,7 +121,8 @@ class _Run:
         self._supervisor = supervisor
         self._assignment = assignment
         self._launch = launch = assignment.launch
-        self._limits = Limits(launch, assignment.parent_groups, assignment.cpus, assignment.journal)
+        parents, cpus = supervisor.groups or assignment.parent_groups, assignment.cpus
+        self._limits = Limits(launch, parents, cpus, assignment.denied_minors, assignment.journal)
         self._limit_at = time.monotonic() + (launch.time_s or inf)
         receipt = Receipt(supervisor.identity, self._limits.groups, self._limit_at, launch.grace_s)
         self._journal = begin_journal(journal := Path(assignment.journal), receipt)
@@ -170,7 +175,11 @@ class _Run:
         if refusal := self._lock_devices(held):
             return refusal
         state = self._supervisor.process_state
-        for notice in filter(None, [self._limits.create(), *state.plan(self._launch)]):
+        try:
+            shortfall = self._limits.create()
+        except RotaError as error:
+            return cannot_start(str(error))
+        for notice in filter(None, [shortfall, *state.plan(self._launch)]):
             self._output.notice(notice)
         if self._launch.files is not None:
             assignment = self._assignment

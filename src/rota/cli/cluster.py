@@ -8,6 +8,7 @@ import click
 from msgspec.structs import replace
 
 from rota.cli.daemon_options import (
+    JOIN_OPTIONS,
     NODE_OPTIONS,
     SERVER_OPTIONS,
     config_option,
@@ -155,14 +156,14 @@ def kube(kubeconfig: Path | None, **stated: Any) -> None:
 
 
 @click.command()
-@with_options(NODE_OPTIONS)
-@click.option("--server", metavar="HOST:PORT", help="The server; for several, use commas.")
-@click.option(
-    "--token", help="As the server printed it. Both are remembered.", envvar="ROTA_NODE_TOKEN"
-)
-@click.option("--allow-root", is_flag=True, help="As root, also run the jobs of root.")
+@with_options([*NODE_OPTIONS, *JOIN_OPTIONS])
+@click.option("--fence-gpus", is_flag=True, help="As root, let each task open only its own GPUs.")
 def agent(
-    server: str | None, token: str | None, allow_root: bool, **node_options: str | None
+    server: str | None,
+    token: str | None,
+    allow_root: bool,
+    fence_gpus: bool,
+    **node_options: str | None,
 ) -> None:
     """Offer this machine as a node, in the foreground.
 
@@ -174,7 +175,8 @@ def agent(
       rota agent --server head.example.org:7682 --token rota-join-...
       rota agent --name rig2 --cpus 8 --gpus 4
     """
-    options, home = replace(read_node_options(node_options), allow_root=allow_root), Home.find()
+    options, home = read_node_options(node_options), Home.find()
+    options = replace(options, allow_root=allow_root, fence_gpus=fence_gpus)
     address = node_address(home, options.name, server, token)
     from rota.agent.main import run_agent
 

@@ -45,6 +45,13 @@ NODE_OPTIONS = [
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
 ]
+JOIN_OPTIONS = [
+    click.option("--server", metavar="HOST:PORT", help="The server; for several, use commas."),
+    click.option(
+        "--token", help="As the server printed it. Both are remembered.", envvar="ROTA_NODE_TOKEN"
+    ),
+    click.option("--allow-root", is_flag=True, help="As root, also run the jobs of root."),
+]
 config_option = click.option(
     "--config", type=click.Path(path_type=Path), help="A queue file, to replace the stored one."
 )

@@ -80,6 +80,7 @@ def _machine() -> Iterator[_Finding]:
     """As an agent that was started here would find it."""
     from rota.agent import cgroups
     from rota.agent.gpu_watch import GpuWatch
+    from rota.agent.task_scope import why_no_scope
 
     survey = GpuWatch().look(patience_s=20)
     if survey.problem:
@@ -91,13 +92,15 @@ def _machine() -> Iterator[_Finding]:
     for card in survey.cards:
         if card.fault:
             yield _Finding("problem", "GPUs", f"GPU {card.number} is {card.fault}")
-    group = cgroups.own_groups().get("memory")
-    if group and os.access(group.folder, os.W_OK):
-        yield _Finding("ok", "limits", f"this user can write to its cgroup (v{1 + group.v2})")
+    groups = cgroups.own_groups()
+    group, problem = groups.get("memory"), why_no_scope(groups)
+    if problem is None:
+        yield _Finding("ok", "limits", "tasks would have cgroups, in a systemd scope of their own")
+    elif group and not group.v2 and os.access(group.folder, os.W_OK):
+        yield _Finding("ok", "limits", "this user can write to its cgroup (v1)")
     else:
-        yield _Finding(
-            "note", "limits", "no cgroup is delegated to this user, so memory would be polled"
-        )
+        needs = "memory would be polled, unless the agent has a delegated cgroup to itself"
+        yield _Finding("note", "limits", f"{needs}: {problem}")
 
 
 def _server(home: Home) -> Iterator[_Finding]:

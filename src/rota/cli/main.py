@@ -22,6 +22,7 @@ _COMMANDS_BY_MODULE = {
     "simulate": ("simulate",),
     "nodes": ("nodes", "node"),
     "cluster": ("up", "down", "server", "agent", "kube"),
+    "service": ("service",),
     "admin": ("login", "token", "backup"),
     "monitoring": ("events", "ui"),
     "hadoop": ("hadoop",),

@@ -121,3 +121,4 @@ class NodeOptions(Struct, frozen=True):
     work_dir: str = DEFAULT_WORK_DIR
     max_small_tasks: int | None = None
     gpu_ids: tuple[str, ...] | None = None
+    fence_gpus: bool = False
