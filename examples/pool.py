@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 import rota
@@ -17,7 +18,9 @@ backlog = Path(f"backlog-{os.environ['ROTA_JOB_ID']}")
 
 def work():
     while True:
-        for item in sorted(backlog.iterdir(), key=lambda item: hash((item, os.getpid()))):
+        # Not `iterdir`, which fails once the master has removed the folder.
+        items = map(Path, glob(f"{backlog}/*"))  # noqa: PTH207
+        for item in sorted(items, key=lambda item: hash((item, os.getpid()))):
             with suppress(FileNotFoundError):  # another worker has done it meanwhile
                 number = int(item.read_text())
                 time.sleep(0.3)

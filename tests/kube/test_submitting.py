@@ -3,6 +3,7 @@ import pytest
 import rota
 from tests.support.kubernetes import GPU, node, pod, serving_logs
 from tests.support.live import until
+from tests.support.rota_on_kubernetes import QUEUES
 
 
 def pods_of(fleet, count):
@@ -100,3 +101,46 @@ def test_a_job_waits_for_a_node_that_another_schedulers_pod_fills(fleet):
     assert job.state == "waiting"
     fleet.remove(foreign)
     assert fleet.client.wait(job.id, until="started").state == "running"
+
+
+def test_only_a_task_with_gpus_is_given_nvidias_runtime_and_any_card(fleet):
+    fleet.add_nodes(count=1, gpus=1)
+    for gpus in (0, 1):
+        fleet.client.submit(["work"], image="x", gpus=gpus)
+    assert {
+        (each["spec"].get("runtimeClassName"), variables(each).get("NVIDIA_VISIBLE_DEVICES"))
+        for each in pods_of(fleet, 2)
+    } == {(None, "void"), ("nvidia", None)}
+
+
+def test_a_program_that_cannot_start_fails_with_the_runtimes_words(fleet):
+    fleet.add_nodes(count=1)
+    job = fleet.client.submit(["pyhton"], image="x").id
+    words = 'exec: "pyhton": executable file not found in $PATH'
+    fleet.report(pods_of(fleet, 1)[0], "Failed", 128, reason="StartError", message=words)
+    assert fleet.client.wait(job).reason == f"could not start: {words}"
+
+
+def test_the_tasks_of_a_dead_node_are_retried_elsewhere_and_it_can_come_back(fleet):
+    def report_node(ready):
+        conditions = [{"type": "Ready", "status": ready}]
+        fleet.patch(node("n0"), "/status", status={"conditions": conditions})
+
+    fleet.rota(
+        "config", "apply", fleet.write("brief.yaml", f"{QUEUES}\nserver: {{node_lost_after: 1s}}")
+    )
+    fleet.add_nodes(count=1)
+    job = fleet.client.submit(["work"], image="x").id
+    fleet.report(pods_of(fleet, 1)[0], "Running")
+    fleet.create(pod("guest"))
+    until(lambda: fleet.node_of("guest"))
+    fleet.add_nodes(node("n1"))
+    report_node("Unknown")
+    until(lambda: fleet.client.status(job).tasks[0].node == "n1")
+    assert (fleet.state_of("n0"), fleet.client.status(job).tasks[0].attempt) == ("lost", 2)
+    report_node("True")
+    until(lambda: fleet.state_of("n0") == "online")
+    assert "guest" in fleet.plane.pods().keys() - {
+        each["metadata"]["name"] for each in fleet.going()
+    }
+    fleet.rota("config", "apply", fleet.folder / "queues.yaml")

@@ -31,6 +31,10 @@ class Fleet(Site):
         plane.start_controllers()
         self.create({"kind": "Namespace", "metadata": {"name": "vision"}})
         self.options = ["--kubeconfig", plane.kubeconfig, "--gang-patience", "3s"]
+        self.options += ["--gpu-runtime-class", "nvidia"]
+        runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+        runtime["metadata"] = {"name": "nvidia"}
+        plane.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
         self.options += ["--config", self.write("queues.yaml", QUEUES)]
         self.start_rota()
 
@@ -76,7 +80,7 @@ class Fleet(Site):
 
         return until(condition)["message"]
 
-    def report(self, thing, phase, code=None):
+    def report(self, thing, phase, code=None, **how_it_ended):
         """In the kubelet's stead."""
         status = {"phase": phase}
         if phase == "Running":
@@ -84,7 +88,7 @@ class Fleet(Site):
         if code is not None:
             ended = {"exitCode": code, "finishedAt": time.strftime("%FT%TZ", time.gmtime())}
             main = {"name": thing["spec"]["containers"][0]["name"]}
-            status["containerStatuses"] = [{**main, "state": {"terminated": ended}}]
+            status["containerStatuses"] = [{**main, "state": {"terminated": ended | how_it_ended}}]
         self.patch(thing, "/status", status=status)
 
     def until_seen(self):

@@ -120,6 +120,7 @@ def server(**stated: Any) -> None:
 @click.option("--lease-namespace", metavar="NAME", help="For the leader's Lease. [default: rota]")
 @click.option("--rack-label", metavar="KEY", help="[default: topology.kubernetes.io/zone]")
 @click.option("--gpu-resource", metavar="NAME", help="[default: nvidia.com/gpu]")
+@click.option("--gpu-runtime-class", metavar="NAME", help="For submitted tasks that have GPUs.")
 @click.option(
     "--gang-patience",
     metavar="DURATION",
@@ -137,7 +138,8 @@ def kube(kubeconfig: Path | None, **stated: Any) -> None:
     from rota.formats import fields
     from rota.kube.settings import KubeSettings
 
-    names = ("namespace", "lease_namespace", "rack_label", "gpu_resource", "gang_patience")
+    names: tuple[str, ...] = ("namespace", "lease_namespace", "rack_label", "gpu_resource")
+    names += ("gang_patience", "gpu_runtime_class")
     own, default = fields.options({name: stated.pop(name) for name in names}), KubeSettings()
     settings = KubeSettings(
         kubeconfig,
@@ -146,6 +148,7 @@ def kube(kubeconfig: Path | None, **stated: Any) -> None:
         own.get("rack_label", str.strip, default.rack_label),
         own.get("gpu_resource", str.strip, default.gpu_resource),
         own.get("gang_patience", fields.wait_s, default.gang_patience_s),
+        own.get("gpu_runtime_class", fields.name, None),
     )
     options = read_server_options(**stated)
     try:

@@ -43,6 +43,7 @@ class Bridge:
         self._cluster = self._backend.cluster
         self._guests, self._tasks = Guests(self._link), Tasks(self._link)
         self._described: dict[str, NodeInfo] = {}
+        self._silent: set[str] = set()
         self._uncharged: dict[str, dict[str, accounting.Amounts]] = {}  # by node and pod
         self._to_see = dict.fromkeys(self._guests.uids)
         mirror.changed_pods |= mirror.pods
@@ -142,13 +143,18 @@ class Bridge:
             node, before = mirror.nodes.get(name), self._described.pop(name, None)
             uncharged = sum(self._uncharged.get(name, {}).values(), accounting.Amounts())
             info = node and nodes.describe(node, uncharged, self._link.settings)
-            if info:
-                self._described[name] = info
-                if before is None:
+            was_silent = name in self._silent
+            self._silent.discard(name)
+            if node and info:
+                self._described[name], is_silent = info, nodes.is_silent(node)
+                if before is None or (was_silent and not is_silent):
                     self._to_see |= dict.fromkeys(self._uncharged.get(name, ()))  # it came first
                     yield events.NodeJoined(info, frozenset(self._attempts_on(name)))
                 elif info != before:
                     yield events.NodeChanged(info)
+                if is_silent:
+                    self._silent.add(name)
+                    yield events.NodeLeft(name)
             elif name in known:
                 yield from (events.NodeLeft(name), events.RemoveNode(name))
 

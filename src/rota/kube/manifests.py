@@ -30,11 +30,13 @@ def pod_for(
     gpus = {settings.gpu_resource: str(size.milligpus // MILLI)} if size.milligpus else {}
     requests = {"cpu": f"{size.millicores}m", "memory": str(size.mem_bytes), **gpus}
     limited = ["cpu"] * launch.cpu_cap + ["memory"] * bool(launch.mem_limit_bytes) + list(gpus)
+    # Or a CUDA image, which sets this to `all`, would see every card of the node.
+    env = launch.env if gpus else {**launch.env, "NVIDIA_VISIBLE_DEVICES": "void"}
     container = {
         "name": CONTAINER,
         "image": roles[position].image,
         "command": list(map(_literal, launch.command)),
-        "env": [{"name": name, "value": _literal(value)} for name, value in launch.env.items()],
+        "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
         "resources": {"requests": requests, "limits": {name: requests[name] for name in limited}},
         # The default of 64 MiB is too little for PyTorch's data loaders.
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
@@ -54,6 +56,7 @@ def pod_for(
             "nodeName": node,
             "hostname": host,
             "subdomain": TASK_SERVICE,
+            "runtimeClassName": settings.gpu_runtime_class if gpus else None,
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
@@ -96,6 +99,8 @@ def exit_of(pod: Pod) -> Exit:
         return Exit(Cause.EXITED, 0, "exited with code 0")
     if status.reason:  # the kubelet turned it away, or put it out
         return Exit(Cause.LOST, code, f"was lost: {status.reason}: {status.message[:300]}")
+    if failed and failed.reason in ("StartError", "ContainerCannotRun"):
+        return Exit(Cause.CANNOT_START, code, f"could not start: {failed.message[:300]}")
     if failed and failed.reason == "OOMKilled":
         return Exit(Cause.OUT_OF_MEMORY, code, "ran out of memory and was killed; raise --mem")
     return Exit(Cause.EXITED, code or 1, f"exited with code {code or 1}")

@@ -46,3 +46,8 @@ def _closed(node: Node) -> str | None:
         return "cordoned"
     is_ready = any((each.type, each.status) == ("Ready", "True") for each in node.status.conditions)
     return None if is_ready and node.metadata.deletion_timestamp is None else "not ready"
+
+
+def is_silent(node: Node) -> bool:
+    """Whether Kubernetes has stopped hearing from the kubelet. Its pods then never finish going."""
+    return any((each.type, each.status) == ("Ready", "Unknown") for each in node.status.conditions)

@@ -20,3 +20,4 @@ class KubeSettings(NamedTuple):
     rack_label: str = "topology.kubernetes.io/zone"
     gpu_resource: str = "nvidia.com/gpu"
     gang_patience_s: float = 60
+    gpu_runtime_class: str | None = None
