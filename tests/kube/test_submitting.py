@@ -1,7 +1,7 @@
 import pytest
 
 import rota
-from tests.support.kubernetes import GPU, node, pod, serving_logs
+from tests.support.kubernetes import GPU, ROTATION, node, pod, serving_logs
 from tests.support.live import until
 from tests.support.rota_on_kubernetes import QUEUES
 
@@ -144,3 +144,20 @@ def test_the_tasks_of_a_dead_node_are_retried_elsewhere_and_it_can_come_back(fle
         each["metadata"]["name"] for each in fleet.going()
     }
     fleet.rota("config", "apply", fleet.folder / "queues.yaml")
+
+
+def test_output_after_a_rotation_of_the_log_is_kept_and_the_gap_is_marked(fleet):
+    logs, n0 = {}, node("n0")
+    with serving_logs(fleet.plane, logs) as kubelet:
+        fleet.add_nodes({**n0, "status": n0["status"] | kubelet})
+        job = fleet.client.submit(["work"], image="x").id
+        [task] = pods_of(fleet, 1)
+        logs[name := task["metadata"]["name"]] = "a long first line\n"
+        fleet.report(task, "Running")
+        until(lambda: list(fleet.client.logs(job)))
+        logs[name] = "a long first line\nunseen\n" + ROTATION + "the end\n"
+        fleet.report(task, "Succeeded")
+        first, *_, notice, last = fleet.output(job).splitlines()
+    assert (first, last) == ("a long first line", "the end")
+    assert "rotated" in notice
+    assert "rotated" in fleet.client.status(job).output_loss

@@ -212,6 +212,9 @@ def running_control_plane(folder):
         shutil.rmtree(folder / "default.etcd", ignore_errors=True)
 
 
+ROTATION = "\0"  # in a log, where the kubelet begins a new file
+
+
 @contextmanager
 def serving_logs(plane, logs):
     """The kubelet's side of `kubectl logs`. Gives what a node's status needs to lead there."""
@@ -220,7 +223,11 @@ def serving_logs(plane, logs):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(logs.get(self.path.split("/")[3], "").encode())
+            *rotated, latest = logs.get(self.path.split("/")[3], "").split(ROTATION)
+            lines = enumerate(latest.splitlines(keepends=True), "".join(rotated).count("\n"))
+            for number, line in lines:
+                time = f"2026-01-01T00:00:00.{number:09}Z " * ("timestamps=true" in self.path)
+                self.wfile.write(f"{time}{line}".encode())
 
         def log_message(self, *_):
             pass

@@ -10,6 +10,7 @@ from rota.kube import manifests
 from rota.kube.api import BROKEN, ApiError
 from rota.kube.link import Link
 from rota.kube.objects import Pod
+from rota.kube.pod_log import PodLog
 from rota.model import events
 from rota.model.effects import Launch
 from rota.model.pods import CLUSTER_ID_SETTING
@@ -19,6 +20,7 @@ from rota.model.records import Attempt, AttemptId, Cause, Exit
 # How long the end of a pod waits for the last of its output, and a new pod for the watch.
 _LAST_OUTPUT_S, _WATCH_LAG_S = 5, 30
 _LAST_LOG_TRIES = 3
+_ROTATED = "the pod's log was rotated while rota was not reading it"
 
 
 class Tasks:
@@ -127,18 +129,23 @@ class Tasks:
             await self._backend.request_all([events.AttemptExited(node, id, time.time(), exit)])
 
     async def _follow(self, id: AttemptId, pod: Pod) -> None:
-        """Each request starts from the beginning, and what is already kept is passed over."""
-        query = {"container": manifests.CONTAINER, "follow": "true"}
+        """Keeps the pod's output, and asks for it again whenever a request ends before the pod."""
+        query = {"container": manifests.CONTAINER, "follow": "true", "timestamps": "true"}
+        log = PodLog(self._backend.logs.held(id))
         last_tries = _LAST_LOG_TRIES
         while True:
             is_last = self._pods.get(id, pod).has_ended
             try:
                 async with self._actions.api.stream(f"{pod.path}/log", query) as stream:
-                    end = 0
+                    log.begin()
                     async for data in stream.iter_any():
-                        end += len(data)
-                        if (new := end - self._backend.logs.held(id)) > 0:
-                            self._backend.keep_output(Output(id, "stdout", end, data[-new:]))
+                        new = log.take(data)
+                        if log.has_gap:
+                            log.has_gap = False
+                            self._mark_loss(id, _ROTATED)
+                        if new:
+                            end = self._backend.logs.held(id) + len(new)
+                            self._backend.keep_output(Output(id, "stdout", end, new))
             except (ApiError, *BROKEN) as error:
                 last_tries -= is_last
                 if not last_tries:
@@ -146,6 +153,8 @@ class Tasks:
                     break
             else:
                 if is_last:
+                    if log.held:
+                        self._mark_loss(id, _ROTATED)
                     break
             await asyncio.sleep(1)
         asyncio.get_running_loop().call_soon(self._mirror.look_again, pod)
