@@ -237,3 +237,17 @@ def test_behind_a_fence_a_task_can_open_only_its_own_gpus(site):
     shown = [site.output(site.client.submit(command, gpus=gpus).id) for gpus in (0, 2, 4)]
     # GPUs 0 and 2, which are best linked, have the minor numbers 3 and 1.
     assert shown == ["none opens 255\n", "0,1 opens 1 3 255\n", "0,1,2,3 opens 0 1 2 3 255\n"]
+
+
+def test_an_idle_agent_that_restarts_with_another_gpu_offers_that_one(site):
+    site.server()
+    for card in uuids(2):
+        agent = site.agent("n", env=cards_in(site, [card]) | {"CUDA_VISIBLE_DEVICES": "0"})
+        assert offered(site) == [(0, card, None)]
+        site.kill(agent)
+        until(lambda: site.state_of("n") != "online")
+
+
+def test_a_cluster_that_starts_with_some_gpus_hidden_says_so(site):
+    said = site.rota("run", "true", env={"CUDA_VISIBLE_DEVICES": "1"}).stderr
+    assert "rota up --gpu-ids all" in said

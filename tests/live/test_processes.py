@@ -126,6 +126,8 @@ def note(text):
     print(text, file=open("notes", "a"), flush=True)
 
 is_helper = os.fork() == 0
+if is_helper:
+    print(sys.argv[1], end="", file=open("/proc/self/comm", "w"), flush=True)
 signal.signal(signal.SIGTERM, lambda *_: note("helper") or sys.exit() if is_helper else note("main"))
 note("ready")
 while is_helper or not os.path.exists("saved"):
@@ -134,19 +136,22 @@ note("saved")
 """
 
 
-@pytest.mark.parametrize("signal_all", [False, True])
-def test_the_helpers_of_a_python_process_that_handles_the_stop_are_told_after_it(
-    cluster, tmp_path, signal_all
+@pytest.mark.parametrize(
+    ("name", "signal_all", "at_once"),
+    [("pt_data_worker", False, False), ("pt_data_worker", True, True), ("python", False, True)],
+)
+def test_only_pytorchs_workers_are_told_to_stop_after_the_process_that_they_serve(
+    cluster, tmp_path, name, signal_all, at_once
 ):
     (tmp_path / "main.py").write_text(HELPERS)
-    command = ["sh", "-c", "python main.py; true"]  # the shell dies at once
+    command = ["sh", "-c", f"python main.py {name}; true"]  # the shell dies at once
     job = cluster.client.submit(command, cwd=tmp_path, grace="5m", signal_all=signal_all).id
     words_in(tmp_path / "notes", 2)
     cluster.client.cancel(job)
-    words_in(tmp_path / "notes", 3 + signal_all)
+    words_in(tmp_path / "notes", 3 + at_once)
     (tmp_path / "saved").touch()
     cluster.client.wait(job)
     *told, last = words_in(tmp_path / "notes")[2:]
     assert (sorted(told), last) == (
-        (["helper", "main"], "saved") if signal_all else (["main", "saved"], "helper")
+        (["helper", "main"], "saved") if at_once else (["main", "saved"], "helper")
     )

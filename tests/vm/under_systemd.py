@@ -64,6 +64,12 @@ def check_the_agent_has_the_options_of_its_install():
     assert output(submit("echo $ROTA_STOP_FILE")).startswith(f'{WORK}/50% "$x"/')
 
 
+def check_a_server_is_not_installed_with_a_file_that_it_could_not_read():
+    (key := WORK / "key.pem").touch(mode=0o600)
+    install = f"rota service install server --listen 127.0.0.1:7682 --tls-cert {key}"
+    assert f"cannot read {key}" in run(f"! {install} 2>&1")
+
+
 def check_a_task_has_its_limits_and_can_read_them():
     script = f"{OWN_GROUP}; runuser -u alice cat $g/memory.max $g/cpu.weight; ulimit -Hl; echo $g"
     *limits, group = output(submit(script, mem="100M", cpus=2)).split()
@@ -77,6 +83,16 @@ def check_a_task_past_its_memory_is_killed_alone():
     assert "ran out of memory" in client.wait(greedy).reason
     assert client.status(other).state == "running"
     client.cancel(other)
+
+
+def check_a_machine_that_runs_out_of_memory_does_not_blame_the_tasks_limit():
+    script = "echo 1000 > /proc/self/oom_score_adj; touch first-to-go; exec sleep 6000"
+    job = submit(script, mem="1G")
+    until((WORK / "first-to-go").exists)
+    Path("/proc/sysrq-trigger").write_text("f")
+    assert (
+        reason := client.wait(job).reason
+    ) == "was killed, as its whole node ran out of memory", reason
 
 
 def check_a_task_can_open_only_its_own_gpus():

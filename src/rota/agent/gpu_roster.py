@@ -1,7 +1,8 @@
 """Which GPU each index stands for. The scheduler books indices, so one never changes its card.
 
 NVML's own numbers shift when a card drops out. So a card keeps the index under which it was first
-seen until the machine reboots, and one that has gone stays on the list, to be withheld.
+seen, and one that has gone stays on the list, to be withheld. An agent that starts with no tasks to
+take over begins a new list.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct, json
 
 from rota.agent import processes
+from rota.agent.journal import JOURNALS
 from rota.agent.nvidia import Card, Survey
 from rota.host.home import write_private
 
@@ -21,18 +23,20 @@ class _Entry(Struct, frozen=True):
 
 
 class Roster:
-    """It is kept in `folder`, for the next agent."""
+    """It is kept in `folder`, for a next agent that has tasks to take over."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"gpus-{processes.boot_id()}.json"
-        for earlier in set(folder.glob("gpus-*.json")) - {self._path}:
-            earlier.unlink()
+        has_tasks = any((folder / JOURNALS).glob("*"))
+        for stored_list in folder.glob("gpus-*.json"):
+            if not (has_tasks and stored_list == self._path):
+                stored_list.unlink()
         stored = self._path.read_bytes() if self._path.exists() else b"{}"
         self._known = json.decode(stored, type=dict[str, _Entry])
         self._is_stored = True
 
     def cards(self, survey: Survey) -> dict[int, Card]:
-        """Every card that has been seen since the machine started, in order of index."""
+        """Every card on the list, in order of index."""
         present = {card.uuid: card for card in survey.cards if card.uuid}
         for uuid in [each for each in present if each not in self._known]:
             taken = {each.index for each in self._known.values()}

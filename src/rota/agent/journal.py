@@ -17,6 +17,8 @@ from rota.agent.processes import Identity
 from rota.model.frames import frame, read_frames
 from rota.model.protocol import Exited, Output, Started
 
+JOURNALS = "journals-v1"  # their folder, in the agent's
+
 
 class Receipt(Struct, frozen=True, tag="claim"):
     """The first entry, by which a supervisor accepts the attempt.

@@ -82,6 +82,9 @@ class Limits:
         limit = self._launch.mem_limit_bytes
         return limit is not None and processes.uses_more_than(processes.descendants(), limit)
 
+    def lost_to_the_machine(self) -> bool:
+        return any(group.lost_to_the_machine() for group in self._groups.values())
+
     def remove(self) -> None:
         for group in self.groups:
             group.remove()

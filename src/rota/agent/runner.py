@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rota.agent import notices
 from rota.agent.accounts import account_for
 from rota.agent.attempt import LocalAttempt
+from rota.agent.journal import JOURNALS
 from rota.agent.machine import PATIENCE_S, Machine
 from rota.agent.pool import Pool
 from rota.agent.processes import MARKER
@@ -51,7 +52,7 @@ class Runner:
         self._server = server
         self.machine = machine
         self.attempts: dict[AttemptId, LocalAttempt] = {}
-        self._journals = folder / "journals-v1"
+        self._journals = folder / JOURNALS
         self._journals.mkdir(exist_ok=True)
         self._pool = Pool(folder / "supervisors.log", machine.has_scope)
         self._with_news: dict[AttemptId, None] = {}

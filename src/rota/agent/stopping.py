@@ -1,23 +1,27 @@
 """Which of a task's processes are told to stop, and when.
 
-A Python process that handles SIGTERM usually needs its helpers until it has saved its work: PyTorch
-raises an error as soon as a DataLoader worker dies. So the Python processes that it started get no
-signal from rota until it has ended. All other processes get one at once.
+PyTorch raises an error as soon as a DataLoader worker dies, and torchrun passes the signal on to
+its workers itself. So these get no signal from rota until the process that handles SIGTERM for them
+has ended. All other processes get one at once.
 """
 
 import os
 import re
 import signal
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
 
 from rota.agent import processes
 
+# The names that PyTorch gives these processes.
+_DATA_WORKER, _TORCHRUN = "pt_data_worker", "pt_elastic"
+
 
 class Stopping:
-    """The stop of all that is below this process. With `all_at_once`, no helper is spared."""
+    """The stop of all that is below this process. With `all_at_once`, no worker is spared."""
 
     def __init__(self, all_at_once: bool) -> None:
         self.tree = processes.descendants()
@@ -35,19 +39,12 @@ class Stopping:
 
 
 def _served_by(process: psutil.Process) -> psutil.Process | None:
-    """The nearest ancestor that handles SIGTERM, if it and all between are Python processes."""
+    """For one of PyTorch's workers, the nearest of its ancestors that handles SIGTERM."""
     with suppress(psutil.Error, OSError):  # one of them has ended meanwhile
-        if _is_python(process):
-            for parent in process.parents():
-                if parent.pid == os.getpid() or not _is_python(parent):
-                    break
-                if _handles_sigterm(parent):
-                    return parent
+        parents = [*takewhile(lambda each: each.pid != os.getpid(), process.parents())]
+        if parents and (process.name() == _DATA_WORKER or parents[0].name() == _TORCHRUN):
+            return next(filter(_handles_sigterm, parents), None)
     return None
-
-
-def _is_python(process: psutil.Process) -> bool:
-    return Path(process.exe()).name.startswith("python")
 
 
 def _handles_sigterm(process: psutil.Process) -> bool:

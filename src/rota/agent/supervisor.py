@@ -437,6 +437,8 @@ class _Run:
             message = f"was stopped at its time limit of {phrases.duration(launch.time_s or 0)}"
         elif self._has_lost_input:  # a failure, even if it has exited cleanly on SIGTERM
             message, status = "was stopped, as its input was cut off", status or -signal.SIGTERM
+        elif status and self._limits.lost_to_the_machine():
+            message = "was killed, as its whole node ran out of memory"
         elif status < 0:
             message = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:

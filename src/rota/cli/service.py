@@ -64,6 +64,11 @@ def server(only_print: bool, **stated: Any) -> None:
         click.echo(units.unit("server", options), nl=False)
         return
     _check_machine()
+    units.prepare_account(stated[key] for key in _PATHS if stated.get(key))
+    if not database and units.SERVER_SECRETS.exists():
+        say(
+            f"it keeps the database that {units.SERVER_SECRETS} names; for SQLite, remove that file"
+        )
     if database:
         write_private(units.SERVER_SECRETS, f"ROTA_DATABASE={shlex.quote(database)}\n".encode())
     units.install("server", options)

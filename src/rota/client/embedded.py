@@ -110,6 +110,9 @@ class Embedded:
         if (nice := os.nice(0)) > 0:
             note = f"the cluster starts at niceness {nice}, which all jobs have until `rota down`"
             warnings.warn(note, stacklevel=1)
+        if "CUDA_VISIBLE_DEVICES" in os.environ and "gpu-ids" not in node_options:
+            note = "the cluster starts with only the GPUs in CUDA_VISIBLE_DEVICES"
+            warnings.warn(f"{note}; for all, `rota down; rota up --gpu-ids all`", stacklevel=1)
         stated = {"config": config and config.absolute(), "hadoop": hadoop}
         server = self._spawn(
             "server", [f"--{key}={value}" for key, value in stated.items() if value]

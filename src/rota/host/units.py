@@ -1,11 +1,10 @@
 """The systemd units of a server and of an agent."""
 
 import json
-import pwd
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rota.model.errors import RotaError
@@ -64,10 +63,20 @@ def unit(role: str, options: Sequence[str]) -> str:
     )
 
 
+def prepare_account(files: Iterable[Path]) -> None:
+    """Makes the server's account if it is missing, and checks that it can read the files."""
+    if subprocess.run(["id", _ACCOUNT], capture_output=True, check=False).returncode:
+        _run("useradd", "--system", "--home-dir", str(SERVER_HOME), _ACCOUNT)
+    for path in (Path(sys.executable), Path(__file__), *files):
+        try:
+            _run("runuser", "-u", _ACCOUNT, "--", "test", "-r", str(path.absolute()))
+        except RotaError:
+            problem = f"the server runs as the user {_ACCOUNT}, who cannot read {path}"
+            raise RotaError(f"{problem}; move it, or change its permissions") from None
+
+
 def install(role: str, options: Sequence[str]) -> None:
     """Writes the unit, and starts or restarts it, now and at each boot."""
-    if role == "server" and _ACCOUNT not in (each.pw_name for each in pwd.getpwall()):
-        _run("useradd", "--system", "--home-dir", str(SERVER_HOME), _ACCOUNT)
     path = Path(f"/etc/systemd/system/rota-{role}.service")
     path.write_text(unit(role, options))
     path.chmod(0o644)

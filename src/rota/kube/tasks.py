@@ -131,7 +131,7 @@ class Tasks:
     async def _follow(self, id: AttemptId, pod: Pod) -> None:
         """Keeps the pod's output, and asks for it again whenever a request ends before the pod."""
         query = {"container": manifests.CONTAINER, "follow": "true", "timestamps": "true"}
-        log = PodLog(self._backend.logs.held(id))
+        log = PodLog(self._backend.logs.held(id), self._backend.logs.beginning(id))
         last_tries = _LAST_LOG_TRIES
         while True:
             is_last = self._pods.get(id, pod).has_ended

@@ -244,7 +244,7 @@ class JobSpec(Spec, frozen=True):
     nice: Annotated[int, Meta(ge=-20, le=19)] = 0
     # It declines its queue's default time limit.
     no_time_limit: bool = False
-    # A stop signals every process at once, even the helpers of one that handles the signal.
+    # A stop signals every process at once, even PyTorch's workers.
     signal_all: bool = False
 
     @property

@@ -65,6 +65,11 @@ class Logs:
     def held(self, attempt: AttemptId) -> int:
         return self._opened(attempt.job).held.get(attempt, 0)
 
+    def beginning(self, attempt: AttemptId) -> bytes:
+        """The first piece of the attempt's output."""
+        outputs = self._outputs(attempt.job, 0) if self.held(attempt) else ()
+        return next((each.data for each, _ in outputs if each.attempt == attempt), b"")
+
     def attempts(self, job: int) -> list[AttemptId]:
         return list(self._opened(job).held)
 
