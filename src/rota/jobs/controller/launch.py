@@ -34,7 +34,8 @@ def launch_orders(
     """
     job = record.admitted.spec
     roles = {role.name: role for role in job.roles}
-    addresses = {each.id: _address(record, each, nodes) for each in (*attempts, *peers)}
+    addressed = (*attempts, *peers) if job.pai_variables else peers
+    addresses = {each.id: _address(record, each, nodes) for each in addressed}
     is_ranked = bool(peers) and job.gang_tasks > 1
     # Output goes to a pipe, where Python would hold it back.
     inherited = {"PYTHONUNBUFFERED": "1", **_without_an_outer_task(job.env)}
@@ -44,18 +45,25 @@ def launch_orders(
     trainers = training_variables.Trainers(job, peers if is_ranked else (), addresses)
     if job.pai_variables:
         about_peers |= pai_variables.of_job(record, peers, addresses)
+    last_kind, shared = None, dict[str, str]()
     for attempt in attempts:
         role = roles[attempt.id.role]
         time_s = job.time_s
         if attempt.grant and (program := attempt.grant.program):
             role = _as_launched(role, program, attempt)
             time_s = time_s and max(0.001, attempt.allocated_at + time_s - now)
-        weight, torch = _cpu_weight(role, attempt, nodes[attempt.node]), {}
-        defaults = training_variables.task_defaults(job, role, attempt, weight)
-        if trainers.has(role, attempt):
-            torch, defaults = trainers.variables(role, attempt), defaults | trainers.defaults()
-        env = {**inherited, **about_peers, **torch, **role.env, **_own_variables(attempt)}
-        _add_defaults(env, defaults)
+        weight = _cpu_weight(role, attempt, nodes[attempt.node])
+        is_trainer = is_ranked and trainers.has(role, attempt)
+        if (kind := (role, attempt.size, weight)) != last_kind:  # like tasks share all this
+            defaults = training_variables.task_defaults(job, role, attempt, weight)
+            last_kind, shared = kind, {**inherited, **about_peers, **role.env}
+            _add_defaults(shared, defaults | trainers.defaults() if is_trainer else defaults)
+        env = (
+            {**shared, **trainers.variables(role, attempt), **role.env}
+            if is_trainer
+            else {**shared}
+        )
+        env |= _own_variables(attempt)
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         yield Launch(

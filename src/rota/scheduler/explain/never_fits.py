@@ -5,7 +5,6 @@ cluster, by the code that would place them on the real one. Offline nodes count.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from rota.model import phrases
 from rota.model.errors import choices
@@ -36,7 +35,9 @@ def never_fits(
     if (refusal := _refusal(fixed, trial, what)) or may_grow or not scheduler.nodes:
         return refusal
     empty = scheduler.when_empty
-    trial = replace(trial, queue=empty.queues[trial.queue.path])
+    trial.queue = empty.queues[trial.queue.path]
+    # Like tasks fit in any order, so the slower search that keeps them together can be spared.
+    trial.host_reuse &= len(trial.requests) > 1 or bool(trial.queue.counting_models)
     limits = _limits(empty, trial)
     key = (likeness(trial), *(each for each in limits if each.stage is not Stage.ACTIVATION))
     if key in empty.known_to_fit:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
-from math import floor, gcd
+from math import floor, gcd, inf
 
 from rota.model.config import QueueConfig, Settings
 from rota.model.resources import MIB, MILLI, UNLIMITED, Resources
@@ -41,13 +41,13 @@ class Measure:
 
     def ratio(self, amount: Resources, whole: Resources) -> float:
         """The largest ratio among the counted resources that `whole` has."""
-        ratios = [amount.mem_bytes / whole.mem_bytes] if whole.mem_bytes else []
+        most = amount.mem_bytes / whole.mem_bytes if whole.mem_bytes else -inf
         if self.counted is UNLIMITED:
-            if whole.millicores:
-                ratios.append(amount.millicores / whole.millicores)
-            if whole.milligpus:
-                ratios.append(amount.milligpus / whole.milligpus)
-        return max(ratios) if ratios else 0.0
+            if whole.millicores and (cpus := amount.millicores / whole.millicores) > most:
+                most = cpus
+            if whole.milligpus and (gpus := amount.milligpus / whole.milligpus) > most:
+                most = gpus
+        return most if most > -inf else 0.0
 
     def exact_ratio(self, amount: Resources, whole: Resources) -> Fraction:
         pairs = zip(amount, whole.only(self.counted), strict=True)

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, Self
 
 from rota.model.config import QueueConfig
-from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
+from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
 from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
@@ -27,7 +27,7 @@ class Tally(dict[str, Resources]):
         return NOTHING
 
     def add(self, key: str, amount: Resources) -> None:
-        had = self[key]
+        had = self.get(key, NOTHING)
         millicores, mem_bytes = had.millicores + amount.millicores, had.mem_bytes + amount.mem_bytes
         if (milligpus := had.milligpus + amount.milligpus) or millicores or mem_bytes:
             self[key] = Resources(millicores, mem_bytes, milligpus)
@@ -82,15 +82,12 @@ class Node:
 
     def count_gpus(self) -> None:
         held = self.gpus_held
-        free, shared, parts = [], [], []
-        for gpu in self.usable_gpus:
-            if gpu.index not in held:
-                free.append(gpu)
-            elif held[gpu.index] < MILLI:
-                shared.append(gpu)
-                parts.append(MILLI - held[gpu.index])
-        parts.sort()
-        self.free_gpus, self.shared_gpus = free, shared
+        self.free_gpus = free = [gpu for gpu in self.usable_gpus if gpu.index not in held]
+        self.shared_gpus: list[Gpu] = []
+        parts = []
+        if sum(held.values()) != len(held) * MILLI:
+            self.shared_gpus = [g for g in self.usable_gpus if held.get(g.index, MILLI) < MILLI]
+            parts = sorted([MILLI - held[gpu.index] for gpu in self.shared_gpus])
         # If the node has lost a GPU that is booked, its task is really on one that looks free.
         lost = len(held) + len(free) - len(self.info.gpus)
         taken = self.info.taken.milligpus + (lost * MILLI if lost > 0 else 0)
