@@ -119,7 +119,8 @@ def test_pytorch_trains_over_two_agents_and_resumes_after_a_worker_is_killed(two
     assert [(task.node, task.attempt) for task in status.tasks] == [("one", 2), ("two", 2)]
     first, resumed = map(int, re.findall(r"rank 0 of 2, .* from step (\d+)", output))
     assert first == 0 < resumed
-    assert all(float(error) < 0.01 for error in re.findall(r"weights: (\S+)", output)[-2:])
+    errors = re.findall(r"weights: (\d+\.\d+)", output)[-2:]
+    assert [float(error) < 0.01 for error in errors] == [True, True]
 
 
 def test_torchrun_needs_no_arguments_about_the_cluster(two_hosts):
