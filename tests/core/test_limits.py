@@ -17,7 +17,7 @@ from rota.scheduler import view
 from rota.scheduler.limits import registry
 from rota.scheduler.limits.limit import Limit, Stage
 from rota.scheduler.walk.gang import Gang
-from tests.core.test_planning_properties import let_evictions_end
+from tests.core.test_planning_properties import evictions_after, let_evictions_end
 from tests.support.hadoop import hadoop_xml
 from tests.support.lab import Lab
 from tests.support.untidy import submit_untidy, untidy_lab
@@ -303,16 +303,7 @@ def test_under_any_limits_evictions_stop_and_each_leads_to_a_start(seeds):
     for seed in seeds:
         lab = untidy_lab(random := Random(seed))
         for _ in range(12):
-            known, launched = set(lab.attempts), len(lab.launches)
-            before = {id for id in known if lab.attempts[id].stopping}
-            submit_untidy(random, lab)
-            let_evictions_end(lab, random)
-            victims = [
-                each
-                for id, each in lab.attempts.items()
-                if each.stopping is Cause.PREEMPTED and id not in before
-            ]
-            started = {order.attempt.job for order in lab.launches[launched:]}
+            victims, started = evictions_after(lambda lab, r: submit_untidy(r, lab), lab, random)
             assert {each.preempted_for for each in victims} <= started, seed
             evictions += len(victims)
     assert evictions > len(seeds) / 10

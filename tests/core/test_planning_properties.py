@@ -71,6 +71,16 @@ def try_to_submit(lab, options):
         return lab.submit(**options)
 
 
+def evictions_after(change, lab, random):
+    """The attempts that are evicted after `change(lab, random)`, and the jobs that start."""
+    before, launched = {id for id, each in lab.attempts.items() if each.stopping}, len(lab.launches)
+    change(lab, random)
+    let_evictions_end(lab, random)
+    fresh = (each for id, each in lab.attempts.items() if id not in before)
+    victims = [each for each in fresh if each.stopping is Cause.PREEMPTED]
+    return victims, {order.attempt.job for order in lab.launches[launched:]}
+
+
 def let_evictions_end(lab, random):
     """No event comes from outside: victims stop, in any order, and time passes."""
     for _ in range(200):
@@ -118,18 +128,7 @@ def test_with_no_new_events_evictions_stop_and_each_leads_to_a_start(seeds, sche
     for seed in (*seeds[::2], *RARE_SEEDS):
         lab = contested_lab(random := Random(seed), **scheduler)
         for _ in range(6):
-            known = set(lab.attempts) - {
-                id for id, each in lab.attempts.items() if not each.stopping
-            }
-            launched = len(lab.launches)
-            stir(lab, random)
-            let_evictions_end(lab, random)
-            victims = [
-                each
-                for id, each in lab.attempts.items()
-                if each.stopping is Cause.PREEMPTED and id not in known
-            ]
-            started = {order.attempt.job for order in lab.launches[launched:]}
+            victims, started = evictions_after(stir, lab, random)
             assert {each.preempted_for for each in victims} - {None} <= started, seed
             evictions += len(victims)
     assert evictions > len(seeds) / 2

@@ -1,14 +1,9 @@
-import importlib.util
-import os
 import re
-import signal
 import socket
 import sys
 
-import pytest
-
 from tests.support.live import is_alive, until, words_in
-from tests.support.needs import PROJECT, require
+from tests.support.needs import PROJECT
 from tests.support.network import private_network
 
 EXAMPLES = PROJECT / "examples"
@@ -80,58 +75,6 @@ def test_on_real_heartbeats_tasks_land_on_their_planned_node(site):
     job = site.shell("sleep 600", tasks=4, gpus=2, gang=False)
     [planned] = {task.planned_node for task in site.client.status(job).tasks if task.node is None}
     until(lambda: [task.node for task in site.client.status(job).tasks] == [planned] * 4)
-
-
-@pytest.fixture
-def two_hosts(site):
-    """PyTorch listens on every interface, so its agents get a network with loopback alone."""
-    require(importlib.util.find_spec("torch"), "PyTorch")
-    with private_network() as network:
-        site.env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        site.server()
-        for name in ("one", "two"):
-            site.agent(name, "--cpus", "1", prefix=network.prefix)
-        yield site
-
-
-def test_pytorch_trains_over_two_agents_and_resumes_after_a_worker_is_killed(two_hosts):
-    site = two_hosts
-    job = site.submit(
-        "-n",
-        "2",
-        "--retries",
-        "1",
-        "python",
-        EXAMPLES / "ddp.py",
-        "--steps",
-        "60",
-        "--pause",
-        "0.05",
-    )
-    until((site.folder / "checkpoint.pt").exists, timeout_s=120)
-    os.kill(
-        int(re.search(r"rank 1 of 2, process (\d+)", site.rota("logs", job).stdout)[1]),
-        signal.SIGKILL,
-    )
-    site.rota("wait", job)
-    # Not by `site.rota`, which allows no traceback: the other rank may print one of its own.
-    output, status = site.output(job), site.client.status(job)
-    assert [(task.node, task.attempt) for task in status.tasks] == [("one", 2), ("two", 2)]
-    first, resumed = map(int, re.findall(r"rank 0 of 2, .* from step (\d+)", output))
-    assert first == 0 < resumed
-    errors = re.findall(r"weights: (\d+\.\d+)", output)[-2:]
-    assert [float(error) < 0.01 for error in errors] == [True, True]
-
-
-def test_torchrun_needs_no_arguments_about_the_cluster(two_hosts):
-    two_hosts.write(
-        "ranks.py",
-        "import os; os.write(1, '{RANK} of {WORLD_SIZE}\\n'.format(**os.environ).encode())",
-    )
-    shown = two_hosts.rota(
-        "run", "-n", "2", "--", "torchrun", "--nproc-per-node", "2", "ranks.py"
-    ).stdout
-    assert sorted(re.findall(r"(\d) of 4", shown)) == list("0123")
 
 
 def test_an_agent_that_joins_over_loopback_is_known_by_the_servers_name(site):

@@ -1,12 +1,14 @@
 """Training code that was written without a thought of rota runs as it is, on real frameworks."""
 
 import importlib.util
+import os
 import re
+import signal
 
 import pytest
 
 from tests.support.live import until, words_in
-from tests.support.needs import require
+from tests.support.needs import PROJECT, require
 from tests.support.network import private_network
 
 LIGHTNING = """
@@ -48,17 +50,60 @@ for step, _ in enumerate(torch.utils.data.DataLoader(range(10**9), num_workers=w
 """
 
 
+def needs(package):
+    require(importlib.util.find_spec(package), f"the Python package {package}")
+
+
 @pytest.fixture
 def two_hosts(site):
     """PyTorch listens on every interface, so its agents get a network with loopback alone."""
-    for package in ("torch", "lightning", "accelerate"):
-        require(importlib.util.find_spec(package), f"the Python package {package}")
+    needs("torch")
     with private_network() as network:
         site.env |= {"GLOO_SOCKET_IFNAME": "lo"}
         site.server("--config", site.write("q.yaml", "{preempt_by_priority: true, min_run: 0s}"))
         for name in ("one", "two"):
             site.agent(name, "--cpus", "1", prefix=network.prefix)
         yield site
+
+
+def test_pytorch_trains_over_two_agents_and_resumes_after_a_worker_is_killed(two_hosts):
+    site = two_hosts
+    job = site.submit(
+        "-n",
+        "2",
+        "--retries",
+        "1",
+        "python",
+        PROJECT / "examples" / "ddp.py",
+        "--steps",
+        "60",
+        "--pause",
+        "0.05",
+    )
+    until((site.folder / "checkpoint.pt").exists, timeout_s=120)
+    os.kill(
+        int(re.search(r"rank 1 of 2, process (\d+)", site.rota("logs", job).stdout)[1]),
+        signal.SIGKILL,
+    )
+    site.rota("wait", job)
+    # Not by `site.rota`, which allows no traceback: the other rank may print one of its own.
+    output, status = site.output(job), site.client.status(job)
+    assert [(task.node, task.attempt) for task in status.tasks] == [("one", 2), ("two", 2)]
+    first, resumed = map(int, re.findall(r"rank 0 of 2, .* from step (\d+)", output))
+    assert first == 0 < resumed
+    errors = re.findall(r"weights: (\d+\.\d+)", output)[-2:]
+    assert [float(error) < 0.01 for error in errors] == [True, True]
+
+
+def test_torchrun_needs_no_arguments_about_the_cluster(two_hosts):
+    two_hosts.write(
+        "ranks.py",
+        "import os; os.write(1, '{RANK} of {WORLD_SIZE}\\n'.format(**os.environ).encode())",
+    )
+    shown = two_hosts.rota(
+        "run", "-n", "2", "--", "torchrun", "--nproc-per-node", "2", "ranks.py"
+    ).stdout
+    assert sorted(re.findall(r"(\d) of 4", shown)) == list("0123")
 
 
 def finished(site, *words):
@@ -72,6 +117,7 @@ def finished(site, *words):
     ids=["a default trainer", "two devices on each node"],
 )
 def test_lightning_trains_one_model_over_two_agents(two_hosts, options, arguments, ranks):
+    needs("lightning")
     script = two_hosts.write("train.py", LIGHTNING)
     state, output = finished(two_hosts, "-n", "2", *options, "python", script, repr(arguments))
     found = re.findall(rf"rank (\d) of {ranks}: (\S+)", output)
@@ -80,6 +126,7 @@ def test_lightning_trains_one_model_over_two_agents(two_hosts, options, argument
 
 
 def test_lightning_fails_at_once_if_it_wants_more_processes_than_there_are_tasks(two_hosts):
+    needs("lightning")
     script = two_hosts.write("train.py", LIGHTNING)
     state, output = finished(two_hosts, "-n", "2", "python", script, "{'devices': 2}")
     assert state == "failed"
@@ -87,6 +134,7 @@ def test_lightning_fails_at_once_if_it_wants_more_processes_than_there_are_tasks
 
 
 def test_accelerate_does_not_wait_for_a_role_that_has_no_rank(two_hosts):
+    needs("accelerate")
     two_hosts.write(
         "train.py",
         "import torch, accelerate; it = accelerate.Accelerator(cpu=True)\n"

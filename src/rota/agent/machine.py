@@ -49,12 +49,15 @@ class Machine:
         self.refresh(_FIRST_PATIENCE_S)
         self._check_options()
         self.why_no_scope = task_scope.why_no_scope(groups)
-        self.has_scope = self.why_no_scope is None
         self.groups = {} if self.has_scope else cgroups.delegated(groups)
         if options.fence_gpus and (
             os.geteuid() or not (self.has_scope or "devices" in self.groups)
         ):
             raise InputError("--fence-gpus needs an agent that runs as root and can make cgroups")
+
+    @property
+    def has_scope(self) -> bool:
+        return self.why_no_scope is None
 
     def gpus(self, indices: tuple[int, ...]) -> list[Gpu]:
         return [gpu for gpu in self.info.gpus if gpu.index in indices]

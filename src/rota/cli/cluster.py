@@ -18,7 +18,7 @@ from rota.cli.daemon_options import (
     read_queue_file,
     read_server_options,
 )
-from rota.cli.terminal import amounts, say, warn, with_options
+from rota.cli.terminal import amounts, say, show_warning, warn, with_options
 from rota.client.address import find_server
 from rota.client.admin import node_address
 from rota.client.client import Client
@@ -60,7 +60,7 @@ def up(config: Path | None, reset: bool, hadoop: str | None, **node_options: str
     }
     for path in stated.keys() & {"gpu-topology", "work-dir"}:
         stated[path] = str(Path(stated[path]).absolute())
-    warnings.showwarning = lambda message, *_: warn([str(message)])
+    warnings.showwarning = show_warning
     started = Embedded(home).up(stated if stated or reset else None, config, hadoop)
     online = [
         f"{node.name} has {amounts(node.total)}"

@@ -15,7 +15,7 @@ from rota.cli import stdin as standard_input
 from rota.cli.interactive import passing_keys, terminal_size
 from rota.cli.jobs import print_roles, say_how_it_ended, warn_of_lost_output
 from rota.cli.output import copy_output, has_several_tasks
-from rota.cli.terminal import json_option, print_json, say, warn, with_options
+from rota.cli.terminal import json_option, print_json, say, show_warning, warn, with_options
 from rota.cli.why import print_why
 from rota.client.attached import AttachedClient
 from rota.client.client import Client
@@ -169,7 +169,7 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = lambda message, *_: warn([str(message)])
+            warnings.showwarning = show_warning
             stated = {
                 key: value
                 for key, value in {**options, "env": env}.items()

@@ -84,3 +84,8 @@ def amounts(amount: views.Amounts) -> str:
 def warn(warnings: list[str]) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
+
+
+def show_warning(message: object, *_: object, **__: object) -> None:
+    """For `warnings.showwarning`, which would otherwise name a file and a line of rota's."""
+    warn([str(message)])

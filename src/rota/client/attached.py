@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import asdict
-
 from rota.client.client import Client, job_path
 from rota.client.submission import JobOptions
 from rota.model.spec import Chunk, JobSpec, TerminalSize, Typed
@@ -31,6 +29,4 @@ class AttachedClient(Client):
         self, command: Sequence[str] | None, options: JobOptions
     ) -> tuple[JobSpec, bytes | None]:
         spec, archive = super()._prepare(command, options)
-        # Built anew, so that the checks on a spec are made again.
-        stated = {**asdict(spec), "terminal": self.terminal, "stdin": self.terminal is None}
-        return JobSpec(**stated), archive
+        return spec.changed(terminal=self.terminal, stdin=self.terminal is None), archive

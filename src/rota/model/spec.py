@@ -1,9 +1,10 @@
 """A job as it is submitted: the body of `POST /v1/jobs`."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from rota.model.errors import InputError
 from rota.model.text import PORTABLE_PATTERN
@@ -47,7 +48,9 @@ Ulimits = dict[UlimitName, Annotated[int, Meta(ge=0, le=2**63 - 1)] | None]
 
 
 class Spec(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    def changed(self, **fields: Any) -> Self:
+        """A copy with those fields. It is built anew, so that its checks are made again."""
+        return type(self)(**asdict(self) | fields)
 
 
 # What a gang's task is to PyTorch: one process, a node that starts its own processes, or no member.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import inf
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rota.jobs.admission.feasibility import check_job
 from rota.jobs.admission.queue_routing import route
@@ -115,8 +115,7 @@ def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) 
         if spec.array or roles[name].master or roles[name].granted:
             raise InputError("an array, a master and a master's grants cannot be scaled")
         roles[name] = replace(roles[name], tasks=count)
-    # Built anew, so that the checks on a spec are made again.
-    scaled = replace(admitted, spec=JobSpec(**{**asdict(spec), "roles": tuple(roles.values())}))
+    scaled = replace(admitted, spec=spec.changed(roles=tuple(roles.values())))
     grows = any(roles[role.name].fixed_tasks > role.fixed_tasks for role in spec.roles)
     if spec.is_gang and grows:
         check_job(scheduler, scaled, job.user)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rota.jobs.forecast.fork import Fork
 from rota.model import events, phrases, views
@@ -187,8 +187,5 @@ def _others(same: _Change, trials: _Trials) -> Iterator[_Change]:
 
 
 def _with_role(spec: JobSpec, name: str, **fields: Any) -> JobSpec:
-    """The spec with one role changed. It is built anew, so that its checks are made again."""
-    roles = tuple(
-        RoleSpec(**{**asdict(role), **fields}) if role.name == name else role for role in spec.roles
-    )
-    return JobSpec(**{**asdict(spec), "roles": roles})
+    roles = (role.changed(**fields) if role.name == name else role for role in spec.roles)
+    return spec.changed(roles=tuple(roles))

@@ -27,7 +27,7 @@ class Tally(dict[str, Resources]):
         return NOTHING
 
     def add(self, key: str, amount: Resources) -> None:
-        had = self.get(key, NOTHING)
+        had = self[key]
         millicores, mem_bytes = had.millicores + amount.millicores, had.mem_bytes + amount.mem_bytes
         if (milligpus := had.milligpus + amount.milligpus) or millicores or mem_bytes:
             self[key] = Resources(millicores, mem_bytes, milligpus)

@@ -68,7 +68,7 @@ class Walk:
                 return None
             self._orders[leaf] = self._pass.service_order(leaf, self._partition.label)
         order, parked = self._orders[leaf], self._parked.setdefault(leaf, {})
-        for key in list(parked) if parked else ():
+        for key in list(parked):
             if not self._denies_turn(parked[key][0].application):
                 for waiting in parked.pop(key):
                     order.put_back(waiting)
