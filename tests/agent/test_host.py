@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rota.agent import cgroups, discovery, processes
 from rota.agent.journal import read_entries
-from rota.agent.supervisor import Assignment
+from rota.agent.preparation import Assignment
 from rota.host import home
 from rota.model.errors import RotaError
 from rota.model.frames import frame

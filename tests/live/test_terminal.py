@@ -1,45 +1,11 @@
-import os
-import select
 import signal
 import subprocess
 import termios
-from contextlib import contextmanager
 
+from tests.support.console import console
 from tests.support.live import BIN, until
 
 SHELL = ["bash", "--norc", "--noprofile"]
-
-
-class Console:
-    def __init__(self, outer, process):
-        self.outer, self.process, self.seen = outer, process, ""
-
-    def type(self, text):
-        os.write(self.outer, text.encode())
-
-    def expect(self, text):
-        while text not in self.seen:
-            assert select.select([self.outer], [], [], 45)[0], self.seen
-            self.seen += os.read(self.outer, 65536).decode()
-        self.seen = self.seen.partition(text)[2]
-
-
-@contextmanager
-def console(site, *words):
-    outer, inner = os.openpty()
-    termios.tcsetwinsize(outer, (31, 101))
-    before = termios.tcgetattr(inner)
-    streams = dict.fromkeys(["stdin", "stdout", "stderr"], inner)
-    with subprocess.Popen(
-        [BIN / "rota", "run", "--pty", *words], env={**site.env, "PS1": "ready>"}, **streams
-    ) as process:
-        try:
-            yield Console(outer, process)
-        finally:
-            process.kill()
-    assert termios.tcgetattr(inner) == before
-    os.close(outer)
-    os.close(inner)
 
 
 def test_a_shell_has_its_gpus_its_size_job_control_and_its_exit_code(cluster):

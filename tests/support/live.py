@@ -139,7 +139,9 @@ class Site:
         return process
 
     def agent(self, name, *options, **how):
-        process = self.daemon(name, "agent", "--name", name, *options, **how)
+        """It runs no containers unless the options say so, whatever this machine has."""
+        options = ("--name", name, "--container-runtime", "none", *options)
+        process = self.daemon(name, "agent", *options, **how)
         until(lambda: (self._nodes(process) or {}).get(name) == "online")
         return process
 

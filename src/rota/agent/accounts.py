@@ -2,10 +2,17 @@
 
 import os
 import pwd
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, convert, msgpack
 
+from rota.agent import processes
 from rota.model.errors import RotaError
+
+T = TypeVar("T")
 
 
 class Account(Struct, frozen=True):
@@ -37,3 +44,39 @@ def account_for(user: str, node: str, allow_root: bool) -> Account | None:
             f"{node} runs no jobs as root; submit as a user, or start it with --allow-root"
         )
     return None
+
+
+def in_child(account: Account | None, work: Callable[[], T], result: type[T]) -> T:
+    """Does the work in a process of that account, and ends whatever the work has left running.
+
+    Root must not follow a path that a user can change. Any failure is raised as a RotaError.
+    """
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb") as reader:
+        with os.fdopen(write_end, "wb", buffering=0) as writer:
+            if (child := os.fork()) == 0:
+                try:
+                    writer.write(msgpack.encode(_outcome(account, work)))
+                finally:
+                    os._exit(0)
+        answer = reader.read()
+    os.waitpid(child, 0)
+    problem, value = msgpack.decode(answer) if answer else ("its preparation was killed", None)
+    if problem:
+        raise RotaError(problem)
+    return convert(value, result)
+
+
+def _outcome(account: Account | None, work: Callable[[], object]) -> tuple[str, object]:
+    try:
+        processes.become_subreaper()
+        if account:
+            account.assume()
+        return "", work()
+    except Exception as error:
+        return (str(error) or repr(error)).encode(errors="replace").decode(), None
+    finally:
+        processes.signal_all(processes.descendants(), signal.SIGKILL)
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()

@@ -20,9 +20,10 @@ from msgspec.structs import replace
 from rota.agent import notices, processes
 from rota.agent.journal import Receipt, read_entries, read_receipt
 from rota.agent.pool import Channel, Pool
+from rota.agent.preparation import Assignment
 from rota.agent.spawn import cannot_start
 from rota.agent.spool import SpoolReader
-from rota.agent.supervisor import FED, Assignment
+from rota.agent.supervisor import FED
 from rota.model import phrases
 from rota.model.effects import Feed, Input, Stop
 from rota.model.protocol import PIECE_BYTES, START_PATIENCE_S, Exited, Fed, Output, Report, Started

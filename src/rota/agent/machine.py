@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rota.agent import cgroups, device_locks, discovery, fence, processes, task_scope
+from rota.agent.containers.container import ContainerSetup
 from rota.agent.gpu_roster import Roster, is_named
 from rota.agent.gpu_watch import GpuWatch
 from rota.agent.nvidia import Card, Survey
@@ -45,6 +46,8 @@ class Machine:
             address=options.address,
             incarnation=f"{processes.boot_id()}/{id}",
             max_small_tasks=options.max_small_tasks,
+            container_runtime=options.container_runtime and Path(options.container_runtime).name,
+            mountable=options.mountable,
         )
         self.refresh(_FIRST_PATIENCE_S)
         self._check_options()
@@ -75,6 +78,15 @@ class Machine:
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, names)),
         }
+
+    def container_setup(self, indices: tuple[int, ...]) -> ContainerSetup | None:
+        options = self.options
+        if not options.container_runtime:
+            return None
+        maker = "nvidia" if any(index in self._cards for index in indices) else ""
+        return ContainerSetup(
+            options.container_runtime, options.mountable, options.image_cache_bytes, maker
+        )
 
     def denied_minors(self, indices: tuple[int, ...]) -> list[int]:
         """The cards that a task with these GPUs may not open, by their devices' minor numbers."""

@@ -30,15 +30,20 @@ class Identity(Struct, frozen=True):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return cls(boot_id(), pid, int(fields[19]))
 
+    @property
+    def is_alive(self) -> bool:
+        with suppress(OSError):
+            return Identity.of(self.pid) == self
+        return False
+
     def open(self) -> int | None:
         """A pidfd, which is readable once the process has ended; None if it is already gone."""
         try:
             pidfd = os.pidfd_open(self.pid)
         except OSError:
             return None
-        with suppress(OSError):
-            if Identity.of(self.pid) == self:
-                return pidfd
+        if self.is_alive:
+            return pidfd
         os.close(pidfd)
         return None
 

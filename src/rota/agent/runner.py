@@ -16,11 +16,11 @@ from rota.agent.attempt import LocalAttempt
 from rota.agent.journal import JOURNALS
 from rota.agent.machine import PATIENCE_S, Machine
 from rota.agent.pool import Pool
+from rota.agent.preparation import Assignment
 from rota.agent.processes import MARKER
 from rota.agent.snapshots import Cache
 from rota.agent.spawn import cannot_start
 from rota.agent.spool import first_segments
-from rota.agent.supervisor import Assignment
 from rota.host.endpoints import Address
 from rota.model.effects import Feed, Forget, Input, Launch, Order, Stop, Trim
 from rota.model.errors import RotaError
@@ -66,8 +66,8 @@ class Runner:
         names = [path.name for path in self._journals.iterdir()]
         segments = first_segments(names)
         for name in names:
-            with suppress(ValueError):  # it is no journal
-                self._add(AttemptId.parse(name), segments.get(name, 0)).adopt()
+            if id := _attempt_named(name):
+                self._add(id, segments.get(name, 0)).adopt()
         self._reported = machine.info
 
     def greeting(self) -> Hello:
@@ -227,6 +227,7 @@ class Runner:
             account=account,
             snapshot_archive=str(archive) if archive else None,
             work_dir=machine.options.work_dir,
+            container=machine.container_setup(order.gpus) if order.image else None,
         )
         attempt.launch(assignment)
 
@@ -242,6 +243,12 @@ class Runner:
     def _note_news(self, id: AttemptId) -> None:
         self._with_news[id] = None
         self._wake.set()
+
+
+def _attempt_named(file_name: str) -> AttemptId | None:
+    with suppress(ValueError):  # it is no journal
+        return AttemptId.parse(file_name)
+    return None
 
 
 def _rough_size(report: Report) -> int:

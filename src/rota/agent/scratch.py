@@ -1,18 +1,15 @@
 """A folder for one attempt, with the files that it names. All is done as the job's user."""
 
 import encodings.cp437  # noqa: F401 - zipfile imports it late, when it may no longer be readable
-import os
 import shutil
 import tarfile
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
-from rota.agent.accounts import Account
 from rota.agent.snapshots import work_folder
 from rota.model.errors import RotaError
 from rota.model.spec import Files
-from rota.model.text import to_bytes
+from rota.model.text import from_portable
 
 
 def make(work_root: str, name: str, files: Files) -> Path:
@@ -20,7 +17,7 @@ def make(work_root: str, name: str, files: Files) -> Path:
     try:
         (folder := work_folder(work_root) / name).mkdir()
         for file in files:
-            source, target = _path(file.path), folder / _path(file.name)
+            source, target = from_portable(file.path), folder / from_portable(file.name)
             target.parent.mkdir(parents=True, exist_ok=True)
             if file.unpack:
                 _unpack(source, target)
@@ -33,18 +30,8 @@ def make(work_root: str, name: str, files: Files) -> Path:
     return folder
 
 
-def remove(work_root: str, name: str, account: Account | None) -> None:
-    """In a child, since root must not follow a path that a user can change."""
-    with suppress(OSError):
-        if child := os.fork():
-            os.waitpid(child, 0)
-            return
-        try:
-            if account:
-                account.assume()
-            shutil.rmtree(work_folder(work_root) / name, ignore_errors=True)
-        finally:
-            os._exit(0)
+def remove(work_root: str, name: str) -> None:
+    shutil.rmtree(work_folder(work_root) / name, ignore_errors=True)
 
 
 def _unpack(source: str, target: Path) -> None:
@@ -56,7 +43,3 @@ def _unpack(source: str, target: Path) -> None:
         with tarfile.open(source) as tar:
             tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # from Python 3.11.4
             tar.extractall(target)
-
-
-def _path(portable: str) -> str:
-    return os.fsdecode(to_bytes(portable))

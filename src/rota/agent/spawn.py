@@ -4,29 +4,22 @@ import errno
 import os
 import signal
 import subprocess
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from msgspec import msgpack
 
+from rota.agent.preparation import Preparation
 from rota.agent.terminal import take_control
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
+from rota.model.frames import frame, read_frames
 from rota.model.records import Cause, Exit
 from rota.model.text import to_bytes
 
 NOT_FOUND, CANNOT_RUN = 127, 126  # the codes that a shell gives
-
-
-class Preparation(NamedTuple):
-    """Steps that run in the new process. `first` may return a folder to use instead of the job's.
-
-    `last` comes just before the program, as the limits that it sets may leave Python no room.
-    """
-
-    first: Callable[[], bytes | None]
-    last: Callable[[], None]
+_decode_report = msgpack.Decoder(Exit | str).decode
 
 
 class Streams(NamedTuple):
@@ -48,11 +41,11 @@ def cannot_start(problem: str, code: int = CANNOT_RUN) -> Exit:
     return Exit(Cause.CANNOT_START, code, f"could not start: {problem}")
 
 
-def spawn(launch: Launch, streams: Streams, prepare: Preparation | None) -> Spawned | Exit:
+def spawn(launch: Launch, streams: Streams, prepare: Preparation) -> Spawned | Exit:
     """With nothing to prepare it takes the quick way, without a fork."""
     cwd = to_bytes(launch.cwd)
     try:
-        if prepare:
+        if prepare.is_needed:
             return _fork(launch, streams, prepare)
         process = subprocess.Popen(
             [to_bytes(word) for word in launch.command],
@@ -83,10 +76,17 @@ def _fork(launch: Launch, streams: Streams, prepare: Preparation) -> Spawned:
     return Spawned(pid, read_end)
 
 
-def read_report(pipe: int) -> Exit | None:
-    """Once it is readable: why the program did not start. A successful exec just closes it."""
-    report = os.read(pipe, 65536)
-    return msgpack.decode(report, type=Exit) if report else None
+def read_report(pipe: int) -> Exit | str | None:
+    """Once it is readable: why the program did not start, or what is being done first.
+
+    None means that it has started, since a successful exec just closes the pipe.
+    """
+    report = next(read_frames(partial(os.read, pipe)), None)
+    return _decode_report(report) if report else None
+
+
+def _report(pipe: int, news: Exit | str) -> None:
+    os.write(pipe, frame(msgpack.encode(news)))
 
 
 def _become_task(launch: Launch, streams: Streams, prepare: Preparation, report: int) -> NoReturn:
@@ -104,8 +104,8 @@ def _become_task(launch: Launch, streams: Streams, prepare: Preparation, report:
         os.dup2(streams.stdout, 1)
         os.dup2(streams.stderr, 2)
         os.umask(launch.umask)
-        cwd = prepare.first() or cwd
-        os.chdir(cwd)
+        launch = prepare.first(partial(_report, report))
+        os.chdir(cwd := to_bytes(launch.cwd))
         command = [to_bytes(word) for word in launch.command]
         env = _environment(launch, cwd)
         prepare.last()
@@ -118,7 +118,7 @@ def _become_task(launch: Launch, streams: Streams, prepare: Preparation, report:
         exit = cannot_start("it has too little memory to start in; raise --mem or `ulimit -v`")
     finally:
         with suppress(OSError):  # the supervisor has gone, and the agent will say so
-            os.write(report, msgpack.encode(exit))
+            _report(report, exit)
         os._exit(CANNOT_RUN)
 
 

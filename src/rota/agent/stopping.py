@@ -2,7 +2,8 @@
 
 PyTorch raises an error as soon as a DataLoader worker dies, and torchrun passes the signal on to
 its workers itself. So these get no signal from rota until the process that handles SIGTERM for them
-has ended. All other processes get one at once.
+has ended. A container's runtime is spared too, since it serves the image's files and reports the
+exit. All other processes get one at once.
 """
 
 import os
@@ -21,12 +22,18 @@ _DATA_WORKER, _TORCHRUN = "pt_data_worker", "pt_elastic"
 
 
 class Stopping:
-    """The stop of all that is below this process. With `all_at_once`, no worker is spared."""
+    """The stop of all that is below this process. With `all_at_once`, no worker is spared.
 
-    def __init__(self, all_at_once: bool) -> None:
-        self.tree = processes.descendants()
+    `runtime_pid` is that of the first process, if it runs the task in a container.
+    """
+
+    def __init__(self, all_at_once: bool, runtime_pid: int | None) -> None:
+        everything = processes.descendants()
+        runtime = next((each for each in everything if each.pid == runtime_pid), None)
+        self.tree = (runtime and [*filter(_is_contained, everything)]) or everything
         # Each process that has yet to be told, with the one whose end it waits for.
-        self._untold = {each: None if all_at_once else _served_by(each) for each in self.tree}
+        self._untold = dict.fromkeys(everything, runtime)
+        self._untold |= {each: None if all_at_once else _served_by(each) for each in self.tree}
 
     def tell(self) -> bool:
         """Sends SIGTERM to the processes whose turn has come. Says whether any are left."""
@@ -36,6 +43,15 @@ class Stopping:
         for each in due:
             del self._untold[each]
         return bool(self._untold)
+
+
+def _is_contained(process: psutil.Process) -> bool:
+    """Whether it is one of the task's own. Podman's init would pass a signal on a second time."""
+    with suppress(psutil.Error, OSError):
+        return process.name() != "podman-init" and not Path(f"/proc/{process.pid}/root").samefile(
+            "/"
+        )
+    return False
 
 
 def _served_by(process: psutil.Process) -> psutil.Process | None:

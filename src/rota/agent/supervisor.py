@@ -14,23 +14,22 @@ from contextlib import ExitStack
 from math import inf
 from pathlib import Path
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.agent import device_locks, notices, processes, scratch
-from rota.agent.accounts import Account
+from rota.agent import device_locks, notices, processes
 from rota.agent.cgroups import Group
 from rota.agent.journal import Entry, Receipt, begin_journal
 from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
+from rota.agent.preparation import Assignment, Preparation
 from rota.agent.process_state import ProcessState
-from rota.agent.snapshots import unpacked
-from rota.agent.spawn import Preparation, Streams, cannot_start, read_report, spawn
+from rota.agent.spawn import Streams, cannot_start, read_report, spawn
 from rota.agent.stdin import Stdin
 from rota.agent.stopping import Stopping
 from rota.agent.terminal import Terminal
 from rota.model import phrases
-from rota.model.effects import Feed, Input, Launch, Stop
+from rota.model.effects import Feed, Input, Stop
 from rota.model.errors import RotaError
 from rota.model.frames import take_frames
 from rota.model.protocol import Exited, Started, Stream
@@ -48,22 +47,6 @@ _TRY_AGAIN_S = 0.005
 _READ_BYTES = 65536
 # Or a flood of output would come a few bytes at a time, and faster than it can be passed on.
 _TERMINAL_PAUSE_S = 0.002
-
-
-class Assignment(Struct, frozen=True, tag="assignment"):
-    """After `accept_by`, on the monotonic clock, the agent gives up on it, so it must not start."""
-
-    launch: Launch
-    journal: str
-    agent: str = ""
-    gpu_uuids: list[str] = []
-    cpus: list[int] = []
-    parent_groups: dict[str, Group] = {}
-    account: Account | None = None
-    snapshot_archive: str | None = None
-    work_dir: str = ""
-    accept_by: float = inf
-    denied_minors: list[int] = []
 
 
 SupervisorOrder = Assignment | Stop | Input | Feed
@@ -138,6 +121,7 @@ class _Run:
         self._has_lost_input = False
         self._report: int | None = None
         self._failure_to_start: Exit | None = None
+        self._pid = 0
         self._status: int | None = None
         self._cause = Cause.EXITED
         self._kill_at = inf
@@ -181,17 +165,10 @@ class _Run:
             return cannot_start(str(error))
         for notice in filter(None, [shortfall, *state.plan(self._launch)]):
             self._output.notice(notice)
-        if self._launch.files is not None:
-            assignment = self._assignment
-            held.callback(
-                scratch.remove, assignment.work_dir, self._scratch_name, assignment.account
-            )
+        preparation = Preparation(self._assignment, self._limits, state)
+        held.callback(preparation.undo)
         with ExitStack() as tasks_ends:
-            process = spawn(
-                self._launch,
-                self._open_streams(held, tasks_ends),
-                Preparation(self._prepare, state.enter) if self._needs_preparing else None,
-            )
+            process = spawn(self._launch, self._open_streams(held, tasks_ends), preparation)
         if isinstance(process, Exit):
             return process
         if process.report is None:
@@ -199,42 +176,16 @@ class _Run:
         else:
             self._report = process.report
             held.callback(os.close, process.report)
-        self._watch(process.pid)
-        self._hear_of_start()
+        self._pid = process.pid
+        self._watch()
+        while self._report is not None:
+            self._hear_of_start()
         if self._failure_to_start:
             return self._failure_to_start
         self._copy_last_output()
         if self._cause is Cause.EXITED and self._limits.out_of_memory():
             self._cause = Cause.OUT_OF_MEMORY
         return self._exit()
-
-    @property
-    def _needs_preparing(self) -> bool:
-        has_folder = self._launch.snapshot or self._launch.files is not None
-        is_set_apart = self._limits.are_needed or self._supervisor.process_state.differs
-        return bool(is_set_apart or self._assignment.account or has_folder or self._terminal)
-
-    @property
-    def _scratch_name(self) -> str:
-        # Not with +, which Java reads as a space in some paths.
-        return f"task-{str(self._launch.attempt).replace('+', '-')}-{self._assignment.agent[:8]}"
-
-    def _prepare(self) -> bytes | None:
-        """In the new process. It gives up root before it touches anything of the job's."""
-        assignment, launch = self._assignment, self._launch
-        try:
-            self._limits.enter()
-            archive = assignment.snapshot_archive and Path(assignment.snapshot_archive).open("rb")  # noqa: SIM115
-            if assignment.account:
-                assignment.account.assume()
-        except OSError as error:
-            raise RotaError(f"the agent could not set it up ({error})") from None
-        if launch.files is not None:
-            return bytes(scratch.make(assignment.work_dir, self._scratch_name, launch.files))
-        if not archive:
-            return None
-        name = f"job-{launch.attempt.job}-{assignment.agent[:8]}-{launch.snapshot!s:.12}"
-        return bytes(unpacked(archive, assignment.work_dir, name))
 
     def _open_streams(self, held: ExitStack, tasks_ends: ExitStack) -> Streams:
         if self._launch.terminal:
@@ -265,11 +216,11 @@ class _Run:
             os.fchown(end, account.uid, account.gid)
         return end
 
-    def _watch(self, pid: int) -> None:
+    def _watch(self) -> None:
         """Until the last process of the tree is gone."""
         launch, deadline = self._launch, self._limit_at
         check_memory_at = time.monotonic() + (_MEMORY_POLL_S if launch.mem_limit_bytes else inf)
-        while self._reap(pid):
+        while self._reap():
             now = time.monotonic()
             if self._status is not None:
                 self._stop(Cause.EXITED, min(launch.grace_s, _LEFTOVER_GRACE_S))
@@ -279,7 +230,7 @@ class _Run:
                 self._obey(Stop(launch.attempt, Cause.TIME_LIMIT, limit))
             if now >= check_memory_at:
                 check_memory_at = now + _MEMORY_POLL_S
-                if self._limits.out_of_memory():
+                if self._report is None and self._limits.out_of_memory():
                     if self._cause is Cause.EXITED:
                         self._cause = Cause.OUT_OF_MEMORY
                     self._kill_at = now
@@ -358,16 +309,21 @@ class _Run:
         return INPUT_PING_S
 
     def _hear_of_start(self) -> None:
-        if (pipe := self._report) is not None:
-            self._report, self._failure_to_start = None, read_report(pipe)
-            if not self._failure_to_start:
-                self._record(Started(self._launch.attempt, time.time()))
+        assert self._report is not None
+        news = read_report(self._report)
+        if isinstance(news, str):
+            self._output.notice(news)
+            self._record(Started(self._launch.attempt, time.time(), preparing=news))
+            return
+        self._report, self._failure_to_start = None, news
+        if news is None:
+            self._record(Started(self._launch.attempt, time.time()))
 
-    def _reap(self, main_pid: int) -> bool:
+    def _reap(self) -> bool:
         """Says whether any child is left."""
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == main_pid and self._status is None:
+                if child[0] == self._pid and self._status is None:
                     self._status = os.waitstatus_to_exitcode(child[1])
         except ChildProcessError:
             return False
@@ -394,7 +350,9 @@ class _Run:
         """Only the first reason counts, so a repeated stop does not extend the grace period."""
         if self._kill_at == inf:
             self._cause, self._kill_at = cause, time.monotonic() + grace_s
-            self._stopping = stopping = Stopping(self._launch.signal_all or cause is Cause.EXITED)
+            all_at_once = self._launch.signal_all or cause is Cause.EXITED
+            runtime = self._pid if self._launch.image else None
+            self._stopping = stopping = Stopping(all_at_once, runtime)
             stopping.tell()
             if self._terminal:  # an interactive shell ignores SIGTERM
                 processes.signal_all(stopping.tree, signal.SIGHUP)

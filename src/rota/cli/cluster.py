@@ -12,6 +12,7 @@ from rota.cli.daemon_options import (
     NODE_OPTIONS,
     SERVER_OPTIONS,
     config_option,
+    for_another_process,
     hadoop_option,
     read_hadoop,
     read_node_options,
@@ -53,13 +54,7 @@ def up(config: Path | None, reset: bool, hadoop: str | None, **node_options: str
     read_hadoop(hadoop)
     if config:
         read_queue_file(config)
-    stated = {
-        key.replace("_", "-"): text.strip()
-        for key, text in node_options.items()
-        if text is not None
-    }
-    for path in stated.keys() & {"gpu-topology", "work-dir"}:
-        stated[path] = str(Path(stated[path]).absolute())
+    stated = {key: text.strip() for key, text in for_another_process(node_options).items()}
     warnings.showwarning = show_warning
     started = Embedded(home).up(stated if stated or reset else None, config, hadoop)
     online = [

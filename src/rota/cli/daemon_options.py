@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
+from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,13 +14,16 @@ from rota.cli.terminal import warn
 from rota.host.endpoints import HostPort
 from rota.host.home import default_node_name
 from rota.model.errors import InputError
-from rota.model.node import DEFAULT_RACK, DEFAULT_WORK_DIR, NodeOptions
+from rota.model.node import DEFAULT_IMAGE_CACHE_BYTES, DEFAULT_RACK, DEFAULT_WORK_DIR, NodeOptions
 
 if TYPE_CHECKING:
     from rota.model.config import Config
     from rota.server.main import ServerOptions
 
 _GPU_ID = re.compile(r"0|[1-9][0-9]{0,3}|GPU-[0-9a-f-]{1,36}", re.IGNORECASE)
+
+_RUNTIMES = ("apptainer", "singularity", "podman")
+PATH_OPTIONS = ("config", "tls_cert", "tls_key", "gpu_topology", "work_dir")
 
 NODE_OPTIONS = [
     click.option("--name", metavar="NAME", help="The node's name. [default: the host name]"),
@@ -35,12 +40,21 @@ NODE_OPTIONS = [
     click.option(
         "--work-dir",
         type=click.Path(),
-        help=f"Where snapshots unpack. [default: {DEFAULT_WORK_DIR}]",
+        help=f"Where snapshots and images are kept. [default: {DEFAULT_WORK_DIR}]",
     ),
     click.option(
         "--max-small-tasks",
         metavar="N",
         help="The most tasks of less than one CPU. [default: 256, or 4 for each CPU]",
+    ),
+    click.option(
+        "--container-runtime",
+        metavar="PROGRAM|none",
+        help="What runs images. [default: apptainer, singularity or podman, if on the PATH]",
+    ),
+    click.option("--allow-mount", metavar="/data,...", help="Folders that containers may mount."),
+    click.option(
+        "--image-cache", metavar="SIZE", help="Room for each user's pulled images. [default: 50G]"
     ),
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
@@ -83,10 +97,47 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         work_dir=options.get("work_dir", lambda path: str(Path(path).absolute()), DEFAULT_WORK_DIR),
         max_small_tasks=options.get("max_small_tasks", fields.whole(1, MAX_TASKS), None),
         address=options.get("address", fields.address, None),
+        container_runtime=options.get("container_runtime", _runtime, _any_runtime()),
+        mountable=options.get("allow_mount", _folders, ()),
+        image_cache_bytes=options.get("image_cache", units.size_bytes, DEFAULT_IMAGE_CACHE_BYTES),
         topology=options.get(
             "gpu_topology", lambda path: read_topology(read_text(Path(path)), path), None
         ),
     )
+
+
+def for_another_process(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, by their names, to mean the same in any folder and `PATH`."""
+    given = {key: value for key, value in stated.items() if value not in (None, False)}
+    given |= {key: str(Path(given[key]).absolute()) for key in PATH_OPTIONS if key in given}
+    if "container_runtime" in given:
+        given["container_runtime"] = _runtime(given["container_runtime"]) or "none"
+    return {key.replace("_", "-"): value for key, value in given.items()}
+
+
+def _any_runtime() -> str | None:
+    return next((_runtime(name) for name in _RUNTIMES if shutil.which(name)), None)
+
+
+def _runtime(text: str) -> str | None:
+    if (program := text.strip()).lower() == "none":
+        return None
+    if Path(program).name not in _RUNTIMES:
+        raise InputError(f"give {', '.join(_RUNTIMES)}, the path of one of them, or none")
+    if not (found := shutil.which(program)):
+        raise InputError(f"{program} was not found; install it, or give its full path")
+    return str(Path(found).absolute())
+
+
+def _folders(text: str) -> tuple[str, ...]:
+    from rota.model.spec import MAX_MOUNTS
+
+    folders = tuple(os.path.normpath(each.strip()) for each in text.split(","))
+    if len(folders) > MAX_MOUNTS or not all(
+        each[0] == "/" and each.isprintable() for each in folders
+    ):
+        raise InputError(f"give up to {MAX_MOUNTS} full paths with commas, as in /data,/scratch")
+    return folders
 
 
 def _gpu_ids(text: str) -> tuple[str, ...] | None:

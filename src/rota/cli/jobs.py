@@ -148,12 +148,18 @@ def _task_range(role: views.Role) -> str:
 def print_roles(roles: list[views.Role]) -> None:
     click.echo()
     rows = (
-        [role.name, _task_range(role), amounts(role.size), _in_brief(shlex.join(role.command))]
+        [role.name, _task_range(role), amounts(role.size), _what_runs(role)]
         if role.size.cpus or role.tasks
         else [role.name, "", "what the master asks for", ""]
         for role in roles
     )
     print_table(["ROLE", "TASKS", "CHARGED FOR EACH", "COMMAND"], rows)
+
+
+def _what_runs(role: views.Role) -> str:
+    return _in_brief(shlex.join(role.command)) + (
+        f" (in {_in_brief(role.image)})" if role.image else ""
+    )
 
 
 def _print_tasks(tasks: list[views.Task], most: int) -> None:

@@ -42,6 +42,7 @@ def _node_row(node: views.Node) -> list[str]:
     notes += filter(None, [node.reason])
     notes += [f"rack {node.rack}"] * (node.rack != DEFAULT_RACK)
     notes += [f"label {node.label}"] * bool(node.label)
+    notes += filter(None, [node.container_runtime])
     return [
         node.name,
         node.state,

@@ -11,7 +11,9 @@ import click
 from rota.cli.daemon_options import (
     JOIN_OPTIONS,
     NODE_OPTIONS,
+    PATH_OPTIONS,
     SERVER_OPTIONS,
+    for_another_process,
     hadoop_option,
     read_node_options,
     read_server_options,
@@ -22,7 +24,6 @@ from rota.host import units
 from rota.host.home import Home, write_private
 from rota.model.errors import RotaError
 
-_PATHS = {"config", "tls_cert", "tls_key", "gpu_topology", "work_dir"}
 _print_option = click.option("--print", "only_print", is_flag=True, help="Only show the unit.")
 
 
@@ -64,7 +65,7 @@ def server(only_print: bool, **stated: Any) -> None:
         click.echo(units.unit("server", options), nl=False)
         return
     _check_machine()
-    units.prepare_account(stated[key] for key in _PATHS if stated.get(key))
+    units.prepare_account(stated[key] for key in PATH_OPTIONS if stated.get(key))
     if not database and units.SERVER_SECRETS.exists():
         say(
             f"it keeps the database that {units.SERVER_SECRETS} names; for SQLite, remove that file"
@@ -111,14 +112,8 @@ def agent(
 
 
 def _as_options(stated: Mapping[str, Any]) -> list[str]:
-    words = []
-    for key, value in stated.items():
-        option = f"--{key.replace('_', '-')}"
-        if value is True:
-            words.append(option)
-        elif value:
-            words.append(f"{option}={Path(value).absolute() if key in _PATHS else value}")
-    return words
+    options = for_another_process(stated).items()
+    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in options if value]
 
 
 def _check_machine() -> None:

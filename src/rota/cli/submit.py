@@ -67,7 +67,16 @@ _OPTIONS = [
         "--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Accept this model."
     ),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder as it is now."),
-    click.option("--image", metavar="NAME", help="On Kubernetes, the image to run it in."),
+    click.option(
+        "--image", metavar="IMAGE", help="Run it in docker://NAME, a SIF file or a folder."
+    ),
+    click.option(
+        "--mount",
+        "mounts",
+        metavar="PATH[:TO][:ro]",
+        multiple=True,
+        help="Show its container this.",
+    ),
     click.option("--no-image", is_flag=True, help="Run a file that names an image on the host."),
     click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
     click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),

@@ -15,7 +15,7 @@ from rota.formats.job_file import read_job
 from rota.host.ulimits import soft_limits
 from rota.model.errors import InputError, choices
 from rota.model.spec import JobSpec
-from rota.model.text import to_bytes
+from rota.model.text import from_portable
 
 # A job's environment is stored, and sent to nodes.
 _CREDENTIALS = ("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE", "ROTA_MASTER_TOKEN")
@@ -47,6 +47,7 @@ class JobOptions(TypedDict, total=False):
     gpu_models: Sequence[str] | str | None
     image: str | None
     no_image: bool | None
+    mounts: Sequence[str] | str | None
     snapshot: bool | None
     label: str | None
     env: Mapping[str, str] | None
@@ -65,7 +66,7 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         "snapshot": None,
     }
     if stated.pop("no_image", None):
-        stated["image"] = ""
+        stated |= {"image": "", "mounts": []}
     if not isinstance(options.get("env") or {}, Mapping):
         raise InputError("env: give a mapping, like {'KEY': 'VALUE'}")
     fields = {key: _field(value, key) for key, value in stated.items() if value is not None}
@@ -89,7 +90,7 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:
     from rota.formats.snapshot import pack
 
-    archive = pack(Path(os.fsdecode(to_bytes(spec.cwd))))
+    archive = pack(Path(from_portable(spec.cwd)))
     return replace(spec, snapshot=sha256(archive).hexdigest()), archive
 
 

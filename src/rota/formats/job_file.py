@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from functools import partial
 from math import ceil
-from posixpath import join
+from posixpath import join, normpath
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s
 from rota.model import phrases, spec
 from rota.model.errors import InputError
 from rota.model.resources import MILLI
-from rota.model.spec import JobSpec, Places, Ports, RetryPolicy, RoleSpec
+from rota.model.spec import JobSpec, Mount, Places, Ports, RetryPolicy, RoleSpec
 from rota.model.text import to_portable
 
 DEFAULT_ROLE = "main"
@@ -28,7 +28,7 @@ _JOB_KEYS = (
 # At the top of a file, these are the defaults of every role.
 _ROLE_KEYS = (
     *("command", "tasks", "cpus", "mem", "gpus", "gpu_models", "cpu_cap", "ports", "env", "image"),
-    *("retries", "min_failed", "min_succeeded", "rank"),
+    *("retries", "min_failed", "min_succeeded", "rank", "mounts"),
     *("master", "total_cpus", "placement", "label", "prefer", "require"),
 )
 _ALIASES = {
@@ -42,6 +42,8 @@ _ALIASES = {
     "timeout": "time",
     "time_limit": "time",
     "workdir": "cwd",
+    "mount": "mounts",
+    "volumes": "mounts",
 }
 _SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
 
@@ -63,7 +65,7 @@ def read_job(
             "variables written out for each role; pass inputs in a file"
         )
     time_s = job.get("time", units.time_limit_s, None)
-    roles = tuple(_role(role, field, top, options) for role, field in written.items())
+    roles = tuple(_role(role, field, top, options, cwd, env) for role, field in written.items())
     with file.blamed():
         read = JobSpec(
             roles=roles,
@@ -108,7 +110,14 @@ def _with_retries(job: JobSpec, policy: RetryPolicy | None, overrides: bool) -> 
     return replace(job, roles=roles)
 
 
-def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Field]) -> RoleSpec:
+def _role(
+    role_name: str,
+    field: Field,
+    top: Section,
+    options: Mapping[str, Field],
+    cwd: str,
+    env: Mapping[str, str],
+) -> RoleSpec:
     own = field.section(_ROLE_KEYS, _ALIASES)
     role = Section({**top.fields, **own.fields, **options}, field.where)
     if "command" not in role:
@@ -127,7 +136,8 @@ def _role(role_name: str, field: Field, top: Section, options: Mapping[str, Fiel
             gpus=gpus,
             gpu_models=(*filter(None, [model]), *role.each("gpu_models", _title)),
             ports=_ports(role["ports"]),
-            image=role.get("image", str.strip, None) or None,
+            image=role.get("image", lambda text: _from_home(env, text.strip()), None) or None,
+            mounts=role.each("mounts", partial(_mount, cwd, env)),
             min_failed=role.get("min_failed", _min_failed, None),
             min_succeeded=role.get("min_succeeded", whole(1, spec.MAX_TASKS), None),
             cpu_cap=role.get("cpu_cap", flag, False),
@@ -187,6 +197,16 @@ def _ports(field: Field) -> dict[str, Ports]:
             keys.get("start", whole(1, 65535), None), keys.get("count", whole(1, spec.MAX_PORTS), 1)
         )
     return ports
+
+
+def _mount(cwd: str, env: Mapping[str, str], text: str) -> Mount:
+    """`SOURCE[:TARGET][:ro]`. The source is read as a shell in `cwd` would read it."""
+    parts = text.strip().split(":")
+    mode = parts.pop().lower() if parts[1:] and parts[-1].lower() in ("ro", "rw") else "rw"
+    if len(parts) > 2 or not all(parts):
+        raise InputError(f"{units.shown(text)} will not do; write /data, /data:/mnt or /data:ro")
+    source = to_portable(normpath(join(cwd, _from_home(env, parts[0]))))
+    return Mount(source, to_portable(parts[1]) if parts[1:] else source, mode == "ro")
 
 
 def _total_cpus(text: str) -> float | Literal["all"]:

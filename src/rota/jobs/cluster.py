@@ -298,7 +298,7 @@ class Cluster:
             at = min(self._context.now, max(attempt.allocated_at, event.at))
             if isinstance(event, events.AttemptStarted):
                 self.lifecycle.launch_worked(event.node)
-                job.started(attempt, at)
+                job.started(attempt, at, event.preparing)
             else:
                 # Anyone could make pods that their node turns away.
                 if attempt.started_at is None and not isinstance(job, PodJob):

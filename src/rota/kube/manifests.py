@@ -34,7 +34,7 @@ def pod_for(
     env = launch.env if gpus else {**launch.env, "NVIDIA_VISIBLE_DEVICES": "void"}
     container = {
         "name": CONTAINER,
-        "image": roles[position].image,
+        "image": (launch.image or "").removeprefix("docker://"),
         "command": list(map(_literal, launch.command)),
         "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
         "resources": {"requests": requests, "limits": {name: requests[name] for name in limited}},

@@ -7,7 +7,7 @@ from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
-from rota.model.spec import Chunk, Digest, Files, TerminalSize, Typed, Ulimits
+from rota.model.spec import Chunk, Digest, Files, Mount, TerminalSize, Typed, Ulimits
 
 
 class Launch(Struct, frozen=True, tag="launch"):
@@ -35,6 +35,8 @@ class Launch(Struct, frozen=True, tag="launch"):
     ulimits: Ulimits = {}
     nice: int = 0
     signal_all: bool = False
+    image: str | None = None
+    mounts: tuple[Mount, ...] = ()
 
 
 class Stop(Struct, frozen=True, tag="stop"):

@@ -107,6 +107,7 @@ class AttemptStarted(Struct, frozen=True):
     node: str
     attempt: AttemptId
     at: float
+    preparing: str = ""
 
 
 class AttemptExited(Struct, frozen=True):

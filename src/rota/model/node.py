@@ -1,5 +1,7 @@
 """A machine, as its agent describes it."""
 
+from collections.abc import Iterable
+from posixpath import normpath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -7,9 +9,10 @@ from msgspec.structs import replace
 
 from rota.model.pods import Taint
 from rota.model.resources import MILLI, NOTHING, Resources
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_TASKS, Name
+from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_MOUNTS, MAX_TASKS, FullPath, Name
 
 DEFAULT_WORK_DIR = "/var/tmp"
+DEFAULT_IMAGE_CACHE_BYTES = 50 * 1024**3
 DEFAULT_RACK = "default-rack"
 NO_LABEL = ""
 LOOPBACK = "127.0.0.1"
@@ -53,6 +56,9 @@ class NodeInfo(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     closed: str | None = None
     max_small_tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] | None = None
+    # What runs images there, and the folders that a container may mount.
+    container_runtime: Name | None = None
+    mountable: Annotated[tuple[FullPath, ...], Meta(max_length=MAX_MOUNTS)] = ()
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
@@ -98,6 +104,11 @@ def is_model(gpu_model: str, wanted: str) -> bool:
     return words(wanted) in words(gpu_model)
 
 
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    """Whether the path is one of the folders, or below one. It does not look at links."""
+    return any(f"{normpath(path)}/".startswith(f"{each.rstrip('/')}/") for each in folders)
+
+
 class Topology(Struct, frozen=True):
     """For each GPU: its links, its NUMA node, and the CPUs near it, as a list like `0-7,16-23`."""
 
@@ -122,3 +133,6 @@ class NodeOptions(Struct, frozen=True):
     max_small_tasks: int | None = None
     gpu_ids: tuple[str, ...] | None = None
     fence_gpus: bool = False
+    container_runtime: str | None = None  # the path of its program
+    mountable: tuple[str, ...] = ()
+    image_cache_bytes: int = DEFAULT_IMAGE_CACHE_BYTES

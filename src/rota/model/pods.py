@@ -45,12 +45,21 @@ class Toleration(Struct, frozen=True):
 
 
 class Needs(Struct, frozen=True, cache_hash=True):
-    """Of each task of a role. All of the selectors must hold."""
+    """What each task of a role needs of its node, besides its size. All selectors must hold.
+
+    A task that runs in an image on an agent needs a runtime there, and leave to mount its paths.
+    """
 
     extras: Extras = ()
     selectors: tuple[Selector, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     may_preempt: bool = True
+    runtime: bool = False
+    mounts: tuple[str, ...] = ()
+
+    @property
+    def is_choosy(self) -> bool:
+        return bool(self.selectors or self.runtime)
 
 
 NO_NEEDS = Needs()

@@ -75,9 +75,12 @@ class Rejected(Struct, frozen=True, tag="rejected"):
     message: str
 
 
-class Started(Struct, frozen=True, tag="started"):
+class Started(Struct, frozen=True, tag="started", omit_defaults=True):
+    """With `preparing`, the node has slow work to do first, and sends another when that is done."""
+
     attempt: AttemptId
     at: float
+    preparing: str = ""
 
 
 class Output(Struct, frozen=True, tag="output", omit_defaults=True):

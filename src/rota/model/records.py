@@ -124,6 +124,7 @@ class Attempt(Struct, frozen=True, gc=False):
     rank: int | None = None
     grant: GrantRecord | None = None
     output_loss: str = ""  # why some of its output is missing
+    preparing: str = ""  # what its node is still doing before the program can run
 
     @property
     def is_unused(self) -> bool:
@@ -165,7 +166,11 @@ class Admitted(Struct, frozen=True):
         return any(role.uids for role in self.pods.values())
 
     def needs(self, role: str) -> Needs:
-        return self.pods[role].needs if self.pods else NO_NEEDS
+        if self.pods:
+            return self.pods[role].needs
+        spec = next(each for each in self.spec.roles if each.name == role)
+        mounts = tuple(each.source for each in spec.mounts)
+        return Needs(runtime=True, mounts=mounts) if spec.image else NO_NEEDS
 
 
 class MasterRecord(Struct, frozen=True):

@@ -13,6 +13,7 @@ MAX_TASKS = 100_000
 MAX_ROLES = 100
 MAX_GANG = 4096
 MAX_PORTS = 100
+MAX_MOUNTS = 100
 MAX_INDEX = 10**9
 MAX_CPUS = 1_000_000
 MAX_GPUS = 1024
@@ -35,6 +36,7 @@ Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Title = Annotated[str, Meta(pattern=TITLE_PATTERN)]
 JobId = Annotated[str, Meta(pattern=JOB_ID_PATTERN)]
 Text = Annotated[str, Meta(pattern=PORTABLE_PATTERN)]
+FullPath = Annotated[Text, Meta(min_length=1, max_length=4096)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 Cpus = Annotated[float, Meta(ge=0.001, le=MAX_CPUS)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
@@ -107,7 +109,7 @@ class File(Spec, frozen=True):
     """A file that every node can read, to be copied or unpacked as `name`."""
 
     name: Annotated[Text, Meta(min_length=1, max_length=1000)]
-    path: Annotated[Text, Meta(min_length=1, max_length=4096)]
+    path: FullPath
     unpack: bool = False
 
     def __post_init__(self) -> None:
@@ -116,6 +118,18 @@ class File(Spec, frozen=True):
 
 
 Files = Annotated[tuple[File, ...], Meta(max_length=10_000)]
+
+
+class Mount(Spec, frozen=True):
+    """A path of the node, which a task's container sees at `target`."""
+
+    source: FullPath
+    target: FullPath
+    read_only: bool = False
+
+    def __post_init__(self) -> None:
+        if not (self.source.startswith("/") and self.target.startswith("/")):
+            raise InputError("a mount needs full paths, as in /data:/mnt/data")
 
 
 class RoleSpec(Spec, frozen=True):
@@ -149,9 +163,14 @@ class RoleSpec(Spec, frozen=True):
     files: Files | None = None
     granted: bool = False
     rank: RankAs = "process"
+    mounts: Annotated[tuple[Mount, ...], Meta(max_length=MAX_MOUNTS)] = ()
 
     def __post_init__(self) -> None:
         check_program(self.command, self.env)
+        if self.image and not self.image.isprintable():
+            raise InputError("the name of the image has a character that cannot be printed")
+        if self.mounts and not self.image:
+            raise InputError("--mount needs --image; a task on the host sees all of its paths")
         if self.master and (self.tasks not in (None, 1) or self.total_cpus):
             raise InputError("a master is one task; remove 'tasks' and 'total_cpus' from it")
         if self.prefer and self.require:

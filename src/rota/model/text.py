@@ -4,6 +4,7 @@ None of them can hold a NUL, so a NUL followed by two hex digits stands for a by
 UTF-8. All other text travels unchanged.
 """
 
+import os
 import re
 
 from rota.model.errors import InputError
@@ -21,3 +22,8 @@ def to_portable(text: str) -> str:
 def to_bytes(portable: str) -> bytes:
     first, *escaped = portable.encode().split(b"\0")
     return first + b"".join(bytes([int(part[:2], 16)]) + part[2:] for part in escaped)
+
+
+def from_portable(portable: str) -> str:
+    """The reverse of `to_portable`."""
+    return os.fsdecode(to_bytes(portable))

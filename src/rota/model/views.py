@@ -72,6 +72,7 @@ class Role(Struct, frozen=True):
     tasks: int | None
     min_tasks: int
     size: Amounts
+    image: str | None = None
 
 
 class Attempt(Struct, frozen=True):
@@ -217,6 +218,8 @@ class Node(Struct, frozen=True):
     used: Amounts
     devices: list[Gpu]
     tasks: int
+    container_runtime: str | None = None
+    mountable: list[str] = []
 
 
 class QueueShare(Struct, frozen=True):

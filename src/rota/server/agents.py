@@ -144,7 +144,9 @@ class _Conversation:
         hub, node = self._hub, self._name
         match report:
             case protocol.Started():
-                hub.writer.post(events.AttemptStarted(node, report.attempt, report.at))
+                hub.writer.post(
+                    events.AttemptStarted(node, report.attempt, report.at, report.preparing)
+                )
             case protocol.Exited():
                 if self._job_of(report.attempt):
                     hub.end_output(report)

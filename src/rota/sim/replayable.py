@@ -40,7 +40,9 @@ def arrival(
     spec = replace(
         spec,
         roles=tuple(
-            replace(role, command=("replay",), env={}, retry=None, files=None, image=None)
+            replace(
+                role, command=("replay",), env={}, retry=None, files=None, image=None, mounts=()
+            )
             for role in spec.roles
         ),
         queue=record.admitted.queue,

@@ -52,6 +52,8 @@ def admit_as_pods(
             raise InputError(
                 "this cluster runs pods, so the job needs an image; name one with --image"
             )
+        if role.mounts:
+            raise InputError("--mount needs agents; this cluster runs pods")
         if role.gpus % 1:
             raise InputError("on Kubernetes a task takes whole GPUs; fractions need agents")
         if "\0" in "".join([*role.command, *role.env, *role.env.values()]):
@@ -79,11 +81,6 @@ def _charged_size(
         return NOTHING
     asked = Resources(to_milli(role.cpus or 1), role.mem_bytes or 0, to_milli(role.gpus))
     size, total = charged_size(asked, scheduler.settings, leaf.config), role.total_cpus
-    if role.image:
-        raise InputError(
-            f"the job names the image {role.image[:200]!r}, but agents run no containers; "
-            "add --no-image to run it on the host, with the programs that are there"
-        )
     if role.placement:
         strategies.find(role.placement)
     if scheduler.nodes and total and total != "all" and to_milli(total) < size.millicores:

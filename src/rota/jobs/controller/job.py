@@ -151,7 +151,9 @@ class Job:
         for attempt, order in zip(attempts, orders, strict=True):
             self._context.send(attempt.node, order)
 
-    def started(self, attempt: Attempt, at: float) -> None:
+    def started(self, attempt: Attempt, at: float, preparing: str = "") -> None:
+        if preparing != attempt.preparing:
+            self._save_attempt(attempt := replace(attempt, preparing=preparing))
         if attempt.started_at is None:
             self._task(attempt).move("start")
             self._save_attempt(attempt := replace(attempt, started_at=at))

@@ -19,6 +19,10 @@ from rota.scheduler.state.entities import Node
 
 # Lists the defaults that rota gave a task, so that a job submitted from there gets its own.
 _DEFAULTS = "ROTA_DEFAULTS"
+# These say where the submitter's programs are. An image has its own.
+_OF_THE_HOST = re.compile(
+    "PATH|LD_(LIBRARY_PATH|PRELOAD)|PYTHON(PATH|HOME)|VIRTUAL_ENV|CONDA_.*|(CUDA|JAVA)_HOME|BASH_.*"
+)
 
 
 def launch_orders(
@@ -56,7 +60,8 @@ def launch_orders(
         is_trainer = is_ranked and trainers.has(role, attempt)
         if (kind := (role, attempt.size, weight)) != last_kind:  # like tasks share all this
             defaults = training_variables.task_defaults(job, role, attempt, weight)
-            last_kind, shared = kind, {**inherited, **about_peers, **role.env}
+            given = _for_an_image(inherited) if role.image else inherited
+            last_kind, shared = kind, {**given, **about_peers, **role.env}
             _add_defaults(shared, defaults | trainers.defaults() if is_trainer else defaults)
         env = (
             {**shared, **trainers.variables(role, attempt), **role.env}
@@ -88,6 +93,8 @@ def launch_orders(
             ulimits=job.ulimits,
             nice=job.nice,
             signal_all=job.signal_all,
+            image=role.image,
+            mounts=role.mounts,
             master_secret=master_secret(record, attempt.id.number)
             if role.master and record.master
             else None,
@@ -128,6 +135,10 @@ def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
         if not (name in ranked or name.startswith(("ROTA_PEERS", "ROTA_PORT_", _DEFAULTS)))
         and f"{name}={value}" not in defaults
     }
+
+
+def _for_an_image(env: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _OF_THE_HOST.fullmatch(name)}
 
 
 def _add_defaults(env: dict[str, str], defaults: Mapping[str, str]) -> None:

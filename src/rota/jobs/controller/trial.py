@@ -21,7 +21,8 @@ def trial_of(
         if role.master:
             priority, trial.master_size = MASTER_PRIORITY, size
         request = trial.requests[priority] = Request(priority)
-        for ask in asks(spec, role, scheduler, priority, size, count, gang=count):
+        needs = job.needs(role.name)
+        for ask in asks(spec, role, scheduler, priority, size, count, gang=count, needs=needs):
             request.update(ask, None, 0)
     return trial
 

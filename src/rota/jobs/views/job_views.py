@@ -55,6 +55,8 @@ def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
     for attempt in job.live_attempts():
         if attempt.stopping is Cause.PREEMPTED:
             return f"it is being preempted: {attempt.stop_reason}"
+        if attempt.preparing:
+            return f"{attempt.node} is {attempt.preparing}"
     if job.awaited:
         ids = phrases.listing([str(id) for id in sorted(job.awaited)])
         return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"
@@ -180,6 +182,7 @@ def roles(admitted: Admitted) -> list[views.Role]:
             tasks=len(array.indices) if array else _most_tasks(role),
             min_tasks=len(array.indices) if array else role.fixed_tasks,
             size=views.to_amounts(admitted.sizes[role.name]),
+            image=role.image,
         )
         for role in admitted.spec.roles
     ]

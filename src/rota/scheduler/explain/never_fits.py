@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from rota.model import phrases
 from rota.model.errors import choices
 from rota.model.resources import MILLI, NOTHING, Resources
-from rota.scheduler.explain.waiting_reasons import Diagnosis
+from rota.scheduler.explain.waiting_reasons import Diagnosis, Groups
 from rota.scheduler.limits.limit import Limit, Need, Stage
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.placement.node_filters import Misfit
@@ -20,7 +20,7 @@ from rota.scheduler.state.request_table import Request
 from rota.scheduler.view import SchedulerView
 from rota.scheduler.walk.gang import Gang
 
-_RULED_OUT = (Misfit.LABEL, Misfit.AVOIDED, Misfit.NOT_REQUIRED)
+_RULED_OUT = (Misfit.LABEL, Misfit.AVOIDED, Misfit.NOT_REQUIRED, Misfit.NO_RUNTIME, Misfit.MOUNT)
 _MOST_REMEMBERED = 10_000
 
 
@@ -71,7 +71,9 @@ def _try(empty: SchedulerView, trial: Application, limits: list[Limit], what: st
     groups = diagnosis.nodes
     nodes = [node for why, group in groups.items() if why not in _RULED_OUT for node in group]
     if not nodes:
-        return _no_node_allowed(empty, request, is_by_label=groups.keys() == {Misfit.LABEL})
+        return _no_container(request, groups) or _no_node_allowed(
+            empty, request, is_by_label=groups.keys() == {Misfit.LABEL}
+        )
     if problem := _no_node_large_enough(trial, request, nodes) or _refusal(limits, trial, what):
         return problem
     total = sum((empty.partition(label).total for label in empty.labels), NOTHING)
@@ -101,6 +103,21 @@ def _once_its_master_runs(empty: SchedulerView, trial: Application, gang: Gang) 
     problem = f"once its master runs, {limit.reason(Need(trial))}" if limit else None
     gang.draft.rollback()
     return problem
+
+
+def _no_container(request: Request, groups: Groups) -> str | None:
+    if nodes := groups.get(Misfit.MOUNT):
+        allowed = phrases.listing(sorted({path for node in nodes for path in node.info.mountable}))
+        return (
+            f"no node lets a container mount {phrases.listing([*request.needs.mounts])}; the nodes "
+            f"allow {allowed or 'nothing'}, and an agent's --allow-mount adds to that"
+        )
+    if Misfit.NO_RUNTIME in groups:
+        return (
+            "the job names an image, but no node that it may use has Apptainer or Podman; "
+            "add --no-image to run it on the host, with the programs that are there"
+        )
+    return None
 
 
 def _no_node_allowed(empty: SchedulerView, request: Request, is_by_label: bool) -> str:
@@ -144,6 +161,7 @@ def _constraints(trial: Application, request: Request) -> str:
         f" with GPUs of model {models}": models,
         f" labelled {request.label!r}": request.label,
         " among those that it requires": not request.relax,
+        " that can run its container": request.needs.runtime,
         " outside those that it avoids": trial.blacklist,
     }
     return ",".join(words for words, applies in parts.items() if applies)

@@ -30,6 +30,8 @@ def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[vi
             used=views.to_amounts(node.allocated),
             devices=list(node.info.gpus),
             tasks=len(node.allocations),
+            container_runtime=node.info.container_runtime,
+            mountable=list(node.info.mountable),
         )
         for name, node in sorted(scheduler.nodes.items())
     ]

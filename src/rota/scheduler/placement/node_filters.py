@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import cast
 
+from rota.model.node import is_within
 from rota.model.pods import Needs
 from rota.model.resources import MILLI, Resources
 from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
@@ -27,6 +28,8 @@ class Misfit(StrEnum):
     HAS_SIBLING = "already running a task of the job"
     NOT_SELECTED = "outside its node selector, its affinity or its volumes' reach"
     TAINTED = "tainted in a way that it does not tolerate"
+    NO_RUNTIME = "without a container runtime"
+    MOUNT = "not allowing its mounts"
     TOO_SMALL = "too small"
     MODEL = "without enough GPUs of the accepted models"
     MODEL_CAP = "past the queue's maximum for the GPU model"
@@ -47,13 +50,17 @@ def is_avoided(application: Application, request: Request, node: Node) -> bool:
 
 
 def against_rules(needs: Needs, node: Node) -> Misfit | None:
-    """Why a pod's selectors or the node's taints keep it off the node, if they do."""
+    """Why the node's tags, taints or way of running images rule the task out, if they do."""
     if needs not in node.verdicts:
         misfit = None
         if not all(selects(each, node.info.tags) for each in needs.selectors):
             misfit = Misfit.NOT_SELECTED
         elif not all(tolerates(needs.tolerations, each) for each in node.info.taints):
             misfit = Misfit.TAINTED
+        elif needs.runtime and not node.info.container_runtime:
+            misfit = Misfit.NO_RUNTIME
+        elif not all(is_within(each, node.info.mountable) for each in needs.mounts):
+            misfit = Misfit.MOUNT
         if len(node.verdicts) > _MOST_VERDICTS:
             node.verdicts.clear()
         node.verdicts[needs] = misfit
@@ -66,9 +73,8 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
         return Misfit.AVOIDED
     if (request.rows or not request.relax) and closeness(request, node) is None:
         return Misfit.NOT_REQUIRED
-    if (request.needs.selectors or node.info.taints) and (
-        misfit := against_rules(request.needs, node)
-    ):
+    needs = request.needs
+    if (needs.is_choosy or node.info.taints) and (misfit := against_rules(needs, node)):
         return misfit
     if application.one_per_node and node in application.nodes:
         return Misfit.HAS_SIBLING

@@ -42,6 +42,7 @@ def places_tasks_jointly(application: Application) -> bool:
 def tells_nodes_apart(application: Application) -> bool:
     """Whether the job may take one node and refuse another that has as much free."""
     return bool(application.blacklist or application.one_per_node) or any(
-        each.rows or each.plan or each.gpu_models or each.fixed_ports or each.size.milligpus % MILLI
+        any((each.rows, each.plan, each.gpu_models, each.fixed_ports, each.needs.is_choosy))
+        or each.size.milligpus % MILLI
         for each in application.requests.values()
     )

@@ -4,13 +4,15 @@ Its CPUs already bound the tasks that take one or more. A smaller task also take
 a node has only so many. Since larger tasks need none, a flood of tiny ones never shuts them out.
 """
 
+from msgspec.structs import replace
+
 from rota.model.node import NodeInfo
 from rota.model.pods import Needs
 from rota.model.resources import MILLI, Resources
 
 SLOTS = "slots for tasks of less than one CPU"
 _LEAST_SLOTS, _SLOTS_PER_CPU = 256, 4
-_ONE_SLOT = Needs(((SLOTS, 1),))
+_ONE_SLOT = ((SLOTS, 1),)
 
 
 def slots_of(node: NodeInfo) -> int:
@@ -19,4 +21,5 @@ def slots_of(node: NodeInfo) -> int:
 
 def with_slot(size: Resources, needs: Needs) -> Needs:
     """What a task needs. A pod's own needs already have a place under its kubelet's limit."""
-    return _ONE_SLOT if 0 < size.millicores < MILLI and not needs.extras else needs
+    is_small = 0 < size.millicores < MILLI and not needs.extras
+    return replace(needs, extras=_ONE_SLOT) if is_small else needs

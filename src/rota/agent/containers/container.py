@@ -1,0 +1,107 @@
+"""One task's container: which image it has, and which of the node's paths it sees."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rota.agent.containers.apptainer import Apptainer
+from rota.agent.containers.image_cache import ImageCache
+from rota.agent.containers.podman import Podman
+from rota.agent.containers.runtime import REGISTRY, Image, Runtime
+from rota.agent.processes import Identity
+from rota.agent.snapshots import work_folder
+from rota.model.effects import Launch
+from rota.model.errors import RotaError
+from rota.model.node import is_within
+from rota.model.spec import Mount
+from rota.model.text import from_portable, to_portable
+
+# In the place of the image's own, these would break it.
+_NEVER_SHARED = ("/", "/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr", "/usr/bin", "/usr/sbin")
+
+
+class ContainerSetup(Struct, frozen=True):
+    """How this node runs images. `gpus` is the maker of the task's cards, if it has real ones."""
+
+    program: str
+    mountable: tuple[str, ...]
+    cache_bytes: int
+    gpus: str
+
+
+class Container:
+    """It is made, and used, in a process of the task's user."""
+
+    def __init__(self, setup: ContainerSetup, launch: Launch, work_dir: str, name: str) -> None:
+        self._setup, self._launch, self._work_dir = setup, launch, work_dir
+        self._node = launch.env.get("ROTA_NODE", "the node")
+        self._state = work_folder(work_dir) / f"{name}-container"
+        self._state.mkdir(mode=0o700, exist_ok=True)
+        kind = Podman if Path(setup.program).name == "podman" else Apptainer
+        self._runtime: Runtime = kind(setup.program, self._state, launch)
+
+    def image(self, task: Identity, announce: Callable[[str], None]) -> Image:
+        """Finds the task's image, or pulls it."""
+        name, version = self._launch.image or "", ""
+        path = Path(from_portable(self._launch.cwd), name)
+        if not _is_path(name, path):
+            source = REGISTRY + name.removeprefix(REGISTRY)
+        elif not os.access(path, os.R_OK):
+            raise RotaError(
+                f"its image {str(path)[:300]!r} is missing or unreadable on {self._node}"
+            )
+        elif self._runtime.can_run(path):
+            return Image(to_portable(str(path)))
+        else:
+            source, version = str(path), f"{path.stat().st_mtime_ns} {path.stat().st_size}"
+        cache = ImageCache(self._state.with_name("images"), self._setup.cache_bytes, self._runtime)
+        draft, note = self._state / "draft", f"pulling the image {name[:200]}"
+        try:
+            return cache.take(source, version, draft, task, lambda: announce(note))
+        except (RotaError, OSError) as error:
+            raise RotaError(f"{self._node} could not pull {name[:200]}: {error}") from None
+
+    def around(self, launch: Launch, image: Image) -> Launch:
+        """The launch of the runtime, which runs the task's command."""
+        stated = [self._checked(each) for each in launch.mounts]
+        mounts = {each.target: each for each in (*self._usual_mounts(launch.cwd), *stated)}
+        parents_first = [mounts[target] for target in sorted(mounts)]
+        words = self._runtime.command(image, launch.cwd, parents_first, self._setup.gpus)
+        return replace(launch, command=(*words, *launch.command), env=self._runtime.environment())
+
+    def remove(self) -> None:
+        self._runtime.clear_up()
+
+    def _usual_mounts(self, cwd: str) -> Iterator[Mount]:
+        """The task's stop file is in the node's work folder, and NCCL meets in /dev/shm."""
+        home = self._launch.env.get("HOME", "")
+        for path in ("/tmp", "/dev/shm", to_portable(self._work_dir), home, self._launch.cwd, cwd):
+            is_there = path.startswith("/") and os.access(from_portable(path), os.X_OK)
+            if is_there and path not in _NEVER_SHARED:
+                yield Mount(path, path)
+
+    def _checked(self, mount: Mount) -> Mount:
+        """The scheduler has checked its name, but only here can a link be followed."""
+        try:
+            source = os.path.realpath(from_portable(mount.source), strict=True)
+        except OSError as error:
+            problem = f"{mount.source[:300]!r} cannot be mounted on {self._node} ({error.strerror})"
+            raise RotaError(problem) from None
+        if not is_within(source, map(os.path.realpath, self._setup.mountable)):
+            raise RotaError(
+                f"{mount.source[:300]!r} leads to {source[:300]!r}, "
+                f"which {self._node} does not let a container mount"
+            )
+        return replace(mount, source=to_portable(source))
+
+
+def _is_path(name: str, path: Path) -> bool:
+    """As in OpenPAI's files, a bare name is a reference, unless an unpacked image has it."""
+    return not name.startswith(REGISTRY) and (
+        name.startswith(("/", "."))
+        or name.lower().endswith((".sif", "/"))
+        or os.path.lexists(path / "bin/sh")
+    )

@@ -1,0 +1,95 @@
+"""The images that one user has pulled on this node.
+
+Each user has a cache of their own, since an image may be private. An entry is a folder, which is
+changed only under the lock beside it. It names the processes that run in the image.
+"""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from rota.agent.containers.runtime import Image, Runtime
+from rota.agent.processes import Identity
+
+_IMAGE, _ABOUT, _USER = "image", "about.json", "user-"
+
+
+class _About(Struct, frozen=True):
+    size_bytes: int
+    env: list[str]
+
+
+class ImageCache:
+    def __init__(self, folder: Path, most_bytes: int, runtime: Runtime) -> None:
+        self._folder, self._most_bytes, self._runtime = folder, most_bytes, runtime
+        folder.mkdir(exist_ok=True)
+
+    def take(
+        self, source: str, version: str, draft: Path, user: Identity, on_miss: Callable[[], None]
+    ) -> Image:
+        """The image, which is kept while the process `user` lives. A pull goes to `draft` first."""
+        name = f"{type(self._runtime).__name__} {source} {version}"
+        entry = self._folder / sha256(os.fsencode(name)).hexdigest()[:32]
+        if not _is_whole(entry):
+            on_miss()
+        with _locked(entry, fcntl.LOCK_EX):
+            if is_new := not _is_whole(entry):
+                draft.mkdir()
+                env = self._runtime.pull(source, draft / _IMAGE)
+                (draft / _ABOUT).write_bytes(json.encode(_About(_size_bytes(draft), env)))
+                self._runtime.discard(entry)
+                draft.rename(entry)
+            _forget_the_ended(entry)
+            (entry / f"{_USER}{user.pid}").write_bytes(json.encode(user))
+            image = Image(str(entry / _IMAGE), _about(entry).env)
+        if is_new:
+            self._trim()
+        return image
+
+    def _trim(self) -> None:
+        """Removes the images that were used longest ago, until the rest fit or are all in use."""
+        entries = []
+        for entry in self._folder.iterdir():
+            with suppress(FileNotFoundError, NotADirectoryError):  # it is going, or is a lock
+                entries.append((entry.stat().st_mtime, _about(entry).size_bytes, entry))
+        total = sum(size for _, size, _ in entries)
+        for _, size, entry in sorted(entries):
+            if total <= self._most_bytes:
+                return
+            with suppress(BlockingIOError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                _forget_the_ended(entry)
+                if not any(entry.glob(_USER + "*")):
+                    (entry / _ABOUT).unlink(missing_ok=True)
+                    self._runtime.discard(entry)
+                    total -= size
+
+
+@contextmanager
+def _locked(entry: Path, how: int) -> Iterator[None]:
+    with entry.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, how)
+        yield
+
+
+def _is_whole(entry: Path) -> bool:
+    return (entry / _ABOUT).exists() and (entry / _IMAGE).exists()
+
+
+def _about(entry: Path) -> _About:
+    return json.decode((entry / _ABOUT).read_bytes(), type=_About)
+
+
+def _forget_the_ended(entry: Path) -> None:
+    for path in entry.glob(_USER + "*"):
+        data = path.read_bytes()
+        if not (data and json.decode(data, type=Identity).is_alive):
+            path.unlink()
+
+
+def _size_bytes(folder: Path) -> int:
+    return sum(Path(at, name).lstat().st_size for at, _, names in os.walk(folder) for name in names)

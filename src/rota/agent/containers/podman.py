@@ -1,0 +1,97 @@
+"""Rootless Podman.
+
+It runs an image as a plain folder, with a store of the task's own. So it needs no login session,
+shares no process with the user's other containers, and leaves the task in its cgroup.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from zlib import crc32
+
+from rota.agent.containers.runtime import REGISTRY, Image, Runtime, mount_option
+from rota.host.home import private_folder
+from rota.host.ulimits import hard_limits
+from rota.model.effects import Launch
+from rota.model.spec import Mount, UlimitName
+
+_GPU_DEVICES = {"nvidia": ["nvidia.com/gpu=all"], "amd": ["/dev/kfd", "/dev/dri"], "": []}
+_ULIMIT_CEILINGS: dict[UlimitName, str] = {"nofile": "fs/nr_open", "nproc": "kernel/pid_max"}
+# In an image that Apptainer built, this sets the image's variables and then runs its arguments.
+_SIF_PRELUDE = "/.singularity.d/actions/exec"
+_STORAGE = """[storage]
+driver = "overlay"
+graphroot = {}
+runroot = {}
+options.overlay.skip_mount_home = "true"
+"""
+
+
+class Podman(Runtime):
+    def __init__(self, program: str, state: Path, launch: Launch) -> None:
+        super().__init__(program, state, launch)
+        options = ("--cgroup-manager=cgroupfs", "--events-backend=file", "--log-level=error")
+        self._podman = (program, *options, "--runtime=crun", f"--tmpdir={state}/libpod")
+        # Podman cannot clear up after a task if this path has over 50 characters.
+        self._run = (
+            private_folder(Path(f"/tmp/rota-podman-{os.getuid()}")) / f"{crc32(bytes(state)):x}"
+        )
+        folders = (
+            json.dumps(str(each), ensure_ascii=False) for each in (state / "store", self._run)
+        )
+        (state / "storage.conf").write_text(_STORAGE.format(*folders), encoding="utf-8")
+
+    def can_run(self, path: Path) -> bool:
+        return path.is_dir()
+
+    def pull(self, source: str, target: Path) -> list[str]:
+        source = source if source.startswith(REGISTRY) else f"sif:{source}"
+        podman, env = self._podman, {"TMPDIR": str(self._state)}
+        id = self._call(*podman, "pull", "--quiet", source, env=env).split()[-1]
+        variables = self._call(*podman, "image", "inspect", "--format={{json .Config.Env}}", id)
+        self._call(*podman, "create", "--name=pulled", "--network=none", id, "true")
+        self._call(*podman, "cp", "pulled:/.", target)
+        self._call(*podman, "rmi", "--force", id)
+        return json.loads(variables) or []
+
+    def command(self, image: Image, cwd: str, mounts: Sequence[Mount], gpus: str) -> list[str]:
+        launch, own = self._launch, self._own_variables()
+        # A name alone takes its value from Podman's variables, where other users cannot read it.
+        names = (f"{name}={value}" if name in own else name for name, value in launch.env.items())
+        return [
+            *(*self._podman, "run", "--rm", "--init", "--cgroups=disabled", "--log-driver=none"),
+            *("--network=host", "--uts=host", "--security-opt=label=disable", "--detach-keys="),
+            *["--userns=keep-id", "--group-add=keep-groups"] * (os.geteuid() != 0),
+            *["--interactive"] * bool(launch.stdin or launch.terminal),
+            *["--tty"] * bool(launch.terminal),
+            *(f"--workdir={cwd}", f"--umask={launch.umask:04o}", *self._ulimits()),
+            *(f"--device={each}" for each in _GPU_DEVICES[gpus]),
+            *(f"--env={each}" for each in (*image.env, *names)),
+            *map(mount_option, mounts),
+            *("--rootfs", f"{image.path}:O"),  # what the task changes in it goes to an overlay
+            *[_SIF_PRELUDE] * os.access(image.path + _SIF_PRELUDE, os.X_OK),
+        ]
+
+    def clear_up(self) -> None:
+        super().clear_up()
+        shutil.rmtree(self._run, ignore_errors=True)
+
+    def _ulimits(self) -> Iterator[str]:
+        """Podman would put its own in place of these two. It allows no more than Linux does."""
+        for name, setting in _ULIMIT_CEILINGS.items():
+            ceiling = int(Path("/proc/sys", setting).read_text())
+            hard = min(ceiling, hard_limits()[name] or ceiling)
+            yield f"--ulimit={name}={min(self._launch.ulimits.get(name) or hard, hard)}:{hard}"
+
+    def _as_owner(self) -> list[str]:
+        return [*self._podman, "unshare"] if os.geteuid() else []
+
+    def _own_variables(self) -> dict[str, str]:
+        return super()._own_variables() | {
+            "XDG_RUNTIME_DIR": str(self._state),
+            "CONTAINERS_STORAGE_CONF": f"{self._state}/storage.conf",
+            # With the user's bus, it would move processes out of the task's cgroup.
+            "DBUS_SESSION_BUS_ADDRESS": f"unix:path={self._state}/no-bus",
+        }

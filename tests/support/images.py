@@ -1,0 +1,116 @@
+"""Images made of a static busybox, and a registry on loopback that serves them."""
+
+import gzip
+import io
+import json
+import platform
+import shutil
+import subprocess
+import tarfile
+import threading
+from collections import Counter
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_OCI = "application/vnd.oci.image"
+
+
+def make_root(folder, mark):
+    """A root file system, in which /mark holds `mark`. Its `bash` is busybox's shell."""
+    for name in ("bin", "dev", "etc", "opt/bin", "proc", "sys", "tmp", "var/tmp"):
+        (folder / name).mkdir(parents=True)
+    busybox = shutil.copy(shutil.which("busybox"), folder / "bin")
+    for name in set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}:
+        (folder / "bin" / name).symlink_to("busybox")
+    for name in ("passwd", "group", "hosts", "resolv.conf", "localtime"):
+        (folder / "etc" / name).touch()
+    (folder / "opt/bin/bash").write_text('#!/bin/sh\nexec sh "$@"\n')
+    (folder / "opt/bin/bash").chmod(0o755)
+    (folder / "mark").write_text(f"{mark}\n")
+    return folder
+
+
+def image_parts(root, **config):
+    """The one layer of an image, and its configuration."""
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
+        for path in sorted(root.iterdir()):
+            tar.add(path, path.name)
+    about = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+        "os": "linux",
+        "config": {"Env": ["PATH=/opt/bin:/bin", "OF_IMAGE=yes", "OF_BOTH=image"], **config},
+        "rootfs": {"type": "layers", "diff_ids": [_digest(packed.getvalue())]},
+    }
+    return packed.getvalue(), json.dumps(about).encode()
+
+
+def _digest(data):
+    return f"sha256:{sha256(data).hexdigest()}"
+
+
+class Registry(ThreadingHTTPServer):
+    """It counts the downloads of each image's layer, and holds them while `is_open` is clear."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.files, self.pulls = {"/v2/": ("application/json", b"{}")}, Counter()
+        self.is_open = threading.Event()
+        self.is_open.set()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def add(self, name, root):
+        """Returns the image's reference."""
+
+        def stored(kind, data, *paths):
+            for path in paths or [f"blobs/{_digest(data)}"]:
+                self.files[f"/v2/{name}/{path}"] = (f"{_OCI}.{kind}", data)
+            return {"mediaType": f"{_OCI}.{kind}", "digest": _digest(data), "size": len(data)}
+
+        layer, config = image_parts(root)
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": f"{_OCI}.manifest.v1+json",
+            "config": stored("config.v1+json", config),
+            "layers": [stored("layer.v1.tar+gzip", gzip.compress(layer, 1))],
+        }
+        data = json.dumps(manifest).encode()
+        stored("manifest.v1+json", data, "manifests/1", f"manifests/{_digest(data)}")
+        return f"docker://{self.address}/{name}:1"
+
+    def podman_settings(self):
+        return f'[[registry]]\nlocation = "{self.address}"\ninsecure = true\n'
+
+    def close(self):
+        self.is_open.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        """Clients try TLS first, and some are stopped halfway."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def handle(self):
+        if self.rfile.peek(1)[:1].isalpha():
+            super().handle()
+        else:
+            self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
+
+    def do_GET(self):
+        unknown = b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
+        kind, data = self.server.files.get(self.path, ("application/json", unknown))
+        if "layer" in kind and self.command == "GET":
+            self.server.pulls[self.path.split("/")[2]] += 1
+            self.server.is_open.wait()
+        self.send_response(404 if data is unknown else 200)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(data)))
+        self.send_header("Docker-Content-Digest", _digest(data))
+        self.end_headers()
+        self.wfile.write(data * (self.command == "GET"))
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def log_message(self, *_):
+        pass
