@@ -7,10 +7,10 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.agent import cgroups, discovery, processes
+from rota.agent import discovery, processes
 from rota.agent.journal import read_entries
 from rota.agent.preparation import Assignment
-from rota.host import home
+from rota.host import cgroups, home
 from rota.model.errors import RotaError
 from rota.model.frames import frame
 from rota.model.protocol import Exited

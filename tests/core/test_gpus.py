@@ -9,6 +9,7 @@ from rota.formats.files import read_text
 from rota.formats.topology import read_topology
 from rota.model import events
 from rota.model.errors import InputError
+from rota.model.node import Gpu, NodeInfo
 from rota.scheduler.placement.gpu_topology import best_set, binary_tree
 from tests.support.lab import Lab
 from tests.support.needs import PROJECT, shared
@@ -137,3 +138,16 @@ def test_a_node_that_loses_a_gpu_is_not_overbooked_whichever_index_goes():
     lab.end(on_first)
     lab.apply(events.NodeChanged(replace(lab.infos["n0"], gpus=lab.infos["n0"].gpus[:3])))
     assert sum(lab.counts(*(job for job in jobs if job != on_first.job), lab.submit(gpus=1))) == 3
+
+
+def test_a_wide_task_reserves_and_takes_whole_cards_and_no_mig_instances():
+    lab = Lab(nodes=0)
+    instances = [Gpu(at, model="A100 MIG 1g.5gb", is_instance=True) for at in range(2, 6)]
+    lab.join(NodeInfo("n", 64_000, 2**36, (Gpu(0, model="A100"), Gpu(1, model="A100"), *instances)))
+    first = lab.submit(gpus="a100:1", time="1h")
+    wide = lab.submit(gpus=2, time="1h")
+    small = [lab.submit(gpus=1, time="9h") for _ in range(5)]
+    assert sorted(gpu for launch in lab.launches[1:] for gpu in launch.gpus) == [2, 3, 4, 5]
+    lab.finish(first)
+    assert (lab.launches[-1].attempt.job, lab.launches[-1].gpus) == (wide, (0, 1))
+    assert small[-1] not in {launch.attempt.job for launch in lab.launches}

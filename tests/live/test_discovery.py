@@ -1,13 +1,16 @@
 import os
+import shutil
+import subprocess
 from contextlib import closing
 from uuid import uuid4
 
 import pytest
 
-from rota.agent import cgroups
+from rota.host import cgroups
 from rota.model.resources import GIB
-from tests.support.devices import make_devices
+from tests.support.devices import fake_amdsmi, make_devices
 from tests.support.live import Site, fake_nvml, gate, until, words_in
+from tests.support.needs import require
 
 SHOW = "echo $CUDA_DEVICE_ORDER $CUDA_VISIBLE_DEVICES"
 
@@ -227,10 +230,14 @@ def test_a_gpu_with_no_bus_or_no_readable_name_is_used(site, oddity):
     assert site.output(site.shell(SHOW, gpus=1)) == "PCI_BUS_ID 0\n"
 
 
-def test_behind_a_fence_a_task_can_open_only_its_own_gpus(site):
+def need_a_fence():
     own = cgroups.own_groups().get("devices")
     if os.geteuid() or not own or own.v2 or not os.access(own.folder, os.W_OK):
         pytest.skip("needs root and a cgroup v1 devices hierarchy; `make test-vm` covers v2")
+
+
+def test_behind_a_fence_a_task_can_open_only_its_own_gpus(site):
+    need_a_fence()
     command = make_devices(site.folder / "dev", cards=4)
     site.server()
     site.agent("n", "--fence-gpus", env=cards_in(site, uuids(4)))
@@ -251,3 +258,104 @@ def test_an_idle_agent_that_restarts_with_another_gpu_offers_that_one(site):
 def test_a_cluster_that_starts_with_some_gpus_hidden_says_so(site):
     said = site.rota("run", "true", env={"CUDA_VISIBLE_DEVICES": "1"}).stderr
     assert "rota up --gpu-ids all" in said
+
+
+def split_first(site, cards):
+    """The first card has two MIG instances, whose UUIDs this returns with the agent's variables."""
+    site.write(f"{cards[0]}.mig", "1")
+    site.write(f"{cards[0]}.instances", "2")
+    return [f"MIG-{at}{cards[0][5:]}" for at in (1, 2)], cards_in(site, cards)
+
+
+def test_mig_instances_are_gpus_of_their_own_model(site):
+    instances, env = split_first(site, cards := uuids(2))
+    site.server()
+    site.agent("n", "--cpus", "4", env=env)
+    assert offered(site) == [(1, cards[1], None), (2, instances[0], None), (3, instances[1], None)]
+    assert "2 x NVIDIA Test-1 MIG 1g.5gb" in site.rota("nodes").stdout
+    shown = site.output(site.shell(SHOW, gpus="1g.5gb:1", tasks=2))
+    assert sorted(shown.split()[1::2]) == instances
+    assert site.output(site.shell(SHOW, gpus="test-1:1")) == f"PCI_BUS_ID {cards[1]}\n"
+    assert "MIG instances go singly" in site.rota("submit", "-g", "2", "true", code=2).stderr
+    site.agent("only", "--gpu-ids", "0", env=env)
+    assert [gpu.uuid for gpu in site.client.nodes()[1].devices] == instances
+
+
+def test_behind_a_fence_a_task_can_open_only_its_own_mig_instance(site):
+    need_a_fence()
+    instances, env = split_first(site, uuids(2))
+    site.write("devices", "Character devices:\n509 nvidia-caps\n510 nvidia-caps-imex-channels\n")
+    (site.folder / "driver/nvidia-caps").mkdir(parents=True)
+    names = [f"gpu1/gi{gi}/{ci}access" for gi in (1, 2) for ci in ("", "ci0/")]
+    minors = "".join(f"{name} {minor}\n" for minor, name in enumerate(names, 12))
+    site.write("driver/nvidia-caps/mig-minors", f"config 1\n{minors}")
+    in_proc = 'for each in devices driver; do mount --bind $each /proc/$each; done; exec "$@"'
+    command = make_devices(site.folder / "dev", 2, [(509, minor) for minor in range(12, 16)])
+    site.server()
+    prefix = ["unshare", "--mount", "sh", "-c", in_proc, "-"]
+    site.agent("n", "--fence-gpus", env=env, prefix=prefix)
+    shown = site.output(site.client.submit(command, gpus="mig:1", tasks=2).id).splitlines()
+    expected = [f"{instances[0]} opens 1 12 13 255", f"{instances[1]} opens 1 14 15 255"]
+    assert sorted(shown) == expected
+
+
+def test_a_gpu_that_takes_one_process_at_a_time_is_not_shared(site, four_gpus):
+    for card in four_gpus[1:]:
+        site.write(f"{card}.mode", "3")
+    until(lambda: sum(gpu.is_exclusive for gpu in site.client.nodes()[0].devices) == 3)
+    jobs = [site.shell("sleep 600", gpus=gpus) for gpus in (0.5, 0.5, 0.5, 3)]
+    assert [site.client.status(job).tasks[0].gpus for job in jobs] == [[0], [0], [], [1, 2, 3]]
+
+
+def test_a_gpu_that_the_driver_wants_reset_is_withheld(site, four_gpus):
+    site.write(f"{four_gpus[1]}.recovery", "1")
+    until(lambda: offered(site)[1][2] == "unhealthy (the driver asks for a reset)")
+
+
+def test_an_mps_server_withholds_a_gpu_only_for_its_clients(site, four_gpus):
+    program = shutil.copy(shutil.which("cat"), site.folder / "nvidia-cuda-mps-server")
+    with subprocess.Popen([program], stdin=subprocess.PIPE) as server:
+        for card in four_gpus[:2]:
+            site.write(f"{card}.pid", str(server.pid))
+        site.write(f"{four_gpus[1]}.client", str(os.getpid()))
+        until(lambda: f"({os.getpid()}, " in (offered(site)[1][2] or ""))
+        assert offered(site)[0][2] is None
+
+
+def amd_cards(site):
+    require(shutil.which("cc"), "a C compiler, to build a stand-in for AMD's library")
+    return fake_amdsmi(site.folder)
+
+
+def test_amds_cards_are_found_linked_and_named_as_hip_counts_them(site):
+    site.server()
+    site.agent("n", "--cpus", "4", env=(env := amd_cards(site)))
+    assert "4 x AMD Instinct MI210" in site.rota("nodes").stdout
+    show = "echo $ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES/$CUDA_VISIBLE_DEVICES"
+    assert site.output(site.shell(show, gpus="mi210:2")) == "1,3/0,1/0,1\n"
+    assert site.output(site.shell(show)) == "//\n"
+    site.write("0.errors", "2")
+    site.write("1.pid", str(os.getpid()))
+    until(lambda: offered(site)[3][2] and offered(site)[2][2])
+    assert "uncorrected" in offered(site)[3][2]
+    assert "from outside rota" in offered(site)[2][2]
+    site.agent("part", env=env | {"ROCR_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "0"})
+    assert [gpu.index for gpu in site.client.nodes()[1].devices] == [1]
+
+
+def test_behind_a_fence_a_task_can_open_only_its_own_amd_cards(site):
+    need_a_fence()
+    minors = [*range(1, 5), *range(128, 132)]
+    command = make_devices(site.folder / "dev", 0, [(226, minor) for minor in minors])
+    site.server()
+    site.agent("n", "--fence-gpus", env=amd_cards(site))
+    assert site.output(site.client.submit(command, gpus=2).id) == "0,1 opens 1 3 128 130 255\n"
+
+
+def test_doctor_says_how_the_running_agent_enforces_limits(site):
+    require(os.geteuid() == 0, "root, to hide the cgroups from an agent")
+    site.server()
+    hidden = ["unshare", "--mount", "sh", "-c", 'umount -R /sys/fs/cgroup; exec "$@"', "-"]
+    site.agent("blind", prefix=hidden)
+    [limits] = [each for each in site.json("doctor") if each["about"] == "limits"]
+    assert (limits["state"], limits["detail"][:26]) == ("note", "on blind, memory is polled")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rota.agent import cgroups
+from rota.host import cgroups
 from tests.support.live import gate, is_alive, until, words_in
 
 # A shell under a shell, a new session, and a double fork that also ignores SIGTERM.
@@ -70,7 +70,7 @@ def test_cpu_weights_and_caps_are_set_below_the_agents_group_and_removed(cluster
     if not own or own.v2 or not os.access(own.folder, os.W_OK):
         pytest.skip("needs a cgroup v1 CPU hierarchy that this user can write to")
     file = cluster.write("job.yaml", "cpus: 0.5\ncpu_cap: true")
-    report = "from rota.agent.cgroups import *; g = own_groups()['cpu']; print(g.folder, *g.read('cpu.shares'), g.cpu_quota_millicores(), oct(os.stat(g.folder).st_mode & 0o777))"
+    report = "from rota.host.cgroups import *; g = own_groups()['cpu']; print(g.folder, *g.read('cpu.shares'), g.cpu_quota_millicores(), oct(os.stat(g.folder).st_mode & 0o777))"
     folder, shares, quota, mode = cluster.rota(
         "run", "-f", file, sys.executable, "-c", report
     ).stdout.split()

@@ -1,8 +1,14 @@
-"""Device files with NVIDIA's numbers. Without a driver they give ENXIO, and behind a fence EPERM."""
+"""Stand-ins for GPUs' libraries, and device files that give ENXIO, or behind a fence EPERM."""
 
 import os
+import re
+import shutil
 import stat
+import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
+from uuid import uuid4
 
 CONTROL = 255
 _TRY_EACH = """
@@ -20,10 +26,26 @@ print(os.environ["CUDA_VISIBLE_DEVICES"] or "none", "opens", *reached)
 """
 
 
-def make_devices(folder, cards):
+def make_devices(folder, cards, others=()):
     """Returns a command that says which GPUs it is told of, and which minor numbers it can open."""
     folder.mkdir()
-    for minor in (*range(cards), CONTROL):
-        os.mknod(folder / str(minor), stat.S_IFCHR, os.makedev(195, minor))
+    for major, minor in (*((195, minor) for minor in (*range(cards), CONTROL)), *others):
+        os.mknod(folder / str(minor), stat.S_IFCHR, os.makedev(major, minor))
         (folder / str(minor)).chmod(0o666)
     return [sys.executable, "-S", "-c", _TRY_EACH, str(folder)]
+
+
+def fake_amdsmi(folder):
+    """Variables under which AMD's real binding sees four cards, all with one UUID."""
+    binding = Path(find_spec("amdsmi").origin).with_name("amdsmi_wrapper.py").read_text()
+    names = set(re.findall(r"libamd_smi.so'\]\.(\w+)", binding))
+    # The binding looks up every function as it loads. The rest say "not supported".
+    (rest := folder / "rest.c").write_text(
+        "".join(f"__attribute__((weak)) int {name}() {{ return 2; }}\n" for name in names)
+    )
+    (folder / "lib").mkdir()
+    source, library = Path(__file__).with_name("fake_amdsmi.c"), folder / "lib/libamd_smi.so"
+    subprocess.run(
+        [shutil.which("cc"), "-shared", "-fPIC", "-o", library, source, rest], check=True
+    )
+    return {"ROCM_HOME": str(folder), "FAKE_STATE": str(folder), "FAKE_UUID": str(uuid4())}

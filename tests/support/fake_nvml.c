@@ -7,11 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15, HOST_BRIDGE = 30, MOST = 16 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15, HOST_BRIDGE = 30, MOST = 16 };
 
 typedef struct { char legacy_id[16]; unsigned domain, bus, device, ids[2]; char id[32]; } pci_info;
+typedef struct { unsigned id, scope; int64_t times[2]; unsigned type, status; uint64_t value; } field_value;
 
-static struct gpu { char uuid[80]; unsigned bus; } gpus[MOST];
+static struct gpu { char uuid[80]; unsigned bus, instance; } gpus[MOST], instances[MOST][MOST];
 static unsigned count;
 
 static struct gpu driver = {"driver"};
@@ -65,7 +66,7 @@ int nvmlDeviceGetUUID(struct gpu *gpu, char *out, unsigned size) {
 }
 
 int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) {
-    snprintf(out, size, "%s", state(gpu, "garbled") ? "\xf8\x95" : "NVIDIA Test-1");
+    snprintf(out, size, "%s", state(gpu, "garbled") ? "\xf8\x95" : gpu->instance ? "NVIDIA Test-1 MIG 1g.5gb" : "NVIDIA Test-1");
     return SUCCESS;
 }
 
@@ -96,6 +97,25 @@ int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) 
     return SUCCESS;
 }
 
+int nvmlDeviceGetMaxMigDeviceCount(struct gpu *gpu, unsigned *out) { *out = 7; return SUCCESS; }
+
+/* The first place is empty, as after an instance was destroyed. */
+int nvmlDeviceGetMigDeviceHandleByIndex(struct gpu *gpu, unsigned index, struct gpu **out) {
+    *out = &instances[gpu - gpus][index];
+    snprintf((*out)->uuid, sizeof gpu->uuid, "MIG-%u%.60s", (*out)->instance = index, gpu->uuid + 5);
+    return index && index <= state(gpu, "instances") ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetGpuInstanceId(struct gpu *gpu, unsigned *out) { *out = gpu->instance; return SUCCESS; }
+
+int nvmlDeviceGetComputeInstanceId(struct gpu *gpu, unsigned *out) { *out = 0; return SUCCESS; }
+
+int nvmlDeviceGetFieldValues(struct gpu *gpu, int fields, field_value *out) {
+    out->status = out->id == 230 ? SUCCESS : NOT_SUPPORTED;
+    out->value = state(gpu, "recovery");
+    return SUCCESS;
+}
+
 int nvmlDeviceGetComputeMode(struct gpu *gpu, unsigned *out) {
     *out = state(gpu, "mode");
     return SUCCESS;
@@ -106,11 +126,18 @@ int nvmlDeviceGetTotalEccErrors(struct gpu *gpu, int kind, int counter, unsigned
     return SUCCESS;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(struct gpu *gpu, unsigned *found, unsigned *first_pid) {
-    unsigned pid = state(gpu, "pid");
+static int list(unsigned pid, unsigned *found, unsigned *first_pid) {
     *found = pid != 0;
     if (pid && first_pid) *first_pid = pid;
     return pid && !first_pid ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(struct gpu *gpu, unsigned *found, unsigned *first_pid) {
+    return list(state(gpu, "pid"), found, first_pid);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(struct gpu *gpu, unsigned *found, unsigned *first_pid) {
+    return list(state(gpu, "client"), found, first_pid);
 }
 
 int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned *out) {

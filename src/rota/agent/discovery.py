@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import psutil
 
-from rota.agent.cgroups import Group
+from rota.host.cgroups import Group
 from rota.model.resources import MILLI
 
 

@@ -11,9 +11,9 @@ import socket
 import sys
 import traceback
 
-from rota.agent import cgroups
 from rota.agent.processes import IN_SCOPE
 from rota.agent.supervisor import Supervisor
+from rota.host import cgroups
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from msgspec import Struct, msgpack
 
-from rota.agent.cgroups import Group
 from rota.agent.processes import Identity
+from rota.host.cgroups import Group
 from rota.model.frames import frame, read_frames
 from rota.model.protocol import Exited, Output, Started
 

@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping
 from zlib import crc32
 
-from rota.agent import fence, processes
-from rota.agent.cgroups import Group
+from rota.agent import processes
+from rota.agent.gpus import fence
+from rota.agent.gpus.cards import Device
+from rota.host.cgroups import Group
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.resources import MILLI
@@ -19,16 +21,16 @@ class Limits:
         launch: Launch,
         parents: Mapping[str, Group],
         cpus: list[int],
-        denied_minors: list[int],
+        denied_devices: list[Device],
         journal: str,
     ) -> None:
-        self._denied_minors = denied_minors
+        self._denied_devices = denied_devices
         self._launch = launch
         self._cpus = cpus
         needed = {
             "memory": launch.mem_limit_bytes is not None,
             "cpu": launch.cpu_cap or launch.cpu_weight_millicores != MILLI,
-            "devices": bool(denied_minors),
+            "devices": bool(denied_devices),
         }
         # The checksum keeps apart the attempts of clusters whose agents share a group.
         name = f"rota-{launch.attempt}-{crc32(journal.encode(errors='replace')):08x}"
@@ -48,7 +50,7 @@ class Limits:
             try:
                 group.create()
                 if controller == "devices":
-                    fence.deny(group, self._denied_minors)
+                    fence.deny(group, self._denied_devices)
                 elif controller == "memory" and launch.mem_limit_bytes:
                     group.limit_memory(launch.mem_limit_bytes)
                 else:
@@ -59,7 +61,7 @@ class Limits:
             except OSError as error:
                 problem = f"its cgroup could not be made ({error.strerror})"
         self._groups = ready
-        if self._denied_minors and "devices" not in ready:
+        if self._denied_devices and "devices" not in ready:
             raise RotaError(f"the other GPUs could not be fenced off, as {problem}")
         if launch.cpu_cap and "cpu" not in ready:
             return f"cpu_cap has no effect on this node, as {problem}"

@@ -3,18 +3,20 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from rota.agent import cgroups, device_locks, discovery, fence, processes, task_scope
+from rota.agent import device_locks, discovery, processes
 from rota.agent.containers.container import ContainerSetup
-from rota.agent.gpu_roster import Roster, is_named
-from rota.agent.gpu_watch import GpuWatch
-from rota.agent.nvidia import Card, Survey
+from rota.agent.gpus.cards import Card, Device, Survey
+from rota.agent.gpus.nvidia import devices_in_dev
+from rota.agent.gpus.roster import Roster, is_named
+from rota.agent.gpus.watch import GpuWatch
+from rota.host import cgroups, scopes
 from rota.model.errors import InputError
 from rota.model.node import Gpu, Links, NodeInfo, NodeOptions
 from rota.model.protocol import GpuReading
@@ -35,6 +37,7 @@ class Machine:
         self._watch, self._roster = GpuWatch(), Roster(folder)
         self._survey = Survey()
         self._cards: dict[int, Card] = {}
+        self._devices: set[Device] = set()  # of every card that was ever seen
         self._samples: dict[int, deque[tuple[int, int]]] = {}
         groups = cgroups.own_groups()
         self.info = NodeInfo(
@@ -51,49 +54,39 @@ class Machine:
         )
         self.refresh(_FIRST_PATIENCE_S)
         self._check_options()
-        self.why_no_scope = task_scope.why_no_scope(groups)
+        why_no_scope = scopes.why_no_scope(groups)
+        self.has_scope = why_no_scope is None
         self.groups = {} if self.has_scope else cgroups.delegated(groups)
+        has_groups = self.has_scope or "memory" in self.groups
+        self.info = replace(self.info, no_cgroups=None if has_groups else why_no_scope)
         if options.fence_gpus and (
             os.geteuid() or not (self.has_scope or "devices" in self.groups)
         ):
             raise InputError("--fence-gpus needs an agent that runs as root and can make cgroups")
 
-    @property
-    def has_scope(self) -> bool:
-        return self.why_no_scope is None
-
     def gpus(self, indices: tuple[int, ...]) -> list[Gpu]:
         return [gpu for gpu in self.info.gpus if gpu.index in indices]
 
     def gpu_variables(self, indices: tuple[int, ...]) -> dict[str, str]:
-        """The task's GPUs by number where that is safe, since some programs cannot read UUIDs."""
         cards = [self._cards.get(gpu.index) or Card(gpu.index) for gpu in self.gpus(indices)]
-        names: Iterable[object] = (card.uuid or card.number for card in cards)
-        if self.options.fence_gpus and self._cards:
-            # CUDA counts only the cards that it can open, so inside the fence they begin at 0.
-            names = range(len(cards))
-        elif self._survey.numbers_agree:
-            names = (card.number for card in cards)
-        return {
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, names)),
-        }
+        return self._survey.variables(cards, self.options.fence_gpus and bool(self._cards))
 
     def container_setup(self, indices: tuple[int, ...]) -> ContainerSetup | None:
         options = self.options
         if not options.container_runtime:
             return None
-        maker = "nvidia" if any(index in self._cards for index in indices) else ""
+        maker = self._survey.maker if any(index in self._cards for index in indices) else ""
         return ContainerSetup(
             options.container_runtime, options.mountable, options.image_cache_bytes, maker
         )
 
-    def denied_minors(self, indices: tuple[int, ...]) -> list[int]:
-        """The cards that a task with these GPUs may not open, by their devices' minor numbers."""
+    def denied_devices(self, indices: tuple[int, ...]) -> list[Device]:
+        """The device files that a task with these GPUs may not open."""
         if not self.options.fence_gpus:
             return []
-        minors = {at: card.minor for at, card in self._cards.items() if card.minor is not None}
-        return sorted({*minors.values(), *fence.minors_in_dev()} - {*map(minors.get, indices)})
+        self._devices.update(devices_in_dev(), *(card.devices for card in self._cards.values()))
+        own = (card.devices for at, card in self._cards.items() if at in indices)
+        return sorted(self._devices.difference(*own))
 
     def cpus_near(self, indices: tuple[int, ...], millicores: int) -> list[int]:
         """The CPUs on the GPUs' NUMA nodes; none if that is unknown, or they are too few."""
@@ -106,7 +99,7 @@ class Machine:
         """Notes which GPUs there are, and which of them cannot be handed out and why."""
         survey = self._watch.look(patience_s)
         if survey.problem and survey.problem != self._survey.problem:
-            log.warning("no GPUs are used, as the NVIDIA driver says: %s", survey.problem)
+            log.warning("no GPUs are used, as the driver says: %s", survey.problem)
         if self.info.gpus and not survey.cards and survey == self._survey:
             return
         self._survey, self._cards = survey, self._roster.cards(survey)
@@ -133,9 +126,17 @@ class Machine:
         names, count, topology = self.options.gpu_ids, self.options.gpus, self.options.topology
         lockers = device_locks.gpu_lockers() if self._cards else {}
         gpus = [
-            Gpu(at, card.uuid, card.model, self._obstacle(card, lockers), card.numa_node)
+            Gpu(
+                at,
+                card.uuid,
+                card.model,
+                self._obstacle(card, lockers),
+                card.numa_node,
+                is_instance=bool(card.parent),
+                is_exclusive=card.is_exclusive,
+            )
             for at, card in self._cards.items()
-            if names is None or is_named(at, card, names)
+            if not card.is_split and (names is None or is_named(at, card, names))
         ]
         if count is None:
             count = len(topology.links) if topology and names is None else len(gpus)
@@ -160,7 +161,7 @@ class Machine:
         lockers = all_lockers.get(card.uuid or "", set())
         if card.fault or lockers - {self.id}:
             return card.fault or device_locks.TAKEN
-        if self.options.fence_gpus and card.minor is None:
+        if self.options.fence_gpus and not card.devices:
             return "without a device file, so it cannot be fenced"
         for pid in sorted(card.computing):
             # From inside a container the driver's process ids cannot be looked up.

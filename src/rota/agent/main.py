@@ -22,6 +22,7 @@ from rota.agent.runner import Runner
 from rota.host import daemon, locks, sockets
 from rota.host.endpoints import Address, Place
 from rota.host.home import Home, write_private
+from rota.host.units import announce_ready
 from rota.model import phrases, protocol
 from rota.model.effects import Order
 from rota.model.errors import AccessError, RotaError
@@ -54,7 +55,7 @@ def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
         home.agent_lock(name), f"an agent called {name}", "give this one another --name"
     ):
         machine = Machine(options, _identity(folder), folder)
-        memory = "cgroups" if "memory" in machine.groups else f"polling, as {machine.why_no_scope}"
+        memory = f"polling, as {why}" if (why := machine.info.no_cgroups) else "cgroups"
         if machine.has_scope:
             memory = "cgroups, in a systemd scope apart from the agent"
         log.info(
@@ -63,6 +64,7 @@ def run_agent(home: Home, server: Address, options: NodeOptions) -> None:
             phrases.resources(machine.info.capacity),
             memory,
         )
+        announce_ready()
         with suppress(asyncio.CancelledError):
             uvloop.run(_serve(machine, folder, server))
 

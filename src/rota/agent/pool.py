@@ -14,7 +14,7 @@ from msgspec import msgpack
 
 from rota.agent.processes import FORKER, IN_SCOPE
 from rota.agent.supervisor import SupervisorOrder
-from rota.agent.task_scope import in_new_scope
+from rota.host.scopes import in_new_scope
 from rota.model.frames import frame
 
 _MAX_IDLE = 32
@@ -124,7 +124,7 @@ class Pool:
         command = [sys.executable, "-P", "-m", FORKER]
         with theirs, self._log.open("ab") as log:
             self._forker = subprocess.Popen(
-                in_new_scope([*command, IN_SCOPE]) if self._has_scope else command,
+                in_new_scope("tasks", [*command, IN_SCOPE]) if self._has_scope else command,
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from rota.agent import scratch
 from rota.agent.accounts import Account, in_child
-from rota.agent.cgroups import Group
 from rota.agent.containers.container import Container, ContainerSetup
 from rota.agent.containers.runtime import Image
+from rota.agent.gpus.cards import Device
 from rota.agent.limits import Limits
 from rota.agent.process_state import ProcessState
 from rota.agent.processes import Identity
 from rota.agent.snapshots import unpacked
+from rota.host.cgroups import Group
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.text import to_portable
@@ -37,7 +38,7 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     snapshot_archive: str | None = None
     work_dir: str = ""
     accept_by: float = inf
-    denied_minors: list[int] = []
+    denied_devices: list[Device] = []
     container: ContainerSetup | None = None
 
 

@@ -222,7 +222,7 @@ class Runner:
             agent=machine.id,
             gpu_uuids=[gpu.uuid for gpu in gpus if gpu.uuid],
             cpus=machine.cpus_near(order.gpus, order.size.millicores),
-            denied_minors=machine.denied_minors(order.gpus),
+            denied_devices=machine.denied_devices(order.gpus),
             parent_groups=machine.groups,
             account=account,
             snapshot_archive=str(archive) if archive else None,

@@ -10,7 +10,7 @@ import signal
 import socket
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from math import inf
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from rota.agent import device_locks, notices, processes
-from rota.agent.cgroups import Group
 from rota.agent.journal import Entry, Receipt, begin_journal
 from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
@@ -28,6 +27,7 @@ from rota.agent.spawn import Streams, cannot_start, read_report, spawn
 from rota.agent.stdin import Stdin
 from rota.agent.stopping import Stopping
 from rota.agent.terminal import Terminal
+from rota.host.cgroups import Group
 from rota.model import phrases
 from rota.model.effects import Feed, Input, Stop
 from rota.model.errors import RotaError
@@ -72,14 +72,26 @@ class Supervisor:
             signal.signal(number, lambda *_: None)
 
     def serve(self) -> None:
-        while self.orders or self.has_agent:
-            if not self.orders:
-                self.receive()
-            elif isinstance(order := self.orders.popleft(), Assignment):
-                # A restarted agent has no socket to us, and asks for a stop with SIGTERM.
-                signal.signal(signal.SIGTERM, lambda *_: None)
-                _Run(self, order).supervise()
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with ExitStack() as own_group:
+            is_first = True
+            while self.orders or self.has_agent:
+                if not self.orders:
+                    self.receive()
+                elif isinstance(order := self.orders.popleft(), Assignment):
+                    # A restarted agent has no socket to us, and asks for a stop with SIGTERM.
+                    signal.signal(signal.SIGTERM, lambda *_: None)
+                    if is_first:
+                        self._weigh_as_one_core(order, own_group)
+                    is_first = False
+                    _Run(self, order).supervise()
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _weigh_as_one_core(self, first: Assignment, held: ExitStack) -> None:
+        """Plain tasks stay in our group. Under v2, those in one group would share its weight."""
+        if (parent := (self.groups or first.parent_groups).get("cpu")) and parent.v2:
+            with suppress(OSError):  # a weight is only a hint
+                own = parent.child(f"rota-supervisor-{os.getpid()}")
+                held.enter_context(own.holding_this_process())
 
     def receive(self) -> None:
         """Reads once. It never waits for the rest of an order, as a task may need watching."""
@@ -105,7 +117,7 @@ class _Run:
         self._assignment = assignment
         self._launch = launch = assignment.launch
         parents, cpus = supervisor.groups or assignment.parent_groups, assignment.cpus
-        self._limits = Limits(launch, parents, cpus, assignment.denied_minors, assignment.journal)
+        self._limits = Limits(launch, parents, cpus, assignment.denied_devices, assignment.journal)
         self._limit_at = time.monotonic() + (launch.time_s or inf)
         receipt = Receipt(supervisor.identity, self._limits.groups, self._limit_at, launch.grace_s)
         self._journal = begin_journal(journal := Path(assignment.journal), receipt)

@@ -14,13 +14,19 @@ from rota.cli.terminal import warn
 from rota.host.endpoints import HostPort
 from rota.host.home import default_node_name
 from rota.model.errors import InputError
-from rota.model.node import DEFAULT_IMAGE_CACHE_BYTES, DEFAULT_RACK, DEFAULT_WORK_DIR, NodeOptions
+from rota.model.node import (
+    DEFAULT_IMAGE_CACHE_BYTES,
+    DEFAULT_RACK,
+    DEFAULT_WORK_DIR,
+    VISIBLE_GPUS,
+    NodeOptions,
+)
 
 if TYPE_CHECKING:
     from rota.model.config import Config
     from rota.server.main import ServerOptions
 
-_GPU_ID = re.compile(r"0|[1-9][0-9]{0,3}|GPU-[0-9a-f-]{1,36}", re.IGNORECASE)
+_GPU_ID = re.compile(r"0|[1-9][0-9]{0,3}|(GPU|MIG)-[0-9a-f-]{1,48}", re.IGNORECASE)
 
 _RUNTIMES = ("apptainer", "singularity", "podman")
 PATH_OPTIONS = ("config", "tls_cert", "tls_key", "gpu_topology", "work_dir")
@@ -151,9 +157,9 @@ def _gpu_ids(text: str) -> tuple[str, ...] | None:
 
 def _visible_gpus() -> tuple[str, ...] | None:
     """The GPUs that this process is confined to. As in CUDA, the list ends at an invalid entry."""
-    if (text := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return None
-    return tuple(takewhile(_GPU_ID.fullmatch, map(str.strip, text.split(","))))
+    for text in (os.environ[name] for name in VISIBLE_GPUS if name in os.environ):
+        return tuple(takewhile(_GPU_ID.fullmatch, map(str.strip, text.split(","))))
+    return None
 
 
 def read_queue_file(path: Path) -> "Config":

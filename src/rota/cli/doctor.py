@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import click
@@ -12,7 +13,7 @@ from rota.cli.terminal import json_option, print_json, print_table
 from rota.client.address import find_server
 from rota.client.admin import ask_info
 from rota.client.client import Client
-from rota.host import locks
+from rota.host import cgroups, locks, scopes
 from rota.host.home import Home, is_on_network
 from rota.model import phrases, views
 from rota.model.errors import RotaError
@@ -36,7 +37,7 @@ def doctor(as_json: bool) -> None:
       rota doctor
     """
     home = Home.find()
-    findings = [*_home(home), *_database(home), *_machine(), *_server(home)]
+    findings = [*_home(home), *_database(home), *_gpus(), *_server(home)]
     # A server that has met damage in the file says what was found here already.
     if len(damage := [each for each in findings if each[:2] == ("problem", "database")]) > 1:
         findings.remove(damage[-1])
@@ -76,37 +77,51 @@ def _database(home: Home) -> Iterator[_Finding]:
         yield _Finding("problem" if damage else "ok", "database", damage or str(home.database))
 
 
-def _machine() -> Iterator[_Finding]:
-    """As an agent that was started here would find it."""
-    from rota.agent import cgroups
-    from rota.agent.gpu_watch import GpuWatch
-    from rota.agent.task_scope import why_no_scope
+def _gpus() -> Iterator[_Finding]:
+    """As an agent that was started here would find them."""
+    from rota.agent.gpus.watch import GpuWatch
 
     survey = GpuWatch().look(patience_s=20)
     if survey.problem:
-        yield _Finding("problem", "GPUs", f"the NVIDIA driver says: {survey.problem}")
+        yield _Finding("problem", "GPUs", f"the driver says: {survey.problem}")
+    elif cards := [card for card in survey.cards if not card.is_split]:
+        yield _Finding("ok", "GPUs", f"{len(cards)} on this machine")
     else:
-        yield _Finding(
-            "ok" if survey.cards else "note", "GPUs", f"{len(survey.cards)} on this machine"
-        )
+        hint = "; for AMD's, install ROCm and rota's `amd` extra" * Path("/dev/kfd").exists()
+        yield _Finding("note", "GPUs", f"0 on this machine{hint}")
     for card in survey.cards:
         if card.fault:
             yield _Finding("problem", "GPUs", f"GPU {card.number} is {card.fault}")
+
+
+def _limits_to_expect() -> _Finding:
     groups = cgroups.own_groups()
-    group, problem = groups.get("memory"), why_no_scope(groups)
-    if problem is None:
-        yield _Finding("ok", "limits", "tasks would have cgroups, in a systemd scope of their own")
-    elif group and not group.v2 and os.access(group.folder, os.W_OK):
-        yield _Finding("ok", "limits", "this user can write to its cgroup (v1)")
-    else:
-        needs = "memory would be polled, unless the agent has a delegated cgroup to itself"
-        yield _Finding("note", "limits", f"{needs}: {problem}")
+    group, problem = groups.get("memory"), scopes.why_no_scope(groups)
+    if problem is None or (group and not group.v2 and os.access(group.folder, os.W_OK)):
+        return _Finding("ok", "limits", "tasks would have cgroups")
+    return _Finding("note", "limits", f"memory would be polled, as {problem}")
+
+
+def _limits(nodes: list[views.Node]) -> Iterator[_Finding]:
+    """As the running agents say that they enforce them."""
+    for why in dict.fromkeys(node.no_cgroups for node in nodes):
+        names = phrases.listing([node.name for node in nodes if node.no_cgroups == why], most=3)
+        if why:
+            yield _Finding(
+                "note", "limits", f"on {names}, memory is polled and CPUs are not weighed, as {why}"
+            )
+        else:
+            yield _Finding("ok", "limits", f"on {names}, tasks have cgroups")
 
 
 def _server(home: Home) -> Iterator[_Finding]:
     try:
         address = find_server(home)
+        if address.origin is None and scopes.ends_at_logout():
+            risk = "your own cluster may be stopped when you log out; run `loginctl enable-linger`"
+            yield _Finding("note", "logout", risk)
         if address.origin is None and not home.socket.exists():
+            yield _limits_to_expect()
             if pid := locks.holder(home.server_lock):
                 problem = f"process {pid} runs, but not at {home.socket}; see its log, or end it"
                 yield _Finding("problem", "server", problem)
@@ -144,6 +159,7 @@ def _cluster(client: Client) -> Iterator[_Finding]:
         yield _Finding("ok", "nodes", f"{online} of {len(nodes)} online")
     else:
         yield _Finding("problem", "nodes", "none is online; start one with `rota agent`")
+    yield from _limits([node for node in nodes if node.state == "online"])
     for node in nodes:
         if node.state != "online":
             state: Literal["note", "problem"] = "note" if node.state == "drained" else "problem"

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import click
@@ -22,6 +21,7 @@ from rota.cli.terminal import say, with_options
 from rota.client.admin import node_address
 from rota.host import units
 from rota.host.home import Home, write_private
+from rota.host.scopes import has_systemd
 from rota.model.errors import RotaError
 
 _print_option = click.option("--print", "only_print", is_flag=True, help="Only show the unit.")
@@ -73,7 +73,7 @@ def server(only_print: bool, **stated: Any) -> None:
     if database:
         write_private(units.SERVER_SECRETS, f"ROTA_DATABASE={shlex.quote(database)}\n".encode())
     units.install("server", options)
-    say("rota-server is started, and logs to `journalctl -u rota-server`")
+    say("rota-server is running, and logs to `journalctl -u rota-server`")
     if stated["listen"]:
         say("`rota token create --join` gives the options with which a machine joins it")
 
@@ -108,7 +108,7 @@ def agent(
     _check_machine()
     node_address(Home(units.AGENT_HOME), name, server, token)
     units.install("agent", _as_options(stated))
-    say("rota-agent is started, and logs to `journalctl -u rota-agent`")
+    say("rota-agent is running, and logs to `journalctl -u rota-agent`")
 
 
 def _as_options(stated: Mapping[str, Any]) -> list[str]:
@@ -117,7 +117,7 @@ def _as_options(stated: Mapping[str, Any]) -> list[str]:
 
 
 def _check_machine() -> None:
-    if not Path("/run/systemd/system").is_dir():
+    if not has_systemd():
         raise RotaError("this machine does not run systemd; --print shows what to run instead")
     if os.geteuid():
         raise RotaError("only root can install a service; use sudo, or --print to see the unit")

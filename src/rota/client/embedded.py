@@ -8,18 +8,19 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
 from rota.client.transport import Transport
-from rota.host import locks, sockets
+from rota.host import cgroups, locks, scopes, sockets
 from rota.host.endpoints import Address
 from rota.host.home import Home, default_node_name
 from rota.model import views
 from rota.model.errors import RotaError, UnavailableError
-from rota.model.node import UNREACHABLE
+from rota.model.node import UNREACHABLE, VISIBLE_GPUS
 
 _PATIENCE_S = 60
 _LOOK_EVERY_S = 0.02
@@ -110,8 +111,9 @@ class Embedded:
         if (nice := os.nice(0)) > 0:
             note = f"the cluster starts at niceness {nice}, which all jobs have until `rota down`"
             warnings.warn(note, stacklevel=1)
-        if "CUDA_VISIBLE_DEVICES" in os.environ and "gpu-ids" not in node_options:
-            note = "the cluster starts with only the GPUs in CUDA_VISIBLE_DEVICES"
+        confining = [name for name in VISIBLE_GPUS if name in os.environ]
+        if confining and "gpu-ids" not in node_options:
+            note = f"the cluster starts with only the GPUs in {confining[0]}"
             warnings.warn(f"{note}; for all, `rota down; rota up --gpu-ids all`", stacklevel=1)
         stated = {"config": config and config.absolute(), "hadoop": hadoop}
         server = self._spawn(
@@ -166,10 +168,16 @@ class Embedded:
             file.write(data)
             file.truncate()
 
+    @cached_property
+    def _has_scopes(self) -> bool:
+        return scopes.why_no_scope(cgroups.own_groups()) is None
+
     def _spawn(self, command: str, arguments: list[str]) -> "subprocess.Popen[bytes]":
+        """In a scope, it outlives the login or the service from which it was started."""
+        words = [sys.executable, "-P", "-m", "rota", command, *arguments]
         with (self._home.path / f"{command}.log").open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "rota", command, *arguments],
+                scopes.in_new_scope(command, words) if self._has_scopes else words,
                 cwd="/",
                 env={**os.environ, "ROTA_HOME": str(self._home.path)},
                 stdin=subprocess.DEVNULL,

@@ -1,10 +1,13 @@
 """The systemd units of a server and of an agent."""
 
 import json
+import os
 import re
+import socket
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rota.model.errors import RotaError
@@ -22,7 +25,8 @@ Wants=network-online.target
 After=network-online.target {after}
 
 [Service]
-Type=exec
+Type=notify
+TimeoutStartSec=30min
 ExecStart={command}
 Environment=ROTA_HOME={home}
 StateDirectory={home.name}
@@ -81,7 +85,21 @@ def install(role: str, options: Sequence[str]) -> None:
     path.write_text(unit(role, options))
     path.chmod(0o644)
     _run("systemctl", "enable", path.name)
-    _run("systemctl", "restart", path.name)
+    try:
+        _run("systemctl", "restart", path.name)
+    except RotaError:
+        _run("systemctl", "disable", "--now", path.name)
+        log = _run("journalctl", "--quiet", "-ocat", "-n1", f"_SYSTEMD_UNIT={path.name}")
+        problem = log.strip().removeprefix("rota: ") or f"see `journalctl -u {path.stem}`"
+        raise RotaError(f"{path.stem} could not start, and is disabled: {problem}") from None
+
+
+def announce_ready() -> None:
+    """Tells systemd, if it has started this process, that the start has worked."""
+    if address := os.environ.pop("NOTIFY_SOCKET", ""):
+        # The variable may be left over from another service, whose socket is gone.
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, suppress(OSError):
+            systemd.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 
 def _as_word(word: str) -> str:
@@ -91,7 +109,8 @@ def _as_word(word: str) -> str:
     return json.dumps(word, ensure_ascii=False).replace("%", "%%").replace("$", "$$")
 
 
-def _run(*command: str) -> None:
+def _run(*command: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise RotaError(f"`{' '.join(command)}` failed: {' '.join(done.stderr.split())}")
+    return done.stdout

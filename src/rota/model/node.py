@@ -15,6 +15,8 @@ DEFAULT_WORK_DIR = "/var/tmp"
 DEFAULT_IMAGE_CACHE_BYTES = 50 * 1024**3
 DEFAULT_RACK = "default-rack"
 NO_LABEL = ""
+# The first of these that is set confines a process to some GPUs.
+VISIBLE_GPUS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 LOOPBACK = "127.0.0.1"
 ADDRESS_PATTERN = r"^[A-Za-z0-9_.:-]{1,253}$(?!\n)"
 
@@ -26,13 +28,24 @@ NVLINK_WEIGHT = 10
 
 
 class Gpu(Struct, frozen=True):
-    """`index` is the number that nvidia-smi showed for it at first. A stand-in has no `uuid`."""
+    """`index` is the number that the driver gave it at first. A stand-in has no `uuid`.
+
+    A program can use only one MIG *instance*. An *exclusive* GPU takes only one process at a time.
+    """
 
     index: int
     uuid: str | None = None
     model: str = "stand-in"
     unavailable: str | None = None
     numa_node: int | None = None
+    is_instance: bool = False
+    is_exclusive: bool = False
+
+    def serves(self, milligpus: int) -> bool:
+        """Whether it can be the GPU, or one of the GPUs, of a task that takes so much."""
+        return not (
+            self.is_instance if milligpus > MILLI else milligpus < MILLI and self.is_exclusive
+        )
 
 
 class NodeInfo(Struct, frozen=True):
@@ -59,6 +72,8 @@ class NodeInfo(Struct, frozen=True):
     # What runs images there, and the folders that a container may mount.
     container_runtime: Name | None = None
     mountable: Annotated[tuple[FullPath, ...], Meta(max_length=MAX_MOUNTS)] = ()
+    # Why its tasks get no cgroups, if they do not.
+    no_cgroups: Annotated[str, Meta(max_length=1000)] | None = None
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
@@ -96,12 +111,16 @@ UNREACHABLE: tuple[NodeState, ...] = ("unknown", "lost")
 
 
 def is_model(gpu_model: str, wanted: str) -> bool:
-    """`A100` names an `NVIDIA A100-SXM4-80GB`, but `A10` does not."""
+    """`A100` names an `NVIDIA A100-SXM4-80GB`, but `A10` does not.
+
+    A MIG instance is a model of its own, so a name for it has the word `MIG` or its profile.
+    """
 
     def words(text: str) -> str:
         return f" {' '.join(text.lower().replace('-', ' ').split())} "
 
-    return words(wanted) in words(gpu_model)
+    whole, is_split, _ = words(gpu_model).partition(" mig ")
+    return words(wanted) in words(gpu_model) and not (is_split and words(wanted) in f"{whole} ")
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:

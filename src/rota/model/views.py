@@ -220,6 +220,7 @@ class Node(Struct, frozen=True):
     tasks: int
     container_runtime: str | None = None
     mountable: list[str] = []
+    no_cgroups: str | None = None
 
 
 class QueueShare(Struct, frozen=True):

@@ -17,6 +17,7 @@ from rota.formats.queue_file import read_config
 from rota.host import daemon, locks, sockets
 from rota.host.endpoints import HadoopPlaces, HostPort
 from rota.host.home import Home, machine_socket
+from rota.host.units import announce_ready
 from rota.model.cluster_events import ClusterEvent
 from rota.model.config import Config
 from rota.model.effects import Changes
@@ -53,8 +54,11 @@ class ServerOptions:
 
 def run_server(home: Home, options: ServerOptions) -> None:
     """Returns on SIGTERM, SIGINT or `rota down`. A standby listens nowhere until it leads."""
-    with sole_server(home), closing(Store(options.database or home.database)) as store:
-        uvloop.run(serve(home, store, options))
+    with sole_server(home):
+        if options.database:  # it may have to stand by
+            announce_ready()
+        with closing(Store(options.database or home.database)) as store:
+            uvloop.run(serve(home, store, options))
 
 
 @contextmanager
@@ -126,6 +130,7 @@ async def serve(
             listeners |= [_shared_socket()]
         servers.append(local := HttpServer(gate, list(listeners.values())))
         log.info("listening on %s", home.socket)
+        announce_ready()
 
         async with asyncio.TaskGroup() as group:
             hub.listen_on_loopback = _Loopback(gate, servers, group).listen

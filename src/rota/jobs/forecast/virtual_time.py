@@ -81,7 +81,7 @@ class VirtualTime:
             if not any(leaf.asking for leaf in leaves):
                 return
             kind = (node.free, len(node.free_gpus), node.capacity, node.label, node.rack)
-            was_open = not node.reservations
+            was_open = not (node.reservations or node.has_odd_gpus)
             if not (was_open and kind in refused):
                 outcomes = self._apply(events.NodeHeartbeat(node.name))
                 if outcomes[0].orders:

@@ -21,6 +21,7 @@ from rota.scheduler.view import SchedulerView
 from rota.scheduler.walk.gang import Gang
 
 _RULED_OUT = (Misfit.LABEL, Misfit.AVOIDED, Misfit.NOT_REQUIRED, Misfit.NO_RUNTIME, Misfit.MOUNT)
+_LACKING_GPUS = (Misfit.TOO_SMALL, Misfit.MODEL, Misfit.GPU_KIND)
 _MOST_REMEMBERED = 10_000
 
 
@@ -74,6 +75,9 @@ def _try(empty: SchedulerView, trial: Application, limits: list[Limit], what: st
         return _no_container(request, groups) or _no_node_allowed(
             empty, request, is_by_label=groups.keys() == {Misfit.LABEL}
         )
+    if Misfit.GPU_KIND in groups and not groups.keys() - {*_RULED_OUT, *_LACKING_GPUS}:
+        size = phrases.resources(request.size)
+        return f"each node with the GPUs for a task of {size} is {Misfit.GPU_KIND}"
     if problem := _no_node_large_enough(trial, request, nodes) or _refusal(limits, trial, what):
         return problem
     total = sum((empty.partition(label).total for label in empty.labels), NOTHING)

@@ -31,6 +31,7 @@ def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[vi
             devices=list(node.info.gpus),
             tasks=len(node.allocations),
             container_runtime=node.info.container_runtime,
+            no_cgroups=node.info.no_cgroups,
             mountable=list(node.info.mountable),
         )
         for name, node in sorted(scheduler.nodes.items())

@@ -7,7 +7,7 @@ from rota.model.node import Gpu
 from rota.model.resources import MILLI
 from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
 from rota.scheduler.placement import gpu_topology
-from rota.scheduler.state.devices import devices_for, of_models
+from rota.scheduler.state.devices import accepted_by, devices_for
 from rota.scheduler.state.entities import Application, Node, Reservation
 from rota.scheduler.state.request_table import Request
 
@@ -26,7 +26,7 @@ def open_gpus(request: Request, node: Node, in_way: InWay) -> Sequence[Gpu]:
         gpus = [gpu for gpu in node.shared_gpus if held[gpu.index] + milligpus <= MILLI] + gpus
     for reservation in in_way:
         gpus = [gpu for gpu in gpus if gpu.index not in reservation.gpus]
-    return of_models(gpus, request.gpu_models) if request.gpu_models else gpus
+    return accepted_by(request, node, gpus)
 
 
 def choose_gpus(

@@ -10,7 +10,7 @@ from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
 from rota.scheduler.placement.gpus_and_ports import InWay, has_ports, open_gpus
 from rota.scheduler.placement.locality import closeness
 from rota.scheduler.placement.taints_and_selectors import selects, tolerates
-from rota.scheduler.state.devices import devices_for, extra_copies, of_models
+from rota.scheduler.state.devices import accepted_by, devices_for, extra_copies, of_models
 from rota.scheduler.state.entities import Application, Node
 from rota.scheduler.state.request_table import Request
 
@@ -32,6 +32,7 @@ class Misfit(StrEnum):
     MOUNT = "not allowing its mounts"
     TOO_SMALL = "too small"
     MODEL = "without enough GPUs of the accepted models"
+    GPU_KIND = "unable to serve it, as MIG instances go singly and exclusive GPUs whole"
     MODEL_CAP = "past the queue's maximum for the GPU model"
     PORTS = "short of the ports"
     EXTRAS = "short of"  # and then which
@@ -82,11 +83,14 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
         return Misfit.OTHER_RACK
     if not request.size.fits_in(node.size):
         return Misfit.TOO_SMALL
-    if request.size.milligpus and (request.gpu_models or application.queue.counting_models):
+    if request.size.milligpus and (
+        request.gpu_models or node.has_odd_gpus or application.queue.counting_models
+    ):
         count, each = devices_for(request.size)
-        accepted = of_models(node.info.gpus, request.gpu_models)
+        accepted = accepted_by(request, node, node.info.gpus)
         if len(accepted) < count:
-            return Misfit.MODEL
+            has_models = len(of_models(node.info.gpus, request.gpu_models)) >= count
+            return Misfit.GPU_KIND if has_models else Misfit.MODEL
         if len(allowed_gpus(application.queue, accepted, count, each)) < count:
             return Misfit.MODEL_CAP
     return None

@@ -14,7 +14,7 @@ from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.placement.node_filters import unsuitable
 from rota.scheduler.preemption.victim_order import Losses, Victim, size_on
 from rota.scheduler.preemption.who_may_evict import Grounds, Tier
-from rota.scheduler.state.devices import devices_for, of_models
+from rota.scheduler.state.devices import accepted_by, devices_for
 from rota.scheduler.state.entities import Allocation, Node, Reservation
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import Claim, SoftReservation
@@ -188,7 +188,7 @@ class Planner:
         sibling = next(iter(self._claimed or planned), node)
         count, each_gpu = devices_for(request.size)
         tasks = sum(part.request.gang or 1 for part in self._parts)
-        gpus, leaf = of_models(node.usable_gpus, request.gpu_models), application.queue
+        gpus, leaf = accepted_by(request, node, node.usable_gpus), application.queue
         return not (
             unsuitable(application, request, node)
             or (application.one_per_node and (node in planned or node in self._claimed))

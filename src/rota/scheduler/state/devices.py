@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from rota.model.node import Gpu, is_model
 from rota.model.pods import PORT_PREFIX, Extras
 from rota.model.resources import MILLI, NO_LIMIT, Resources
+from rota.scheduler.state.entities import Node
+from rota.scheduler.state.request_table import Request
 
 
 def devices_for(size: Resources) -> tuple[int, int]:
@@ -17,6 +19,13 @@ def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
     if not models:
         return gpus
     return [gpu for gpu in gpus if any(is_model(gpu.model, model) for model in models)]
+
+
+def accepted_by(request: Request, node: Node, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+    """Those of the node's GPUs that are of an accepted model, and can serve a task of its size."""
+    if node.has_odd_gpus:
+        gpus = [gpu for gpu in gpus if gpu.serves(request.size.milligpus)]
+    return of_models(gpus, request.gpu_models) if request.gpu_models else gpus
 
 
 def extra_copies(wanted: Extras, has: Mapping[str, int], held: Mapping[str, int]) -> int:

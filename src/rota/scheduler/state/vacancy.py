@@ -5,7 +5,7 @@ from math import inf
 from operator import attrgetter
 
 from rota.model.resources import MILLI, Resources
-from rota.scheduler.state.devices import devices_for, extra_copies, of_models
+from rota.scheduler.state.devices import accepted_by, devices_for, extra_copies
 from rota.scheduler.state.entities import Allocation, Application, Node
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import FirmReservation, SoftReservation
@@ -34,9 +34,8 @@ class Vacancy:
                 self.gpus[index] += allocation.milligpus_each
 
     def accepted(self, request: Request) -> list[int]:
-        """The indices of the GPUs that are of a model that the request accepts."""
-        gpus = of_models(self._node.usable_gpus, request.gpu_models)
-        return [gpu.index for gpu in gpus]
+        """The indices of the GPUs that the request accepts."""
+        return [gpu.index for gpu in accepted_by(request, self._node, self._node.usable_gpus)]
 
     def take(self, request: Request) -> bool:
         """Takes room for one task, if there is any. A fraction joins the fullest GPU."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec import Struct, json
 
 from rota.agent import processes
+from rota.agent.gpus.cards import Card, Survey
 from rota.agent.journal import JOURNALS
-from rota.agent.nvidia import Card, Survey
 from rota.host.home import write_private
 
 
@@ -56,9 +56,12 @@ class Roster:
 
 
 def is_named(index: int, card: Card, names: Sequence[str]) -> bool:
-    """Whether one of `names` is the card's index, or the start of its UUID, as CUDA takes them."""
+    """Whether one of `names` is the card's index, or the start of its UUID, as CUDA takes them.
+
+    A card's name also stands for its MIG instances.
+    """
     uuid = (card.uuid or "").lower()
     return any(
-        name == str(index) or (name.lower().startswith("gpu-") and uuid.startswith(name.lower()))
+        name == str(index) or (not name.isdigit() and uuid.startswith(name.lower()))
         for name in names
-    )
+    ) or bool(card.parent and is_named(card.parent.number, card.parent, names))

@@ -3,16 +3,18 @@
 import threading
 import time
 
-from rota.agent.nvidia import Nvidia, Survey
+from rota.agent.gpus.amd import Amd
+from rota.agent.gpus.cards import Survey
+from rota.agent.gpus.nvidia import Nvidia
 
 _STUCK_AFTER_S = 5
-# While a card is sick, NVML stays closed this long between surveys, so that it can be reset.
+# While a card is sick, the driver stays closed this long between surveys, so that it can be reset.
 _REST_S = 5
 
 
 class GpuWatch:
     def __init__(self) -> None:
-        self._nvidia = Nvidia()
+        self._nvidia, self._amd = Nvidia(), Amd()
         self._survey = Survey()
         self._thread: threading.Thread | None = None
         self._began_at = self._rests_until = 0.0
@@ -25,11 +27,11 @@ class GpuWatch:
         self._wait(patience_s)
         if not self._is_busy and time.monotonic() >= self._rests_until:
             self._began_at = time.monotonic()
-            self._thread = threading.Thread(target=self._run, name="nvml", daemon=True)
+            self._thread = threading.Thread(target=self._run, name="gpus", daemon=True)
             self._thread.start()
             self._wait(patience_s)
         if self._is_busy and time.monotonic() > self._began_at + _STUCK_AFTER_S:
-            return Survey(problem="it does not answer")
+            return Survey(problem="it does not answer", maker=self._survey.maker)
         return self._survey
 
     @property
@@ -41,6 +43,10 @@ class GpuWatch:
             self._thread.join(max(0, self._began_at + patience_s - time.monotonic()))
 
     def _run(self) -> None:
-        survey = self._survey = self._nvidia.survey()
+        """Beside NVIDIA's cards, one of AMD's is most likely the CPU's own, and is not offered."""
+        survey = self._nvidia.survey()
+        if not (survey.cards or survey.problem):
+            survey = self._amd.survey() or survey
+        self._survey = survey
         if not survey.cards or any(card.is_sick for card in survey.cards):
             self._rests_until = time.monotonic() + _REST_S

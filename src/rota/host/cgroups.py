@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -42,6 +42,18 @@ class Group(Struct, frozen=True):
 
     def join(self) -> None:
         self.write("cgroup.procs", os.getpid())
+
+    @contextmanager
+    def holding_this_process(self) -> Iterator[None]:
+        """Under v2, makes the group for this process alone, which goes back to the leaf after."""
+        self.create()
+        self.join()
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # the group stays, until the one above is removed
+                Group(str(Path(self.folder).with_name(_LEAF)), self.v2).join()
+                self.remove()
 
     def remove(self) -> None:
         with suppress(OSError):

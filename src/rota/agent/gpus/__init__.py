@@ -1,0 +1,1 @@
+"""A node's GPUs: finding them, naming them to tasks, and keeping tasks off the others."""
