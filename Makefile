@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FROM_CONDA := .ci/conda-packages .venv/kubernetes kubernetes-server=1.34 etcd \
+	&& .ci/conda-packages .venv/apptainer apptainer=1.4
 
 .PHONY: demo test test-vm check bench proto setup-all clean
 
@@ -15,11 +17,13 @@ export VM_DIR ?= /var/tmp/rota-test-vm
 
 test-vm: .venv/installed
 	.ci/system-packages cpio e2fsprogs gcc kmod libc6-dev mmdebstrap qemu-system-x86
+	$(FROM_CONDA)
 	mkdir -p .venv/vm && cc -shared -fPIC -o .venv/vm/libnvidia-ml.so.1 tests/support/fake_nvml.c
 	$(BIN)/python -m compileall -q src tests
 	set -e; for suite in $(VM_SUITES); do export VM_SUITE=$$suite; \
-		[ -e $(VM_DIR)/$$suite/root.img ] || tests/vm/vm.sh build; \
+		[ $(VM_DIR)/$$suite/root.img -nt tests/vm/vm.sh ] || tests/vm/vm.sh build; \
 		tests/vm/vm.sh run python -m tests.vm.under_systemd; \
+		VM_CPUS=2 VM_MEM=4096 tests/vm/vm.sh run python -m tests.vm.with_a_kubelet; \
 	done
 
 check: .venv/installed
@@ -34,12 +38,13 @@ bench: .venv/installed
 proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto
 
-# The rest of what the full tests need. The C compiler builds a stand-in for NVIDIA's library.
+# The rest of what the full tests need. The C compiler builds stand-ins for GPUs' libraries.
 setup-all: .venv/installed
-	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux
+	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux \
+		busybox-static catatonit crun fakeroot fuse-overlayfs podman squashfs-tools tzdata
 	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0 \
 		lightning==2.6.6 accelerate==1.16.0
-	.ci/kubernetes .venv/kubernetes
+	$(FROM_CONDA)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -19,7 +19,14 @@ kind: ClusterRole
 metadata: {name: rota}
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes, persistentvolumeclaims, persistentvolumes]
+    resources: [pods, nodes, namespaces]
+    verbs: [list, watch]
+  # The patches bind claims that wait for their first consumer.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]

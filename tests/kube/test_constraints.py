@@ -15,10 +15,6 @@ def on_nodes(*expressions, **how):
     return {"nodeAffinity": {REQUIRED: terms(*expressions, **how)}}
 
 
-def claiming(name):
-    return [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
-
-
 def test_selectors_affinity_and_taints_choose_the_node(fleet):
     taint = {"key": "team", "value": "x", "effect": "NoSchedule"}
     fleet.add_nodes(
@@ -131,43 +127,20 @@ def test_a_gated_pod_waits_until_its_gate_is_lifted(fleet):
     assert fleet.node_of("gated") == "n0"
 
 
-def test_a_pod_goes_where_its_volume_is(fleet):
-    fleet.add_nodes(node("far"), node("near", labels={"has": "disk"}))
-    wanted = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    local = {"local": {"path": "/data"}, "nodeAffinity": {"required": terms(("has", "Exists"))}}
-    claim = {"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}}
-    fleet.create(
-        {
-            "kind": "PersistentVolume",
-            "metadata": {"name": "disk"},
-            "spec": {**wanted, **local, "capacity": {"storage": "1Gi"}},
-        },
-        {**claim, "spec": {**wanted, "resources": {"requests": {"storage": "1Gi"}}}},
-        pod("reader", volumes=claiming("data")),
-    )
-    assert "data" in fleet.why_pending("reader")
-    fleet.patch(claim, spec={"volumeName": "disk"})
-    fleet.patch(claim, "/status", status={"phase": "Bound"})
-    assert fleet.node_of("reader") == "near"
-
-
 def test_a_hard_constraint_that_rota_lacks_is_named_and_never_broken(fleet):
-    fleet.add_nodes(*(node(name, labels={"host": name}) for name in ("n0", "n1")))
-    near = {"topologyKey": "host", "labelSelector": {"matchLabels": {"app": "x"}}}
-    spread = {**near, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-    lacking = {
-        "podAffinity": {"affinity": {"podAffinity": {REQUIRED: [near]}}},
-        "podAntiAffinity": {"affinity": {"podAntiAffinity": {REQUIRED: [near]}}},
-        "topologySpreadConstraints": {"topologySpreadConstraints": [spread]},
-        "resourceClaims": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
-    }
-    fleet.create(*(pod(name.lower(), **spec) for name, spec in lacking.items()))
-    assert [name for name in lacking if name not in fleet.why_pending(name.lower())] == []
-
-    fleet.create(pod("loner", **lacking["podAntiAffinity"], schedulerName="other", nodeName="n0"))
-    soft = [{**spread, "whenUnsatisfiable": "ScheduleAnyway"}]
-    fleet.create(pod("shunned", labels={"app": "x"}, topologySpreadConstraints=soft))
-    assert fleet.node_of("shunned") == "n1"
-    events = "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=podaffinity"
+    fleet.add_nodes(count=1)
+    fleet.create(pod("claiming", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
+    assert "resourceClaims" in fleet.why_pending("claiming")
+    events = "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=claiming"
     [event] = until(lambda: fleet.plane.call("GET", events)["items"])
-    assert (event["reason"], "podAffinity" in event["message"]) == ("FailedScheduling", True)
+    assert (event["reason"], "resourceClaims" in event["message"]) == ("FailedScheduling", True)
+
+
+def test_room_that_another_scheduler_is_clearing_for_its_pod_is_left_alone(fleet):
+    fleet.add_nodes(count=1, gpus=1)
+    fleet.create(nominated := pod("nominated", 1, schedulerName="other"))
+    fleet.patch(nominated, "/status", status={"nominatedNodeName": "n0"})
+    fleet.create(pod("small", 1))
+    assert "GPU" in fleet.why_pending("small")
+    fleet.patch(nominated, "/status", status={"nominatedNodeName": None})
+    assert fleet.node_of("small") == "n0"

@@ -20,7 +20,13 @@ from tests.support.needs import PROJECT, require
 
 GPU = "nvidia.com/gpu"
 _CLUSTER_WIDE = {"Node", "Namespace", "PersistentVolume", "PriorityClass", "RuntimeClass"}
-_CLUSTER_WIDE |= {"ClusterRole", "ClusterRoleBinding", "FlowSchema", "PriorityLevelConfiguration"}
+_CLUSTER_WIDE |= {
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "FlowSchema",
+    "PriorityLevelConfiguration",
+    "StorageClass",
+}
 
 
 def program(name):
@@ -74,8 +80,8 @@ def _free_ports(count):
 class ControlPlane:
     """Calls are made as its administrator. `kubeconfig` is for rota's own account."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, patience_s=120):
+        self.folder, self._patience_s = folder, patience_s
         self.token = secrets.token_hex(16)
         self.processes = {}
         self.port, self._etcd_port, self._peer_port = _free_ports(3)
@@ -122,9 +128,10 @@ class ControlPlane:
             f"--service-account-issuer={self.url}",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--kubelet-preferred-address-types=InternalIP",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,"
+            "StorageObjectInUseProtection",
         )
-        until(self._is_ready, 120)
+        until(self._is_ready, self._patience_s, every_s=self._patience_s / 500)
 
     def start_controllers(self):
         self.run(
@@ -132,7 +139,7 @@ class ControlPlane:
             f"--kubeconfig={self.admin_kubeconfig}",
             "--leader-elect=false",
             "--secure-port=0",
-            "--controllers=job-controller,disruption-controller",
+            "--controllers=job-controller,disruption-controller,persistentvolume-binder-controller",
         )
 
     def run(self, name, *options):

@@ -17,11 +17,11 @@ from tests.support.needs import require
 BIN = Path(sys.executable).parent
 
 
-def until(condition, timeout_s=45):
+def until(condition, timeout_s=45, every_s=0.02):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(every_s)
     return result
 
 

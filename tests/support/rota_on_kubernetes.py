@@ -20,6 +20,9 @@ _EMPTIED = [
     "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     *(f"/api/v1/namespaces/{each}/pods" for each in ("default", "vision", "rota-jobs")),
     "/api/v1/nodes",
+    "/api/v1/namespaces/default/persistentvolumeclaims",
+    "/api/v1/persistentvolumes",
+    "/apis/storage.k8s.io/v1/storageclasses",
 ]
 
 

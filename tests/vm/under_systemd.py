@@ -1,20 +1,18 @@
-"""Runs in the guest, as root: the services under a real systemd, with cgroup v2.
-
-It is a plain script, because Python starts thirty times slower there, and pytest with it.
-"""
+"""Runs in the guest, as root: the services under a real systemd, with cgroup v2."""
 
 import os
+import pwd
 import re
 import shlex
-import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import rota
 from tests.support.devices import make_devices
+from tests.support.images import Registry, make_root
+from tests.vm.guest import PROJECT, WORK, output_of, run, run_checks, until
 
-PROJECT, WORK = Path.cwd(), Path("/var/tmp/checks")
 OWN_GROUP = "g=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
 STAND_IN_GPUS = f"""
 [Service]
@@ -22,25 +20,11 @@ Environment=LD_LIBRARY_PATH={PROJECT}/.venv/vm "FAKE_GPUS=GPU-a:1 GPU-b:2 GPU-c:
 Environment=FAKE_STATE={WORK}
 """
 client = rota.Client("/run/rota/rota.sock")
-
-
-def run(command):
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def until(condition):
-    deadline = time.monotonic() + 600
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(1)
+output = partial(output_of, client)
 
 
 def submit(script, **options):
     return client.submit(["sh", "-c", script], cwd=WORK, **options).id
-
-
-def output(job):
-    return b"".join(chunk.data for chunk in client.logs(job, follow=True)).decode()
 
 
 def joins():
@@ -48,7 +32,6 @@ def joins():
 
 
 def install_the_services():
-    WORK.mkdir()
     Path("/etc/systemd/system/rota-agent.service.d").mkdir()
     Path("/etc/systemd/system/rota-agent.service.d/test.conf").write_text(STAND_IN_GPUS)
     run("systemctl start dbus; rota service install server --listen 127.0.0.1:7682")
@@ -68,6 +51,23 @@ def check_a_server_is_not_installed_with_a_file_that_it_could_not_read():
     (key := WORK / "key.pem").touch(mode=0o600)
     install = f"rota service install server --listen 127.0.0.1:7682 --tls-cert {key}"
     assert f"cannot read {key}" in run(f"! {install} 2>&1")
+
+
+def check_a_service_that_cannot_start_says_why():
+    install = "rota service install server --listen"
+    said = run(f"! {install} 192.0.2.1:7682 2>&1; {install} 127.0.0.1:7682")
+    assert "could not start, and is disabled: cannot listen" in said, said
+    until(lambda: client.nodes()[0].state == "online")
+
+
+def check_each_task_of_one_core_weighs_as_one_core():
+    script = f"{OWN_GROUP}; echo $g $(cat $g/cpu.weight) > $ROTA_TASK_INDEX.weight; sleep 6000"
+    job = submit(script, array="0-1")
+    paths = [WORK / f"{index}.weight" for index in range(2)]
+    until(lambda: all(path.exists() and path.read_text() for path in paths))
+    groups, weights = zip(*(path.read_text().split() for path in paths), strict=True)
+    assert (len(set(groups)), weights) == (2, ("100", "100")), groups
+    client.cancel(job)
 
 
 def check_a_task_has_its_limits_and_can_read_them():
@@ -122,29 +122,82 @@ def check_a_restart_of_the_agent_leaves_its_tasks_alone():
     until(lambda: len(run("systemctl list-units --no-legend 'rota-tasks-*'").splitlines()) == 1)
 
 
-def check_a_user_has_a_scope_only_if_it_outlasts_the_logout():
-    code = (
-        "from rota.agent import cgroups, task_scope;"
-        "print(task_scope.why_no_scope(cgroups.own_groups()))"
+def as_alice(action):
+    """The server tells its callers apart by the user at the other end of the socket."""
+    os.seteuid(pwd.getpwnam("alice").pw_uid)
+    try:
+        return action(rota.Client("/run/rota/rota.sock"))
+    finally:
+        os.seteuid(0)
+
+
+def try_containers(runtime):
+    folder, name = Path("/home/alice"), Path(runtime).name
+    registry, before = Registry(), joins()
+    Path("/etc/containers/registries.conf.d/test.conf").write_text(registry.podman_settings())
+    image = registry.add(name, make_root(WORK / name, "inside"))
+    devices = WORK / f"dev-of-{name}"
+    make_devices(devices, cards=4)
+    options = f"--allow-root --cpus 8 --container-runtime {runtime} --allow-mount {devices}"
+    run(f"chmod 666 /dev/fuse; rota service install agent --server 127.0.0.1:7682 {options}")
+    until(lambda: joins() > before and client.nodes()[0].container_runtime == name)
+
+    def start(script, **options):
+        env = {"APPTAINER_NOHTTPS": "1", "HOME": str(folder)}
+        how = {"image": image, "cwd": folder, "env": env, **options}
+        return as_alice(lambda hers: hers.submit(["sh", "-c", script], **how).id)
+
+    opened = (
+        f"for at in 0 1 2 3; do cat {devices}/$at 2>&1 | grep -q 'such device' && echo $at; done"
     )
-    in_a_login = (
-        "systemd-run -q --scope --slice user-1000.slice --uid alice "
-        f"env XDG_RUNTIME_DIR=/run/user/1000 {sys.executable} -c '{code}'"
+    job = start(f"cat /mark; id -u; touch made; {opened}; exit 3", gpus=2, mounts=[str(devices)])
+    assert (shown := output(job)).split()[-4:] == ["inside", "1000", "1", "3"], shown
+    assert (client.wait(job).exit_code, (folder / "made").owner()) == (3, "alice")
+    job = start("tail /dev/zero", mem="200M")
+    assert "ran out of memory" in (reason := client.wait(job).reason), reason
+    save = "sleep 3; cat /mark; exit 7"
+    job = start(f"trap '{save}' TERM; touch {name}; while :; do sleep 1; done", grace="10m")
+    until((folder / name).exists)
+    client.cancel(job)
+    assert (shown := output(job)).endswith("inside\n"), shown
+    assert client.status(job).tasks[0].exit_code == 7
+    assert registry.pulls[name] == 1
+    assert not run("pgrep -au alice; ls /var/tmp/rota-work-1000 | grep container; true")
+
+
+def check_an_ordinary_user_runs_an_image_in_apptainer():
+    try_containers(f"{PROJECT}/.venv/apptainer/bin/apptainer")
+
+
+def check_an_ordinary_user_runs_an_image_in_podman():
+    Path("/etc/cdi").mkdir()  # as NVIDIA's toolkit would describe the cards
+    devices = "[{name: all, containerEdits: {env: [HAS_CARDS=1]}}]"
+    Path("/etc/cdi/n.yaml").write_text(
+        f"cdiVersion: 0.5.0\nkind: nvidia.com/gpu\ndevices: {devices}"
     )
-    assert "enable-linger" in run(in_a_login)
-    run("loginctl enable-linger alice; systemctl start user@1000")
-    assert (answer := run(in_a_login)) == "None\n", answer
+    try_containers("/usr/bin/podman")
+
+
+def check_a_users_own_cluster_has_limits_and_outlives_the_login_that_started_it():
+    run("systemctl stop rota-agent")
+    variables = "XDG_RUNTIME_DIR=/run/user/1001 HOME=/home/bob ROTA_MACHINE_SOCKET="
+    patient = "import rota.client.embedded as e, rota.cli.main as m; e._PATIENCE_S = 900; m.main()"
+    login = "systemd-run -q --scope --slice user-1001.slice --uid bob"
+    his_rota = f"env {variables} {sys.executable} -c '{patient}'"
+    assert "when you log out; run `loginctl enable-linger`" in run(f"{login} {his_rota} doctor")
+    run("loginctl enable-linger bob; systemctl start user@1001")
+    run(f"{login} --unit login {his_rota} up --cpus 4")
+    run("systemctl stop login.scope || true")
+    script = f"{OWN_GROUP}; cat $g/memory.max $g/cpu.weight"
+    assert run(f"{login} {his_rota} run -c 2 -m 1G -- sh -c '{script}'") == f"{1024**3}\n200\n"
+    victim = "echo 1000 > /proc/self/oom_score_adj; touch /home/bob/victim; exec sleep 6000"
+    job = run(f"{login} {his_rota} submit -m 1G -- sh -c '{victim}'").strip()
+    until(Path("/home/bob/victim").exists)
+    Path("/proc/sysrq-trigger").write_text("f")
+    assert "whole node ran out of memory" in run(f"! {login} {his_rota} wait {job} 2>&1")
+    assert "on guest, tasks have cgroups" in (said := run(f"{login} {his_rota} doctor")), said
 
 
 if __name__ == "__main__":
-    print(run("systemctl --version").splitlines()[0], flush=True)
-    os.umask(0o022)
-    try:
-        install_the_services()
-        for name, check in list(globals().items()):
-            if name.startswith("check_"):
-                check()
-                print("passed:", name.removeprefix("check_").replace("_", " "), flush=True)
-    except BaseException:
-        print(run("journalctl -n 60 -u 'rota-*'; cat /var/lib/rota-agent/*/*/*.log || true"))
-        raise
+    logs = "(journalctl -n 60 -u 'rota-*'; tail /var/lib/rota-agent/*/*/*.log /home/*/.local/*/*/*.log)"
+    run_checks(install_the_services, globals(), logs)

@@ -45,6 +45,7 @@ class Bridge:
         self._described: dict[str, NodeInfo] = {}
         self._silent: set[str] = set()
         self._uncharged: dict[str, dict[str, accounting.Amounts]] = {}  # by node and pod
+        self._counted_on: dict[str, str] = {}
         self._to_see = dict.fromkeys(self._guests.uids)
         mirror.changed_pods |= mirror.pods
         mirror.changed_nodes |= dict.fromkeys([*mirror.nodes, *self._cluster.scheduler.nodes])
@@ -89,9 +90,10 @@ class Bridge:
         """All in one batch, so that the core never schedules on half of the news."""
         mirror = self._mirror
         mirror.has_news.clear()
-        if mirror.have_rules_changed:
-            self._to_see |= dict.fromkeys(self._guests.waiting())
-            mirror.have_rules_changed = False
+        if mirror.have_rules_changed or mirror.have_groups_changed:
+            stale = mirror.pods if mirror.have_groups_changed else self._guests.waiting()
+            self._to_see |= dict.fromkeys(stale)
+            mirror.have_rules_changed = mirror.have_groups_changed = False
         pods = {uid: mirror.pods.get(uid) for uid in self._to_see} | mirror.changed_pods
         self._to_see, mirror.changed_pods = {}, {}
         news = [event for uid, pod in pods.items() for event in self._look_at(uid, pod)]
@@ -104,9 +106,8 @@ class Bridge:
             if each.bound_to and self._is_acceptable(each)
             for uid in uids_of(each.pods)
         }
-        for uid, pod in pods.items():
-            if pod and pod.spec.node_name:
-                self._count_uncharged(pod, is_adopted=uid in adopted)
+        for uid in pods:
+            self._count_uncharged(uid, is_adopted=uid in adopted)
         batch = [*self._node_events(), *news, *last, *offers]
         self._tasks.settle()
         if batch:
@@ -168,20 +169,22 @@ class Bridge:
                 ):
                     yield attempt.id
 
-    def _count_uncharged(self, last: Pod, is_adopted: bool) -> None:
+    def _count_uncharged(self, uid: str, is_adopted: bool) -> None:
         """Other schedulers' pods, and whatever rota's own take beyond their charge."""
-        pod, node, amounts = self._mirror.pods.get(last.key), last.spec.node_name, None
-        if pod and pod.occupies and not is_adopted:
+        pod, before = self._mirror.pods.get(uid), self._counted_on.pop(uid, "")
+        node, amounts = "" if is_adopted or pod is None else pod.occupies or _nominated(pod), None
+        if pod and node:
             id = self._tasks.attempt_of(pod)
-            attempt = self._tasks.live(id) if id else self._guests.attempt(pod.key)
-            amounts = accounting.requested(pod) - self._charge(attempt) or None
-        here = self._uncharged.setdefault(node, {})
-        if here.pop(last.key, None) != amounts:
-            self._mirror.changed_nodes[node] = None
+            attempt = self._tasks.live(id) if id else self._guests.attempt(uid)
+            taken = accounting.requested(pod) + self._mirror.groups.of(pod)
+            amounts = taken - self._charge(attempt) or None
+        counted = self._uncharged[before].pop(uid) if before else None
+        if before and not self._uncharged[before]:
+            del self._uncharged[before]
         if amounts:
-            here[last.key] = amounts
-        elif not here:
-            del self._uncharged[node]
+            self._uncharged.setdefault(node, {})[uid], self._counted_on[uid] = amounts, node
+        if counted != amounts or (amounts and before != node):
+            self._mirror.changed_nodes |= dict.fromkeys(filter(None, [before, node]))
 
     def _charge(self, attempt: Attempt | None) -> accounting.Amounts:
         if attempt is None:
@@ -230,3 +233,9 @@ class Bridge:
                                     diagnosis.reason,
                                 )
                             yield pods[uid], said[0], f"job {application.id} waits: {said[1]}"
+
+
+def _nominated(pod: Pod) -> str:
+    """The node on which another scheduler is evicting pods to make room for this one, if any."""
+    is_waiting = not (pod.spec.scheduler_name == SCHEDULER_NAME or pod.has_ended or pod.is_going)
+    return pod.status.nominated_node_name if is_waiting else ""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rota.jobs.cluster import Cluster
 from rota.jobs.controller.job import Job
-from rota.kube import gangs
+from rota.kube import gangs, volumes
 from rota.kube.api import ApiError
 from rota.kube.link import Link
 from rota.kube.manifests import exit_of
@@ -160,6 +160,12 @@ class Guests:
             yield events.AttemptStarted(attempt.node, attempt.id, time.time())
 
     async def _bind(self, pod: Pod, attempt: Attempt) -> None:
+        try:
+            await volumes.bind(pod, attempt.node, self._mirror, self._actions)
+        except (InputError, ApiError) as error:
+            self._rest(pod, f"its volumes could not be bound: {error}", _CONFLICT_S)
+            self._mirror.look_again(pod)
+            return
         await self._link.until_in_step()
         try:
             if await self._actions.bind(pod, attempt.node, partial(self._link.has_room, attempt)):
@@ -170,11 +176,12 @@ class Guests:
                 await asyncio.sleep(_CONFLICT_S)
                 self._actions.allow_again(pod.key, "bind")
             else:
-                self._unbound[pod.key] = self.obstacles[pod.key] = (
-                    f"its binding was refused: {error}"
-                )
-                self._resting_until[pod.key] = time.monotonic() + _BACK_OFF_S
+                self._rest(pod, f"its binding was refused: {error}", _BACK_OFF_S)
         self._mirror.look_again(pod)
+
+    def _rest(self, pod: Pod, why: str, for_s: float) -> None:
+        self._unbound[pod.key] = self.obstacles[pod.key] = why
+        self._resting_until[pod.key] = time.monotonic() + for_s
 
     def _change_in(self, uid: str, pod: Pod | None) -> str | None:
         if pod is None or pod.is_going or pod.has_ended:

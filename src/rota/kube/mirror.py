@@ -6,7 +6,10 @@ from typing import Any
 
 from rota.kube.api import Api
 from rota.kube.informer import Informer
-from rota.kube.objects import Claim, Job, Node, Object, Pod, Volume
+from rota.kube.objects import Claim, Job, Namespace, Node, Object, Pod, StorageClass, Volume
+from rota.kube.pod_groups import PodGroups
+
+_CLASSES, _NAMESPACES = "/apis/storage.k8s.io/v1/storageclasses", "/api/v1/namespaces"
 
 
 class Mirror:
@@ -18,15 +21,29 @@ class Mirror:
             claims := Informer(api, "/api/v1/persistentvolumeclaims", Claim, self._other_changed),
             volumes := Informer(api, "/api/v1/persistentvolumes", Volume, self._other_changed),
         ]
+        # The first release's `access.yaml` does not allow these, and only some pods need them.
+        self._optional: list[Informer[Any]] = [
+            classes := Informer(api, _CLASSES, StorageClass, self._other_changed, is_optional=True),
+            spaces := Informer(api, _NAMESPACES, Namespace, self._space_changed, is_optional=True),
+        ]
+        self._informers += self._optional
+        self.storage_classes, self.groups = classes.objects, PodGroups(spaces.objects)
         self.pods, self.nodes, self.jobs = pods.objects, nodes.objects, jobs.objects
         self.claims, self.volumes = claims.objects, volumes.objects
-        self.repelling: dict[str, Pod] = {}  # those with a required anti-affinity
         # Each pod is in its last known form. Dictionaries with no values are ordered sets.
         self.changed_pods: dict[str, Pod] = {}
         self.changed_nodes: dict[str, None] = {}
         self.changed_jobs: dict[str, None] = {}
-        self.have_rules_changed = False
+        self.have_rules_changed = self.have_groups_changed = False
         self.has_news = asyncio.Event()
+
+    @property
+    def lacking_access(self) -> str | None:
+        if any(each.is_forbidden for each in self._optional):
+            return (
+                "rota may not list storage classes and namespaces; apply deploy/access.yaml again"
+            )
+        return None
 
     def watchers(self) -> list[Coroutine[None, None, None]]:
         return [each.run() for each in self._informers]
@@ -40,22 +57,21 @@ class Mirror:
         self.has_news.set()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        was_repelling = bool(old and self.repelling.pop(old.key, None))
-        if new and new.occupies and new.spec.affinity.pod_anti_affinity.required:
-            self.repelling[new.key] = new
         pod = new or old
         assert pod
-        self.have_rules_changed |= was_repelling != (pod.key in self.repelling)
+        self.have_groups_changed |= self.groups.note(old, new)
         self.changed_pods[pod.key] = pod
         self.has_news.set()
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        is_relabelled = (old and old.metadata.labels) != (new and new.metadata.labels)
-        self.have_rules_changed |= is_relabelled and bool(self.repelling)
         self._note(self.changed_nodes, new or old)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         self._note(self.changed_jobs, new or old)
+
+    def _space_changed(self, old: Namespace | None, new: Namespace | None) -> None:
+        self.have_groups_changed |= self.groups.select_namespaces
+        self.has_news.set()
 
     def _other_changed(self, old: Object | None, new: Object | None) -> None:
         self.have_rules_changed = True

@@ -6,7 +6,7 @@ from rota.kube import accounting
 from rota.kube.objects import Node
 from rota.kube.settings import PARTITION_LABEL, KubeSettings
 from rota.model.node import DEFAULT_RACK, Gpu, NodeInfo
-from rota.model.pods import NODE_NAME_KEY, PORT_PREFIX
+from rota.model.pods import NODE_NAME_KEY, default_supply
 from rota.model.resources import MILLI, Resources
 from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, NAME_PATTERN
 
@@ -24,7 +24,7 @@ def describe(node: Node, others: accounting.Amounts, settings: KubeSettings) -> 
     )
     taken, extras_taken = accounting.split(others, settings.gpu_resource)
     for key, amount in extras_taken.items():
-        extras[key] = extras.get(key, key.startswith(PORT_PREFIX)) - amount
+        extras[key] = extras.get(key, default_supply(key)) - amount
     size, model = size.at_most(_LARGEST), labels.get(_MODEL_LABEL, settings.gpu_resource)
     return NodeInfo(
         name=name,

@@ -3,8 +3,9 @@
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from rota.model.pods import Requirement, Taint, Toleration
+from rota.model.pods import NODE_NAME_KEY, Requirement, Selector, Taint, Toleration
 
 # Quantities are text, but a number is let through.
 Quantities = dict[str, str | float]
@@ -66,10 +67,27 @@ class Term(_Part):
 class NodeSelector(_Part):
     node_selector_terms: list[Term] = []
 
+    @property
+    def selector(self) -> Selector:
+        return tuple(
+            (
+                *term.match_expressions,
+                *(replace(each, key=NODE_NAME_KEY) for each in term.match_fields),
+            )
+            for term in self.node_selector_terms
+        )
+
 
 class LabelSelector(_Part):
     match_labels: dict[str, str] = {}
     match_expressions: list[Requirement] = []
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        equal = (
+            Requirement(key, "In", (value,)) for key, value in sorted(self.match_labels.items())
+        )
+        return (*equal, *self.match_expressions)
 
 
 class PodTerm(_Part):
@@ -94,6 +112,17 @@ class Affinity(_Part):
     node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
     pod_affinity: PodAffinity = field(default_factory=PodAffinity)
     pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
+
+
+class Spread(_Part):
+    topology_key: str = ""
+    max_skew: int = 1
+    min_domains: int = 1
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: list[str] = []
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class Requests(_Part):
@@ -124,7 +153,7 @@ class PodSpec(_Part):
     affinity: Affinity = field(default_factory=Affinity)
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: list[Any] = []
-    topology_spread_constraints: list[dict[str, Any]] = []
+    topology_spread_constraints: list[Spread] = []
     resource_claims: list[Any] = []
     volumes: list[dict[str, Any]] = []
     priority: int = 0
@@ -154,6 +183,7 @@ class ContainerStatus(_Part):
 
 class PodStatus(_Part):
     phase: str = "Pending"
+    nominated_node_name: str = ""
     reason: str = ""
     message: str = ""
     conditions: list[Condition] = []
@@ -216,24 +246,63 @@ class Job(Object):
 class ClaimSpec(_Part):
     volume_name: str = ""
     access_modes: list[str] = []
+    storage_class_name: str = ""
+    volume_mode: str = "Filesystem"
+    resources: Requests = field(default_factory=Requests)
+    selector: LabelSelector = field(default_factory=LabelSelector)
 
 
-class ClaimStatus(_Part):
+class StorageStatus(_Part):
     phase: str = ""
 
 
 class Claim(_Named):
     spec: ClaimSpec = field(default_factory=ClaimSpec)
-    status: ClaimStatus = field(default_factory=ClaimStatus)
+    status: StorageStatus = field(default_factory=StorageStatus)
+
+    @property
+    def path(self) -> str:
+        about = self.metadata
+        return f"/api/v1/namespaces/{about.namespace}/persistentvolumeclaims/{about.name}"
 
 
 class VolumeAffinity(_Part):
     required: NodeSelector | None = None
 
 
+class Reference(_Part):
+    namespace: str = ""
+    name: str = ""
+
+
 class VolumeSpec(_Part):
     node_affinity: VolumeAffinity = field(default_factory=VolumeAffinity)
+    access_modes: list[str] = []
+    storage_class_name: str = ""
+    volume_mode: str = "Filesystem"
+    capacity: Quantities = {}
+    claim_ref: Reference | None = None
 
 
 class Volume(_Named):
     spec: VolumeSpec = field(default_factory=VolumeSpec)
+    status: StorageStatus = field(default_factory=StorageStatus)
+
+
+class TopologyLabel(_Part):
+    key: str
+    values: tuple[str, ...]
+
+
+class Topology(_Part):
+    match_label_expressions: list[TopologyLabel] = []
+
+
+class StorageClass(_Named):
+    provisioner: str = ""
+    volume_binding_mode: str = ""
+    allowed_topologies: list[Topology] = []
+
+
+class Namespace(_Named):
+    pass

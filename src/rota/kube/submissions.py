@@ -34,16 +34,18 @@ class Shape(NamedTuple):
 
 
 def shape_of(pod: Pod, mirror: Mirror, settings: KubeSettings) -> Shape:
-    size, extras = accounting.split(accounting.requested(pod), settings.gpu_resource)
+    size, extras = accounting.split(
+        accounting.requested(pod) + mirror.groups.of(pod), settings.gpu_resource
+    )
     if not size.fits_in(Resources(MAX_CPUS * MILLI, MAX_BYTES, MAX_GPUS * MILLI)):
         raise InputError(
             f"it asks for {phrases.resources(size)}, which is more than any machine has"
         )
+    selectors, rules = ((), ()) if pod.spec.node_name else constraints.of_pod(pod, mirror)
+    # A plan of evictions does not see how a gang's pods would rule out each other's nodes.
+    may_preempt = pod.spec.preemption_policy != "Never" and not (rules and gang_of(pod))
     needs = Needs(
-        tuple(extras.items()),
-        () if pod.spec.node_name else constraints.selectors(pod, mirror),
-        pod.spec.tolerations,
-        pod.spec.preemption_policy != "Never",
+        tuple(extras.items()), selectors, pod.spec.tolerations, may_preempt, neighbours=rules
     )
     labels = pod.metadata.labels
     if GANG_SIZE_LABEL in labels and not (gang_of(pod) or pod.spec.node_name):

@@ -1,6 +1,7 @@
 """What Kubernetes adds to a task: rules about nodes, further resources, and the pods themselves."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ CLUSTER_ID_SETTING = "kubernetes_id"
 POD_SLOTS = "pods"
 # Of resources whose names begin so, a node has one unless it says otherwise.
 PORT_PREFIX = "port "
+# A pod takes one of these for each group that it is in, so that a node's books count the members.
+GROUP_PREFIX = "group "
 NAMESPACE_PREFIX = "ns:"
 # Matched like a label.
 NODE_NAME_KEY = "<name>"
@@ -44,6 +47,24 @@ class Toleration(Struct, frozen=True):
     effect: str = ""
 
 
+class NeighbourRule(Struct, frozen=True):
+    """Where a pod may go, given where the pods of a group are.
+
+    A *domain* is the nodes that have one value of the label `topology_key`. The pod goes to one
+    that has a member (`near`), that has none (`apart`), or that would have at most `max_skew` more
+    than the emptiest (`spread`). A spread is over the nodes that `among` selects, and, if
+    `tolerations` are given, whose taints they tolerate.
+    """
+
+    kind: Literal["near", "apart", "spread"]
+    group: str
+    topology_key: str
+    max_skew: int = 0
+    min_domains: int = 1
+    among: tuple[Selector, ...] = ()
+    tolerations: tuple[Toleration, ...] | None = None
+
+
 class Needs(Struct, frozen=True, cache_hash=True):
     """What each task of a role needs of its node, besides its size. All selectors must hold.
 
@@ -56,10 +77,11 @@ class Needs(Struct, frozen=True, cache_hash=True):
     may_preempt: bool = True
     runtime: bool = False
     mounts: tuple[str, ...] = ()
+    neighbours: tuple[NeighbourRule, ...] = ()
 
     @property
     def is_choosy(self) -> bool:
-        return bool(self.selectors or self.runtime)
+        return bool(self.selectors or self.runtime or self.neighbours)
 
 
 NO_NEEDS = Needs()
@@ -70,6 +92,11 @@ class PodRole(Struct, frozen=True):
 
     needs: Needs
     uids: tuple[str, ...] = ()
+
+
+def default_supply(extra: str) -> int:
+    """What a node has of a resource that it does not mention."""
+    return 10**9 if extra.startswith(GROUP_PREFIX) else int(extra.startswith(PORT_PREFIX))
 
 
 def uids_of(roles: Mapping[str, PodRole]) -> list[str]:

@@ -12,6 +12,7 @@ from rota.model.records import PastUse
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.limits.limit import Need, without_room
 from rota.scheduler.passes.one_pass import Pass, Step
+from rota.scheduler.placement.neighbours import has_groups
 from rota.scheduler.placement.node_filters import unsuitable
 from rota.scheduler.preemption.preemptor import Preemptor
 from rota.scheduler.preemption.victim_order import Eviction
@@ -63,7 +64,7 @@ class Scheduler(SchedulerView):
     def set_node(self, info: NodeInfo, state: NodeState) -> None:
         if not (node := self.nodes.get(info.name)) or node.info.when_empty != info.when_empty:
             self.discard_empty()
-        node = node or self.nodes.setdefault(info.name, Node(info))
+        node = node or self.nodes.setdefault(info.name, Node(info, self._census))
         self.ledger.unreserve_all(node.reservations)
         with self._rebooking([node], []):
             node.describe(info)
@@ -74,6 +75,7 @@ class Scheduler(SchedulerView):
     def remove_node(self, name: str) -> None:
         """Forgets a node, which must be offline and hold nothing."""
         del self.nodes[name]
+        self._census.counts.clear()
         self.discard_empty()
         self._cluster_changed()
 
@@ -267,6 +269,8 @@ class Scheduler(SchedulerView):
                 return this_pass.finish()
         # A reservation that was overtaken has a new start to work out.
         self._pass_due = self._drop_spare_reservations() or bool(self.ledger.unsettled)
+        # A job that was passed over may have been waiting for one of these to be its neighbour.
+        self._pass_due |= any(map(has_groups, this_pass.granted))
         self._pass_at = this_pass.wake_at
         return this_pass.finish() + self.schedule(most)
 

@@ -10,7 +10,7 @@ from rota.model.node import NO_LABEL
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.limits.limit import Limits, Scope
 from rota.scheduler.limits.registry import KINDS
-from rota.scheduler.state.entities import Application, Node, Queue
+from rota.scheduler.state.entities import Application, Census, Node, Queue
 from rota.scheduler.state.ledger import Ledger
 from rota.scheduler.state.partition import Partition
 
@@ -26,7 +26,8 @@ class SchedulerView:
 
     def __init__(self, random: Random) -> None:
         self._random = random
-        self.nodes: dict[str, Node] = {}
+        self._census = Census()
+        self.nodes = self._census.nodes
         self.applications: dict[int, Application] = {}
         self._ledger = Ledger(self._has_own_limit)
         self._empty: SchedulerView | None = None
@@ -55,7 +56,7 @@ class SchedulerView:
             root = Queue(self.root.config, None)
             empty._set_queues(replace(self.config, settings=settings), root)
             for name, node in self.nodes.items():
-                empty.nodes[name] = Node(node.info.when_empty, "online")
+                empty.nodes[name] = Node(node.info.when_empty, empty._census, "online")
         return self._empty
 
     def discard_empty(self) -> None:

@@ -9,6 +9,7 @@ from rota.model.resources import MILLI, Resources
 from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
 from rota.scheduler.placement.gpus_and_ports import InWay, has_ports, open_gpus
 from rota.scheduler.placement.locality import closeness
+from rota.scheduler.placement.neighbours import broken_rule
 from rota.scheduler.placement.taints_and_selectors import selects, tolerates
 from rota.scheduler.state.devices import accepted_by, devices_for, extra_copies, of_models
 from rota.scheduler.state.entities import Application, Node
@@ -28,6 +29,9 @@ class Misfit(StrEnum):
     HAS_SIBLING = "already running a task of the job"
     NOT_SELECTED = "outside its node selector, its affinity or its volumes' reach"
     TAINTED = "tainted in a way that it does not tolerate"
+    NOT_NEAR = "outside its podAffinity"
+    NOT_APART = "ruled out by a podAntiAffinity"
+    NOT_SPREAD = "ruled out by its topologySpreadConstraints"
     NO_RUNTIME = "without a container runtime"
     MOUNT = "not allowing its mounts"
     TOO_SMALL = "too small"
@@ -40,6 +44,9 @@ class Misfit(StrEnum):
     CPUS = "short of free CPUs"
     MEMORY = "short of free memory"
     RESERVED = "reserved for another job"
+
+
+_OF_RULES = {"near": Misfit.NOT_NEAR, "apart": Misfit.NOT_APART, "spread": Misfit.NOT_SPREAD}
 
 
 def is_avoided(application: Application, request: Request, node: Node) -> bool:
@@ -77,6 +84,8 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
     needs = request.needs
     if (needs.is_choosy or node.info.taints) and (misfit := against_rules(needs, node)):
         return misfit
+    if needs.neighbours and (rule := broken_rule(needs, node)):
+        return _OF_RULES[rule.kind]
     if application.one_per_node and node in application.nodes:
         return Misfit.HAS_SIBLING
     if application.same_rack and node.rack != next(iter(application.nodes), node).rack:

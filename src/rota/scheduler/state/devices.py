@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rota.model.node import Gpu, is_model
-from rota.model.pods import PORT_PREFIX, Extras
+from rota.model.pods import Extras, default_supply
 from rota.model.resources import MILLI, NO_LIMIT, Resources
 from rota.scheduler.state.entities import Node
 from rota.scheduler.state.request_table import Request
@@ -31,7 +31,7 @@ def accepted_by(request: Request, node: Node, gpus: Sequence[Gpu]) -> Sequence[G
 def extra_copies(wanted: Extras, has: Mapping[str, int], held: Mapping[str, int]) -> int:
     """How many more tasks that each take `wanted` a node has room for."""
     rooms = (
-        (has.get(name, name.startswith(PORT_PREFIX)) - held.get(name, 0)) // amount
+        (has.get(name, default_supply(name)) - held.get(name, 0)) // amount
         for name, amount in wanted
     )
     return min(rooms, default=NO_LIMIT)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from rota.model.config import QueueConfig
 from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
-from rota.model.pods import Extras, Needs
+from rota.model.pods import Extras, Needs, NeighbourRule
 from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
 from rota.scheduler.state.tasks_per_node import SLOTS, slots_of
@@ -41,7 +41,8 @@ class Tally(dict[str, Resources]):
 class Node:
     """A machine, with what is allocated and reserved on it."""
 
-    def __init__(self, info: NodeInfo, state: NodeState = "unknown") -> None:
+    def __init__(self, info: NodeInfo, census: "Census", state: NodeState = "unknown") -> None:
+        self.census = census
         self.name = info.name
         self.state = state
         self.online = state == "online"  # whether it may be given work
@@ -102,6 +103,15 @@ class Node:
         )
         self.memo: dict[Hashable, list[Cost]] = {}  # valid until the node next changes
         self.moved.add(self)
+        self.census.counts.clear()
+
+
+@dataclass
+class Census:
+    """All the nodes, and counts over them that are valid until any of them next changes."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    counts: dict[NeighbourRule, dict[str, int]] = field(default_factory=dict)
 
 
 class Queue:

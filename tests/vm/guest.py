@@ -1,0 +1,46 @@
+"""What the scripts that run in the guest have in common.
+
+They are plain scripts, because Python starts thirty times slower there, and pytest with it.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+PROJECT, WORK = Path.cwd(), Path("/var/tmp/checks")
+
+
+def run(command):
+    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def until(condition):
+    deadline = time.monotonic() + 600
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(1)
+    return result
+
+
+def output_of(client, job):
+    return b"".join(chunk.data for chunk in client.logs(job, follow=True)).decode()
+
+
+def run_checks(prepare, script, show_logs):
+    """Runs the script's functions that begin with `check_`, or those that the arguments name."""
+    print(run("systemctl --version").splitlines()[0], flush=True)
+    os.umask(0o022)
+    WORK.mkdir()
+    try:
+        prepare()
+        for name, check in list(script.items()):
+            if name.startswith("check_") and any(word in name for word in sys.argv[1:] or [""]):
+                began = time.monotonic()
+                check()
+                what = name.removeprefix("check_").replace("_", " ")
+                print(f"passed in {time.monotonic() - began:.0f} s: {what}", flush=True)
+    except BaseException:
+        print(run(f"{show_logs} 2>&1 | cut -c-300"))
+        raise
