@@ -118,7 +118,7 @@ mappings:
     ("user", "groups", "named", "override", "queue"),
     [
         ("grace", ("ml",), None, False, "root.ops"),
-        ("alan", ("ml",), "default", False, "root.ml"),
+        ("alan", ("ml",), "default", False, "root.default"),
         ("alan", ("staff", "video", "audio"), None, False, "root.teams.audio"),
         ("ada", ("staff",), None, False, "root.ada"),
         ("alan", (), None, False, "root.default"),

@@ -376,8 +376,8 @@ def test_a_job_is_checked_as_it_is_when_it_moves():
     small, large = lab.submit(queue="a"), lab.submit(queue="a", cpus=4)
     for job, queue, problem in ((large, "b", "allows one task 2 CPUs"), (small, "c", "no limit")):
         with pytest.raises(InputError, match=problem):
-            lab.apply(events.Amend(job, User("ada"), queue=queue))
-    lab.apply(events.Amend(small, User("ada"), queue="b"))
+            lab.update(job, queue=queue)
+    lab.update(small, queue="b")
     assert lab.status(small).queue == "root.b"
 
 

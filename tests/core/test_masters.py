@@ -262,7 +262,7 @@ def test_a_job_moves_to_another_queue_with_all_that_it_holds_and_wants():
     lab = Lab("queues: {a: {max: {cpus: 2}}, b: {max_priority: 3}}")
     master = Master(lab, queue="a", priority=9)
     assert len(master.get(4)) == 1
-    lab.apply(events.Amend(master.job, User("ada"), queue="b"))
+    lab.update(master.job, queue="b")
     assert (len(master.call().grants), lab.status(master.job).priority) == (3, 3)
     assert lab.scheduler.queues["root.a"].used == {}
 

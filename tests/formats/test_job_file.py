@@ -167,5 +167,5 @@ def test_gpus_and_dependencies_may_be_spelled_as_in_slurm():
         ("a100",),
         ("1", "2", "3"),
     )
-    with pytest.raises(InputError, match="and not afterany"):
-        read_job(read_yaml("{command: x, after: 'afterany:1'}", ""), {}, "/", {}, 0)
+    with pytest.raises(InputError, match="no singleton"):
+        read_job(read_yaml("{command: x, after: singleton}", ""), {}, "/", {}, 0)

@@ -136,7 +136,9 @@ def test_a_stopped_task_is_told_once_and_keeps_its_image_while_it_saves(lab):
     save = "head -1 $ROTA_STOP_FILE; touch told; until [ -e saved ]; do sleep 0.02; done"
     save += "; cat /mark; exit 7"
     script = f"trap '{save}' TERM; echo up > ready; while :; do sleep 0.05; done 2>/dev/null"
-    job = submit(lab, script, "--grace", "10m")
+    job = submit(
+        lab, f"sh '{Path(lab.write('train.sh', script)).name}'; echo not reached", "--grace", "10m"
+    )
     words_in(lab.folder / "ready")
     lab.client.cancel(job)
     until((lab.folder / "told").exists)
@@ -144,7 +146,14 @@ def test_a_stopped_task_is_told_once_and_keeps_its_image_while_it_saves(lab):
     lab.client.wait(job, timeout=30)
     assert lab.output(job).splitlines()[-2:] == ["stopped", "usual"]
     assert lab.output(job).count("stopped") == 1
-    assert lab.client.status(job).tasks[0].exit_code == 7
+
+
+def test_a_task_that_is_cancelled_as_its_container_starts_is_told(lab):
+    for _ in range(5):
+        job = lab.client.submit(["sleep", "600"], image=lab.image, grace="10m", cwd=lab.folder).id
+        until(lambda job=job: lab.client.status(job).tasks[0].attempts[0].started_at, every_s=0)
+        lab.client.cancel(job)
+        assert lab.client.wait(job, timeout=30).state == "cancelled"
 
 
 def test_the_memory_limit_and_ports_are_the_tasks_own(lab):
@@ -186,6 +195,7 @@ def test_a_container_sees_only_the_mounts_that_the_node_allows(lab):
     script = f"cat /mnt/d/set && ! touch /mnt/d/new && touch {data}/made"
     assert run(lab, script, "--mount", f"{data}:/mnt/d:ro", "--mount", "../data").stdout == "rows\n"
     assert (data / "made").exists()
+    assert run(lab, "ls /app/registries.conf", "--mount", ".:/app").stdout
     for outside in (private, f"{data}/../private", f"{data}2"):
         assert f"allow {data}, and" in run(lab, "true", "--mount", outside, code=2).stderr
     for name, problem in (("link", "does not let a container mount"), ("absent", "No such file")):

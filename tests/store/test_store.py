@@ -14,7 +14,7 @@ from rota.model.effects import Changes
 from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
 from rota.model.protocol import Exited, Output
 from rota.model.records import AttemptId, Cause, Exit, State, User
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.spec import JobSpec, RoleSpec, Update
 from rota.server.writer import Writer
 from rota.store import schema
 from rota.store.environments import without_environments
@@ -335,7 +335,9 @@ def test_a_moved_jobs_hours_stay_in_the_queues_where_they_were_used(store):
     moves = []
     for queue, hours in (("b", 2), ("a", 4), ("b", 8)):
         lab.pass_time(HOUR * hours)
-        outcome = lab.cluster.apply(events.Tick(lab.now), events.Amend(job, User("ada"), queue))
+        outcome = lab.cluster.apply(
+            events.Tick(lab.now), events.Amend(job, User("ada"), Update(queue=queue))
+        )
         lab.records |= outcome.changes.jobs
         moves += outcome.changes.moves
     store.commit(Changes(lab.records, lab.attempts, moves=moves))

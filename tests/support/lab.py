@@ -2,12 +2,13 @@
 
 from random import Random
 
-from rota.client.submission import build_spec
+from rota.client.submission import build_spec, build_update
 from rota.formats.job_file import read_job
 from rota.formats.queue_file import read_config
 from rota.formats.units import size_bytes
 from rota.formats.yaml_tree import read_yaml
 from rota.jobs.cluster import Cluster, Saved
+from rota.jobs.controller.dependencies import stored_ending
 from rota.jobs.forecast import why
 from rota.jobs.forecast.fork import Fork
 from rota.jobs.views import job_views
@@ -31,6 +32,7 @@ class Lab:
         self.records, self.attempts, self.nodes = {}, {}, {}
         # What the agents have been told.
         self.launches, self.running, self.stopping = [], {}, set()
+        self._leaders = set()
         self.starts_on = lambda node: True
         for number in range(nodes):
             self.add_node(f"n{number}", **node)
@@ -102,10 +104,28 @@ class Lab:
             spec = read_job(read_yaml(f"command: work\n{file}", "job.yaml"), {}, "/", {}, 0o022)
         else:
             spec = build_spec(["work"], options)
+        self._leaders |= {int(each.job) for each in spec.dependencies}
         return self.apply(events.Submit(spec, User(user, groups), self._ended(), master_key="key"))
 
-    def cancel(self, job):
-        self.apply(events.Cancel(job, "cancelled"))
+    def cancel(self, job, task=None):
+        self.apply(events.Cancel(job, "cancelled", task))
+
+    def hold(self, job, task=None, by="ada"):
+        self.apply(events.Hold(job, by, task))
+
+    def release(self, job, task=None):
+        self.hold(job, task, by="")
+
+    def requeue(self, job, task=None):
+        self.apply(events.Requeue(job, "requeued", task))
+
+    def update(self, job, **changes):
+        self.apply(events.Amend(job, User(self.records[job].user), build_update(changes)))
+
+    def retry(self, job, task=None, failed=False):
+        record = self.records[job]
+        past = (record, self._attempts_of(job)) if record.ended_at else None
+        self.apply(events.Rerun(job, User(record.user), failed, task, "", past, self._ended()))
 
     def scale(self, job, **tasks):
         self.apply(events.Scale(job, tasks))
@@ -158,7 +178,14 @@ class Lab:
             for id, job in self.records.items()
             for each in self._attempts_of(id)
         ]
-        saved = Saved(self.config, list(self.nodes.values()), jobs, past, len(self.records))
+        saved = Saved(
+            self.config,
+            list(self.nodes.values()),
+            jobs,
+            past,
+            len(self.records),
+            ended=self._ended(),
+        )
         self.cluster = Cluster(saved, self.now, Random(0))
         self.apply()
         for name in online:
@@ -186,7 +213,9 @@ class Lab:
         return why.foresee(Fork(self.cluster, self.now), answer, record, User(record.user))
 
     def dry_run(self, **options):
-        submission = events.Submit(build_spec(["work"], options), User("ada"), self._ended())
+        spec = build_spec(["work"], options)
+        self._leaders |= {int(each.job) for each in spec.dependencies}
+        submission = events.Submit(spec, User("ada"), self._ended())
         return why.before_submitting(Fork(self.cluster, self.now), submission)
 
     def evicted(self):
@@ -205,4 +234,8 @@ class Lab:
         return [self.attempts[id] for id in sorted(self.attempts) if id.job == job]
 
     def _ended(self):
-        return {id: job.verdict.state for id, job in self.records.items() if job.ended_at}
+        return {
+            id: stored_ending(job, self._attempts_of(id))
+            for id, job in self.records.items()
+            if job.ended_at and id in self._leaders
+        }

@@ -136,9 +136,10 @@ def try_containers(runtime):
     registry, before = Registry(), joins()
     Path("/etc/containers/registries.conf.d/test.conf").write_text(registry.podman_settings())
     image = registry.add(name, make_root(WORK / name, "inside"))
-    devices = WORK / f"dev-of-{name}"
-    make_devices(devices, cards=4)
-    options = f"--allow-root --cpus 8 --container-runtime {runtime} --allow-mount {devices}"
+    run(
+        "for at in 0 1 2 3; do [ -e /dev/nvidia$at ] || mknod -m 666 /dev/nvidia$at c 195 $at; done"
+    )
+    options = f"--allow-root --cpus 8 --container-runtime {runtime}"
     run(f"chmod 666 /dev/fuse; rota service install agent --server 127.0.0.1:7682 {options}")
     until(lambda: joins() > before and client.nodes()[0].container_runtime == name)
 
@@ -148,9 +149,9 @@ def try_containers(runtime):
         return as_alice(lambda hers: hers.submit(["sh", "-c", script], **how).id)
 
     opened = (
-        f"for at in 0 1 2 3; do cat {devices}/$at 2>&1 | grep -q 'such device' && echo $at; done"
+        "for at in 0 1 2 3; do cat /dev/nvidia$at 2>&1 | grep -q 'such device' && echo $at; done"
     )
-    job = start(f"cat /mark; id -u; touch made; {opened}; exit 3", gpus=2, mounts=[str(devices)])
+    job = start(f"cat /mark; id -u; touch made; {opened}; exit 3", gpus=2)
     assert (shown := output(job)).split()[-4:] == ["inside", "1000", "1", "3"], shown
     assert (client.wait(job).exit_code, (folder / "made").owner()) == (3, "alice")
     job = start("tail /dev/zero", mem="200M")
@@ -171,7 +172,8 @@ def check_an_ordinary_user_runs_an_image_in_apptainer():
 
 def check_an_ordinary_user_runs_an_image_in_podman():
     Path("/etc/cdi").mkdir()  # as NVIDIA's toolkit would describe the cards
-    devices = "[{name: all, containerEdits: {env: [HAS_CARDS=1]}}]"
+    files = ", ".join(f"{{path: /dev/nvidia{at}}}" for at in range(4))
+    devices = f"[{{name: all, containerEdits: {{deviceNodes: [{files}]}}}}]"
     Path("/etc/cdi/n.yaml").write_text(
         f"cdiVersion: 0.5.0\nkind: nvidia.com/gpu\ndevices: {devices}"
     )

@@ -5,6 +5,7 @@ supervisor misses a deadline: then the agent ends the attempt itself.
 """
 
 import asyncio
+import logging
 import os
 import signal
 import time
@@ -17,7 +18,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from rota.agent import notices, processes
+from rota.agent import notices, processes, time_limit
 from rota.agent.journal import Receipt, read_entries, read_receipt
 from rota.agent.pool import Channel, Pool
 from rota.agent.preparation import Assignment
@@ -25,9 +26,11 @@ from rota.agent.spawn import cannot_start
 from rota.agent.spool import SpoolReader
 from rota.agent.supervisor import FED
 from rota.model import phrases
-from rota.model.effects import Feed, Input, Stop
+from rota.model.effects import Feed, Input, Retime, Stop
 from rota.model.protocol import PIECE_BYTES, START_PATIENCE_S, Exited, Fed, Output, Report, Started
 from rota.model.records import AttemptId, Cause, Exit
+
+log = logging.getLogger(__name__)
 
 # How long a supervisor has to accept an assignment, and to end a task once its grace is over.
 _ACCEPT_PATIENCE_S, _STOP_PATIENCE_S = 20, 10
@@ -56,6 +59,7 @@ class LocalAttempt:
         self._receipt: Receipt | None = None
         self._sent_early: list[Input | Feed] = []  # while its snapshot is fetched
         self._chunk_number = 0
+        self._time_limit: time_limit.TimeLimit | None = None  # if it has been changed
         # What there is to report.
         self._offset = self._output_held = 0
         self._fed: list[Report] = []
@@ -108,6 +112,7 @@ class LocalAttempt:
     def adopt(self) -> None:
         """With no socket to the supervisor: watches it if it lives, and clears up if not."""
         self._receipt = read_receipt(self._journal)
+        self._time_limit = time_limit.changed(self._journal)
         self._pidfd = self._receipt.supervisor.open() if self._receipt else None
         if self._receipt:
             gone = _lost("its supervisor was killed, or the machine restarted")
@@ -130,6 +135,12 @@ class LocalAttempt:
             notices.leave_order(self._journal, order)
             self._signal_supervisor(signal.SIGTERM)
 
+    def retime(self, order: Retime) -> None:
+        try:
+            self._time_limit = time_limit.change(self._journal, order)
+        except OSError as error:
+            log.error("attempt %s keeps its old time limit: %s", self.id, error)
+
     def enforce_deadlines(self, now: float) -> None:
         if not self._is_watched:
             return
@@ -138,8 +149,13 @@ class LocalAttempt:
         if receipt is None:
             if now > min(self._accept_by, self._start_by):
                 self._give_up_launch()
-        elif now > min(receipt.limit_at, self._stopped_at) + receipt.grace_s + _STOP_PATIENCE_S:
-            at_limit = receipt.limit_at < self._stopped_at
+            return
+        changed = self._time_limit
+        limit_at = changed.falls_at if changed else receipt.limit_at
+        if changed and limit_at <= now < self._stopped_at:
+            self.stop(changed.stop(self.id))
+        if now > min(limit_at, self._stopped_at) + receipt.grace_s + _STOP_PATIENCE_S:
+            at_limit = limit_at < self._stopped_at
             what = "was killed" + " past its time limit" * at_limit
             cause, code = Cause.TIME_LIMIT if at_limit else Cause.STOPPED, 128 + signal.SIGKILL
             self._kill(receipt, Exit(cause, code, f"{what} by the agent, as it had not ended"))
@@ -186,6 +202,8 @@ class LocalAttempt:
         self.spool.remove()
         self._journal.unlink(missing_ok=True)
         notices.order_path(self._journal).unlink(missing_ok=True)
+        if self._time_limit:
+            time_limit.path_of(self._journal).unlink(missing_ok=True)
 
     def _hear(self, said: bytes) -> None:
         if FED in said:

@@ -22,7 +22,7 @@ from rota.agent.snapshots import Cache
 from rota.agent.spawn import cannot_start
 from rota.agent.spool import first_segments
 from rota.host.endpoints import Address
-from rota.model.effects import Feed, Forget, Input, Launch, Order, Stop, Trim
+from rota.model.effects import Feed, Forget, Input, Launch, Order, Retime, Stop, Trim
 from rota.model.errors import RotaError
 from rota.model.protocol import (
     FEATURES,
@@ -95,6 +95,8 @@ class Runner:
             if self._awaiting_snapshots.pop(attempt.id, None):
                 attempt.end(Exit(Cause.STOPPED))
             attempt.stop(order)
+        elif isinstance(order, Retime):
+            attempt.retime(order)
         elif isinstance(order, Trim):
             attempt.spool.trim(order.end)
         elif isinstance(order, Input | Feed):

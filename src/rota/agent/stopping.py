@@ -2,8 +2,10 @@
 
 PyTorch raises an error as soon as a DataLoader worker dies, and torchrun passes the signal on to
 its workers itself. So these get no signal from rota until the process that handles SIGTERM for them
-has ended. A container's runtime is spared too, since it serves the image's files and reports the
-exit. All other processes get one at once.
+has ended. All other processes get one at once.
+
+A container's runtime ends the container as soon as the task's first process ends, although that may
+be only a shell whose child is still saving. So the runtime is paused until they have all ended.
 """
 
 import os
@@ -24,33 +26,57 @@ _DATA_WORKER, _TORCHRUN = "pt_data_worker", "pt_elastic"
 class Stopping:
     """The stop of all that is below this process. With `all_at_once`, no worker is spared.
 
-    `runtime_pid` is that of the first process, if it runs the task in a container.
+    With `hang_up`, the task gets SIGHUP too, as an interactive shell ignores SIGTERM. `runtime_pid`
+    is that of the first process, if it is a container's runtime.
     """
 
-    def __init__(self, all_at_once: bool, runtime_pid: int | None) -> None:
-        everything = processes.descendants()
-        runtime = next((each for each in everything if each.pid == runtime_pid), None)
-        self.tree = (runtime and [*filter(_is_contained, everything)]) or everything
+    def __init__(self, all_at_once: bool, hang_up: bool, runtime_pid: int | None) -> None:
+        self._all_at_once, self._hang_up, self._runtime_pid = all_at_once, hang_up, runtime_pid
+        self._has_begun = False
         # Each process that has yet to be told, with the one whose end it waits for.
-        self._untold = dict.fromkeys(everything, runtime)
-        self._untold |= {each: None if all_at_once else _served_by(each) for each in self.tree}
+        self._untold: dict[psutil.Process, psutil.Process | None] = {}
+        self._paused: list[psutil.Process] = []
 
     def tell(self) -> bool:
-        """Sends SIGTERM to the processes whose turn has come. Says whether any are left."""
+        """Sends SIGTERM to the processes whose turn has come. Says whether to call it again."""
+        tree = [] if self._has_begun else self._begin()
         alive = processes.still_alive(filter(None, set(self._untold.values())))
         due = [each for each, served in self._untold.items() if served not in alive]
         processes.signal_all(due, signal.SIGTERM)
+        processes.signal_all(tree * self._hang_up, signal.SIGHUP)
+        processes.signal_all(tree, signal.SIGCONT)
         for each in due:
             del self._untold[each]
-        return bool(self._untold)
+        if self._paused and not any(map(_is_contained, processes.descendants())):
+            processes.signal_all(self._paused, signal.SIGCONT)
+            self._paused = []
+        return bool(self._untold or not self._has_begun)
+
+    def _begin(self) -> list[psutil.Process]:
+        """Returns the task's own processes. A container that is still starting has none yet."""
+        tree = everything = processes.descendants()
+        if runtime := next((each for each in everything if each.pid == self._runtime_pid), None):
+            if not (tree := [*filter(_is_contained, everything)]):
+                return []
+            self._untold = dict.fromkeys(everything, runtime)
+            with suppress(psutil.Error):  # the task has ended meanwhile
+                parents = {each.ppid() for each in tree}
+                self._paused = [
+                    each for each in everything if each.pid in parents and each not in tree
+                ]
+            processes.signal_all(self._paused, signal.SIGSTOP)
+        self._untold |= {each: None if self._all_at_once else _served_by(each) for each in tree}
+        self._has_begun = True
+        return tree
 
 
 def _is_contained(process: psutil.Process) -> bool:
-    """Whether it is one of the task's own. Podman's init would pass a signal on a second time."""
-    with suppress(psutil.Error, OSError):
-        return process.name() != "podman-init" and not Path(f"/proc/{process.pid}/root").samefile(
-            "/"
+    """Whether it is one of the task's own in a container, and not the container's init."""
+    with suppress(OSError):  # it has ended, or is a runtime that runs as root
+        is_init = re.search(
+            rb"^NSpid:.*\t1$", Path(f"/proc/{process.pid}/status").read_bytes(), re.M
         )
+        return not (is_init or Path(f"/proc/{process.pid}/root").samefile("/"))
     return False
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.agent import device_locks, notices, processes
+from rota.agent import device_locks, notices, processes, time_limit
 from rota.agent.journal import Entry, Receipt, begin_journal
 from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
@@ -27,6 +27,7 @@ from rota.agent.spawn import Streams, cannot_start, read_report, spawn
 from rota.agent.stdin import Stdin
 from rota.agent.stopping import Stopping
 from rota.agent.terminal import Terminal
+from rota.agent.time_limit import TimeLimit
 from rota.host.cgroups import Group
 from rota.model import phrases
 from rota.model.effects import Feed, Input, Stop
@@ -118,8 +119,8 @@ class _Run:
         self._launch = launch = assignment.launch
         parents, cpus = supervisor.groups or assignment.parent_groups, assignment.cpus
         self._limits = Limits(launch, parents, cpus, assignment.denied_devices, assignment.journal)
-        self._limit_at = time.monotonic() + (launch.time_s or inf)
-        receipt = Receipt(supervisor.identity, self._limits.groups, self._limit_at, launch.grace_s)
+        self._time_limit = limit = TimeLimit.from_now(launch.time_s, launch.time_s)
+        receipt = Receipt(supervisor.identity, self._limits.groups, limit.falls_at, launch.grace_s)
         self._journal = begin_journal(journal := Path(assignment.journal), receipt)
         # The receipt is written first, since the agent looks for it once the deadline has passed.
         if time.monotonic() > assignment.accept_by:
@@ -230,16 +231,15 @@ class _Run:
 
     def _watch(self) -> None:
         """Until the last process of the tree is gone."""
-        launch, deadline = self._launch, self._limit_at
+        launch, deadline = self._launch, self._time_limit.falls_at
         check_memory_at = time.monotonic() + (_MEMORY_POLL_S if launch.mem_limit_bytes else inf)
         while self._reap():
             now = time.monotonic()
             if self._status is not None:
                 self._stop(Cause.EXITED, min(launch.grace_s, _LEFTOVER_GRACE_S))
-            if now >= deadline:
+            if now >= deadline and now >= (deadline := self._present_time_limit().falls_at):
                 deadline = inf
-                limit = f"it has reached its time limit of {phrases.duration(launch.time_s or 0)}"
-                self._obey(Stop(launch.attempt, Cause.TIME_LIMIT, limit))
+                self._obey(self._time_limit.stop(launch.attempt))
             if now >= check_memory_at:
                 check_memory_at = now + _MEMORY_POLL_S
                 if self._report is None and self._limits.out_of_memory():
@@ -252,6 +252,10 @@ class _Run:
                 self._kill_at = now + _KILL_AGAIN_S
             look_at = now + (_KILL_AGAIN_S if self._stopping and self._stopping.tell() else 3600)
             self._wait(min(deadline, check_memory_at, self._kill_at, look_at) - now)
+
+    def _present_time_limit(self) -> TimeLimit:
+        self._time_limit = time_limit.changed(Path(self._assignment.journal)) or self._time_limit
+        return self._time_limit
 
     def _wait(self, timeout_s: float) -> None:
         """Waits for one thing to happen, and deals with it."""
@@ -363,12 +367,9 @@ class _Run:
         if self._kill_at == inf:
             self._cause, self._kill_at = cause, time.monotonic() + grace_s
             all_at_once = self._launch.signal_all or cause is Cause.EXITED
-            runtime = self._pid if self._launch.image else None
-            self._stopping = stopping = Stopping(all_at_once, runtime)
-            stopping.tell()
-            if self._terminal:  # an interactive shell ignores SIGTERM
-                processes.signal_all(stopping.tree, signal.SIGHUP)
-            processes.signal_all(stopping.tree, signal.SIGCONT)
+            runtime = self._pid if self._launch.image and self._report is None else None
+            self._stopping = Stopping(all_at_once, bool(self._terminal), runtime)
+            self._stopping.tell()
 
     def _copy_output(self, pipe: int) -> bool:
         try:
@@ -404,7 +405,7 @@ class _Run:
             limit = phrases.size(launch.mem_limit_bytes or 0)
             message = f"ran out of memory and was killed (its limit is {limit}); raise --mem"
         elif self._cause is Cause.TIME_LIMIT:
-            message = f"was stopped at its time limit of {phrases.duration(launch.time_s or 0)}"
+            message = f"was stopped at its time limit of {self._present_time_limit()}"
         elif self._has_lost_input:  # a failure, even if it has exited cleanly on SIGTERM
             message, status = "was stopped, as its input was cut off", status or -signal.SIGTERM
         elif status and self._limits.lost_to_the_machine():

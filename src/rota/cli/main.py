@@ -16,7 +16,9 @@ from rota.model.errors import InputError, RotaError
 
 _COMMANDS_BY_MODULE = {
     "submit": ("run", "submit"),
-    "jobs": ("ps", "status", "logs", "wait", "cancel", "scale"),
+    "jobs": ("ps", "logs", "wait"),
+    "status": ("status",),
+    "edits": ("cancel", "hold", "release", "requeue", "retry", "update", "scale"),
     "why": ("why",),
     "queues": ("queues", "usage", "config"),
     "simulate": ("simulate",),

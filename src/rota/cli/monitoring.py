@@ -1,14 +1,13 @@
 """rota events, rota ui"""
 
 import os
-import time
 import webbrowser
 from collections.abc import Iterable
 
 import click
 from msgspec import json
 
-from rota.cli.terminal import json_option, print_json, safe, say
+from rota.cli.terminal import clock, json_option, print_json, safe, say
 from rota.client.admin import Admin
 from rota.model.cluster_events import ClusterEvent
 from rota.model.spec import job_id
@@ -45,7 +44,7 @@ def events(follow: bool, job: str | None, last: int, show_all: bool, as_json: bo
         print_json(list(found))
         return
     for event in found:
-        at = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.at))
+        at = clock(event.at)
         click.echo(json.encode(event) if as_json else f"{at}  {event.kind:15}  {safe(event.text)}")
         if job and event.kind == "job-ended":
             break

@@ -38,6 +38,13 @@ def _node_row(node: views.Node) -> list[str]:
     notes = [
         f"{count} x {model}" for model, count in Counter(gpu.model for gpu in node.devices).items()
     ]
+    held: dict[tuple[str, str], list[str]] = {}
+    for each in node.holders:
+        held.setdefault((each.job, each.user), []).append(str(each.gpu))
+    notes += [
+        f"GPU {','.join(dict.fromkeys(gpus))}: job {id} of {user}"
+        for (id, user), gpus in held.items()
+    ]
     notes += [f"GPU {gpu.index} is {gpu.unavailable}" for gpu in node.devices if gpu.unavailable]
     notes += filter(None, [node.reason])
     notes += [f"rack {node.rack}"] * (node.rack != DEFAULT_RACK)

@@ -13,9 +13,18 @@ import click
 
 from rota.cli import stdin as standard_input
 from rota.cli.interactive import passing_keys, terminal_size
-from rota.cli.jobs import print_roles, say_how_it_ended, warn_of_lost_output
+from rota.cli.jobs import say_how_it_ended, warn_of_lost_output
 from rota.cli.output import copy_output, has_several_tasks
-from rota.cli.terminal import json_option, print_json, say, show_warning, warn, with_options
+from rota.cli.status import print_roles
+from rota.cli.terminal import (
+    json_option,
+    naming_options,
+    print_json,
+    say,
+    show_warning,
+    warn,
+    with_options,
+)
 from rota.cli.why import print_why
 from rota.client.attached import AttachedClient
 from rota.client.client import Client
@@ -46,6 +55,20 @@ _OPTIONS = [
     click.option("--retries", metavar="N", help="Try a task that fails up to N more times."),
     click.option("--array", metavar="0-999[%50]", help="One task for each index, [50 at a time]."),
     click.option("--after", metavar="ID", multiple=True, help="Start once that job has succeeded."),
+    click.option("--after-any", metavar="ID", multiple=True, help="Start once it has ended."),
+    click.option("--after-failure", metavar="ID", multiple=True, help="Start only if it fails."),
+    click.option(
+        "--after-each", metavar="ID", multiple=True, help="Start each task after that array's own."
+    ),
+    click.option("--hold", is_flag=True, default=None, help="Start only after `rota release`."),
+    click.option("--begin", metavar="WHEN", help="Start no sooner: 2h, 22:00, 'tomorrow 08:00'."),
+    click.option(
+        "--grid",
+        metavar="NAME=A,B",
+        multiple=True,
+        help="One task for each combination, as {NAME}.",
+    ),
+    click.option("--each-line", type=click.Path(), help="One task for each line, as {line}."),
     click.option(
         "--placement", metavar="NAME", help="least-waste, best-fit, spread, pack or round-robin."
     ),
@@ -142,6 +165,7 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
     Examples:
       id=$(rota submit -g 1 -- python train.py)
       rota submit --after $id -- python evaluate.py
+      rota submit --grid lr=1e-3,1e-4 --grid seed=1,2 -- python fit.py --lr {lr} --seed {seed}
       rota submit --array 0-99%8 -- sh -c 'python fit.py --seed $ROTA_TASK_INDEX'
     """
     client = Client()
@@ -168,29 +192,20 @@ def _note_unread_input(fix: str) -> bool:
 
 
 def _with_options(method: Callable[..., T], command: tuple[str, ...], options: dict[str, Any]) -> T:
-    from rota.formats.fields import LocatedError
-
+    if options["image"] is not None and (options["no_image"] or not options["image"].strip()):
+        raise InputError("--image needs a name, and cannot go with --no-image")
     env = {}
     for setting in options["env"]:
         name, equals, env[name] = setting.partition("=")
         if not equals:
             raise InputError(f"--env: {setting!r} has no value; write KEY=VALUE")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = show_warning
-            stated = {
-                key: value
-                for key, value in {**options, "env": env}.items()
-                if value not in ((), {})
-            }
-            return method(command, **stated)
-    except LocatedError as error:
-        if error.where in options:
-            params = click.get_current_context().command.params
-            name = next(each.opts[-1] for each in params if each.name == error.where)
-            raise InputError(f"{name}: {error.problem}") from None
-        raise
+    with naming_options(), warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show_warning
+        stated = {
+            key: each for key, each in {**options, "env": env}.items() if each not in ((), {})
+        }
+        return method(command, **stated)
 
 
 def _follow(client: Client, job: views.Job) -> views.Job:

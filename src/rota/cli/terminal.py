@@ -1,22 +1,27 @@
 """Writing to the terminal. Users' text is never markup, and its control characters are escaped."""
 
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
 
 import click
 from msgspec import json
 
 from rota.model import phrases, views
+from rota.model.errors import InputError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _COLOURS = {
-    **dict.fromkeys(["waiting", "retried", "preempted", "drained", "unknown", "note"], "yellow"),
+    **dict.fromkeys(
+        ["waiting", "held", "retried", "preempted", "drained", "unknown", "note"], "yellow"
+    ),
     **dict.fromkeys(["succeeded", "online", "ok"], "green"),
     **dict.fromkeys(["failed", "lost", "set-aside", "problem"], "red"),
     "running": "cyan",
@@ -28,6 +33,20 @@ _LEAST_WRAPPED_WIDTH = 24
 
 def with_options(options: Sequence[_Decorator]) -> _Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+@contextmanager
+def naming_options() -> Iterator[None]:
+    """Blames an error in one of the client's arguments on the option that it came from."""
+    from rota.formats.fields import LocatedError
+
+    try:
+        yield
+    except LocatedError as error:
+        for each in click.get_current_context().command.params:
+            if each.name == error.where:
+                raise InputError(f"{each.opts[-1]}: {error.problem}") from None
+        raise
 
 
 def safe(text: str) -> str:
@@ -75,6 +94,28 @@ def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[str]]) ->
         line.rstrip()
         table.append(line).append("\n")
     console.print(table, end="", soft_wrap=True)
+
+
+def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    import csv
+
+    def as_text(cell: object) -> object:
+        """A spreadsheet would run a cell that begins like a formula."""
+        if isinstance(cell, str) and re.match(r"[=+@-](?![\d.]+(e[-+]?\d+)?$)", cell, re.I):
+            cell = f"'{cell}"
+        return safe(cell) if isinstance(cell, str) else cell
+
+    csv.writer(sys.stdout, lineterminator="\n").writerows(
+        map(as_text, row) for row in [headers, *rows]
+    )
+
+
+def clock(instant: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(instant))
+
+
+def span(start: float | None, end: float | None) -> str:
+    return "" if start is None else phrases.duration(max(0, (end or time.time()) - start))
 
 
 def amounts(amount: views.Amounts) -> str:

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from rota.cli.jobs import one_id
+from rota.cli.selection import one_id
 from rota.cli.terminal import amounts, json_option, print_json, print_table
 from rota.client.client import Client
 from rota.model import phrases, views

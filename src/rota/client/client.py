@@ -8,20 +8,34 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from msgspec.structs import replace
 
 from rota.client.address import find_server
+from rota.client.logs import LogReader
 from rota.client.transport import LONG_POLL_S, Transport
 from rota.host.home import Home
 from rota.model import views
-from rota.model.errors import NotFoundError
-from rota.model.spec import JobSpec, Scaling, job_id
+from rota.model.errors import InputError, NotFoundError
+from rota.model.spec import JobSpec, Scaling, job_and_task
 from rota.model.tokens import NO_PIN, Token
 
 if TYPE_CHECKING:
-    from rota.client.submission import JobOptions
+    from rota.client.submission import JobOptions, UpdateOptions
+
+T = TypeVar("T")
+
+
+class Selection(TypedDict, total=False):
+    """`name` may have the wildcards * and ?. `manageable` is the unfinished that you may change."""
+
+    mine: bool | None
+    user: str | None
+    state: str | None
+    name: str | None
+    queue: str | None
+    manageable: bool | None
 
 
 class Client:
@@ -60,14 +74,19 @@ class Client:
         return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
 
     def status(self, id: str) -> views.JobStatus:
-        return self._transport.call("GET", job_path(id), views.JobStatus)
+        """Here and below, `id` may name one task: `12.3`, or `12.worker.3`."""
+        return self._about("GET", id, "", views.JobStatus)
 
     def why(self, id: str) -> views.Why:
         """Why the job waits, when it will start, and what would start it now."""
-        return self._transport.call("GET", f"{job_path(id)}/why", views.Why)
+        return self._transport.call("GET", f"{job_path(job_and_task(str(id))[0])}/why", views.Why)
 
     def list(
-        self, *, ended: bool | None = None, limit: int | None = None
+        self,
+        *,
+        ended: bool | None = None,
+        limit: int | None = None,
+        **which: Unpack[Selection],
     ) -> builtins.list[views.Job]:
         """Jobs, newest first: all of them, or only those that have or have not ended."""
         jobs: builtins.list[views.Job] = []
@@ -75,7 +94,13 @@ class Client:
             size = views.MAX_PAGE if limit is None else min(views.MAX_PAGE, limit - len(jobs))
             before = jobs[-1].id if jobs else None
             page = self._transport.call(
-                "GET", "/jobs", builtins.list[views.Job], ended=ended, before=before, limit=size
+                "GET",
+                "/jobs",
+                builtins.list[views.Job],
+                ended=ended,
+                before=before,
+                limit=size,
+                **which,
             )
             jobs += page
             if len(page) < size:
@@ -89,35 +114,59 @@ class Client:
         deadline = time.monotonic() + (inf if timeout is None else timeout)
         while True:
             poll_s = round(max(0, min(LONG_POLL_S, deadline - time.monotonic())), 3)
-            job = self._transport.call(
-                "GET", f"{job_path(id)}/wait", views.Job, until=until, timeout_s=poll_s
-            )
+            job = self._about("GET", id, "/wait", views.Job, until=until, timeout_s=poll_s)
             if job.state.ended or (until == "started" and job.state == "running"):
                 return job
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"job {job.id} is {job.state}: {job.reason}".removesuffix(": "))
 
-    def logs(self, id: str, *, follow: bool = False) -> Iterator[views.LogChunk]:
-        """The output of all of the job's tasks: so far, or with `follow`, until the job ends."""
-        path, cursor = f"{job_path(id)}/logs", None
-        seen: dict[tuple[str, int, int], int] = {}
-        while True:
-            timeout_s = LONG_POLL_S if follow else 0
-            page = self._transport.call(
-                "GET", path, views.LogPage, cursor=cursor, timeout_s=timeout_s
-            )
-            for chunk in page.chunks:
-                attempt = (chunk.role, chunk.index, chunk.attempt)
-                if chunk.end > seen.get(attempt, 0):
-                    seen[attempt] = chunk.end
-                    yield chunk
-            cursor = page.cursor
-            if not page.more and (page.ended or not follow):
-                return
+    def logs(
+        self,
+        id: str,
+        *,
+        follow: bool = False,
+        task: str | int | None = None,
+        tail: int | None = None,
+    ) -> Iterator[views.LogChunk]:
+        """The output of all of the job's tasks, or of one: so far, or with `follow`, to its end.
+
+        With `tail`, it begins that many lines before the present end.
+        """
+        job, named = job_and_task(str(id) if task is None else f"{id}.{task}")
+        [one] = self.status(f"{job}.{named}").tasks if named else [None]
+
+        def is_wanted(chunk: views.LogChunk) -> bool:
+            return one is None or (chunk.role, chunk.index) == (one.role, one.index)
+
+        return LogReader(self._transport, job_path(job), is_wanted).read(follow, tail)
 
     def cancel(self, id: str) -> views.Job:
         """Returns at once; `wait` tells when its processes are gone."""
-        return self._transport.call("POST", f"{job_path(id)}/cancel", views.Job)
+        return self._about("POST", id, "/cancel", views.Job)
+
+    def hold(self, id: str) -> views.Job:
+        """Keeps the job from starting more tasks, until `release`."""
+        return self._about("POST", id, "/hold", views.Job)
+
+    def release(self, id: str) -> views.Job:
+        return self._about("POST", id, "/release", views.Job)
+
+    def requeue(self, id: str, *, hold: bool = False) -> views.Job:
+        """Stops the job's running tasks, and queues them again."""
+        return self._about("POST", id, "/requeue", views.Job, hold=hold)
+
+    def retry(self, id: str, *, failed: bool = False, hold: bool = False) -> views.Job:
+        """Runs the tasks that have ended again, or only those that failed, in the same job."""
+        return self._about("POST", id, "/retry", views.Job, failed=failed, hold=hold)
+
+    def update(
+        self, id: str, *, dry_run: bool = False, **changes: Unpack[UpdateOptions]
+    ) -> views.Job:
+        """Changes the job. With `dry_run`, it only raises or warns as it would."""
+        from rota.client.submission import build_update
+
+        change = build_update(changes)
+        return self._transport.call("PATCH", job_path(id), views.Job, change, dry_run=dry_run)
 
     def scale(self, id: str, tasks: Mapping[str, int]) -> views.Job:
         """Sets the number of tasks in each role that is named. The highest indices go first."""
@@ -148,6 +197,11 @@ class Client:
         body = views.ConfigFile(read_text(Path(file)), ascii(str(file))[1:-1])
         method, path = ("POST", "/config/check") if dry_run else ("PUT", "/config")
         return self._transport.call(method, path, views.ConfigReport, body)
+
+    def _about(self, method: str, id: str, route: str, answer: type[T], **query: Any) -> T:
+        """A request about a job, or about the task that `id` names."""
+        job, task = job_and_task(str(id))
+        return self._transport.call(method, job_path(job) + route, answer, task=task, **query)
 
     def _prepare(
         self, command: Sequence[str] | None, options: JobOptions
@@ -181,4 +235,7 @@ def _once() -> dict[str, str]:
 
 
 def job_path(id: str) -> str:
-    return f"/jobs/{job_id(str(id))}"
+    job, task = job_and_task(str(id))
+    if task:
+        raise InputError(f"this is for a whole job, and not for one task; name it as {job}")
+    return f"/jobs/{job}"

@@ -3,22 +3,27 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import TypedDict
 
 from msgspec.structs import replace
 
-from rota.formats.fields import Field
+from rota.formats.fields import Field, Section
 from rota.formats.files import read_text
-from rota.formats.job_file import read_job
+from rota.formats.job_file import read_job, read_update
 from rota.host.ulimits import soft_limits
+from rota.model import views
 from rota.model.errors import InputError, choices
-from rota.model.spec import JobSpec
+from rota.model.spec import JobSpec, Update
 from rota.model.text import from_portable
 
 # A job's environment is stored, and sent to nodes.
 _CREDENTIALS = ("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE", "ROTA_MASTER_TOKEN")
+
+Jobs = str | views.Job | Sequence[str | views.Job]
+Places = Mapping[str, Sequence[str]]
 
 
 class JobOptions(TypedDict, total=False):
@@ -34,9 +39,16 @@ class JobOptions(TypedDict, total=False):
     queue: str | None
     name: str | None
     priority: int | str | None
-    retries: int | str | None
-    array: str | None
-    after: Sequence[str] | str | None
+    retries: int | str | Mapping[str, object] | None
+    array: str | Sequence[int] | None
+    after: Jobs | None
+    after_any: Jobs | None
+    after_failure: Jobs | None
+    after_each: Jobs | None
+    hold: bool | None
+    begin: str | datetime | None
+    grid: Mapping[str, Sequence[object]] | Sequence[str] | None
+    each_line: str | os.PathLike[str] | None
     placement: str | None
     gang: bool | None
     master: bool | None
@@ -52,13 +64,47 @@ class JobOptions(TypedDict, total=False):
     label: str | None
     env: Mapping[str, str] | None
     cwd: str | os.PathLike[str] | None
+    # These are written as in a job file.
+    roles: Mapping[str, Mapping[str, object]] | None
+    ports: Sequence[str] | Mapping[str, object] | None
+    prefer: Places | None
+    require: Places | None
+    avoid: Places | None
+    job_retries: int | str | Mapping[str, object] | None
+    min_failed: int | str | None
+    min_succeeded: int | None
+    total_cpus: float | str | None
+    cpu_cap: bool | None
+    host_reuse: bool | None
+    pai_variables: bool | None
+
+
+class UpdateOptions(TypedDict, total=False):
+    """The options of `rota update`. `array` is how many tasks may run at a time: "%4"."""
+
+    name: str | None
+    queue: str | None
+    priority: int | str | None
+    time: str | None
+    begin: str | datetime | None
+    array: int | str | None
+    role: str | None
+    cpus: float | str | None
+    mem: str | None
+    gpus: float | str | None
+    gpu_models: Sequence[str] | str | None
+    force: bool | None
+
+
+def build_update(options: UpdateOptions) -> Update:
+    _check_keys(options, UpdateOptions.__annotations__)
+    return read_update(Section(_fields(options), ""))
 
 
 def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
     if isinstance(command, str):
         raise InputError(f"give the command as a list of words, like {command.split()!r}")
-    for key in options.keys() - JobOptions.__annotations__.keys():
-        raise InputError(f"unknown option {key!r}; {choices(key, JobOptions.__annotations__)}")
+    _check_keys(options, JobOptions.__annotations__)
     stated: dict[str, object] = {
         **options,
         "command": list(command) or None,
@@ -69,7 +115,6 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         stated |= {"image": "", "mounts": []}
     if not isinstance(options.get("env") or {}, Mapping):
         raise InputError("env: give a mapping, like {'KEY': 'VALUE'}")
-    fields = {key: _field(value, key) for key, value in stated.items() if value is not None}
     document = Field(None, "")
     if file := options.get("file"):
         from rota.formats import pai
@@ -78,12 +123,12 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         document, notes = pai.translate(read_yaml(read_text(Path(file)), str(file)))
         for note in notes:
             warnings.warn(note, stacklevel=4)
-    elif not command:
+    elif not (command or options.get("roles")):
         raise InputError(
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
     env = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
-    spec = read_job(document, fields, _working_folder(), env, _umask())
+    spec = read_job(document, _fields(stated), _working_folder(), env, _umask())
     return replace(spec, ulimits=soft_limits(), nice=os.nice(0))
 
 
@@ -94,12 +139,21 @@ def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:
     return replace(spec, snapshot=sha256(archive).hexdigest()), archive
 
 
+def _check_keys(options: Mapping[str, object], valid: Mapping[str, object]) -> None:
+    for key in options.keys() - valid.keys():
+        raise InputError(f"unknown option {key!r}; {choices(key, valid)}")
+
+
+def _fields(options: Mapping[str, object]) -> dict[str, Field]:
+    return {key: _field(value, key) for key, value in options.items() if value is not None}
+
+
 def _field(value: object, key: str) -> Field:
     if isinstance(value, Mapping):
         return Field({str(name): _field(each, key) for name, each in value.items()}, key)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return Field([_field(each, key) for each in value], key)
-    return Field(str(value), key)
+    return Field(value.id if isinstance(value, views.Job) else str(value), key)
 
 
 def _working_folder() -> str:

@@ -82,7 +82,11 @@ class Transport:
         headers: Mapping[str, str] = {},
         **query: object,
     ) -> T:
-        stated = {key: str(value).lower() for key, value in query.items() if value is not None}
+        stated = {
+            key: str(value).lower() if isinstance(value, bool) else value
+            for key, value in query.items()
+            if value is not None
+        }
         if isinstance(body, bytes):
             data, kind = body, "application/octet-stream"
         else:

@@ -66,13 +66,20 @@ class Field:
             raise self.error("expected `key: value` lines here; is a colon or a space missing?")
         return self.value or {}
 
-    def section(self, valid: Collection[str], aliases: Mapping[str, str] = {}) -> "Section":
-        """Keys are read in any case, with - or _. A key with no value counts as absent."""
+    def section(
+        self, valid: Collection[str], aliases: Mapping[str, str] = {}, above: Collection[str] = ()
+    ) -> "Section":
+        """Keys are read in any case, with - or _. A key with no value counts as absent.
+
+        `above` has the keys that belong at the top of the file.
+        """
         fields: dict[str, Field] = {}
         for written, field in self.entries().items():
             key = written.strip().lower().replace("-", "_")
             if key not in valid:
-                hint = choices(aliases.get(key, key), valid)
+                if (meant := aliases.get(key, key)) in above and meant not in valid:
+                    raise field.error(f"{meant!r} belongs at the top of the file, and not here")
+                hint = choices(meant, valid)
                 raise field.error(f"unknown key {units.shown(written)}; {hint}")
             if key in fields:
                 raise field.error("this key is given twice; keep one")

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from math import ceil
 from posixpath import join, normpath
@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from rota.formats import units
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
+from rota.formats.moments import future
+from rota.formats.sweeps import read_array, read_sweep, with_settings
 from rota.model import phrases, spec
-from rota.model.errors import InputError
+from rota.model.errors import InputError, choices
 from rota.model.resources import MILLI
-from rota.model.spec import JobSpec, Mount, Places, Ports, RetryPolicy, RoleSpec
+from rota.model.spec import Dependency, JobSpec, Mount, Places, Ports, RetryPolicy, RoleSpec
 from rota.model.text import to_portable
 
 DEFAULT_ROLE = "main"
@@ -23,7 +25,16 @@ DEFAULT_ROLE = "main"
 _JOB_KEYS = (
     *("name", "queue", "priority", "time", "grace", "array", "after", "cwd", "avoid", "roles"),
     *("gang", "job_retries", "host_reuse", "one_per_node", "same_rack", "pai_variables"),
-    "signal_all",
+    *(
+        "signal_all",
+        "hold",
+        "begin",
+        "after_any",
+        "after_failure",
+        "after_each",
+        "grid",
+        "each_line",
+    ),
 )
 # At the top of a file, these are the defaults of every role.
 _ROLE_KEYS = (
@@ -42,9 +53,20 @@ _ALIASES = {
     "timeout": "time",
     "time_limit": "time",
     "workdir": "cwd",
+    "matrix": "grid",
+    "sweep": "grid",
     "mount": "mounts",
     "volumes": "mounts",
 }
+_CONDITIONS: dict[str, spec.Condition] = {
+    "after": "success",
+    "after_any": "any",
+    "after_failure": "failure",
+    "after_each": "each",
+}
+_SLURMS_CONDITIONS = dict(
+    zip(["afterok", "afterany", "afternotok", "aftercorr"], _CONDITIONS.values(), strict=True)
+)
 _SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
 
 
@@ -54,9 +76,9 @@ def read_job(
     """`options` win over the file, in every role. `cwd`, `env` and `umask` are the submitter's."""
     top = file.section([*_JOB_KEYS, *_ROLE_KEYS], _ALIASES)
     job = Section({**top.fields, **options}, top.where)
-    written = top["roles"].entries() or {DEFAULT_ROLE: Field(None, file.where)}
+    written = job["roles"].entries() or {DEFAULT_ROLE: Field(None, file.where)}
     if len(written) > spec.MAX_ROLES:
-        raise top["roles"].error(f"a job has at most {spec.MAX_ROLES} roles")
+        raise job["roles"].error(f"a job has at most {spec.MAX_ROLES} roles")
     if len(written) > 1 and "command" in options:
         raise file.error("it has several roles, so it cannot be given a command as well")
     if len(written) * sum(job[key].size for key in _ROLE_KEYS) > spec.MAX_REQUEST_BYTES:
@@ -66,9 +88,10 @@ def read_job(
         )
     time_s = job.get("time", units.time_limit_s, None)
     roles = tuple(_role(role, field, top, options, cwd, env) for role, field in written.items())
+    sweep, dependencies = read_sweep(job, cwd), [*_dependencies(job)]
     with file.blamed():
         read = JobSpec(
-            roles=roles,
+            roles=tuple(with_settings(role, sweep) for role in roles) if sweep else roles,
             cwd=to_portable(
                 join(cwd, job.get("cwd", partial(_from_home, env), ".")).removesuffix("/.") or "/"
             ),
@@ -84,8 +107,12 @@ def read_job(
             time_s=time_s,
             no_time_limit="time" in job and time_s is None,
             grace_s=job.get("grace", wait_s, spec.DEFAULT_GRACE_S),
-            array=job.get("array", units.array, None),
-            after=tuple(id for ids in job.each("after", _job_ids) for id in ids),
+            array=read_array(job, sweep),
+            sweep=sweep,
+            after=tuple(each.job for each in dependencies if each == Dependency(each.job)),
+            depends_on=tuple(each for each in dependencies if each != Dependency(each.job)),
+            hold=job.get("hold", flag, False),
+            begin_at=job.get("begin", future, None),
             avoid=_places(job["avoid"]),
             gang=job.get("gang", flag, None),
             host_reuse=job.get("host_reuse", flag, True),
@@ -96,6 +123,33 @@ def read_job(
             signal_all=job.get("signal_all", flag, False),
         )
     return _with_retries(read, _retry(job["retries"]), overrides="retries" in options)
+
+
+def read_update(stated: Section) -> spec.Update:
+    """The options of `rota update`."""
+    model, gpus = stated.get("gpus", _gpus, (None, None))
+    models = (*filter(None, [model]), *stated.each("gpu_models", _title))
+    time_s = stated.get("time", units.time_limit_s, None)
+    return spec.Update(
+        name=stated.get("name", _title, None),
+        queue=stated.get("queue", _title, None),
+        priority=stated.get("priority", whole(-spec.MAX_PRIORITY, spec.MAX_PRIORITY), None),
+        time_s=time_s or ("unlimited" if "time" in stated else None),
+        begin_at=stated.get("begin", future, None),
+        max_running=stated.get("array", _cap, None),
+        role=stated.get("role", name, None),
+        cpus=stated.get("cpus", cpus, None),
+        mem_bytes=stated.get("mem", units.size_bytes, None),
+        gpus=gpus,
+        gpu_models=models or None,
+        force=stated.get("force", flag, False),
+    )
+
+
+def _cap(text: str) -> int:
+    if not re.fullmatch(r"%?[0-9]+", text.strip()):
+        raise InputError("only the number of tasks that run at a time can change; write it like %4")
+    return whole(1, spec.MAX_TASKS)(text.strip().removeprefix("%"))
 
 
 def _with_retries(job: JobSpec, policy: RetryPolicy | None, overrides: bool) -> JobSpec:
@@ -118,7 +172,7 @@ def _role(
     cwd: str,
     env: Mapping[str, str],
 ) -> RoleSpec:
-    own = field.section(_ROLE_KEYS, _ALIASES)
+    own = field.section(_ROLE_KEYS, _ALIASES, _JOB_KEYS)
     role = Section({**top.fields, **own.fields, **options}, field.where)
     if "command" not in role:
         raise field.error("there is no command; add one, like `command: [python, train.py]`")
@@ -223,11 +277,24 @@ def _title(text: str) -> str:
     return text.strip()
 
 
-def _job_ids(text: str) -> list[str]:
-    """With commas between them, or as Slurm writes them: `afterok:12:13`."""
-    if other := re.search(r"\b(after(?!ok)[a-z]*|singleton)\b", text):
-        raise InputError(f"a job can only wait for others to succeed (afterok), and not {other[1]}")
-    return [spec.job_id(part) for part in re.split("[,:]", text.replace("afterok:", ""))]
+def _dependencies(job: Section) -> Iterator[Dependency]:
+    for key, on in _CONDITIONS.items():
+        for found in job.each(key, partial(_jobs_named, on)):
+            yield from found
+
+
+def _jobs_named(on: spec.Condition, text: str) -> list[Dependency]:
+    """With commas between them, or as Slurm writes them: `afterok:12:13,afterany:14`."""
+    found = []
+    for part in map(str.strip, re.split("[,:]", text)):
+        if part in _SLURMS_CONDITIONS:
+            on = _SLURMS_CONDITIONS[part]
+        elif part.isalpha() and part.startswith(("after", "singleton")):
+            raise InputError(f"rota has no {part}; {choices(part, _SLURMS_CONDITIONS)}")
+        else:
+            id, task = spec.job_and_task(part)
+            found.append(Dependency(id, on, task))
+    return found
 
 
 def _command(field: Field) -> tuple[str, ...]:

@@ -35,15 +35,13 @@ from rota.scheduler.state.dominant_share import Measure
 def read_config(text: str, source: str) -> tuple[Config, list[str]]:
     """The configuration, and warnings about it. `source` names the file in messages."""
     document, warnings = _document(text, source)
-    top = document.section(
-        [*queue_tree.ROOT_KEYS, "scheduler", "server", "mappings", "mappings_override"],
-        queue_tree.ALIASES,
-    )
+    top = document.section([*queue_tree.ROOT_KEYS, *queue_tree.FILE_KEYS], queue_tree.ALIASES)
     config = Config(
         root=queue_tree.read_root(top),
         settings=_settings(top["scheduler"]),
         server=_server(top["server"]),
         mappings_override=top.get("mappings_override", flag, False),
+        maps_default=top.get("maps_default", flag, False),
         source=text,
     )
     if document.value is None:

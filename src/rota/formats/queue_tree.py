@@ -36,6 +36,7 @@ ROOT_KEYS = (
     *("max_jobs", "max_running_jobs", "max_running_jobs_per_user"),
     *("preemptible", "preempt_by_priority", "min_run"),
 )
+FILE_KEYS = ("scheduler", "server", "mappings", "mappings_override", "maps_default")
 _KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
 ALIASES = {"capacity": "guarantee", "weight": "guarantee", "maximum": "max", "children": "queues"}
 
@@ -99,7 +100,7 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
         child_path = f"{path}.{Field(child, field.where).parse(queue_name)}"
         if child_path in places:
             raise field.error("this queue is named twice; keep one")
-        children.append(_queue(child_path, field.section(_KEYS, ALIASES), queue, places))
+        children.append(_queue(child_path, field.section(_KEYS, ALIASES, FILE_KEYS), queue, places))
     return replace(queue, children=tuple(children))
 
 

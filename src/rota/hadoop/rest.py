@@ -19,6 +19,7 @@ from rota.jobs.views.master_news import largest_task
 from rota.model import events
 from rota.model.errors import InputError, NotFoundError
 from rota.model.records import JobRecord
+from rota.model.spec import Update
 
 T = TypeVar("T")
 _Apps = Annotated[Applications, Dependency(skip_validation=True)]
@@ -118,11 +119,13 @@ async def change(apps: _Apps, caller: _Who, id: str, key: str, body: bytes) -> R
         is_done = await apps.kill(caller, job.id)
     elif key == "queue":
         queue = _read(body, rest_bodies.NewQueue).queue
-        await apps.backend.change(caller, events.Amend(job.id, user_called(job.user), queue=queue))
+        await apps.backend.change(
+            caller, events.Amend(job.id, user_called(job.user), Update(queue=queue))
+        )
     elif key == "priority":
         priority = _read(body, rest_bodies.NewPriority).priority
         await apps.backend.change(
-            caller, events.Amend(job.id, user_called(job.user), priority=priority)
+            caller, events.Amend(job.id, user_called(job.user), Update(priority=priority))
         )
     else:
         raise NotFoundError("only an application's state, queue and priority can be changed")

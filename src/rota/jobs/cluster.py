@@ -10,12 +10,15 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from rota.jobs.admission.admit import admit, admit_as_pods, amend, rescale
+from rota.jobs.admission.admit import admit, admit_as_pods, rescale
 from rota.jobs.controller import master_tokens
 from rota.jobs.controller.context import Context
+from rota.jobs.controller.dependencies import ENDINGS, Dependencies
 from rota.jobs.controller.job import Job
 from rota.jobs.controller.node_lifecycle import NodeLifecycle
 from rota.jobs.controller.pod_job import PodJob
+from rota.jobs.edits import rerun, tasks
+from rota.jobs.edits.update import updated
 from rota.jobs.masters.mastered_job import MasteredJob
 from rota.model import events, phrases
 from rota.model.config import Config
@@ -23,14 +26,22 @@ from rota.model.effects import Forget, Outcome
 from rota.model.errors import DamagedJobError, InputError, RotaError, UnavailableError
 from rota.model.node import NodeRecord
 from rota.model.pods import Kubernetes
-from rota.model.records import Admitted, Attempt, JobRecord, MasterRecord, PastUse, State, Verdict
+from rota.model.records import (
+    Admitted,
+    Attempt,
+    Ending,
+    JobRecord,
+    MasterRecord,
+    PastUse,
+    State,
+    Verdict,
+)
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.snapshot import Snapshot
 from rota.scheduler.state.entities import Allocation
 from rota.scheduler.view import SchedulerView
 
 _MOST_PROMISED = 10_000
-_ENDINGS = {State.SUCCEEDED: "succeeded", State.FAILED: "failed", State.CANCELLED: "was cancelled"}
 _CHANGING_HOSTS = (events.NodeJoined, events.NodeLeft, events.Drain, events.Configure)
 
 
@@ -38,7 +49,7 @@ _CHANGING_HOSTS = (events.NodeJoined, events.NodeLeft, events.Drain, events.Conf
 class Saved:
     """What a cluster starts from: its unfinished jobs, each with its attempts in order.
 
-    `ended` has the states of the jobs that those run after. A job that is not in it has succeeded.
+    `ended` tells of the jobs that those depend on. One that is not in it has done as they hoped.
     """
 
     config: Config = field(default_factory=Config)
@@ -47,7 +58,7 @@ class Saved:
     past_use: Iterable[PastUse] = ()
     last_job_id: int = 0
     kubernetes: Kubernetes | None = None
-    ended: Mapping[int, State] = field(default_factory=dict)
+    ended: Mapping[int, Ending] = field(default_factory=dict)
 
 
 class Cluster:
@@ -61,19 +72,17 @@ class Cluster:
         self.lifecycle = NodeLifecycle(self._context, self.jobs)
         self.last_job_id = saved.last_job_id
         self._promised: dict[int, str] = {}
-        self._dependents: defaultdict[int, list[Job]] = defaultdict(list)
+        self._dependencies = Dependencies(self.jobs)
         # What happened in this batch of events, which the store cannot know of yet.
-        self._just_ended: dict[int, State] = {}
         self._just_submitted: dict[tuple[str, str | None], int] = {}
         self._context.advance(now)
         for use in saved.past_use:
             self._scheduler.recall(use)
         for node in saved.nodes:
             self.lifecycle.restore(node)
-        ended = defaultdict(lambda: State.SUCCEEDED, saved.ended)
         for record, attempts in saved.jobs:
             try:
-                self._take_on(record, attempts, ended)
+                self._take_on(record, attempts, saved.ended)
             except Exception as error:
                 raise DamagedJobError(record.id, error) from error
 
@@ -113,13 +122,13 @@ class Cluster:
             self.settle()
             if self._scheduler.is_settled:
                 break
-        self._just_ended.clear()
+        self._dependencies.just_ended.clear()
         self._just_submitted.clear()
         return self._context.take_outcome()
 
     def snapshot(self) -> tuple[Saved, Snapshot]:
         """All that a copy of this cluster needs: its records, and what only the scheduler knows."""
-        jobs = [(job.record, list(job.latest_attempts())) for job in self.jobs.values()]
+        jobs = [(job.record, list(job.latest_attempts())) for _, job in sorted(self.jobs.items())]
         nodes, config = self.lifecycle.records(), self.scheduler.config
         saved = Saved(config, nodes, jobs, (), self.last_job_id, self.kubernetes)
         return saved, Snapshot(self._scheduler)
@@ -139,13 +148,17 @@ class Cluster:
         """Returns the job as it would be accepted, or raises its refusal. It changes nothing."""
         if self.closing:
             raise UnavailableError("the cluster is shutting down; submit again in a moment")
-        for id in map(int, event.spec.after):
-            if id not in self.jobs and id not in event.ended and id not in self._just_ended:
-                raise InputError(f"there is no job {id} to run after; `rota ps` lists the jobs")
+        self._dependencies.check(event.spec, event.ended)
         with self._refusing_on_error():
             if self.kubernetes and not event.pods:
                 return admit_as_pods(self._scheduler, event.spec, event.user, self.kubernetes)
             return admit(self._scheduler, event.spec, event.user, event.pods)
+
+    def check_update(self, event: events.Amend) -> tuple[Admitted, list[str]]:
+        """Returns the job as it would be, with warnings, or raises. It changes nothing."""
+        job = self._unfinished(event.job, "changed")
+        with self._refusing_on_error():
+            return updated(self._scheduler, job, event.change, event.owner)
 
     @contextmanager
     def _refusing_on_error(self) -> Iterator[None]:
@@ -177,11 +190,10 @@ class Cluster:
             case events.PromiseId():
                 id = self._context.outcome.changes.promised_id = self._promise_id(event.user)
                 return id
-            case events.Amend():
-                job = self._unfinished(event.job, "changed")
-                with self._refusing_on_error():
-                    admitted = amend(self._scheduler, job.record.admitted, event)
-                job.amend(admitted)
+            case events.Amend() | events.Hold() | events.Requeue() | events.Scale():
+                self._edit(event)
+            case events.Rerun():
+                self._rerun(event)
             case (
                 events.MasterRegisters()
                 | events.MasterExchanges()
@@ -192,12 +204,7 @@ class Cluster:
                 self._hear_master(event)
             case events.Cancel():
                 if event.job in self.jobs:
-                    self.jobs[event.job].decide(Verdict(State.CANCELLED, message=event.message))
-            case events.Scale():
-                job = self._unfinished(event.job, "scaled")
-                with self._refusing_on_error():
-                    admitted = rescale(self._scheduler, job.record, event.tasks)
-                job.scale(admitted)
+                    tasks.cancel(self.jobs[event.job], event)
             case events.NodeHeartbeat():
                 if not self.closing and self._scheduler.settings.trigger == "heartbeat":
                     self.settle()
@@ -241,11 +248,41 @@ class Cluster:
         self._just_submitted[record.user, record.key] = record.id
         self._context.outcome.changes.jobs[record.id] = record
         self._context.outcome.changes.new_jobs.append(record.id)
-        job = self._take_on(record, (), {**event.ended, **self._just_ended})
+        job = self._take_on(record, (), event.ended)
         self._context.tell(job.event("job-submitted", f"was submitted to {admitted.queue}"))
         if event.bound_to and isinstance(job, PodJob):
             job.adopt(event.bound_to)
         return record.id
+
+    def _edit(self, event: events.Amend | events.Hold | events.Requeue | events.Scale) -> None:
+        match event:
+            case events.Amend():
+                admitted, _ = self.check_update(event)
+                self.jobs[event.job].amend(admitted)
+            case events.Hold():
+                tasks.hold(self._unfinished(event.job, "held" if event.by else "released"), event)
+            case events.Requeue():
+                tasks.requeue(
+                    self._unfinished(event.job, "requeued; `rota retry` runs it again"), event
+                )
+            case events.Scale():
+                job = self._unfinished(event.job, "scaled")
+                with self._refusing_on_error():
+                    admitted = rescale(self._scheduler, job.record, event.tasks)
+                job.scale(admitted)
+
+    def _rerun(self, event: events.Rerun) -> None:
+        if job := self.jobs.get(event.job):
+            rerun.in_unfinished(job, event, self.now)
+            if any(each.on == "each" for each in job.spec.depends_on):
+                self._dependencies.add(job, event.ended)
+            return
+        with self._refusing_on_error():
+            record, attempts, changed = rerun.reopened(self._scheduler, event)
+        changes = self._context.outcome.changes
+        changes.jobs[record.id] = record
+        changes.attempts |= {each.id: each for each in changed}
+        self._take_on(record, attempts, event.ended)
 
     def _promise_id(self, user: str) -> int:
         self.last_job_id += 1
@@ -268,26 +305,13 @@ class Cluster:
             raise RotaError("this master's job has ended")
 
     def _take_on(
-        self, record: JobRecord, attempts: Iterable[Attempt], ended: Mapping[int, State]
+        self, record: JobRecord, attempts: Iterable[Attempt], ended: Mapping[int, Ending]
     ) -> Job:
         kind = MasteredJob if record.master else PodJob if record.admitted.is_of_pods else Job
         job = self.jobs[record.id] = kind(self._context, record, attempts)
-        job.awaited = set(map(int, job.spec.after))
-        for id in sorted(job.awaited):
-            if id in self.jobs:
-                self._dependents[id].append(job)
-            else:
-                self._dependency_ended(job, id, ended[id])
+        if job.spec.after or job.spec.depends_on:
+            self._dependencies.add(job, ended)
         return job
-
-    def _dependency_ended(self, job: Job, id: int, state: State) -> None:
-        job.awaited.remove(id)
-        if state is not State.SUCCEEDED:
-            message = f"it was to run after job {id}, which {_ENDINGS[state]}"
-            job.decide(Verdict(State.CANCELLED, message=message))
-        elif not job.awaited:
-            self._scheduler.make_eligible(job.application)
-            job.note_change()
 
     def _report(self, event: events.AttemptStarted | events.AttemptExited) -> None:
         """Applies an agent's report. One about any but a task's present attempt changes nothing."""
@@ -339,18 +363,16 @@ class Cluster:
                 self._end(job, job.record.verdict)
             else:
                 job.file_requests()
+                self._dependencies.note_tasks(job)
 
     def _end(self, job: Job, verdict: Verdict) -> None:
         job.save(replace(job.record, ended_at=self.now, final_counts=job.counts))
         state, code = verdict.state, verdict.exit_code
-        how = _ENDINGS[state] + f" with code {code}" * bool(code and state is not State.CANCELLED)
+        how = ENDINGS[state] + f" with code {code}" * bool(code and state is not State.CANCELLED)
         self._context.tell(replace(job.event("job-ended", how), state=state, exit_code=code))
         self._scheduler.remove(job.application)
         del self.jobs[job.id]
-        self._just_ended[job.id] = state
-        for dependent in self._dependents.pop(job.id, ()):
-            if dependent.id in self.jobs:
-                self._dependency_ended(dependent, job.id, state)
+        self._dependencies.note_end(job)
 
     def _hand_out(self, allocations: list[Allocation]) -> None:
         by_job: defaultdict[int, list[Allocation]] = defaultdict(list)

@@ -268,4 +268,5 @@ class Config:
     server: ServerSettings = ServerSettings()
     mappings: tuple[QueueMapping, ...] = ()
     mappings_override: bool = False
+    maps_default: bool = False  # as in YARN, naming `default` is like naming no queue
     source: str = ""

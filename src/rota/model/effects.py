@@ -74,7 +74,15 @@ class Trim(Struct, frozen=True, tag="trim"):
     end: int
 
 
-Order = Launch | Stop | Forget | Input | Feed | Trim
+class Retime(Struct, frozen=True, tag="retime"):
+    """The attempt's time limit is now `time_s`, of which so much is left. None is no limit."""
+
+    attempt: AttemptId
+    time_s: float | None
+    left_s: float | None
+
+
+Order = Launch | Stop | Forget | Input | Feed | Trim | Retime
 
 
 class Move(Struct, frozen=True):

@@ -62,6 +62,6 @@ def choices(word: str, valid: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     by_lower_case = {each.lower(): each for each in valid}
-    if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
+    if nearest := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
         return f"did you mean {by_lower_case[nearest[0]]!r}?"
     return "choose from " + ", ".join(sorted(by_lower_case.values())[:30])

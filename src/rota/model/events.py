@@ -1,6 +1,6 @@
 """Everything that can happen to a cluster. `Cluster.apply` takes these."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -8,8 +8,8 @@ from rota.model.config import Config
 from rota.model.master import Exchange, Finish, Registration, Row, Start
 from rota.model.node import NodeInfo
 from rota.model.pods import PodRole
-from rota.model.records import AttemptId, Exit, State, User
-from rota.model.spec import JobSpec
+from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, User
+from rota.model.spec import JobSpec, Update
 
 
 class Tick(Struct, frozen=True):
@@ -19,7 +19,7 @@ class Tick(Struct, frozen=True):
 
 
 class Submit(Struct, frozen=True):
-    """`ended` gives the states of those jobs in `spec.after` that have left the core.
+    """`ended` tells of the jobs that it depends on and that have left the core.
 
     A user's submissions with the same `key` are one job. `id` is one that `PromiseId` gave.
     `master_key` is a fresh random secret, since the core can make none.
@@ -27,7 +27,7 @@ class Submit(Struct, frozen=True):
 
     spec: JobSpec
     user: User
-    ended: Mapping[int, State] = {}
+    ended: Mapping[int, Ending] = {}
     key: str | None = None
     id: int | None = None
     master_key: str = ""
@@ -43,17 +43,44 @@ class PromiseId(Struct, frozen=True):
 
 
 class Amend(Struct, frozen=True):
-    """Moves a job to another queue, or changes its priority."""
+    job: int
+    owner: User
+    change: Update
+
+
+class Hold(Struct, frozen=True):
+    """Keeps the job, or one task of it, from starting. With no `by`, it releases that."""
+
+    job: int
+    by: str
+    task: str | None = None
+
+
+class Requeue(Struct, frozen=True):
+    """Stops the job's running tasks, or one of them, to run again at no cost."""
+
+    job: int
+    reason: str
+    task: str | None = None
+    held_by: str = ""
+
+
+class Rerun(Struct, frozen=True):
+    """Runs tasks that have ended again. `past` is the job with its attempts, if it has ended."""
 
     job: int
     owner: User
-    queue: str | None = None
-    priority: int | None = None
+    only_failed: bool = False
+    task: str | None = None
+    held_by: str = ""
+    past: tuple[JobRecord, Sequence[Attempt]] | None = None
+    ended: Mapping[int, Ending] = {}
 
 
 class Cancel(Struct, frozen=True):
     job: int
     message: str
+    task: str | None = None
 
 
 class Scale(Struct, frozen=True):
@@ -172,6 +199,9 @@ Event = (
     | Submit
     | PromiseId
     | Amend
+    | Hold
+    | Requeue
+    | Rerun
     | FromMaster
     | Cancel
     | Scale

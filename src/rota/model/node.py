@@ -128,6 +128,11 @@ def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(f"{normpath(path)}/".startswith(f"{each.rstrip('/')}/") for each in folders)
 
 
+def own_folder(cwd: str) -> list[str]:
+    """The job's folder, if its containers see it, so that they may also mount it elsewhere."""
+    return [] if cwd == "/" else [cwd]
+
+
 class Topology(Struct, frozen=True):
     """For each GPU: its links, its NUMA node, and the CPUs near it, as a list like `0-7,16-23`."""
 

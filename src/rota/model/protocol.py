@@ -24,7 +24,7 @@ PIECE_BYTES = 128 * 1024
 # An agent that has confirmed no start in this long gives the attempt up.
 START_PATIENCE_S = 600
 
-TRIM, PIECES, STDIN = FEATURES = ("trim", "pieces", "stdin")
+TRIM, PIECES, STDIN, RETIME = FEATURES = ("trim", "pieces", "stdin", "retime")
 
 # What an agent tells a job's own master.
 MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MASTER_TOKEN"

@@ -1,10 +1,12 @@
 """What is stored about a job. The core is rebuilt from these records alone."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
 
 from rota.model.master import Program, Registration, Row
+from rota.model.node import is_within, own_folder
 from rota.model.pods import NO_NEEDS, Needs, PodRole
 from rota.model.resources import Resources
 from rota.model.spec import JobSpec
@@ -151,14 +153,30 @@ class User(Struct, frozen=True):
     groups: tuple[str, ...] = ()
 
 
+TaskId = tuple[str, int]  # its role and its index
+TaskSet = dict[str, frozenset[int]]  # indices, by role
+
+
 class Admitted(Struct, frozen=True):
-    """A spec with its queue's defaults filled in, and the size charged for a task of each role."""
+    """A spec with its queue's defaults filled in, and the size charged for a task of each role.
+
+    The fields after `pods` are what has been done to the job since.
+    """
 
     spec: JobSpec
     name: str
     queue: str
     sizes: dict[str, Resources]
     pods: dict[str, PodRole] = {}  # on Kubernetes
+    held_by: str = ""
+    held_tasks: TaskSet = {}
+    cancelled: TaskSet = {}  # one by one, by a person
+    skipped: TaskSet = {}  # as what they waited for has failed, or a retry has left them out
+    is_past_dependencies: bool = False
+    is_retimed: bool = False  # its time limit has changed while it ran
+
+    def is_dropped(self, role: str, index: int) -> bool:
+        return index in self.cancelled.get(role, ()) or index in self.skipped.get(role, ())
 
     @property
     def is_of_pods(self) -> bool:
@@ -169,8 +187,11 @@ class Admitted(Struct, frozen=True):
         if self.pods:
             return self.pods[role].needs
         spec = next(each for each in self.spec.roles if each.name == role)
-        mounts = tuple(each.source for each in spec.mounts)
-        return Needs(runtime=True, mounts=mounts) if spec.image else NO_NEEDS
+        if not spec.image:
+            return NO_NEEDS
+        own = own_folder(self.spec.cwd)
+        mounts = tuple(each.source for each in spec.mounts if not is_within(each.source, own))
+        return Needs(runtime=True, mounts=mounts)
 
 
 class MasterRecord(Struct, frozen=True):
@@ -238,3 +259,20 @@ class PastUse(Struct, frozen=True):
     size: Resources
     since: float
     until: float
+
+
+class Ending(Struct, frozen=True):
+    """How a job ended, for those that depend on it. `tasks` is filled in only if they need it."""
+
+    state: State
+    first_role: str = ""
+    tasks: dict[TaskId, State] = {}
+
+
+def with_tasks(tasks: TaskSet, changed: Iterable[TaskId], are_in: bool) -> TaskSet:
+    """The set with those tasks added, or removed."""
+    by_role = {role: set(indices) for role, indices in tasks.items()}
+    for role, index in changed:
+        indices = by_role.setdefault(role, set())
+        (indices.add if are_in else indices.discard)(index)
+    return {role: frozenset(indices) for role, indices in by_role.items() if indices}

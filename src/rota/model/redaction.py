@@ -26,14 +26,14 @@ def for_others(job: AnyJob) -> AnyJob:
         roles=list(map(role_for_others, job.roles)),
         first_failure=failure and replace(failure, message="", output=""),
         tasks=[
-            replace(task, attempts=list(map(attempt_for_others, task.attempts)))
+            replace(task, attempts=list(map(attempt_for_others, task.attempts)), settings={})
             for task in job.tasks
         ],
     )
 
 
 def role_for_others(role: views.Role) -> views.Role:
-    return replace(role, command=[])
+    return replace(role, command=[], image=None)
 
 
 def attempt_for_others(attempt: views.Attempt) -> views.Attempt:

@@ -1,11 +1,14 @@
 """A job as it is submitted: the body of `POST /v1/jobs`."""
 
 import re
+from collections.abc import Iterator
+from math import prod
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.text import PORTABLE_PATTERN
 
@@ -14,6 +17,7 @@ MAX_ROLES = 100
 MAX_GANG = 4096
 MAX_PORTS = 100
 MAX_MOUNTS = 100
+MAX_SETTINGS = 100
 MAX_INDEX = 10**9
 MAX_CPUS = 1_000_000
 MAX_GPUS = 1024
@@ -31,15 +35,24 @@ DEFAULT_GRACE_S = 10.0
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$(?!\n)"
 TITLE_PATTERN = r"^[^\x00-\x1f\x7f-\x9f]{1,200}$(?!\n)"
 JOB_ID_PATTERN = r"^[0-9]{1,15}$(?!\n)"
+TASK_PATTERN = r"^([A-Za-z0-9_][A-Za-z0-9_.-]{0,127}\.)?[0-9]{1,10}$(?!\n)"
+SETTING_PATTERN = r"^[A-Za-z_][A-Za-z0-9_.-]{0,63}$(?!\n)"
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Title = Annotated[str, Meta(pattern=TITLE_PATTERN)]
 JobId = Annotated[str, Meta(pattern=JOB_ID_PATTERN)]
+TaskName = Annotated[str, Meta(pattern=TASK_PATTERN)]  # `3`, or `worker.3`
+Instant = Annotated[float, Meta(ge=0, le=1e11)]
 Text = Annotated[str, Meta(pattern=PORTABLE_PATTERN)]
 FullPath = Annotated[Text, Meta(min_length=1, max_length=4096)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 Cpus = Annotated[float, Meta(ge=0.001, le=MAX_CPUS)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+TimeLimit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+Bytes = Annotated[int, Meta(ge=1, le=MAX_BYTES)]
+Gpus = Annotated[float, Meta(ge=0, le=MAX_GPUS)]
+GpuModels = Annotated[tuple[Title, ...], Meta(max_length=100)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
 RetryOn = Literal["error", "any-failure", "any-exit"]
 ExitCodes = Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)]
@@ -94,6 +107,59 @@ class Array(Spec, frozen=True):
     max_running: TaskCount | None = None
 
 
+LINE = "line"  # the setting that has a line of `--each-line`
+
+
+class Sweep(Spec, frozen=True):
+    """Settings for the tasks of an array: one trial for each combination of these values.
+
+    Trials are numbered from 0, and the last setting changes fastest.
+    """
+
+    values: dict[
+        Annotated[str, Meta(pattern=SETTING_PATTERN)],
+        Annotated[tuple[Text, ...], Meta(min_length=1)],
+    ]
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.values) <= MAX_SETTINGS or self.trials > MAX_TASKS:
+            raise InputError(
+                f"a sweep has 1 to {MAX_SETTINGS} settings and up to {MAX_TASKS:,} trials"
+            )
+
+    @property
+    def trials(self) -> int:
+        return prod(map(len, self.values.values()))
+
+    def settings(self, index: int) -> dict[str, str]:
+        chosen = {}
+        for name, values in reversed(self.values.items()):
+            index, at = divmod(index, len(values))
+            chosen[name] = values[at]
+        return dict(reversed(chosen.items()))
+
+
+Condition = Literal["success", "failure", "any", "each"]
+
+
+class Dependency(Spec, frozen=True):
+    """A job, or one task of it, that must first end in that way.
+
+    With `each`, a task of an array waits for the other array's task of the same index to succeed.
+    """
+
+    job: JobId
+    on: Condition = "success"
+    task: TaskName | None = None
+
+    def __post_init__(self) -> None:
+        if self.on == "each" and self.task:
+            raise InputError("--after-each takes a whole array, and not one task of it")
+
+    def __str__(self) -> str:
+        return f"task {self.job}.{self.task}" if self.task else f"job {self.job}"
+
+
 class Places(Spec, frozen=True):
     hosts: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
     racks: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
@@ -144,11 +210,11 @@ class RoleSpec(Spec, frozen=True):
     tasks: Annotated[int, Meta(ge=0, le=MAX_TASKS)] | None = None
     min_tasks: TaskCount | None = None
     cpus: Cpus | None = None
-    mem_bytes: Annotated[int, Meta(ge=1, le=MAX_BYTES)] | None = None
-    gpus: Annotated[float, Meta(ge=0, le=MAX_GPUS)] = 0
+    mem_bytes: Bytes | None = None
+    gpus: Gpus = 0
     cpu_cap: bool = False
     env: dict[Text, Text] = {}
-    gpu_models: Annotated[tuple[Title, ...], Meta(max_length=100)] = ()
+    gpu_models: GpuModels = ()
     ports: dict[Name, Ports] = {}
     image: Annotated[str, Meta(max_length=1000)] | None = None
     retry: RetryPolicy | None = None
@@ -240,8 +306,8 @@ class JobSpec(Spec, frozen=True):
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     name: Title | None = None
     queue: Title | None = None
-    priority: Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] | None = None
-    time_s: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
+    priority: Priority | None = None
+    time_s: TimeLimit | None = None
     grace_s: Seconds = DEFAULT_GRACE_S
     array: Array | None = None
     after: Annotated[tuple[JobId, ...], Meta(max_length=10_000)] = ()
@@ -268,6 +334,16 @@ class JobSpec(Spec, frozen=True):
     no_time_limit: bool = False
     # A stop signals every process at once, even PyTorch's workers.
     signal_all: bool = False
+    hold: bool = False
+    begin_at: Instant | None = None
+    # Beside the plain ones in `after`.
+    depends_on: Annotated[tuple[Dependency, ...], Meta(max_length=10_000)] = ()
+    sweep: Sweep | None = None
+
+    @property
+    def dependencies(self) -> Iterator[Dependency]:
+        yield from map(Dependency, self.after)
+        yield from self.depends_on
 
     @property
     def takes_input(self) -> bool:
@@ -317,6 +393,8 @@ class JobSpec(Spec, frozen=True):
             raise InputError("input from --stdin cannot be sent twice; remove the retries")
         if self.array:
             self._check_array(self.array)
+        elif self.sweep or any(each.on == "each" for each in self.depends_on):
+            raise InputError("--after-each and sweeps are for arrays; add --array")
         if self.is_gang and self.gang_tasks > MAX_GANG:
             raise InputError(f"a gang has at most {MAX_GANG:,} tasks; use an array, or --no-gang")
         if not self.is_gang and any(role.min_tasks and role.max_tasks > 1 for role in self.roles):
@@ -328,6 +406,46 @@ class JobSpec(Spec, frozen=True):
             raise InputError("an array repeats one plain task; remove the tasks or the array")
         if len(set(array.indices)) < len(array.indices):
             raise InputError("the array names an index twice; name each once")
+        if self.sweep and max(array.indices) >= self.sweep.trials:
+            raise InputError(f"the sweep's trials are 0 to {self.sweep.trials - 1}; narrow --array")
+
+
+class Update(Spec, frozen=True):
+    """Changes to a job. What is left out stays. The sizes are those of `role`, or of every role.
+
+    `force` lets an admin extend a job past its queue's `max_time`, or into a reservation.
+    """
+
+    name: Title | None = None
+    queue: Title | None = None
+    priority: Priority | None = None
+    time_s: TimeLimit | Literal["unlimited"] | None = None
+    begin_at: Instant | None = None
+    max_running: TaskCount | None = None
+    role: Name | None = None
+    cpus: Cpus | None = None
+    mem_bytes: Bytes | None = None
+    gpus: Gpus | None = None
+    gpu_models: GpuModels | None = None
+    force: bool = False
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        stated = {key: getattr(self, key) for key in ("cpus", "mem_bytes", "gpus", "gpu_models")}
+        return {key: value for key, value in stated.items() if value is not None}
+
+    def __str__(self) -> str:
+        """What it changes, in words."""
+        words = {
+            "name": self.name,
+            "queue": self.queue,
+            "priority": self.priority,
+            "time limit": self.time_s,
+            "earliest start": self.begin_at,
+            "number of tasks at a time": self.max_running,
+            "size": self.sizes or None,
+        }
+        return phrases.listing([each for each, value in words.items() if value is not None], most=9)
 
 
 class Scaling(Spec, frozen=True):
@@ -352,3 +470,17 @@ def job_id(text: str) -> str:
     if not re.match(JOB_ID_PATTERN, text.strip()):
         raise InputError(f"{text[:60]!r} is not a job id; `rota ps` lists them")
     return str(int(text))
+
+
+def job_and_task(text: str) -> tuple[str, str | None]:
+    """Reads `12`, `12.3` or `12.worker.3`."""
+    id, dot, task = text.strip().partition(".")
+    if dot and not re.match(TASK_PATTERN, task):
+        raise InputError(f"{text[:60]!r} names no task; write ID.INDEX, or ID.ROLE.INDEX")
+    return job_id(id), task or None
+
+
+def role_and_index(job: JobSpec, task: str) -> tuple[str, int]:
+    """A task that names no role is of the first."""
+    role, _, index = task.rpartition(".")
+    return role or job.roles[0].name, int(index)

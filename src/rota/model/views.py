@@ -40,11 +40,16 @@ class _JobNotes(Struct, frozen=True, kw_only=True):
     """Fields of `Job` that are given by keyword, so that those of `JobStatus` keep their positions.
 
     `output_loss` says why some output is missing, if any is. `warnings` come only in the answer to
-    a submission, and say what will not be as it was asked.
+    a submission or an update, and say what will not be as it was asked. Until the job ends, `gpus`
+    are those that it holds, or else waits for, and `nodes` has up to ten on which it runs.
     """
 
     output_loss: str = ""
     warnings: list[str] = []
+    gpus: float = 0
+    nodes: list[str] = []
+    held_by: str = ""
+    begin_at: float | None = None
 
 
 class Job(_JobNotes, frozen=True):
@@ -103,6 +108,8 @@ class Task(Struct, frozen=True):
     gpus: list[int]
     exit_code: int | None
     attempts: list[Attempt]
+    settings: dict[str, str] = {}  # in a sweep
+    held: bool = False
 
 
 class Failure(Struct, frozen=True):
@@ -207,6 +214,15 @@ class LogPage(Struct, frozen=True):
     ended: bool
 
 
+class GpuHolder(Struct, frozen=True):
+    """A job that has the GPU with that index, or the part `share` of it."""
+
+    gpu: int
+    job: str
+    user: str
+    share: float
+
+
 class Node(Struct, frozen=True):
     name: str
     state: NodeState
@@ -221,6 +237,7 @@ class Node(Struct, frozen=True):
     container_runtime: str | None = None
     mountable: list[str] = []
     no_cgroups: str | None = None
+    holders: list[GpuHolder] = []
 
 
 class QueueShare(Struct, frozen=True):

@@ -105,6 +105,14 @@ class Scheduler(SchedulerView):
         application.is_eligible = True
         self._activation_due = True
 
+    def retime(self, application: Application, span_s: float) -> None:
+        """Gives the job a new time limit, for the tasks that already run too."""
+        application.span_s = span_s
+        for allocation in application.allocations.values():
+            if not allocation.is_leaving:
+                self.ledger.note_staying(allocation)
+        self._note_changed(application)
+
     def move(self, application: Application, queue: str, priority: int) -> None:
         before, requests = application.queue, dict(application.requests)
         is_running = bool(application.allocations)

@@ -8,7 +8,7 @@ from random import Random
 from rota.model.config import Config, LocalityWaits, Settings
 from rota.model.node import NO_LABEL
 from rota.model.resources import NOTHING, Resources
-from rota.scheduler.limits.limit import Limits, Scope
+from rota.scheduler.limits.limit import Limits, Need, Scope, without_room
 from rota.scheduler.limits.registry import KINDS
 from rota.scheduler.state.entities import Application, Census, Node, Queue
 from rota.scheduler.state.ledger import Ledger
@@ -78,6 +78,12 @@ class SchedulerView:
             scope = Scope(leaf, user, self.partition(label), borrowing, self._ledger, self.limits)
             limits = self._limits[key] = Limits(scope, KINDS)
         return limits
+
+    def why_not_to_ask(self, application: Application) -> str | None:
+        """The reason of the limit that keeps the job from asking for anything, if one does."""
+        limits, need = self.limits(application.queue, application.user, NO_LABEL), Need(application)
+        limit = without_room(limits.request, need)
+        return limit.reason(need) if limit else None
 
     def backlog(self, leaf: Queue) -> list[list[Application]]:
         """The active jobs that wait in a leaf, in groups of those that are alike, oldest first."""

@@ -19,11 +19,11 @@ from rota.model import events, phrases
 from rota.model.cluster_events import ClusterEvent, Kind
 from rota.model.config import Config, ServerSettings
 from rota.model.disk import FLOOR_FOR_NEW_JOBS
-from rota.model.effects import Launch, Order, Outcome
+from rota.model.effects import Launch, Order, Outcome, Retime
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
 from rota.model.pods import Kubernetes
-from rota.model.protocol import HEARTBEAT_S, STDIN, Exited, Output
+from rota.model.protocol import HEARTBEAT_S, RETIME, STDIN, Exited, Output
 from rota.model.records import AttemptId, Cause, Exit, JobRecord, JobSummary
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
@@ -50,6 +50,10 @@ WEBHOOK_SENT_UP_TO = "webhook_sent_up_to"
 
 def deed(caller: Caller, kind: Kind, what: str, **about: Any) -> ClusterEvent:
     return ClusterEvent(kind, f"{caller.name} {what}", caller.name, **about)
+
+
+def named(job: int, task: str | None) -> str:
+    return f"task {job}.{task}" if task else f"job {job}"
 
 
 class Hub:
@@ -114,9 +118,12 @@ class Hub:
 
     def may_manage(self, caller: Caller, job: JobRecord | JobSummary) -> bool:
         """Its owner, its queue's administrators and admins."""
-        if caller.role == "admin" or caller.name == job.user:
+        return caller.name == job.user or self.administers(caller, job.queue)
+
+    def administers(self, caller: Caller, path: str) -> bool:
+        if caller.role == "admin":
             return True
-        queues, path = self.cluster.scheduler.queues, job.queue
+        queues = self.cluster.scheduler.queues
         while path not in queues:  # the queue has since been removed
             path = path.rpartition(".")[0]
         return queues[path].config.admins.allows(caller.as_user())
@@ -137,7 +144,7 @@ class Hub:
     def submission(
         self, spec: JobSpec, caller: Caller, key: str | None = None, id: int | None = None
     ) -> events.Submit:
-        ended = self.store.final_states(map(int, spec.after))
+        ended = self.store.endings(spec.dependencies)
         return events.Submit(spec, caller.as_user(), ended, key, id, secrets.token_hex(32))
 
     async def submit(
@@ -168,14 +175,16 @@ class Hub:
         """For what does not go through the core. It is on disk when this returns."""
         await self.writer.request(events.Tick(time.time()), deed)
 
-    async def cancel(self, caller: Caller, id: int) -> None:
+    async def cancel(self, caller: Caller, id: int, task: str | None = None) -> None:
         if self.managed(caller, id).verdict is None:
-            event = events.Cancel(id, f"cancelled by {caller.name}")
-            await self.act(event, caller, "job-cancelled", f"cancelled job {id}", job=str(id))
+            event = events.Cancel(id, f"cancelled by {caller.name}", task)
+            await self.act(
+                event, caller, "job-cancelled", f"cancelled {named(id, task)}", job=str(id)
+            )
 
     async def change(self, caller: Caller, event: events.Scale | events.Amend) -> None:
         self.managed(caller, event.job)
-        verb = "scaled" if isinstance(event, events.Scale) else "changed the queue or priority of"
+        verb = "scaled" if isinstance(event, events.Scale) else f"changed the {event.change} of"
         await self.act(event, caller, "job-changed", f"{verb} job {event.job}", job=str(event.job))
 
     async def configure(self, config: Config, how: ClusterEvent) -> None:
@@ -252,21 +261,28 @@ class Hub:
             for link in self.links.values():
                 link.close()
         self._told_heartbeat_s = self.heartbeat_s
-        by_node: defaultdict[str, list[Order]] = defaultdict(list)
-        for node, order in outcome.orders:
-            if self._is_too_new(order, node):
-                problem = f"could not start: the agent of {node} is too old for --stdin; upgrade it"
-                exit = Exit(Cause.CANNOT_START, 126, problem)
-                self.writer.post(events.AttemptExited(node, order.attempt, time.time(), exit))
-            else:
-                by_node[node].append(order)
-        for node, orders in by_node.items():
-            if node in self.links:  # otherwise they are restated when it joins again
-                self.links[node].send(*orders)
+        self._send(outcome.orders)
         for id in {*outcome.changes.jobs, *(attempt.job for attempt in outcome.changes.attempts)}:
             self.watchers.wake(id)
             if id not in self.cluster.jobs:
                 self.logs.close(id)
+
+    def _send(self, orders: list[tuple[str, Order]]) -> None:
+        by_node: defaultdict[str, list[Order]] = defaultdict(list)
+        for node, order in orders:
+            if self._is_too_new(order, node):
+                problem = f"could not start: the agent of {node} is too old for --stdin; upgrade it"
+                exit = Exit(Cause.CANNOT_START, 126, problem)
+                self.writer.post(events.AttemptExited(node, order.attempt, time.time(), exit))
+            elif not isinstance(order, Retime) or self.knows(node, RETIME):
+                by_node[node].append(order)
+        for node, its_own in by_node.items():
+            if node in self.links:  # otherwise they are restated when it joins again
+                self.links[node].send(*its_own)
+
+    def knows(self, node: str, feature: str) -> bool:
+        """Whether the node's agent is connected, and has that feature."""
+        return node in self.links and feature in self.links[node].features
 
     def _is_too_new(self, order: Order, node: str) -> bool:
         """An older agent would pass over the field, and run the task with no input."""

@@ -16,26 +16,32 @@ from rota.jobs.controller import master_tokens
 from rota.jobs.forecast import why
 from rota.jobs.forecast.fork import Fork
 from rota.jobs.views import job_views
-from rota.model import events, redaction, views
+from rota.model import redaction, views
 from rota.model.effects import Feed, Input
-from rota.model.errors import AccessError, InputError, RotaError
+from rota.model.errors import AccessError, InputError, NotFoundError, RotaError
 from rota.model.protocol import STDIN
-from rota.model.records import AttemptId, JobRecord, JobSummary
-from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, Chunk, JobSpec, Scaling, Typed
+from rota.model.records import AttemptId, JobRecord, State
+from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, Chunk, JobSpec, Typed, role_and_index
+from rota.server import edit_routes
 from rota.server.gate import Who
 from rota.server.hub import Hub
+from rota.server.job_search import as_seen_by, find
 from rota.server.link import Link
-from rota.server.parameters import AnyRequest, JobId, OptionalId, PageSize, WaitSeconds
+from rota.server.parameters import (
+    AnyRequest,
+    JobId,
+    OptionalId,
+    PageSize,
+    SearchText,
+    TaskName,
+    WaitSeconds,
+)
+from rota.store.store import JobFilter
 
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 _MOST_UNSENT = 1000
 _MANY_TASKS = 2000
 _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
-
-
-def as_seen_by(caller: Caller, hub: Hub, record: JobRecord | JobSummary) -> views.Job:
-    job = job_views.job(hub.cluster, record)
-    return job if hub.may_manage(caller, record) else redaction.for_others(job)
 
 
 @post()
@@ -86,23 +92,40 @@ async def list_jobs(
     ended: bool | None = None,
     before: OptionalId = None,
     limit: PageSize = 100,
+    user: SearchText = "",
+    queue: SearchText = "",
+    name: SearchText = "",
+    in_state: Annotated[State | None, Parameter(query="state")] = None,
+    mine: bool = False,
+    manageable: bool = False,
 ) -> list[views.Job]:
-    """List jobs, newest first. For the next page, pass the last id as `before`."""
-    return [as_seen_by(caller, hub, record) for record in hub.store.summaries(ended, before, limit)]
+    """List jobs, newest first. For the next page, pass the last id as `before`.
+
+    `name` may have the wildcards * and ?. `manageable` keeps to unfinished jobs that the caller
+    may change.
+    """
+    wanted = JobFilter(caller.name if mine else user, queue, name, in_state, ended)
+    found = find(hub, wanted, before, limit, caller if manageable else None)
+    return [as_seen_by(caller, hub, record) for record in found]
 
 
 @get("/{id:int}")
-async def status(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> views.JobStatus:
-    """Show a job with its tasks and their attempts."""
+async def status(
+    id: JobId, hub: Hub, caller: Who, request: AnyRequest, task: TaskName = None
+) -> views.JobStatus:
+    """Show a job with its tasks and their attempts, or with only one `task`."""
     job, live = hub.job(id), hub.cluster.jobs.get(id)
     if sum((live.counts if live else job.final_counts or {}).values()) <= _MANY_TASKS:
-        return _status(hub, caller, job)
+        return _status(hub, caller, job, task)
     async with hub.large_statuses.take(caller.name, request.receive):
-        return _status(hub, caller, hub.job(id))
+        return _status(hub, caller, hub.job(id), task)
 
 
-def _status(hub: Hub, caller: Caller, job: JobRecord) -> views.JobStatus:
-    status = job_views.job_status(hub.cluster, job, hub.store.attempts(job.id))
+def _status(hub: Hub, caller: Caller, job: JobRecord, task: str | None) -> views.JobStatus:
+    only = role_and_index(job.admitted.spec, task) if task else None
+    status = job_views.job_status(hub.cluster, job, hub.store.attempts(job.id, task=only), only)
+    if task and not status.tasks:
+        raise NotFoundError(f"job {job.id} has no task {task}; `rota status {job.id}` lists them")
     return status if hub.may_manage(caller, job) else redaction.for_others(status)
 
 
@@ -125,15 +148,31 @@ async def wait(
     caller: Who,
     until: Literal["started", "ended"] = "ended",
     timeout_s: WaitSeconds = 30,
+    task: TaskName = None,
 ) -> views.Job:
-    """Answer as soon as the job has started or ended, or else at the time-out."""
+    """Answer as soon as the job has started or ended, or else at the time-out.
+
+    With `task`, the wait is for that task, and the answer has its state and exit code.
+    """
 
     def reached() -> bool:
-        job = hub.cluster.jobs.get(id)
-        return job is None or (until == "started" and job.is_running)
+        if (job := hub.cluster.jobs.get(id)) is None:
+            return True
+        state = job.state
+        if task:
+            role, index = role_and_index(job.spec, task)
+            is_there = role in job.roles and job.roles[role].has(index)
+            state = job.roles[role].state_of(index) if is_there else State.CANCELLED
+        return state.ended or (until == "started" and state is State.RUNNING and job.is_running)
 
     await hub.watchers.until(id, reached, timeout_s)
-    return as_seen_by(caller, hub, hub.job(id))
+    job = as_seen_by(caller, hub, hub.job(id))
+    if not task:
+        return job
+    [one] = _status(hub, caller, hub.job(id), task).tasks
+    how = one.attempts[-1].message if one.node else ""
+    reason = how if one.state.ended else job.reason
+    return replace(job, id=f"{id}.{task}", state=one.state, exit_code=one.exit_code, reason=reason)
 
 
 @get("/{id:int}/logs")
@@ -157,21 +196,6 @@ async def logs(
     )
     chunks, end, more = hub.logs.read(id, max(start, hub.logs.near_end(id) if tail else 0))
     return views.LogPage(chunks, f"{hub.logs.id}-{end}", more, ended=id not in hub.cluster.jobs)
-
-
-@post("/{id:int}/cancel", status_code=HTTP_200_OK)
-async def cancel(id: JobId, hub: Hub, caller: Who) -> views.Job:
-    """Cancel a job. It shows as running until its processes are gone."""
-    await hub.cancel(caller, id)
-    return job_views.job(hub.cluster, hub.job(id))
-
-
-@post("/{id:int}/scale", status_code=HTTP_200_OK)
-async def scale(id: JobId, data: Scaling, hub: Hub, caller: Who) -> views.Job:
-    """Set the number of tasks in some of a job's roles."""
-    with hub.allowances.scaling(hub.managed(caller, id), data.tasks, hub.settings):
-        await hub.change(caller, events.Scale(id, data.tasks))
-    return job_views.job(hub.cluster, hub.job(id))
 
 
 @post("/{id:int}/input", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)
@@ -238,8 +262,7 @@ router = Router(
         explain,
         wait,
         logs,
-        cancel,
-        scale,
+        *edit_routes.ALL,
         type_in,
         feed,
         master_secret,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from litestar import Request
 from litestar.params import Parameter
 
+from rota.model.spec import TASK_PATTERN
 from rota.model.views import MAX_PAGE
 
 _MAX_ID = 10**15
@@ -14,4 +15,6 @@ JobId = Annotated[int, Parameter(ge=0, le=_MAX_ID)]
 OptionalId = Annotated[int | None, Parameter(ge=0, le=_MAX_ID)]
 PageSize = Annotated[int, Parameter(ge=1, le=MAX_PAGE)]
 WaitSeconds = Annotated[float, Parameter(ge=0, le=_MAX_WAIT_S)]
+TaskName = Annotated[str | None, Parameter(pattern=TASK_PATTERN)]
+SearchText = Annotated[str, Parameter(max_length=200, pattern="^[^\\x00]*$")]
 AnyRequest = Request[Any, Any, Any]

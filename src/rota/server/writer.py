@@ -180,9 +180,7 @@ def load_cluster(
             past_use=store.usage.past(now - recalled_s, now),
             last_job_id=store.last_job_id(),
             kubernetes=kubernetes,
-            ended=store.final_states(
-                {int(id) for job, _ in jobs for id in job.admitted.spec.after}
-            ),
+            ended=store.endings(each for job, _ in jobs for each in job.admitted.spec.dependencies),
         )
         try:
             return Cluster(saved, now, random)

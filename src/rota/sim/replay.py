@@ -16,7 +16,7 @@ from rota.model import events
 from rota.model.config import Config
 from rota.model.effects import Outcome
 from rota.model.errors import RotaError
-from rota.model.records import Attempt, Cause, Exit, JobRecord, State
+from rota.model.records import Attempt, Cause, Ending, Exit, JobRecord, State
 from rota.model.resources import MILLI, Resources
 from rota.model.trace import Arrival, Skipped
 from rota.scheduler.state.entities import Queue
@@ -119,7 +119,7 @@ class Replay:
         after = [self._ids[each] for each in spec.after if each in self._ids]
         if spec.after:
             spec = replace(spec, after=tuple(map(str, after)))
-        ended = {id: State.SUCCEEDED for id in after if id not in self._cluster.jobs}
+        ended = {id: Ending(State.SUCCEEDED) for id in after if id not in self._cluster.jobs}
         return events.Submit(spec, arrival.user, ended, key=str(arrival.id))
 
     def _queue_for(self, arrival: Arrival) -> str | None:

@@ -51,6 +51,12 @@ def arrival(
         env={},
         retry=None,
         snapshot=None,
+        sweep=None,
+        hold=False,
+        begin_at=None,
+        # In a replay every job succeeds, so any dependency is on its whole job's end.
+        after=tuple(dict.fromkeys(each.job for each in spec.dependencies)),
+        depends_on=(),
     )
     return Arrival(record.id, record.submitted_at, owner, spec, runs_s)
 

@@ -13,7 +13,7 @@ from zlib import crc32
 
 from msgspec import json
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import ColumnElement, Connection, delete, exists, select
 
 from rota.model.records import JobRecord
 from rota.model.spec import JobSpec
@@ -68,12 +68,12 @@ class Environments:
             connection.execute(self._database.upsert(pieces, "variables"), list(by_digest.values()))
             connection.execute(environments.insert(), rows)
 
-    def of_unfinished_jobs(self) -> "StoredEnvironments":
-        unfinished = environments.c.job.in_(select(jobs.c.id).where(jobs.c.ended_at.is_(None)))
-        in_use = pieces.c.digest.in_(select(environments.c.digest).where(unfinished))
+    def of_jobs(self, which: ColumnElement[bool]) -> "StoredEnvironments":
+        theirs = environments.c.job.in_(select(jobs.c.id).where(which))
+        in_use = pieces.c.digest.in_(select(environments.c.digest).where(theirs))
         return StoredEnvironments(
             self._database.read(
-                select(environments).where(unfinished).order_by(*environments.primary_key)
+                select(environments).where(theirs).order_by(*environments.primary_key)
             ),
             {
                 row.digest: row.variables

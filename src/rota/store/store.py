@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,15 +11,17 @@ from msgspec import DecodeError, json
 from msgspec.structs import replace
 from sqlalchemy import Select, Table, delete, func, select, update
 
+from rota.jobs.controller.dependencies import is_about_tasks, stored_ending
 from rota.model.cluster_events import ClusterEvent
 from rota.model.effects import Changes
 from rota.model.errors import DamagedJobError
 from rota.model.node import NodeInfo, NodeRecord
-from rota.model.records import Attempt, JobRecord, JobSummary, State, Verdict
+from rota.model.records import Attempt, Ending, JobRecord, JobSummary, State, TaskId, Verdict
+from rota.model.spec import MAX_INDEX, Dependency
 from rota.store import job_rows
 from rota.store.cluster_events import EventTable, event_row
 from rota.store.database import Database
-from rota.store.environments import Environments
+from rota.store.environments import Environments, StoredEnvironments
 from rota.store.schema import attempts, events, jobs, nodes, settings, stays, summaries
 from rota.store.side_tables import Snapshots, Tokens
 from rota.store.usage import Usage, record_move
@@ -28,23 +31,25 @@ log = logging.getLogger(__name__)
 _DATABASE_ID = "database_id"
 _QUEUE_FILE = "queue_file"
 _PROMISED_ID = "promised_id"
+_AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "/%", "_": "/_", "/": "//"})
 _PURGE_BATCH, _IDS_AT_ONCE = 2000, 10_000
 
 
 class JobFilter(NamedTuple):
-    """`queue` takes in those below it, and `name` is any part of one."""
+    """`queue` takes in those below it. `name` is in any case, and may have * and ?."""
 
     user: str = ""
     queue: str = ""
     name: str = ""
     state: State | None = None
+    ended: bool | None = None
 
     def allows(self, job: JobRecord) -> bool:
-        """But for its state."""
+        """Whether the job matches, but for its state."""
         return (
             self.user in ("", job.user)
-            and (not self.queue or f"{job.admitted.queue}.".startswith(f"{self.queue}."))
-            and self.name.casefold() in job.admitted.name.casefold()
+            and (not self.queue or f".{self.queue}." in f".{job.admitted.queue}.")
+            and fnmatchcase(job.name.casefold(), self.name.casefold().replace("[", "[[]") or "*")
         )
 
 
@@ -152,20 +157,29 @@ class Store:
         query = _page(job_rows.SUMMARIES, ended, before, limit)
         return list(map(job_rows.read_summary, self._read(query)))
 
+    def whole(self, id: int) -> tuple[JobRecord, list[Attempt]]:
+        """A job with its environments and attempts. Raises DamagedJobError."""
+        [row] = self._read(job_rows.RECORDS.where(jobs.c.id == id))
+        return self._whole(row, self.environments.of_jobs(jobs.c.id == id))
+
     def unfinished(self, now: float) -> Iterator[tuple[JobRecord, list[Attempt]]]:
         """Whole jobs with their attempts, oldest first. One that is damaged is ended instead."""
-        environments = self.environments.of_unfinished_jobs()
+        environments = self.environments.of_jobs(jobs.c.ended_at.is_(None))
         query = job_rows.RECORDS.where(jobs.c.ended_at.is_(None)).order_by(jobs.c.id)
         for row in self._read(query):
             try:
-                job = job_rows.read_record(row)
-                with job_rows.decoding(job.id):
-                    spec = environments.put_back(job.id, job.admitted.spec)
-                    tried = [json.decode(each, type=Attempt) for each in self._attempts(job.id)]
+                yield self._whole(row, environments)
             except DamagedJobError as damage:
                 self.end_damaged(damage, now)
-            else:
-                yield replace(job, admitted=replace(job.admitted, spec=spec)), tried
+
+    def _whole(
+        self, row: job_rows.AnyRow, stored: StoredEnvironments
+    ) -> tuple[JobRecord, list[Attempt]]:
+        job = job_rows.read_record(row)
+        with job_rows.decoding(job.id):
+            spec = stored.put_back(job.id, job.admitted.spec)
+            tried = [json.decode(each, type=Attempt) for each in self._attempts(job.id)]
+        return replace(job, admitted=replace(job.admitted, spec=spec)), tried
 
     def end_damaged(self, damage: DamagedJobError, now: float) -> None:
         """Marks the job as failed, so that its tasks are stopped. What was submitted is left."""
@@ -198,26 +212,38 @@ class Store:
             for row in self._read(query.where(jobs.c.id.in_(ids[at : at + _IDS_AT_ONCE])))
         }
 
+    def endings(self, dependencies: Iterable[Dependency]) -> dict[int, Ending]:
+        """How those of the jobs that exist and have ended did so."""
+        dependencies = [*dependencies]
+        states = self.final_states({int(each.job) for each in dependencies})
+        found = {id: Ending(state) for id, state in states.items()}
+        for id in {int(each.job) for each in dependencies if is_about_tasks(each)} & found.keys():
+            if record := self.job(id):
+                found[id] = stored_ending(record, self.attempts(id))
+        return found
+
     def search(self, wanted: JobFilter, before: int | None, limit: int) -> list[JobSummary]:
         """Newest first. Of states, it knows only those in which jobs end."""
-        query = _page(select(jobs.c.id), None, before, limit)
+        query = _page(select(jobs.c.id), wanted.ended, before, limit)
         if wanted.user:
             query = query.where(jobs.c.owner == wanted.user)
         if wanted.queue:
             query = query.where(
-                (jobs.c.queue + ".").startswith(f"{wanted.queue}.", autoescape=True)
+                ("." + jobs.c.queue + ".").contains(f".{wanted.queue}.", autoescape=True)
             )
         if wanted.name:
-            query = query.where(jobs.c.name.contains(wanted.name.casefold(), autoescape=True))
+            query = query.where(jobs.c.name.like(wanted.name.casefold().translate(_AS_LIKE), "/"))
         if wanted.state:
             query = query.where(jobs.c.ended_as == wanted.state.value)
         found = job_rows.SUMMARIES.where(jobs.c.id.in_([row.id for row in self._read(query)]))
         return list(map(job_rows.read_summary, self._read(found.order_by(jobs.c.id.desc()))))
 
-    def attempts(self, job: int, offset: int = 0, limit: int | None = None) -> list[Attempt]:
+    def attempts(
+        self, job: int, offset: int = 0, limit: int | None = None, task: TaskId | None = None
+    ) -> list[Attempt]:
         """For showing. A damaged one is left out, and logged."""
         found = []
-        for record in self._attempts(job, offset, limit):
+        for record in self._attempts(job, offset, limit, task):
             try:
                 with job_rows.decoding(job):
                     found.append(json.decode(record, type=Attempt))
@@ -225,10 +251,14 @@ class Store:
                 log.error("an attempt of job %d is left out: %s", job, damage)
         return found
 
-    def _attempts(self, job: int, offset: int = 0, limit: int | None = None) -> list[bytes]:
+    def _attempts(
+        self, job: int, offset: int = 0, limit: int | None = None, task: TaskId | None = None
+    ) -> list[bytes]:
         query = (
             select(attempts.c.record).where(attempts.c.job == job).order_by(*attempts.primary_key)
         )
+        if task:
+            query = query.filter_by(role=task[0], task=min(task[1], MAX_INDEX + 1))
         return [row.record for row in self._read(query.offset(offset).limit(limit))]
 
 

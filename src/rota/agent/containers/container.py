@@ -15,7 +15,7 @@ from rota.agent.processes import Identity
 from rota.agent.snapshots import work_folder
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
-from rota.model.node import is_within
+from rota.model.node import is_within, own_folder
 from rota.model.spec import Mount
 from rota.model.text import from_portable, to_portable
 
@@ -77,8 +77,15 @@ class Container:
 
     def _usual_mounts(self, cwd: str) -> Iterator[Mount]:
         """The task's stop file is in the node's work folder, and NCCL meets in /dev/shm."""
-        home = self._launch.env.get("HOME", "")
-        for path in ("/tmp", "/dev/shm", to_portable(self._work_dir), home, self._launch.cwd, cwd):
+        named = (self._launch.env.get(each, "") for each in ("HOME", "TMPDIR"))
+        for path in (
+            "/tmp",
+            "/dev/shm",
+            to_portable(self._work_dir),
+            *named,
+            self._launch.cwd,
+            cwd,
+        ):
             is_there = path.startswith("/") and os.access(from_portable(path), os.X_OK)
             if is_there and path not in _NEVER_SHARED:
                 yield Mount(path, path)
@@ -90,7 +97,8 @@ class Container:
         except OSError as error:
             problem = f"{mount.source[:300]!r} cannot be mounted on {self._node} ({error.strerror})"
             raise RotaError(problem) from None
-        if not is_within(source, map(os.path.realpath, self._setup.mountable)):
+        allowed = (*self._setup.mountable, *own_folder(from_portable(self._launch.cwd)))
+        if not is_within(source, map(os.path.realpath, allowed)):
             raise RotaError(
                 f"{mount.source[:300]!r} leads to {source[:300]!r}, "
                 f"which {self._node} does not let a container mount"

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from zlib import crc32
 
+import psutil
+
 from rota.agent.containers.runtime import REGISTRY, Image, Runtime, mount_option
 from rota.host.home import private_folder
 from rota.host.ulimits import hard_limits
@@ -90,6 +92,7 @@ class Podman(Runtime):
 
     def _own_variables(self) -> dict[str, str]:
         return super()._own_variables() | {
+            "USER": psutil.Process().username(),  # by which it finds the user's range of ids
             "XDG_RUNTIME_DIR": str(self._state),
             "CONTAINERS_STORAGE_CONF": f"{self._state}/storage.conf",
             # With the user's bus, it would move processes out of the task's cgroup.

@@ -33,6 +33,7 @@ def translate(text: str, source: str) -> tuple[Field, list[str]]:
             "grant_unused_after": get(f"{_GRANTS}.expiry-interval-ms", values.milliseconds),
         },
         "mappings": _mappings(get("queue-mappings")),
+        "maps_default": "true",
         "mappings_override": get(
             "queue-mappings-override.enable", lambda text: "true" if flag(text) else None
         ),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rota.model import phrases
+from rota.model.placeholders import names_in
 from rota.model.records import Admitted
 from rota.model.spec import DEFAULT_GRACE_S, JobSpec
 
@@ -24,6 +25,10 @@ def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
         yield f"{allows} a grace of {phrases.duration(given.grace_s)} at most, so the job has that"
     if not any(role.gpus for role in asked.roles) and any(role.gpu_models for role in asked.roles):
         yield "the job names a GPU model but asks for no GPU; add --gpus"
+    if asked.sweep:
+        [role] = asked.roles
+        for name in asked.sweep.values.keys() - names_in([*role.command, *role.env.values()]):
+            yield f"the command has no {{{name}}}, so trials get that setting only as a variable"
     for role in asked.roles:
         for name in _SET_BY_ROTA:
             if name in role.env and not admitted.pods:

@@ -10,7 +10,6 @@ from rota.jobs.admission.queue_routing import route
 from rota.model import phrases
 from rota.model.config import QueueConfig
 from rota.model.errors import InputError, choices
-from rota.model.events import Amend
 from rota.model.pods import Kubernetes, PodRole
 from rota.model.records import Admitted, JobRecord, User
 from rota.model.resources import NOTHING, Resources, to_milli
@@ -29,9 +28,9 @@ def admit(
     spec = _with_defaults(spec, leaf.config)
     if pods:
         spec = replace(spec, grace_s=stated.grace_s, roles=stated.roles)
-    sizes = {role.name: _charged_size(scheduler, spec, role, leaf) for role in spec.roles}
+    sizes = {role.name: size_to_charge(scheduler, spec, role, leaf) for role in spec.roles}
     name = spec.name or ("pod" if pods else _default_name(spec))
-    admitted = Admitted(spec, name, leaf.path, sizes, pods or {})
+    admitted = Admitted(spec, name, leaf.path, sizes, pods or {}, user.name if spec.hold else "")
     check_job(scheduler, admitted, user.name)
     return admitted
 
@@ -69,12 +68,12 @@ def admit_as_pods(
 def checked_size(scheduler: SchedulerView, job: JobRecord, role: RoleSpec) -> Resources:
     """What a task that the job's own master asks for is charged. Raises if it could never start."""
     spec = replace(job.admitted.spec, roles=(role,), unmanaged=False)
-    size = _charged_size(scheduler, spec, role, scheduler.queues[job.queue])
+    size = size_to_charge(scheduler, spec, role, scheduler.queues[job.queue])
     check_job(scheduler, Admitted(spec, job.name, job.queue, {role.name: size}), job.user)
     return size
 
 
-def _charged_size(
+def size_to_charge(
     scheduler: SchedulerView, spec: JobSpec, role: RoleSpec, leaf: Queue
 ) -> Resources:
     if role.granted or (spec.unmanaged and role.master):
@@ -86,18 +85,6 @@ def _charged_size(
     if scheduler.nodes and total and total != "all" and to_milli(total) < size.millicores:
         raise InputError("'total_cpus' is less than one task needs; raise it, or lower 'cpus'")
     return size
-
-
-def amend(scheduler: SchedulerView, admitted: Admitted, change: Amend) -> Admitted:
-    """The job with its new queue or priority. It keeps the defaults that it was given."""
-    spec, leaf = admitted.spec, scheduler.queues[admitted.queue]
-    if change.queue is not None and not leaf.config.is_called(change.queue):
-        leaf = route(scheduler, change.queue, change.owner)
-        _check_time(spec.time_s, leaf.config)
-        check_job(scheduler, replace(admitted, queue=leaf.path), change.owner.name)
-    asked = spec.priority if change.priority is None else change.priority
-    priority = leaf.config.job_priority(asked)
-    return replace(admitted, queue=leaf.path, spec=replace(spec, priority=priority))
 
 
 def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) -> Admitted:
@@ -122,7 +109,7 @@ def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) 
 def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     defaults = queue.defaults
     time_s = spec.time_s or (None if spec.no_time_limit else defaults.time_s or queue.max_time_s)
-    _check_time(time_s, queue)
+    check_time(time_s, queue)
     if spec.has_own_master:
         # As in YARN, a master has a second attempt.
         master = replace(spec.roles[0], retry=spec.roles[0].retry or RetryPolicy(max=1))
@@ -150,7 +137,7 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     )
 
 
-def _check_time(time_s: float | None, queue: QueueConfig) -> None:
+def check_time(time_s: float | None, queue: QueueConfig) -> None:
     if queue.max_time_s and (time_s or inf) > queue.max_time_s:
         raise InputError(
             f"queue {queue.path} allows a time of {phrases.duration(queue.max_time_s)} at most, "

@@ -15,7 +15,12 @@ MAX_JOBS = 100_000
 
 def route(scheduler: SchedulerView, named: str | None, user: User) -> Queue:
     name = named
-    if named in (None, DEFAULT_QUEUE) or scheduler.config.mappings_override:
+    config = scheduler.config
+    if (
+        named is None
+        or config.mappings_override
+        or (named == DEFAULT_QUEUE and config.maps_default)
+    ):
         name = _mapped(scheduler, user) or named
     leaf = _leaf(scheduler, name)
     if leaf.config.stopped:

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from rota.jobs.controller.role import Role
 from rota.jobs.controller.task import attempts_of
-from rota.model.records import Attempt, State, Verdict
-from rota.model.spec import JobSpec
+from rota.model.records import Admitted, Attempt, State, Verdict
 
 SUCCESS = Verdict(State.SUCCEEDED, 0)
 
 
 def verdict_after(
-    final: Attempt | None, spec: JobSpec, roles: Mapping[str, Role]
+    final: Attempt | None, job: Admitted, roles: Mapping[str, Role]
 ) -> tuple[Verdict, Attempt | None] | None:
     """The round's verdict and the failure behind it, or None if the round goes on.
 
     This is asked each time that a task ends for good, and `final` is that task's last attempt.
     """
+    spec = job.spec
     role = roles[final.id.role] if final else next(iter(roles.values()))
     if final and final.exit and role.has(final.id.index):
         # The role may have been scaled down.
@@ -30,15 +32,28 @@ def verdict_after(
             return SUCCESS, None
     if role.live or not all(each.is_done for each in roles.values()):
         return None
-    role = next(iter(roles.values()))
-    if spec.array and role.spec.min_failed is None and role.completed[State.FAILED]:
-        # By default an array runs to its end, and then fails if any task did.
-        attempts = attempts_of(role.known)
-        failures = (each for each in attempts if each.exit and not each.exit.is_success)
-        first = min(failures, key=lambda each: each.ended_at or 0)
-        share = f"{role.completed[State.FAILED]:,} of {role.task_count:,} tasks failed; "
-        return _failed(first, roles, share), first
-    return SUCCESS, None
+    return _at_the_end(job, roles)
+
+
+def _at_the_end(job: Admitted, roles: Mapping[str, Role]) -> tuple[Verdict, Attempt | None]:
+    """By default an array runs to its end, and then fails if any task did."""
+    for role in roles.values():
+        fatal, failed = role.spec.min_failed or 1, role.completed[State.FAILED]
+        if fatal != "never" and failed >= fatal and not role.spec.granted:
+            attempts = attempts_of(role.known)
+            failures = (each for each in attempts if role.state_of(each.id.index) is State.FAILED)
+            first = min(failures, key=lambda each: each.ended_at or 0)
+            return _failed(first, roles, f"{failed:,} of {role.task_count:,} tasks failed; "), first
+    total = sum(role.task_count for role in roles.values())
+    cancelled, skipped = (sum(map(len, each.values())) for each in (job.cancelled, job.skipped))
+    if skipped or cancelled >= total > 0:
+        what = "did not run" if skipped else "were cancelled"
+        return Verdict(
+            State.CANCELLED, None, f"{skipped or total:,} of {total:,} tasks {what}"
+        ), None
+    # A trial that someone has given up spoils nothing.
+    note = f"{cancelled:,} of {total:,} tasks were cancelled" if cancelled else ""
+    return replace(SUCCESS, message=note), None
 
 
 def _failed(attempt: Attempt, roles: Mapping[str, Role], lead: str) -> Verdict:

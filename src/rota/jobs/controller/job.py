@@ -18,7 +18,7 @@ from rota.jobs.controller.role import Role
 from rota.jobs.controller.task import Step, Task, attempts_of
 from rota.model import phrases
 from rota.model.cluster_events import ClusterEvent, Kind
-from rota.model.effects import Move, Stop
+from rota.model.effects import Move, Retime, Stop
 from rota.model.errors import RotaError
 from rota.model.records import (
     Admitted,
@@ -32,12 +32,17 @@ from rota.model.records import (
     Verdict,
 )
 from rota.model.resources import NOTHING
-from rota.model.spec import NO_RETRY, JobSpec
+from rota.model.spec import NO_RETRY, Dependency, JobSpec
 from rota.scheduler.state.entities import Allocation
 
 _SPARED_S = 30
 
 _next_due, _by_priority = attrgetter("next_due"), attrgetter("priority")
+
+
+def span_of(spec: JobSpec) -> float:
+    """The longest that one of the job's tasks can hold its place."""
+    return (spec.time_s or inf) + spec.grace_s
 
 
 class Job:
@@ -50,7 +55,7 @@ class Job:
         self.roles = {role.name: Role(record, position) for position, role in enumerate(spec.roles)}
         self.master = next((role for role in self.roles.values() if role.spec.master), None)
         self.names_hosts = any(role.prefer.hosts or role.require for role in spec.roles)
-        self.awaited: set[int] = set()
+        self.awaited: set[Dependency] = set()
         self._context = context
         self._roles_at = {r.priority: r for r in sorted(self.roles.values(), key=_by_priority)}
         self._avoidance = Avoidance()
@@ -62,10 +67,9 @@ class Job:
             spec.priority or 0,
             self.master.size if self.master else NOTHING,
             (self.master and self.master.spec.label) or "",
-            is_eligible=not spec.after,
+            is_eligible=False,
         )
-        self.application.grace_s = spec.grace_s
-        self.application.span_s = (spec.time_s or inf) + spec.grace_s
+        self.application.grace_s, self.application.span_s = spec.grace_s, span_of(spec)
         self._restore(attempts)
 
     @property
@@ -90,6 +94,12 @@ class Job:
             or (each.stopping is Cause.PREEMPTED and self._ends_round(each))
             for each in self.live_attempts()
         )
+
+    @property
+    def why_held(self) -> str | None:
+        application = self.application
+        may_be_held = application.held_by or application.begin_at
+        return self._context.scheduler.why_not_to_ask(application) if may_be_held else None
 
     @property
     def unreachable_nodes(self) -> list[str]:
@@ -127,10 +137,14 @@ class Job:
         """Brings the job's requests in the scheduler up to date with its tasks."""
         record, now = self.record, self._context.now
         is_restarting = (record.round > 1 or self.master) and self.is_restarting
-        paused = record.verdict or self.awaited or now < record.retry.at or is_restarting
+        paused = bool(record.verdict or self.awaited or self.why_held)
+        if not (paused or self.application.is_eligible):
+            self._context.scheduler.make_eligible(self.application)
+        paused = paused or now < record.retry.at or bool(is_restarting)
         for role in self._roles_at.values():
-            self._file(role, bool(paused))
-        if (due := self._first_after_now(self._avoidance.expiries)) and due != self._wake_at:
+            self._file(role, paused)
+        times = [*self._avoidance.expiries, self.application.begin_at]
+        if (due := self._first_after_now(times)) and due != self._wake_at:
             self._wake_at = due
             self._context.at(due, self.note_change)
         self._avoidance.apply(record, self._blocked(), self._context.scheduler)
@@ -153,10 +167,10 @@ class Job:
 
     def started(self, attempt: Attempt, at: float, preparing: str = "") -> None:
         if preparing != attempt.preparing:
-            self._save_attempt(attempt := replace(attempt, preparing=preparing))
+            self.save_attempt(attempt := replace(attempt, preparing=preparing))
         if attempt.started_at is None:
             self._task(attempt).move("start")
-            self._save_attempt(attempt := replace(attempt, started_at=at))
+            self.save_attempt(attempt := replace(attempt, started_at=at))
             self._avoidance.learn(self.roles[attempt.id.role].spec, attempt)
             if self.master:
                 self.note_change()
@@ -171,46 +185,61 @@ class Job:
 
         exit, again = retry.as_understood(exit, attempt, attempt.round < self.record.round), None
         ran_s = at - (at if attempt.started_at is None else attempt.started_at)
-        if not self.record.verdict:
+        if not (self.record.verdict or self.record.admitted.is_dropped(role.spec.name, task.index)):
             again = self._next_try(role, task, exit, ran_s)
         attempt = replace(attempt, ended_at=at, exit=exit, retry=again)
-        self._save_attempt(attempt)
+        self.save_attempt(attempt)
         task.conclude(attempt, self.record)
         role.file(task)
         self._avoidance.learn(role.spec, attempt)
         if not again:
-            self._judge(attempt, ran_s)
+            self.judge(attempt, ran_s)
         elif self.spec.takes_input and attempt.started_at is not None:  # its input has been spent
             self.decide(Verdict(State.FAILED, exit.code or 1, exit.message))
         elif role is self.master:
-            self._stop(self.live_attempts(), Cause.RESTARTED)
+            self.stop(self.live_attempts(), Cause.RESTARTED)
         elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
-            self._judge(None, 0)  # the rest may all have finished meanwhile
+            self.judge(None, 0)  # the rest may all have finished meanwhile
         self.note_change()
 
     def note_output_loss(self, id: AttemptId, reason: str) -> None:
         if (attempt := self.live_attempt(id)) and not attempt.output_loss:
-            self._save_attempt(replace(attempt, output_loss=reason))
+            self.save_attempt(replace(attempt, output_loss=reason))
             if not self.record.output_loss:
                 self.save(replace(self.record, output_loss=reason))
 
     def scale(self, admitted: Admitted) -> None:
         """Takes on new numbers of tasks. The highest indices are stopped, which is no failure."""
         self.save(replace(self.record, admitted=admitted))
-        self._reshape()
+        self.reshape()
         for role in self.roles.values():
             surplus = (
                 each for each in attempts_of(role.live) if each.id.index >= role.spec.max_tasks
             )
-            self._stop(surplus, Cause.SCALED_DOWN)
-        self._judge(None, 0)
+            self.stop(surplus, Cause.SCALED_DOWN)
+        self.judge(None, 0)
 
     def amend(self, admitted: Admitted) -> None:
-        if admitted.queue != self.record.queue:
-            move = Move(self.id, self.record.queue, admitted.queue, self._context.now)
+        """Takes on the job as a user has changed it."""
+        before, scheduler = self.record, self._context.scheduler
+        self.save(replace(before, admitted=admitted))
+        if admitted.queue != before.queue:
+            move = Move(self.id, before.queue, admitted.queue, self._context.now)
             self._context.outcome.changes.moves.append(move)
-        self.save(replace(self.record, admitted=admitted))
-        self._context.scheduler.move(self.application, admitted.queue, admitted.spec.priority or 0)
+        if (admitted.queue, self.record.priority) != (before.queue, before.priority):
+            scheduler.move(self.application, admitted.queue, self.record.priority)
+        if admitted.spec.time_s != before.admitted.spec.time_s:
+            scheduler.retime(self.application, span_of(admitted.spec))
+            for attempt in self.live_attempts():
+                self.restate_time(attempt)
+        self.reshape()
+
+    def restate_time(self, attempt: Attempt) -> None:
+        """Tells the attempt's node of the time limit, if that has changed while the job ran."""
+        if self.record.admitted.is_retimed and not attempt.is_unused:
+            time_s, began = self.spec.time_s, attempt.started_at or attempt.allocated_at
+            left_s = time_s and began + time_s - self._context.now
+            self._context.send(attempt.node, Retime(attempt.id, time_s, left_s))
 
     def preempt(self, allocations: Iterable[Allocation], reason: str, for_job: int | None) -> None:
         """Stops the tasks, which then wait in the job's old place. A gang restarts whole."""
@@ -220,12 +249,12 @@ class Job:
             for each in self.live_attempts()
             if self._task(each).allocation in evicted and not each.stopping
         ]
-        self._stop(attempts, Cause.PREEMPTED, reason)
+        self.stop(attempts, Cause.PREEMPTED, reason)
         if attempts:
             lost = phrases.count(len(attempts), "task")
             self._context.tell(self.event("job-preempted", f"loses {lost}: {reason}"))
             if any(each.vital for each in evicted):
-                self._restart_for_preemption()
+                self.restart_whole()
         self.note_change()
 
     def spare(self, id: AttemptId) -> None:
@@ -233,7 +262,7 @@ class Job:
         attempt = self.live_attempt(id)
         if not attempt or attempt.stopping is not Cause.PREEMPTED or self._ends_round(attempt):
             raise RotaError("it is too late to spare it")
-        self._save_attempt(replace(attempt, stopping=None, stop_reason="", preempted_for=None))
+        self.save_attempt(replace(attempt, stopping=None, stop_reason="", preempted_for=None))
         allocation = self._task(attempt).allocation
         assert allocation
         self._context.scheduler.spare(allocation, until=self._context.now + _SPARED_S)
@@ -244,7 +273,7 @@ class Job:
             self.save(replace(self.record, verdict=verdict))
             for role in self.roles.values():
                 role.abandon()
-            self._stop(self.live_attempts(), Cause.STOPPED, verdict.message)
+            self.stop(self.live_attempts(), Cause.STOPPED, verdict.message)
             self.note_change()
 
     def event(self, kind: Kind, what: str) -> ClusterEvent:
@@ -265,9 +294,10 @@ class Job:
                 first = time
         return first
 
-    def _restart_for_preemption(self) -> None:
+    def restart_whole(self) -> None:
+        """Begins a new round, at no cost to the job's retries."""
         self.save(replace(self.record, round=self.record.round + 1))
-        self._reshape()
+        self.reshape()
 
     def _file(self, role: Role, paused: bool) -> None:
         scheduler, wanted = self._context.scheduler, 0
@@ -319,7 +349,7 @@ class Job:
             rank=ranks.next_for(last) if spec.is_gang and role.spec.joins_gang else None,
             allocated_at=self._context.now,
         )
-        self._save_attempt(attempt)
+        self.save_attempt(attempt)
         return attempt
 
     def _is_vital(self, role: Role, task: Task) -> bool:
@@ -332,9 +362,11 @@ class Job:
     def _ranks(self) -> Ranks:
         return Ranks(self.latest_attempts() if self.spec.is_gang else (), self.record.round)
 
-    def _judge(self, final: Attempt | None, ran_s: float) -> None:
+    def judge(self, final: Attempt | None, ran_s: float) -> None:
         """If the round is over, restarts the whole job or ends it, by the job's retry policy."""
-        ending = None if self.record.verdict else verdict_after(final, self.spec, self.roles)
+        ending = (
+            None if self.record.verdict else verdict_after(final, self.record.admitted, self.roles)
+        )
         if ending is None:
             return
         verdict, failure = ending
@@ -342,17 +374,18 @@ class Job:
         if failure and self.spec.is_gang and self.unreachable_nodes:
             exit = Exit(Cause.LOST)  # its peers notice a dead node long before rota gives up on it
         policy, record = self.spec.retry or NO_RETRY, self.record
-        if again := retry.decide(policy, record.retry, exit, ran_s, self._context.now):
+        again = retry.decide(policy, record.retry, exit, ran_s, self._context.now)
+        if again and verdict.state is not State.CANCELLED:
             self.save(replace(record, round=record.round + 1, retry=again))
-            self._stop(self.live_attempts(), Cause.RESTARTED)
-            self._reshape()
+            self.stop(self.live_attempts(), Cause.RESTARTED)
+            self.reshape()
         else:
             self.decide(verdict)
 
-    def _stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
+    def stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
         for attempt in list(attempts):
             if attempt.stopping is not cause and (allocation := self._task(attempt).allocation):
-                self._save_attempt(replace(attempt, stopping=cause, stop_reason=reason))
+                self.save_attempt(replace(attempt, stopping=cause, stop_reason=reason))
                 self._context.send(attempt.node, Stop(attempt.id, cause, reason))
                 self._context.scheduler.expect_release(allocation)
 
@@ -365,7 +398,7 @@ class Job:
             if attempt.exit is None:
                 role.live[index] = task
                 task.allocation = self._adopt(attempt)
-        self._reshape()
+        self.reshape()
 
     def _adopt(self, attempt: Attempt) -> Allocation:
         scheduler, extras = self._context.scheduler, self.roles[attempt.id.role].needs.extras
@@ -375,11 +408,12 @@ class Job:
             scheduler.expect_release(adopted)
         return adopted
 
-    def _reshape(self) -> None:
+    def reshape(self) -> None:
         spec, application = self.spec, self.application
         several = not spec.array and sum(role.max_tasks for role in spec.roles) > 1
         application.host_reuse = spec.host_reuse and several
         application.one_per_node, application.same_rack = spec.one_per_node, spec.same_rack
+        application.held_by, application.begin_at = self.record.admitted.held_by, spec.begin_at or 0
         for role in self.roles.values():
             role.reshape(self.record)
             for task in role.live.values():
@@ -390,5 +424,5 @@ class Job:
     def _task(self, attempt: Attempt) -> Task:
         return self.roles[attempt.id.role].known[attempt.id.index]
 
-    def _save_attempt(self, attempt: Attempt) -> None:
+    def save_attempt(self, attempt: Attempt) -> None:
         self._task(attempt).attempt = self._context.outcome.changes.attempts[attempt.id] = attempt

@@ -11,6 +11,7 @@ from rota.jobs.controller.master_tokens import master_secret
 from rota.model.effects import Launch
 from rota.model.master import Program
 from rota.model.node import LOOPBACK
+from rota.model.placeholders import filled
 from rota.model.pods import TASK_SERVICE, task_host
 from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MILLI
@@ -69,13 +70,23 @@ def launch_orders(
             else {**shared}
         )
         env |= _own_variables(attempt)
+        command = role.command
+        if job.sweep:
+            settings = job.sweep.settings(attempt.id.index)
+            command = tuple(filled(word, settings) for word in command)
+            env |= {
+                name: filled(value, settings)
+                for name, value in role.env.items()
+                if env[name] == value
+            }
+            env |= {_variable("ROTA_SETTING", name): value for name, value in settings.items()}
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         yield Launch(
             attempt=attempt.id,
             user=record.user,
             snapshot=job.snapshot,
-            command=role.command,
+            command=command,
             cwd=job.cwd,
             env=env,
             umask=job.umask,
@@ -132,7 +143,10 @@ def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in env.items()
-        if not (name in ranked or name.startswith(("ROTA_PEERS", "ROTA_PORT_", _DEFAULTS)))
+        if not (
+            name in ranked
+            or name.startswith(("ROTA_PEERS", "ROTA_PORT_", "ROTA_SETTING_", _DEFAULTS))
+        )
         and f"{name}={value}" not in defaults
     }
 

@@ -101,6 +101,7 @@ class NodeLifecycle:
             if id in reported:
                 if attempt.stopping:
                     self._context.send(name, Stop(id, attempt.stopping, attempt.stop_reason))
+                job.restate_time(attempt)
             elif remembers and attempt.started_at is None and not attempt.stopping:
                 job.send_launches([attempt])  # the order never arrived
             else:

@@ -38,13 +38,13 @@ class PodJob(Job):
         for each in attempts:
             self._context.send(each.node, Launch(each.id, self.record.user, each.size))
 
-    def _restart_for_preemption(self) -> None:
+    def restart_whole(self) -> None:
         pass  # its controller, if it has one, makes new pods
 
     def _next_try(self, role: Role, task: Task, exit: Exit, ran_s: float) -> Retry | None:
         return None
 
-    def _judge(self, final: Attempt | None, ran_s: float) -> None:
+    def judge(self, final: Attempt | None, ran_s: float) -> None:
         """Ends the job once all its pods have ended. The rest is up to their controller."""
         if not all(role.is_done for role in self.roles.values()):
             return
@@ -65,7 +65,7 @@ class PodJob(Job):
 
     def _at_limit(self, attempt: Attempt, time_s: float) -> None:
         if (live := self.live_attempt(attempt.id)) and not live.stopping:
-            self._stop([live], Cause.TIME_LIMIT, phrases.duration(time_s))
+            self.stop([live], Cause.TIME_LIMIT, phrases.duration(time_s))
 
 
 _FAILURES = (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT, Cause.LOST, Cause.CANNOT_START)

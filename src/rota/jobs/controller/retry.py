@@ -94,6 +94,8 @@ def as_understood(exit: Exit, attempt: Attempt, is_stale: bool) -> Exit:
     if stopping and not (may_stand and ended_by_itself):
         has_reason = stopping in (Cause.PREEMPTED, Cause.EXPIRED, Cause.TIME_LIMIT)
         why = f": {attempt.stop_reason}" if has_reason else ""
+        if stopping is Cause.RESTARTED and attempt.stop_reason:
+            return Exit(stopping, exit.code, f"was {attempt.stop_reason}")
         return Exit(stopping, exit.code, _STOP_MESSAGES[stopping] + why)
     if exit.was_asked_for:
         return Exit(Cause.LOST, exit.code, "was stopped on its node, but not by rota")

@@ -30,7 +30,8 @@ class Role:
     """The tasks of one role. One that has never run is only an index, so a large array is cheap.
 
     `known` has every task that has run, so that an index that is used again goes on counting its
-    attempts.
+    attempts. `awaiting` has the indices that wait for a task of another array, by that job's id.
+    If another job follows this one's tasks, `newly_ended` collects the indices that end.
     """
 
     def __init__(self, record: JobRecord, position: int) -> None:
@@ -38,6 +39,8 @@ class Role:
         self.known: dict[int, Task] = {}
         self.live: dict[int, Task] = {}
         self.requested: list[int] = []  # in order of index
+        self.awaiting: dict[int, set[int]] = {}
+        self.newly_ended: list[int] | None = None
         self.reshape(record)
 
     def reshape(self, record: JobRecord) -> None:
@@ -57,6 +60,19 @@ class Role:
         self.withdraw()
         self._ready = [index for index in self._fixed if index not in self.known]
         self.completed: Counter[State] = Counter()
+        admitted, none = record.admitted, frozenset[int]()
+        self._dropped = admitted.cancelled.get(spec.name, none) | admitted.skipped.get(
+            spec.name, none
+        )
+        self._held = admitted.held_tasks.get(spec.name, none)
+        self.parked: set[int] = set()  # they are held, or await another job's task
+        if self._dropped or self._held or self.awaiting:
+            fresh, self._ready = self._ready, []
+            for index in fresh:
+                if index in self._dropped:
+                    self._note_end(index, State.CANCELLED)
+                else:
+                    self._make_ready(index)
         for task in self.known.values():
             if task.attempt and task.attempt.round < record.round:
                 task.retry = FIRST_TRY
@@ -73,10 +89,27 @@ class Role:
                 self._gained.discard(task.index)
                 return
             self._gained.add(task.index)
+        if task.step is Step.WAITING and task.index in self._dropped:
+            task.move("abandon")
         if task.step is Step.COMPLETED:
-            self.completed[task_state(task.attempt, self._round, job_decided=True)] += 1
+            self._note_end(task.index, self.state_of(task.index))
         elif task.step is Step.WAITING:
             heappush(self._later, (task.retry.at, task.index))
+
+    def state_of(self, index: int) -> State:
+        task = self.known.get(index)
+        has_ended = task.step is Step.COMPLETED if task else index in self._dropped
+        return task_state(task.attempt if task else None, self._round, has_ended)
+
+    def stop_awaiting(self, job: int, index: int) -> None:
+        self.awaiting[job].discard(index)
+        if index in self.parked:
+            self.parked.remove(index)
+            self._make_ready(index)
+
+    @property
+    def indices(self) -> list[int]:
+        return [*self._fixed, *sorted(self._gained)]
 
     def has(self, index: int) -> bool:
         return index in self._gained or self._is_fixed(index)
@@ -104,7 +137,7 @@ class Role:
     def request(self, now: float) -> int:
         """Requests every task that may run, and says how many allocations are wanted."""
         while self._later and self._later[0][0] <= now:
-            insort(self._ready, heappop(self._later)[1])
+            self._make_ready(heappop(self._later)[1])
         if self._ready and (room := self._max_running - len(self.live) - len(self.requested)) > 0:
             for index in self._ready[:room]:
                 self._move(index, "request")
@@ -120,10 +153,10 @@ class Role:
 
     def abandon(self) -> None:
         self.withdraw()
-        for index in (*self._ready, *(index for _, index in self._later)):
+        for index in (*self._ready, *self.parked, *(index for _, index in self._later)):
             self._move(index, "abandon")
             self.completed[State.CANCELLED] += 1
-        self._ready, self._later = [], []
+        self._ready, self._later, self.parked = [], [], set()
 
     def next_task(self, position: int) -> Task:
         """The task that a new allocation is for: a requested one, or else a new one."""
@@ -141,6 +174,17 @@ class Role:
         task = self.known.setdefault(index, Task(index))
         task.move("request")
         return task
+
+    def _make_ready(self, index: int) -> None:
+        if index in self._held or any(index in each for each in self.awaiting.values()):
+            self.parked.add(index)
+        else:
+            insort(self._ready, index)
+
+    def _note_end(self, index: int, state: State) -> None:
+        self.completed[state] += 1
+        if self.newly_ended is not None:
+            self.newly_ended.append(index)
 
     def _is_fixed(self, index: int) -> bool:
         return index < self._first_gained and self._fixed[bisect_left(self._fixed, index)] == index

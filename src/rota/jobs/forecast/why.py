@@ -69,7 +69,14 @@ def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views
     why = _with_start(fork.open(), why, record.id)
     if why.state is not State.WAITING or not why.nodes or record.admitted.spec.unmanaged:
         return why
-    spec = replace(record.admitted.spec, after=(), queue=record.admitted.queue)
+    spec = replace(
+        record.admitted.spec,
+        after=(),
+        depends_on=(),
+        hold=False,
+        begin_at=None,
+        queue=record.admitted.queue,
+    )
     pods = record.admitted.pods if record.admitted.is_of_pods else {}
     again = events.Submit(spec, owner, pods=pods)
     return replace(why, suggestions=suggest(fork, again, record.id))
@@ -124,7 +131,7 @@ def _why_no_start(cluster: Cluster, id: int) -> str:
         return "it would end without starting more"
     waiting = job
     while waiting.awaited:
-        waiting = cluster.jobs[min(waiting.awaited)]
+        waiting = cluster.jobs[min(int(each.job) for each in waiting.awaited)]
     endless = [waiting.id] if waiting.is_running else []
     if waiting.application.demand:
         holders = Diagnosis(cluster.scheduler, waiting.application).holders()
@@ -135,6 +142,8 @@ def _why_no_start(cluster: Cluster, id: int) -> str:
         which = f"job {ids[0]} has" if len(ids) == 1 else f"jobs {phrases.listing(ids)} have"
         return f"{which} no time limit"
     reason = job_views.job(cluster, job.record, in_full=True).reason
+    if waiting is not job and waiting.why_held:
+        reason += f", and job {waiting.id} is held"
     return f"waiting alone will not start it: {reason}"
 
 

@@ -158,9 +158,9 @@ class MasteredJob(Job):
                     self._table.recount(rows, -1)
                     self._note_grant(each, serves=rows)
                 else:
-                    self._stop([each], Cause.RELEASED)
+                    self.stop([each], Cause.RELEASED)
             elif is_blocked:
-                self._stop([each], Cause.RELEASED)
+                self.stop([each], Cause.RELEASED)
                 self._table.recount(each.grant.serves, 1)
 
     def _fetch(self, sequence: int) -> None:
@@ -176,7 +176,7 @@ class MasteredJob(Job):
         """Stops the grants. One that has ended, or was never this master's, is passed over."""
         found = (self.grant(index) for index in indices)
         own = [each for each in found if each and self.is_known(each) and not each.stopping]
-        self._stop([each for each in own if not each.exit], Cause.RELEASED)
+        self.stop([each for each in own if not each.exit], Cause.RELEASED)
 
     def _launch(self, start: Start) -> None:
         index = master_tokens.grant_named(self.record, start.token)
@@ -199,7 +199,7 @@ class MasteredJob(Job):
         reason = finish.message or "its master said so" * (state is not State.SUCCEEDED)
         self._table.clear()
         self._note(final=(verdict := Verdict(state, code, reason)), rows=())
-        self._stop(self.grants(), Cause.STOPPED)
+        self.stop(self.grants(), Cause.STOPPED)
         if self.spec.unmanaged:
             self.decide(verdict)
 
@@ -233,7 +233,7 @@ class MasteredJob(Job):
             allocated_at=self._context.now,
             grant=GrantRecord(priority, self.side.attempt, served),
         )
-        self._save_attempt(attempt)
+        self.save_attempt(attempt)
         self._expire_later(attempt.id)
 
     def send_launches(self, attempts: list[Attempt]) -> None:
@@ -277,16 +277,16 @@ class MasteredJob(Job):
             return None
         return super()._next_try(role, task, exit, ran_s)
 
-    def _judge(self, final: Attempt | None, ran_s: float) -> None:
+    def judge(self, final: Attempt | None, ran_s: float) -> None:
         if final and not final.grant:
             if self.side.final:
                 self.decide(self.side.final)
-            super()._judge(final, ran_s)
+            super().judge(final, ran_s)
 
-    def _stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
+    def stop(self, attempts: Iterable[Attempt], cause: Cause, reason: str = "") -> None:
         """Stops the attempts. A grant in which nothing was launched ends at once."""
         attempts = list(attempts)
-        super()._stop([each for each in attempts if not each.is_unused], cause, reason)
+        super().stop([each for each in attempts if not each.is_unused], cause, reason)
         for each in attempts:
             if each.is_unused and self.live_attempt(each.id):
                 stopped = replace(each, stopping=cause, stop_reason=reason)
@@ -316,7 +316,7 @@ class MasteredJob(Job):
         elif master is None:
             self.decide(Verdict(State.FAILED, 1, f"its master expired: {silence}"))
         elif not master.stopping:
-            self._stop([master], Cause.EXPIRED, silence)
+            self.stop([master], Cause.EXPIRED, silence)
 
     def _expire_later(self, id: AttemptId) -> None:
         patience_s = self._context.scheduler.config.server.grant_unused_after_s
@@ -324,7 +324,7 @@ class MasteredJob(Job):
         def expire() -> None:
             if (attempt := self.live_attempt(id)) and attempt.is_unused:
                 reason = f"it was unused for {phrases.duration(patience_s)}"
-                self._stop([attempt], Cause.EXPIRED, reason)
+                self.stop([attempt], Cause.EXPIRED, reason)
 
         self._context.expire_at(self._context.now + patience_s, expire)
 
@@ -335,7 +335,7 @@ class MasteredJob(Job):
     def _note_grant(self, attempt: Attempt, **changes: Any) -> Attempt:
         assert attempt.grant
         if (grant := replace(attempt.grant, **changes)) != attempt.grant:
-            self._save_attempt(attempt := replace(attempt, grant=grant))
+            self.save_attempt(attempt := replace(attempt, grant=grant))
         return attempt
 
 

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -10,12 +12,14 @@ from rota.jobs.controller.job import Job
 from rota.jobs.controller.role import fixed_indices, is_gained
 from rota.jobs.controller.task import task_state
 from rota.model import phrases, views
-from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State
+from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State, TaskId
+from rota.model.resources import Resources
 from rota.model.spec import RoleSpec
 from rota.model.text import to_bytes
 from rota.scheduler.explain.waiting_reasons import explain
 
 _GIVEN_UP = Exit(Cause.LOST, None, "was given up")
+_MOST_NODES = 10
 
 
 def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False) -> views.Job:
@@ -42,7 +46,23 @@ def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False)
         started_at=record.started_at,
         ended_at=record.ended_at,
         output_loss=record.output_loss,
+        **(_while_unfinished(live) if live else {}),
     )
+
+
+def _while_unfinished(job: Job) -> dict[str, Any]:
+    application, admitted = job.application, job.record.admitted
+    roles = job.roles.values()
+    waits_for = sum(
+        role.size.milligpus * (1 if job.spec.array else role.task_count) for role in roles
+    )
+    held = application.used.total().milligpus if job.is_running else waits_for
+    return {
+        "gpus": views.to_amounts(Resources(milligpus=held)).gpus,
+        "nodes": sorted(node.name for node in islice(application.nodes, _MOST_NODES)),
+        "held_by": admitted.held_by,
+        "begin_at": admitted.spec.begin_at,
+    }
 
 
 def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
@@ -57,23 +77,45 @@ def _why_waiting(cluster: Cluster, job: Job, in_full: bool) -> str:
             return f"it is being preempted: {attempt.stop_reason}"
         if attempt.preparing:
             return f"{attempt.node} is {attempt.preparing}"
+    if held := job.why_held:
+        return held if job.counts[State.WAITING] else ""
     if job.awaited:
-        ids = phrases.listing([str(id) for id in sorted(job.awaited)])
-        return f"it runs after {'job' if len(job.awaited) == 1 else 'jobs'} {ids}"
+        return _what_it_awaits(job)
     if reason := explain(cluster.scheduler, job.application, in_full):
         return reason
+    return _why_it_asks_for_nothing(job, cluster.now)
+
+
+def _why_it_asks_for_nothing(job: Job, now: float) -> str:
     if job.spec.array and any(role.is_capped for role in job.roles.values()):
         return f"the array runs {job.spec.array.max_running} at a time"
+    if parked := sum(len(role.parked) for role in job.roles.values()):
+        leaders = [
+            str(id) for role in job.roles.values() for id, left in role.awaiting.items() if left
+        ]
+        why = (
+            f"for the same task of job {phrases.listing(leaders)}" if leaders else "to be released"
+        )
+        return f"{phrases.count(parked, 'task')} {'waits' if parked == 1 else 'wait'} {why}"
     if job.spec.unmanaged and job.state is State.WAITING:
         return "its master runs outside the cluster, and has not registered"
     if job.is_restarting:
         return "it is restarting, once its tasks have stopped"
     if due := job.next_due:
-        return f"it will try again within {phrases.duration(due - cluster.now)}"
+        return f"it will try again within {phrases.duration(due - now)}"
     return ""
 
 
-def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt]) -> views.JobStatus:
+def _what_it_awaits(job: Job) -> str:
+    awaited = sorted(job.awaited, key=lambda each: (int(each.job), each.task or ""))
+    ids = [f"{each.job}.{each.task}" if each.task else each.job for each in awaited]
+    if_it_fails = ", if that fails" * all(each.on == "failure" for each in awaited)
+    return f"it runs after {'job' if len(ids) == 1 else 'jobs'} {phrases.listing(ids)}{if_it_fails}"
+
+
+def job_status(
+    cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt], only: TaskId | None = None
+) -> views.JobStatus:
     spec, live = record.admitted.spec, cluster.jobs.get(record.id)
     plans = _plans(live)
     tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
@@ -86,8 +128,9 @@ def job_status(cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt])
         own = tried[role.name]
         gained = (index for index, each in own.items() if is_gained(role, each[-1], record.round))
         for index in sorted({*fixed_indices(spec, role), *gained}):
-            planned = plans.get((role.name, index))
-            tasks.append(_task(record, role.name, index, own.get(index, []), planned))
+            if only in (None, (role.name, index)):
+                planned = plans.get((role.name, index))
+                tasks.append(_task(record, role.name, index, own.get(index, []), planned))
     return views.JobStatus(
         **asdict(job(cluster, record, in_full=True)),
         gang=spec.is_gang,
@@ -127,17 +170,22 @@ def _task(
 ) -> views.Task:
     latest = attempts[-1] if attempts else None
     is_bound = task_state(latest, record.round, job_decided=False) is not State.WAITING
-    bound = latest if is_bound else None
+    bound, admitted = latest if is_bound else None, record.admitted
+    settings = admitted.spec.sweep.settings(index) if admitted.spec.sweep else {}
     return views.Task(
         role=role,
         index=index,
-        state=task_state(latest, record.round, record.verdict is not None),
+        state=task_state(
+            latest, record.round, bool(record.verdict or admitted.is_dropped(role, index))
+        ),
         attempt=latest.id.number if latest else 0,
         node=bound.node if bound else None,
         planned_node=planned,
         gpus=list(bound.gpus) if bound else [],
         exit_code=bound.exit.code if bound and bound.exit else None,
         attempts=[attempt(each) for each in attempts],
+        settings={name: _readable(value) for name, value in settings.items()},
+        held=index in admitted.held_tasks.get(role, ()),
     )
 
 

@@ -22,6 +22,7 @@ from rota.scheduler.walk.gang import Gang
 
 _RULED_OUT = (Misfit.LABEL, Misfit.AVOIDED, Misfit.NOT_REQUIRED, Misfit.NO_RUNTIME, Misfit.MOUNT)
 _LACKING_GPUS = (Misfit.TOO_SMALL, Misfit.MODEL, Misfit.GPU_KIND)
+_NOT_TRIED = (Stage.REQUEST, Stage.ACTIVATION)
 _MOST_REMEMBERED = 10_000
 
 
@@ -40,7 +41,7 @@ def never_fits(
     # Like tasks fit in any order, so the slower search that keeps them together can be spared.
     trial.host_reuse &= len(trial.requests) > 1 or bool(trial.queue.counting_models)
     limits = _limits(empty, trial)
-    key = (likeness(trial), *(each for each in limits if each.stage is not Stage.ACTIVATION))
+    key = (likeness(trial), *(each for each in limits if each.stage not in _NOT_TRIED))
     if key in empty.known_to_fit:
         return None
     (ledger := Pass(empty).ledger).enter(trial)

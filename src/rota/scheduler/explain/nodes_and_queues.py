@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
+from operator import attrgetter
 
 from msgspec.structs import asdict
 
 from rota.model import phrases, views
 from rota.model.config import Config, QueueConfig
 from rota.model.node import is_model
-from rota.model.resources import NOTHING, UNLIMITED, Resources
+from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.dominant_share import Measure
-from rota.scheduler.state.entities import Queue
+from rota.scheduler.state.entities import Node, Queue
 from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.queue_capacity import QueueCapacity, capacities_of, nominal_capacities
 from rota.scheduler.state.reservation_kinds import FirmReservation
@@ -31,11 +32,22 @@ def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[vi
             devices=list(node.info.gpus),
             tasks=len(node.allocations),
             container_runtime=node.info.container_runtime,
+            holders=_holders(node),
             no_cgroups=node.info.no_cgroups,
             mountable=list(node.info.mountable),
         )
         for name, node in sorted(scheduler.nodes.items())
     ]
+
+
+def _holders(node: Node) -> list[views.GpuHolder]:
+    holders = (
+        views.GpuHolder(gpu, str(job.id), job.user, each.milligpus_each / MILLI)
+        for each in node.allocations.values()
+        for job in [each.application]
+        for gpu in each.gpus
+    )
+    return sorted(holders, key=attrgetter("gpu"))
 
 
 def queues(scheduler: SchedulerView) -> list[views.Queue]:

@@ -26,6 +26,7 @@ class Stage(Enum):
     """When the scheduler asks a limit whether it has room."""
 
     ADMISSION = auto()  # never: the limit only refuses jobs as they are submitted
+    REQUEST = auto()  # before the job asks for anything, so that it has no demand meanwhile
     ACTIVATION = auto()  # once, before the job is first served
     TURN = auto()  # each time that the job's turn comes, whatever it asks for
     ALLOCATION = auto()  # for each task or gang, with its size
@@ -189,6 +190,7 @@ class Limits:
     def __init__(self, scope: Scope, kinds: Iterable[type[Limit]]) -> None:
         self.scope = scope
         self.all = [limit for kind in kinds for limit in kind.find(scope)]
+        self.request = [each for each in self.all if each.stage is Stage.REQUEST]
         self.activation = [each for each in self.all if each.stage is Stage.ACTIVATION]
         self.turn = [each for each in self.all if each.stage is Stage.TURN]
         self.allocation = [each for each in self.all if each.stage is Stage.ALLOCATION]

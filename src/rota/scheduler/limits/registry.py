@@ -1,6 +1,7 @@
 """The one list of limits."""
 
 from rota.scheduler.limits.gpu_model_maximum import GpuModelMaximum
+from rota.scheduler.limits.hold import Hold
 from rota.scheduler.limits.label_access import LabelAccess
 from rota.scheduler.limits.limit import Limit
 from rota.scheduler.limits.max_masters_share import MaxMastersShare
@@ -13,6 +14,7 @@ from rota.scheduler.limits.user_limit import UserLimit
 
 # If several have no room for a job, its user is told of the first.
 KINDS: tuple[type[Limit], ...] = (
+    Hold,
     LabelAccess,
     MaxTaskSize,
     MaxRunningJobs,

@@ -159,7 +159,7 @@ class Application:
     """A job as the scheduler sees it: a table of requests, and the allocations made for them.
 
     Ids rise in order of submission. A job is served only once it is `active`, and it is activated
-    only once it `is_eligible`, which is when the jobs that it runs after have ended. `span_s` is
+    only once it `is_eligible`, which is when it has first been free to ask. `span_s` is
     the longest that one of its allocations can last.
     """
 
@@ -172,6 +172,8 @@ class Application:
     is_eligible: bool = True
     span_s: float = inf
     grace_s: float = 0
+    held_by: str = ""
+    begin_at: float = 0
     active: bool = False
     host_reuse: bool = False
     one_per_node: bool = False

@@ -1,6 +1,6 @@
 """What a node would have room for, once some of what runs there has gone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from operator import attrgetter
 
@@ -70,7 +70,10 @@ class Vacancy:
 
 
 def fitting_times(
-    node: Node, application: Application, tasks: Iterable[Request]
+    node: Node,
+    application: Application,
+    tasks: Iterable[Request],
+    ends_at: Callable[[Allocation], float] = attrgetter("ends_at"),
 ) -> Iterator[float]:
     """When each task in turn would fit, by the time limits: 0 if now, and infinite if unknown.
 
@@ -80,13 +83,13 @@ def fitting_times(
     own = (each for each in node.allocations.values() if each.application is application)
     stays = [each for each in own if application.gang or each.is_master]
     going = [each for each in node.allocations.values() if each not in stays]
-    going.sort(key=attrgetter("ends_at"), reverse=True)
+    going.sort(key=ends_at, reverse=True)
     vacancy, time = Vacancy(node), 0.0
     for task in tasks:
         while not vacancy.take(task):
             if not going:
                 return
-            time = going[-1].ends_at
+            time = ends_at(going[-1])
             vacancy.release(going.pop())
         yield time
 

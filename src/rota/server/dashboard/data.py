@@ -1,8 +1,6 @@
 """What the pages draw, in pieces whose size does not grow with the number of jobs."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +10,12 @@ from rota.jobs.controller.task import task_state
 from rota.jobs.views import job_views
 from rota.model import redaction, views
 from rota.model.node import NodeState
-from rota.model.records import Attempt, Cause, JobRecord, JobSummary, State
+from rota.model.records import Attempt, Cause, State
 from rota.model.resources import MILLI
 from rota.scheduler.state.entities import Node
 from rota.server.gpu_use import Use
 from rota.server.hub import Hub
-from rota.server.job_routes import as_seen_by
+from rota.server.job_search import as_seen_by, find
 from rota.store.store import JobFilter
 
 _JOBS_PER_PAGE, _ATTEMPTS_PER_PAGE = 50, 50
@@ -123,18 +121,7 @@ def _gpus(node: Node, uses: dict[int, Use], idle_s: dict[tuple[Node, int], int])
 
 
 def job_list(hub: Hub, caller: Caller, wanted: JobFilter, before: int | None) -> JobList:
-    if wanted.state and not wanted.state.ended:
-        unfinished = (hub.cluster.jobs[id] for id in sorted(hub.cluster.jobs, reverse=True))
-        matching = (
-            job.record
-            for job in unfinished
-            if (before is None or job.id < before)
-            and job.state is wanted.state
-            and wanted.allows(job.record)
-        )
-        records: Sequence[JobRecord | JobSummary] = list(islice(matching, _JOBS_PER_PAGE + 1))
-    else:
-        records = hub.store.search(wanted, before, _JOBS_PER_PAGE + 1)
+    records = find(hub, wanted, before, _JOBS_PER_PAGE + 1)
     jobs = [as_seen_by(caller, hub, record) for record in records[:_JOBS_PER_PAGE]]
     return JobList(_leaves(hub), jobs, len(records) > _JOBS_PER_PAGE)
 

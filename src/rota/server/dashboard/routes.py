@@ -102,7 +102,7 @@ async def jobs(
     wanted: Annotated[State | None, Parameter(query="state")] = None,
     before: OptionalId = None,
 ) -> pages.JobList:
-    return pages.job_list(hub, caller, JobFilter(user, queue, name, wanted), before)
+    return pages.job_list(hub, caller, JobFilter(user, queue, name and f"*{name}*", wanted), before)
 
 
 @get("/data/jobs/{id:int}")

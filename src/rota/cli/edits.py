@@ -1,0 +1,215 @@
+"""rota cancel, hold, release, requeue, retry, update, scale"""
+
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import click
+
+from rota.cli.selection import any_ids, many_ids, one_id, selectors, to_change
+from rota.cli.terminal import json_option, naming_options, print_json, say, warn
+from rota.client.client import Client
+from rota.model import phrases, views
+from rota.model.errors import InputError, RotaError, UnavailableError
+from rota.model.records import State
+from rota.model.spec import MAX_TASKS
+
+_CANCEL_PATIENCE_S = 2
+_hold_option = click.option("--hold", is_flag=True, help="Hold it too, so that it can be updated.")
+
+
+def _for_each(
+    ids: Iterable[str], change: Callable[[str], views.Job]
+) -> tuple[dict[str, views.Job], int]:
+    """One job that cannot be changed does not stop the rest. Returns the exit code too."""
+    jobs, code = {}, 0
+    for id in ids:
+        try:
+            jobs[id] = change(id)
+        except UnavailableError:
+            raise
+        except RotaError as error:
+            say(str(error))
+            code = 2 if isinstance(error, InputError) else 1
+    return jobs, code
+
+
+def _finish(jobs: dict[str, views.Job], code: int, as_json: bool, told: str = "") -> None:
+    """`told` is the verb with which to say which jobs were selected."""
+    if as_json:
+        print_json(list(jobs.values()))
+    if told:
+        ids = phrases.listing(sorted(jobs, key=int), most=10)
+        say(f"{told} {phrases.count(len(jobs), 'job')}: {ids}" if jobs else "no job matches")
+    sys.exit(code)
+
+
+@click.command()
+@any_ids
+@selectors
+@json_option
+def cancel(ids: tuple[str, ...], as_json: bool, **which: Any) -> None:
+    """Cancel jobs or tasks. Their processes get SIGTERM, and SIGKILL after a grace period.
+
+    \b
+    Examples:
+      rota cancel 12 13
+      rota cancel 12.3                    one task of an array
+      rota cancel --mine --state waiting
+    """
+    client = Client()
+    jobs, code = _for_each(to_change(client, ids, which), client.cancel)
+    deadline = time.monotonic() + _CANCEL_PATIENCE_S
+    for id in jobs:
+        state = State.RUNNING
+        with suppress(TimeoutError):
+            jobs[id] = client.wait(id, timeout=max(0, deadline - time.monotonic()))
+            state = jobs[id].state
+        if not state.ended:
+            say(f"job {id} is stopping; `rota wait {id}` returns when it is gone")
+        elif state is not State.CANCELLED:
+            say(f"job {id} had already {state}")
+    _finish(jobs, code, as_json, "" if ids else "cancelled")
+
+
+@click.command()
+@any_ids
+@selectors
+@json_option
+def hold(ids: tuple[str, ...], as_json: bool, **which: Any) -> None:
+    """Keep jobs or tasks from starting, until `rota release`. They keep their place in the queue.
+
+    \b
+    Examples:
+      rota hold 12
+      rota hold --mine --state waiting
+    """
+    client = Client()
+    jobs, code = _for_each(to_change(client, ids, which), client.hold)
+    for id in (
+        id for id in ids if id in jobs and jobs[id].held_by and jobs[id].counts[State.RUNNING]
+    ):
+        say(f"what job {id} already runs goes on; `rota requeue {id}` stops that too")
+    _finish(jobs, code, as_json, "" if ids else "held")
+
+
+@click.command()
+@any_ids
+@selectors
+@json_option
+def release(ids: tuple[str, ...], as_json: bool, **which: Any) -> None:
+    """Let held jobs or tasks start.
+
+    \b
+    Examples:
+      rota release 12
+      rota release --mine
+    """
+    client = Client()
+    chosen = to_change(client, ids, which if ids else {**which, "state": which["state"] or "held"})
+    _finish(*_for_each(chosen, client.release), as_json, "" if ids else "released")
+
+
+@click.command()
+@many_ids
+@_hold_option
+@json_option
+def requeue(ids: tuple[str, ...], hold: bool, as_json: bool) -> None:
+    """Stop running jobs or tasks, and queue them again. That uses up none of their retries.
+
+    \b
+    Example:
+      rota requeue 12
+    """
+    _finish(*_for_each(ids, partial(Client().requeue, hold=hold)), as_json)
+
+
+@click.command()
+@many_ids
+@click.option("--failed", is_flag=True, help="Only the tasks that failed, or never got to finish.")
+@_hold_option
+@json_option
+def retry(ids: tuple[str, ...], failed: bool, hold: bool, as_json: bool) -> None:
+    """Run tasks that have ended again, in the same job.
+
+    \b
+    Examples:
+      rota retry 12 --failed
+      rota retry 12.3
+      rota retry 12 --failed --hold && rota update 12 --mem 32G && rota release 12
+    """
+    jobs, code = _for_each(ids, partial(Client().retry, failed=failed, hold=hold))
+    for job in jobs.values():
+        left = job.counts[State.WAITING] + job.counts[State.RUNNING]
+        say(
+            f"job {job.id} has {phrases.count(left, 'task')} to run"
+            if left
+            else f"job {job.id} {job.state}: {job.reason}"
+        )
+    _finish(jobs, code, as_json)
+
+
+@click.command()
+@one_id
+@click.argument("cap", metavar="[%N]", required=False)
+@click.option("-t", "--time", metavar="DURATION", help="The whole new time limit, or unlimited.")
+@click.option("-q", "--queue", metavar="NAME", help="Move it to this queue.")
+@click.option("--priority", metavar="N", help="Higher goes first in its queue.")
+@click.option("--name", metavar="TEXT", help="What `rota ps` calls the job.")
+@click.option("--begin", metavar="WHEN", help="Start no sooner than this, or now.")
+@click.option("--array", metavar="%N", help="Run N of its tasks at a time.")
+@click.option("-c", "--cpus", metavar="N", help="CPUs for each task, while it waits.")
+@click.option("-m", "--mem", metavar="SIZE", help="Memory, likewise.")
+@click.option("-g", "--gpus", metavar="N", help="GPUs, likewise.")
+@click.option("--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Models, likewise.")
+@click.option("--role", metavar="NAME", help="Resize only this role.")
+@click.option("--force", is_flag=True, help="As an admin, extend it although that delays others.")
+@click.option("--dry-run", is_flag=True, help="Only say whether it could be done.")
+@json_option
+def update(id: str, cap: str | None, dry_run: bool, as_json: bool, **changes: Any) -> None:
+    """Change a job that waits or runs.
+
+    \b
+    Examples:
+      rota update 12 --time 36h
+      rota update 12 --queue vision --gpus 2
+      rota update 13 %4
+    """
+    with naming_options():
+        job = Client().update(id, dry_run=dry_run, **{**changes, "array": cap or changes["array"]})
+    warn(job.warnings)
+    if as_json:
+        print_json(job)
+    elif dry_run:
+        click.echo(
+            f"job {job.id} could be changed so"
+            + ", and that would delay no one" * (bool(changes["time"]) and not job.warnings)
+        )
+
+
+@click.command()
+@one_id
+@click.argument("counts", metavar="ROLE=N...", nargs=-1, required=True)
+@json_option
+def scale(id: str, counts: tuple[str, ...], as_json: bool) -> None:
+    """Grow or shrink roles of a job while it runs. The highest indices go first.
+
+    \b
+    Examples:
+      rota scale 12 worker=8
+      rota scale 13 main=2      a job from the command line has one role, main
+    """
+    from rota.formats.fields import Field, whole
+
+    tasks = {}
+    for count in counts:
+        role, equals, number = count.partition("=")
+        if not equals:
+            raise InputError(f"{count!r} names no role; write ROLE=N, such as main=4")
+        tasks[role] = Field(number, role).parse(whole(0, MAX_TASKS))
+    job = Client().scale(id, tasks)
+    if as_json:
+        print_json(job)

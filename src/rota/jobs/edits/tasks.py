@@ -1,0 +1,68 @@
+"""Holding, requeueing and cancelling: of a whole job, or of one task."""
+
+from msgspec.structs import replace
+
+from rota.jobs.controller.job import Job
+from rota.model import events
+from rota.model.errors import InputError, NotFoundError, RotaError
+from rota.model.records import Cause, State, TaskId, Verdict, with_tasks
+from rota.model.spec import role_and_index
+
+
+def hold(job: Job, event: events.Hold) -> None:
+    admitted = job.record.admitted
+    if task := _task_apart(job, event.task, "held"):
+        job.amend(
+            replace(admitted, held_tasks=with_tasks(admitted.held_tasks, [task], bool(event.by)))
+        )
+    elif event.by:
+        job.amend(replace(admitted, held_by=event.by))
+    else:
+        job.amend(replace(admitted, held_by="", held_tasks={}))
+
+
+def requeue(job: Job, event: events.Requeue) -> None:
+    if job.spec.takes_input or job.spec.unmanaged or job.record.admitted.is_of_pods:
+        raise InputError(f"rota cannot start job {job.id} again by itself; cancel it instead")
+    task = _task_apart(job, event.task, "requeued")
+    running = [
+        each
+        for each in job.live_attempts()
+        if task in (None, (each.id.role, each.id.index))
+        and not (each.stopping or each.grant)  # grants end with their master
+    ]
+    if not (running or job.is_restarting):
+        what = f"task {job.id}.{event.task}" if task else f"job {job.id}"
+        raise RotaError(f"{what} is not running, so there is nothing to requeue")
+    if event.held_by:
+        hold(job, events.Hold(job.id, event.held_by, event.task))
+    job.stop(running, Cause.RESTARTED, event.reason)
+    if job.spec.is_gang and running:
+        job.restart_whole()
+
+
+def cancel(job: Job, event: events.Cancel) -> None:
+    if (task := _task_apart(job, event.task, "cancelled")) is None:
+        job.decide(Verdict(State.CANCELLED, message=event.message))
+    elif not (job.record.verdict or job.roles[task[0]].state_of(task[1]).ended):
+        admitted = job.record.admitted
+        job.amend(replace(admitted, cancelled=with_tasks(admitted.cancelled, [task], True)))
+        running = (each for each in job.live_attempts() if (each.id.role, each.id.index) == task)
+        job.stop(running, Cause.STOPPED, event.message)
+        job.judge(None, 0)
+
+
+def _task_apart(job: Job, name: str | None, verb: str) -> TaskId | None:
+    """The named task, which must be able to go its own way. None if it is the whole job."""
+    if name is None:
+        return None
+    role_name, index = role_and_index(job.spec, name)
+    if not ((role := job.roles.get(role_name)) and role.has(index)):
+        raise NotFoundError(f"job {job.id} has no task {name}; `rota status {job.id}` lists them")
+    if sum(job.counts.values()) == 1 and not job.spec.array:
+        return None
+    if job.spec.is_gang or job.master or role.spec.is_unbounded or job.record.admitted.is_of_pods:
+        raise InputError(
+            f"the tasks of job {job.id} belong together, so one cannot be {verb} alone"
+        )
+    return role_name, index

@@ -1,0 +1,93 @@
+"""`rota update`: the job as it would be after a change, or why it cannot be changed so."""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from rota.jobs.admission.admit import check_time, size_to_charge
+from rota.jobs.admission.feasibility import check_job
+from rota.jobs.admission.queue_routing import route
+from rota.jobs.controller.job import Job, span_of
+from rota.model import phrases
+from rota.model.errors import InputError, RotaError, choices
+from rota.model.records import Admitted, State, User
+from rota.model.spec import JobSpec, Update
+from rota.scheduler.explain.delays import delayed_by
+from rota.scheduler.view import SchedulerView
+
+
+def updated(
+    scheduler: SchedulerView, job: Job, change: Update, owner: User
+) -> tuple[Admitted, list[str]]:
+    """The changed job, with warnings. It keeps the defaults that it was given."""
+    before, leaf = job.record.admitted, job.application.queue
+    if is_moved := change.queue is not None and not leaf.config.is_called(change.queue):
+        leaf = route(scheduler, change.queue, owner)
+    spec = _resized(job, _with_terms(job.spec, change), change)
+    asked = spec.priority if change.priority is None else change.priority
+    spec = replace(spec, priority=leaf.config.job_priority(asked))
+    warnings = []
+    if change.priority is not None and spec.priority != asked:
+        warnings.append(f"queue {leaf.path} allows a priority of {spec.priority} at most")
+    if (is_moved or change.time_s) and not change.force:
+        check_time(spec.time_s, leaf.config)
+    after = replace(before, spec=spec, queue=leaf.path, name=change.name or before.name)
+    if change.sizes:
+        sizes = {role.name: size_to_charge(scheduler, spec, role, leaf) for role in spec.roles}
+        after = replace(after, sizes=sizes)
+    if is_moved or change.sizes:
+        check_job(scheduler, after, owner.name)
+    if spec.time_s != job.spec.time_s and job.is_running:
+        warnings += _check_retiming(scheduler, job, spec, change.force)
+        after = replace(after, is_retimed=True)
+    return after, warnings
+
+
+def _with_terms(spec: JobSpec, change: Update) -> JobSpec:
+    if change.time_s is not None:
+        time_s = None if change.time_s == "unlimited" else change.time_s
+        spec = replace(spec, time_s=time_s, no_time_limit=time_s is None)
+    if change.begin_at is not None:
+        spec = replace(spec, begin_at=change.begin_at)
+    if change.max_running:
+        if not spec.array:
+            raise InputError("the job is no array, so it has no %N to change")
+        spec = replace(spec, array=replace(spec.array, max_running=change.max_running))
+    return spec
+
+
+def _resized(job: Job, spec: JobSpec, change: Update) -> JobSpec:
+    if not (sizes := change.sizes):
+        return spec
+    if job.master or job.record.admitted.pods:
+        raise InputError("a job with a master, or of pods, cannot be resized; submit it again")
+    if job.is_running and not (spec.array and job.counts[State.WAITING]):
+        raise RotaError(
+            f"job {job.id} is running, and sizes can change only while it waits; "
+            f"`rota requeue --hold {job.id}` makes it wait"
+        )
+    if change.role and change.role not in job.roles:
+        raise InputError(f"the job has no role {change.role!r}; {choices(change.role, job.roles)}")
+    roles = (
+        role.changed(**sizes) if change.role in (None, role.name) else role for role in spec.roles
+    )
+    return spec.changed(roles=tuple(roles))
+
+
+def _check_retiming(scheduler: SchedulerView, job: Job, spec: JobSpec, force: bool) -> list[str]:
+    """Raises if the running tasks cannot have the new limit. Returns warnings if it is forced."""
+    if job.record.admitted.pods:
+        raise RotaError("Kubernetes cannot change the time limit of a pod that runs")
+    began = min(each.started_at or each.allocated_at for each in job.live_attempts())
+    if (ran_s := scheduler.now - began) >= (spec.time_s or inf):
+        raise InputError(f"job {job.id} has already run for {phrases.duration(ran_s)}; give more")
+    delays = [
+        f"job {other.id} of {other.user}" + (f" by {phrases.duration(by_s)}" if by_s < inf else "")
+        for other, by_s in delayed_by(job.application, span_of(spec)).items()
+    ]
+    if delays and not force:
+        raise RotaError(
+            f"that would delay {phrases.listing(delays)}, for which its room is reserved; "
+            "ask for less, or have an admin add --force"
+        )
+    return [f"this delays {each}" for each in delays]
