@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rota.client.client import Client
+    from rota.client.forward import Forward
     from rota.client.master import Master
+    from rota.client.step import Step
     from rota.model.errors import (
         AccessError,
         InputError,
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
         UnavailableError,
     )
     from rota.model.records import Cause, State
+    from rota.model.used import Used
     from rota.model.views import (
         Amounts,
         Attempt,
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
         News,
         Node,
         Queue,
+        RunningTask,
+        StepResult,
         Task,
         Usage,
         Why,
@@ -44,6 +49,7 @@ __all__ = [
     "Completion",
     "ConfigReport",
     "DryRun",
+    "Forward",
     "Grant",
     "InputError",
     "Job",
@@ -55,18 +61,30 @@ __all__ = [
     "NotFoundError",
     "Queue",
     "RotaError",
+    "RunningTask",
     "State",
+    "Step",
+    "StepResult",
     "Task",
     "UnavailableError",
     "Usage",
+    "Used",
     "Why",
 ]
+_MODULES = (
+    "model.errors",
+    "model.views",
+    "client.client",
+    "client.master",
+    "client.step",
+    "client.forward",
+)
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that supervisors and the core do not load an HTTP client."""
     if name in __all__:
-        for module in ("model.errors", "model.views", "client.client", "client.master"):
+        for module in _MODULES:
             if found := getattr(import_module(f"rota.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'rota' has no attribute {name!r}")

@@ -163,7 +163,8 @@ def try_containers(runtime):
     assert (shown := output(job)).endswith("inside\n"), shown
     assert client.status(job).tasks[0].exit_code == 7
     assert registry.pulls[name] == 1
-    assert not run("pgrep -au alice; ls /var/tmp/rota-work-1000 | grep container; true")
+    left = "pgrep -au alice; ls /var/tmp/rota-work-1000 | grep container; true"
+    assert not (found := run(left)), found
 
 
 def check_an_ordinary_user_runs_an_image_in_apptainer():

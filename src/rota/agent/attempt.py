@@ -80,6 +80,13 @@ class LocalAttempt:
     def has_ended(self) -> bool:
         return not self._is_watched
 
+    @property
+    def receipt(self) -> Receipt | None:
+        """That of its supervisor, while it has one."""
+        if self._is_watched:
+            self._receipt = self._receipt or read_receipt(self._journal)
+        return self._receipt if self._is_watched else None
+
     def expect_start(self) -> None:
         """Gives it the whole time to start in, from now."""
         self._start_by = time.monotonic() + START_PATIENCE_S
@@ -145,8 +152,7 @@ class LocalAttempt:
         if not self._is_watched:
             return
         self._signal_supervisor(signal.SIGCONT)  # `Pool.wake` does not reach one that was adopted
-        receipt = self._receipt = self._receipt or read_receipt(self._journal)
-        if receipt is None:
+        if (receipt := self.receipt) is None:
             if now > min(self._accept_by, self._start_by):
                 self._give_up_launch()
             return

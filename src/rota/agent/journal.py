@@ -31,6 +31,7 @@ class Receipt(Struct, frozen=True, tag="claim"):
     groups: list[Group]
     limit_at: float = inf
     grace_s: float = 600
+    door: str | None = None  # for steps
 
 
 Entry = Receipt | Started | Output | Exited

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -51,9 +52,13 @@ class Machine:
             max_small_tasks=options.max_small_tasks,
             container_runtime=options.container_runtime and Path(options.container_runtime).name,
             mountable=options.mountable,
+            version=version("rota"),
         )
         self.refresh(_FIRST_PATIENCE_S)
         self._check_options()
+        with suppress(OSError):  # it is there, or else each task that needs it will say so
+            Path(options.work_dir).mkdir()
+            Path(options.work_dir).chmod(0o755)
         why_no_scope = scopes.why_no_scope(groups)
         self.has_scope = why_no_scope is None
         self.groups = {} if self.has_scope else cgroups.delegated(groups)

@@ -5,7 +5,9 @@ import logging
 import secrets
 import signal
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 from typing import Any, cast
@@ -16,6 +18,7 @@ from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from rota.agent import channels, hooks
 from rota.agent.machine import Machine
 from rota.agent.relay import Relay
 from rota.agent.runner import Runner
@@ -24,7 +27,8 @@ from rota.host.endpoints import Address, Place
 from rota.host.home import Home, write_private
 from rota.host.units import announce_ready
 from rota.model import phrases, protocol
-from rota.model.effects import Order
+from rota.model.channels import AGENTS_PATH
+from rota.model.effects import OpenChannel, Order
 from rota.model.errors import AccessError, RotaError
 from rota.model.node import NodeOptions
 
@@ -88,11 +92,28 @@ async def _serve(machine: Machine, folder: Path, server: Address) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
     runner = Runner(machine, folder, server)
-    watching = asyncio.create_task(runner.watch())
+    await _check_health(machine)  # before the node is first offered
+    chores = [
+        asyncio.create_task(each) for each in (runner.watch(), _keep_checking_health(machine))
+    ]
     try:
         await _stay_connected(runner, server)
     finally:
-        watching.cancel()
+        for each in chores:
+            each.cancel()
+
+
+async def _check_health(machine: Machine) -> None:
+    if command := machine.options.hooks.health_check:
+        variables = {"ROTA_NODE": machine.info.name}
+        problem = await asyncio.to_thread(hooks.failure_of, "health check", command, variables)
+        machine.info = replace(machine.info, unhealthy=problem or None)
+
+
+async def _keep_checking_health(machine: Machine) -> None:
+    while machine.options.hooks.health_check:
+        await asyncio.sleep(machine.options.hooks.health_every_s)
+        await _check_health(machine)
 
 
 async def _stay_connected(runner: Runner, server: Address) -> None:
@@ -106,7 +127,9 @@ async def _stay_connected(runner: Runner, server: Address) -> None:
                 machine.info = replace(machine.info, relay_port=relay.port)
                 log.info("joined the server at %s", place)
                 announced, joined_at = False, time.monotonic()
-                await _converse(connection, runner, welcome.heartbeat_s)
+                await _converse(
+                    connection, runner, welcome.heartbeat_s, partial(_dial, server, place)
+                )
         except* (OSError, WebSocketException) as errors:
             if not announced:
                 log.info("waiting for the server at %s (%s)", server, errors.exceptions[0])
@@ -117,13 +140,13 @@ async def _stay_connected(runner: Runner, server: Address) -> None:
         delay_s = min(delay_s * 1.1, _LAST_RETRY_S)
 
 
-async def _dial(server: Address, place: Place) -> _Connection:
+async def _dial(server: Address, place: Place, path: str = protocol.PATH) -> _Connection:
     way: dict[str, Any]
     if isinstance(place, Path):
-        way = {"uri": f"ws://localhost{protocol.PATH}", "sock": server.connect(place), "unix": True}
+        way = {"uri": f"ws://localhost{path}", "sock": server.connect(place), "unix": True}
     else:
         context = await asyncio.to_thread(server.pinned_context, place)
-        way = {"uri": f"wss://{place}{protocol.PATH}", "ssl": context}
+        way = {"uri": f"wss://{place}{path}", "ssl": context}
     try:
         connection = await connect(
             **way,
@@ -166,12 +189,27 @@ async def _join(
     return answer
 
 
-async def _converse(connection: _Connection, runner: Runner, heartbeat_s: float) -> None:
+async def _converse(
+    connection: _Connection,
+    runner: Runner,
+    heartbeat_s: float,
+    dial: Callable[[str], Awaitable[_Connection]],
+) -> None:
+    async def open_channel(order: OpenChannel) -> None:
+        with suppress(OSError, WebSocketException, RotaError):  # the client finds that out itself
+            async with await dial(AGENTS_PATH + order.key) as server:
+                await channels.serve(
+                    server, order, runner.door_of(order.attempt), runner.machine.info
+                )
+
     async def obey() -> None:
         decoder = msgpack.Decoder(list[Order | protocol.Snapshot])
         while True:
             for order in decoder.decode(await connection.recv(decode=False)):
-                runner.obey(order)
+                if isinstance(order, OpenChannel):
+                    group.create_task(open_channel(order))
+                else:
+                    runner.obey(order)
 
     async def report() -> None:
         while True:

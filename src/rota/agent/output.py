@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from rota.agent.output_files import OutputFiles
 from rota.agent.spool import SpoolWriter
 from rota.model import phrases
 from rota.model.effects import Launch
@@ -25,6 +26,7 @@ class TaskOutput:
     def __init__(self, launch: Launch, journal: Path, on_news: Callable[[], object]) -> None:
         self.size = 0
         self.loss = ""
+        self.files: OutputFiles | None = None
         self._attempt = launch.attempt
         self._newline = "\r\n" if launch.terminal else "\n"
         self._spool = SpoolWriter(journal)
@@ -42,6 +44,8 @@ class TaskOutput:
         return "\n".join(self._tail.decode(errors="replace").splitlines()[-_TAIL_LINES:])
 
     def add(self, stream: Stream, data: bytes) -> None:
+        for problem in self.files.write(stream, data) if self.files else ():
+            self.notice(problem)
         if self.size < MAX_OUTPUT_BYTES:
             self._append(stream, data)
             if self.size >= MAX_OUTPUT_BYTES:
@@ -72,6 +76,8 @@ class TaskOutput:
         self._on_news()
 
     def close(self) -> None:
+        for problem in self.files.close() if self.files else ():
+            self.notice(problem)
         if self._pending:
             self.flush(may_wait=False)
         self._spool.close()

@@ -15,6 +15,7 @@ from rota.agent.accounts import account_for
 from rota.agent.attempt import LocalAttempt
 from rota.agent.journal import JOURNALS
 from rota.agent.machine import PATIENCE_S, Machine
+from rota.agent.measure import Measurer
 from rota.agent.pool import Pool
 from rota.agent.preparation import Assignment
 from rota.agent.processes import MARKER
@@ -49,6 +50,7 @@ _WATCH_EVERY_S = 1
 
 class Runner:
     def __init__(self, machine: Machine, folder: Path, server: Address) -> None:
+        self._measurer = Measurer()
         self._server = server
         self.machine = machine
         self.attempts: dict[AttemptId, LocalAttempt] = {}
@@ -102,6 +104,10 @@ class Runner:
         elif isinstance(order, Input | Feed):
             attempt.give_input(order)
 
+    def door_of(self, id: AttemptId) -> str | None:
+        receipt = self.attempts[id].receipt if id in self.attempts else None
+        return receipt.door if receipt else None
+
     async def watch(self) -> None:
         """Holds supervisors to their deadlines, whether or not the server can be reached."""
         while True:
@@ -118,7 +124,10 @@ class Runner:
         """On the machine and its supervisors."""
         self.machine.sample()
         self._check_due = True
-        self._heartbeat_due |= with_heartbeat
+        self._heartbeat_due |= with_heartbeat or self._measurer.has_readings
+        if self._measurer.is_due:
+            receipts = ((id, attempt.receipt) for id, attempt in self.attempts.items())
+            self._measurer.begin({id: each.supervisor.pid for id, each in receipts if each})
         self._wake.set()
         for attempt in self.attempts.values():
             if attempt.is_silent:
@@ -153,7 +162,7 @@ class Runner:
                 reports.insert(0, Changed(self._reported))
         if self._heartbeat_due:
             self._heartbeat_due = False
-            reports.append(Heartbeat(self.machine.take_readings()))
+            reports.append(Heartbeat(self.machine.take_readings(), self._measurer.take()))
         return reports
 
     def _launch_or_fetch(self, order: Launch) -> None:
@@ -229,6 +238,7 @@ class Runner:
             account=account,
             snapshot_archive=str(archive) if archive else None,
             work_dir=machine.options.work_dir,
+            hooks=machine.options.hooks,
             container=machine.container_setup(order.gpus) if order.image else None,
         )
         attempt.launch(assignment)

@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from rota.agent.snapshots import work_folder
+from rota.agent.user_folders import work_folder
 from rota.model.errors import RotaError
 from rota.model.spec import Files
 from rota.model.text import from_portable

@@ -1,13 +1,8 @@
-"""Snapshots on a node: a cache of archives for the agent, and a folder for each job's user."""
+"""The agent's cache of snapshots' archives."""
 
-import os
-import shutil
 from pathlib import Path
-from typing import IO
 
-from rota.formats.snapshot import unpack
-from rota.host.home import private_folder, write_private
-from rota.model.errors import RotaError
+from rota.host.home import write_private
 
 _ARCHIVES_KEPT = 20
 
@@ -29,28 +24,3 @@ class Cache:
         oldest_first = sorted(self._folder.iterdir(), key=lambda path: path.stat().st_mtime)
         for path in oldest_first[:-_ARCHIVES_KEPT]:
             path.unlink()
-
-
-def work_folder(work_root: str) -> Path:
-    """This user's."""
-    return private_folder(Path(work_root, f"rota-work-{os.getuid()}"))
-
-
-def unpacked(packed: IO[bytes], work_root: str, name: str) -> Path:
-    """Called as the task's user. A job's tasks on one node share the folder, and so do retries."""
-    try:
-        folder = work_folder(work_root) / name
-        if not folder.exists():
-            draft = folder.with_name(f"{name}.{os.getpid()}")
-            try:
-                draft.mkdir()
-                unpack(packed, draft)
-                draft.rename(folder)
-            except OSError:
-                if not folder.exists():  # or else a sibling was quicker
-                    raise
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-    except (OSError, RotaError) as error:
-        raise RotaError(f"its snapshot could not be unpacked: {error}") from None
-    return folder

@@ -3,7 +3,9 @@
 import errno
 import os
 import signal
+import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, NoReturn
@@ -14,7 +16,6 @@ from rota.agent.preparation import Preparation
 from rota.agent.terminal import take_control
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
-from rota.model.frames import frame, read_frames
 from rota.model.records import Cause, Exit
 from rota.model.text import to_bytes
 
@@ -31,10 +32,21 @@ class Streams(NamedTuple):
 
 
 class Spawned(NamedTuple):
-    """With a `report` pipe, the program has yet to start. Preparing may take long, or hang."""
+    """With a `report` socket, the program has yet to start. Preparing may take long, or hang."""
 
     pid: int
-    report: int | None
+    report: socket.socket | None
+
+
+def exit_of(status: int) -> Exit:
+    """Of a program that has ended by itself, with a status as `subprocess` gives it."""
+    if status < 0:
+        return Exit(
+            Cause.EXITED,
+            128 - status,
+            f"was killed by signal {-status} ({signal.strsignal(-status)})",
+        )
+    return Exit(Cause.EXITED, status, f"exited with code {status}")
 
 
 def cannot_start(problem: str, code: int = CANNOT_RUN) -> Exit:
@@ -64,32 +76,35 @@ def spawn(launch: Launch, streams: Streams, prepare: Preparation) -> Spawned | E
 
 
 def _fork(launch: Launch, streams: Streams, prepare: Preparation) -> Spawned:
-    read_end, write_end = os.pipe()
-    try:
-        if (pid := os.fork()) == 0:
-            _become_task(launch, streams, prepare, write_end)
-    except OSError:
-        os.close(read_end)
-        raise
-    finally:
-        os.close(write_end)
-    return Spawned(pid, read_end)
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        try:
+            if (pid := os.fork()) == 0:
+                _become_task(launch, streams, prepare, theirs)
+        except OSError:
+            ours.close()
+            raise
+    return Spawned(pid, ours)
 
 
-def read_report(pipe: int) -> Exit | str | None:
-    """Once it is readable: why the program did not start, or what is being done first.
+def read_report(report: socket.socket) -> tuple[Exit | str | None, list[int]]:
+    """Why the program did not start, or what is being done first; and any files that came too.
 
-    None means that it has started, since a successful exec just closes the pipe.
+    None means that it has started, since a successful exec just closes the socket.
     """
-    report = next(read_frames(partial(os.read, pipe)), None)
-    return _decode_report(report) if report else None
+    data, files, _, _ = socket.recv_fds(report, 65536, 2)
+    for each in files:
+        os.set_inheritable(each, False)
+    return _decode_report(data) if data else None, files
 
 
-def _report(pipe: int, news: Exit | str) -> None:
-    os.write(pipe, frame(msgpack.encode(news)))
+def _report(report: socket.socket, news: Exit | str, files: Sequence[int] = ()) -> None:
+    socket.send_fds(report, [msgpack.encode(news)], files)
 
 
-def _become_task(launch: Launch, streams: Streams, prepare: Preparation, report: int) -> NoReturn:
+def _become_task(
+    launch: Launch, streams: Streams, prepare: Preparation, report: socket.socket
+) -> NoReturn:
     """The job's paths are touched only after `prepare`, and so only as the job's user."""
     cwd, exit = to_bytes(launch.cwd), cannot_start("the agent met an internal error")
     try:

@@ -5,6 +5,7 @@ records the exit only once it has no children left. Then it takes the agent's ne
 """
 
 import os
+import resource
 import select
 import signal
 import socket
@@ -17,13 +18,14 @@ from pathlib import Path
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.agent import device_locks, notices, processes, time_limit
+from rota.agent import device_locks, hooks, notices, processes, steps, time_limit
 from rota.agent.journal import Entry, Receipt, begin_journal
 from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
+from rota.agent.output_files import OutputFiles
 from rota.agent.preparation import Assignment, Preparation
 from rota.agent.process_state import ProcessState
-from rota.agent.spawn import Streams, cannot_start, read_report, spawn
+from rota.agent.spawn import Streams, cannot_start, exit_of, read_report, spawn
 from rota.agent.stdin import Stdin
 from rota.agent.stopping import Stopping
 from rota.agent.terminal import Terminal
@@ -42,9 +44,11 @@ from rota.model.spec import INPUT_PING_S
 NEWS, FED = b".", b"+"
 
 _LEFTOVER_GRACE_S = 2.0
+_WRAP_UP_S = 3600  # for copying results back, and for an epilog
 _MEMORY_POLL_S = 0.2
 _KILL_AGAIN_S = 0.1
 _TRY_AGAIN_S = 0.005
+_ABOVE_OUR_OWN = 1.1
 _READ_BYTES = 65536
 # Or a flood of output would come a few bytes at a time, and faster than it can be passed on.
 _TERMINAL_PAUSE_S = 0.002
@@ -62,6 +66,8 @@ class Supervisor:
         processes.become_subreaper()
         self.identity = processes.Identity.of(os.getpid())
         self.process_state = ProcessState()
+        self.door_name = f"rota-steps/{os.urandom(12).hex()}"
+        self.door = steps.open_door(self.door_name)
         self.agent = agent
         self.has_agent = True
         self.orders: deque[SupervisorOrder] = deque()
@@ -120,7 +126,12 @@ class _Run:
         parents, cpus = supervisor.groups or assignment.parent_groups, assignment.cpus
         self._limits = Limits(launch, parents, cpus, assignment.denied_devices, assignment.journal)
         self._time_limit = limit = TimeLimit.from_now(launch.time_s, launch.time_s)
-        receipt = Receipt(supervisor.identity, self._limits.groups, limit.falls_at, launch.grace_s)
+        self._preparation = Preparation(assignment, self._limits, supervisor.process_state)
+        has_more_to_do = launch.snapshot or assignment.hooks.epilog
+        receipt = Receipt(
+            *(supervisor.identity, self._limits.groups, limit.falls_at),
+            *(launch.grace_s + _WRAP_UP_S * bool(has_more_to_do), supervisor.door_name),
+        )
         self._journal = begin_journal(journal := Path(assignment.journal), receipt)
         # The receipt is written first, since the agent looks for it once the deadline has passed.
         if time.monotonic() > assignment.accept_by:
@@ -132,7 +143,9 @@ class _Run:
         self._terminal: Terminal | None = None
         self._stdin: Stdin | None = None
         self._has_lost_input = False
-        self._report: int | None = None
+        self._report: socket.socket | None = None
+        self._cpu_s, self._peak_mem_bytes, self._node_fault = 0.0, 0, ""
+        self._has_pulled = self._has_results = False
         self._failure_to_start: Exit | None = None
         self._pid = 0
         self._status: int | None = None
@@ -142,18 +155,42 @@ class _Run:
         self._at_end = ExitStack()
 
     def supervise(self) -> None:
-        output = self._output
+        output, launch, own = self._output, self._launch, self._assignment.hooks
         with self._at_end as held:
             held.callback(self._limits.remove)
             held.callback(output.close)
-            exit = self._run(held)
-        exited = Exited(self._launch.attempt, time.time(), exit, output.size, output.loss)
+            exit = self._hand_in(self._run(held))
+            if self._pid and own.epilog:
+                variables = hooks.about(launch) | {"ROTA_EXIT_CODE": str(exit.code)}
+                self._node_fault = hooks.failure_of("epilog", own.epilog, variables)
+        exited = Exited(
+            *(launch.attempt, time.time(), exit, output.size, output.loss),
+            *(self._cpu_s if self._pid else None, self._peak_mem_bytes),
+            *(self._has_results, self._node_fault),
+        )
         self._record(exited)
         while self._unrecorded:  # the disk is full, and the exit must not be lost
             self._unrecorded[-1] = replace(exited, exit=replace(exit, tail=""))
             time.sleep(_KILL_AGAIN_S)
             self._record()
         self._journal.close()
+
+    def _hand_in(self, exit: Exit) -> Exit:
+        """A task whose results cannot be put in the job's folder has not succeeded."""
+        if not (self._launch.snapshot and self._pid):
+            return exit
+        try:
+            self._has_results, notices = self._preparation.hand_in()
+        except (RotaError, OSError) as error:
+            problem = f"its results could not be copied back ({error}); `rota fetch` brings them"
+            self._has_results, notices = (
+                not self._failure_to_start,
+                [problem] * (not self._failure_to_start),
+            )
+            exit = Exit(Cause.EXITED, 1, f"ended, but {problem}") if exit.is_success else exit
+        for notice in notices:
+            self._output.notice(notice)
+        return exit
 
     def _lock_devices(self, held: ExitStack) -> Exit | None:
         for uuid in self._assignment.gpu_uuids:
@@ -171,25 +208,26 @@ class _Run:
     def _run(self, held: ExitStack) -> Exit:
         if refusal := self._lock_devices(held):
             return refusal
-        state = self._supervisor.process_state
+        if prolog := self._assignment.hooks.prolog:
+            self._node_fault = hooks.failure_of("prolog", prolog, hooks.about(self._launch))
+            if self._node_fault:
+                return Exit(Cause.LOST, None, f"could not start on its node: {self._node_fault}")
         try:
             shortfall = self._limits.create()
         except RotaError as error:
             return cannot_start(str(error))
-        for notice in filter(None, [shortfall, *state.plan(self._launch)]):
+        for notice in filter(None, [shortfall, *self._supervisor.process_state.plan(self._launch)]):
             self._output.notice(notice)
-        preparation = Preparation(self._assignment, self._limits, state)
-        held.callback(preparation.undo)
+        held.callback(self._preparation.undo)
         with ExitStack() as tasks_ends:
-            process = spawn(self._launch, self._open_streams(held, tasks_ends), preparation)
+            process = spawn(self._launch, self._open_streams(held, tasks_ends), self._preparation)
         if isinstance(process, Exit):
             return process
-        if process.report is None:
-            self._record(Started(self._launch.attempt, time.time()))
+        self._pid, self._report = process
+        if self._report:
+            held.enter_context(self._report)
         else:
-            self._report = process.report
-            held.callback(os.close, process.report)
-        self._pid = process.pid
+            self._record(Started(self._launch.attempt, time.time()))
         self._watch()
         while self._report is not None:
             self._hear_of_start()
@@ -270,10 +308,9 @@ class _Run:
             self._output.flush()
             timeout_s = min(timeout_s, _TRY_AGAIN_S)
         watched = dict.fromkeys([supervisor.signals], select.POLLIN)
-        if not self._output.is_blocked:
+        if not (self._output.is_blocked or self._report):  # the report may bring files for it
             watched |= dict.fromkeys(self._pipes, select.POLLIN)
-        if self._report is not None:
-            watched[self._report] = select.POLLIN
+        watched[(self._report or supervisor.door).fileno()] = select.POLLIN
         if supervisor.has_agent:
             watched[supervisor.agent.fileno()] = select.POLLIN
         if input := self._terminal or self._stdin:
@@ -287,8 +324,10 @@ class _Run:
 
     def _read(self, ready: int) -> None:
         supervisor = self._supervisor
-        if ready == self._report:
+        if self._report and ready == self._report.fileno():
             self._hear_of_start()
+        elif ready == supervisor.door.fileno():
+            steps.admit(supervisor.door, self._launch, self._assignment.account, self._preparation)
         elif ready in self._pipes:
             self._copy_output(ready)
         elif ready == supervisor.agent.fileno():
@@ -325,25 +364,38 @@ class _Run:
         return INPUT_PING_S
 
     def _hear_of_start(self) -> None:
-        assert self._report is not None
-        news = read_report(self._report)
-        if isinstance(news, str):
+        assert self._report
+        launch, (news, files) = self._launch, read_report(self._report)
+        if files:
+            self._output.files = OutputFiles(launch.output_files, files, self._assignment.account)
+        elif isinstance(news, str):
             self._output.notice(news)
-            self._record(Started(self._launch.attempt, time.time(), preparing=news))
-            return
-        self._report, self._failure_to_start = None, news
-        if news is None:
-            self._record(Started(self._launch.attempt, time.time()))
+            self._has_pulled = True
+            self._record(Started(launch.attempt, time.time(), preparing=news))
+        else:
+            self._report, self._failure_to_start = None, news
+            folder = self._preparation.folder if launch.snapshot else ""
+            if news is None:
+                self._record(Started(launch.attempt, time.time(), folder=folder))
 
     def _reap(self) -> bool:
         """Says whether any child is left."""
         try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == self._pid and self._status is None:
-                    self._status = os.waitstatus_to_exitcode(child[1])
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, used = child
+                self._count(used)
+                if pid == self._pid and self._status is None:
+                    self._status = os.waitstatus_to_exitcode(status)
         except ChildProcessError:
             return False
         return True
+
+    def _count(self, used: resource.struct_rusage) -> None:
+        """A child's peak includes the time when it was still a copy of this process, or a pull."""
+        self._cpu_s += used.ru_utime + used.ru_stime
+        own_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if used.ru_maxrss > own_kib * _ABOVE_OUR_OWN and not self._has_pulled:
+            self._peak_mem_bytes = max(self._peak_mem_bytes, used.ru_maxrss * 1024)
 
     def _obey(self, order: Stop) -> None:
         """The task can read why before the signal reaches it."""
@@ -410,9 +462,7 @@ class _Run:
             message, status = "was stopped, as its input was cut off", status or -signal.SIGTERM
         elif status and self._limits.lost_to_the_machine():
             message = "was killed, as its whole node ran out of memory"
-        elif status < 0:
-            message = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:
-            message = f"exited with code {status}"
-        exit = Exit(self._cause, status if status >= 0 else 128 - status, message)
+            message = exit_of(status).message
+        exit = Exit(self._cause, exit_of(status).code, message)
         return exit if exit.is_success else replace(exit, tail=self._output.last_lines)

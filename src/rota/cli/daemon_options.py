@@ -19,6 +19,7 @@ from rota.model.node import (
     DEFAULT_RACK,
     DEFAULT_WORK_DIR,
     VISIBLE_GPUS,
+    Hooks,
     NodeOptions,
 )
 
@@ -62,6 +63,10 @@ NODE_OPTIONS = [
     click.option(
         "--image-cache", metavar="SIZE", help="Room for each user's pulled images. [default: 50G]"
     ),
+    click.option("--prolog", metavar="COMMAND", help="Run this before each task."),
+    click.option("--epilog", metavar="COMMAND", help="Run this after each task."),
+    click.option("--health-check", metavar="COMMAND", help="Take no work while this fails."),
+    click.option("--health-every", metavar="DURATION", help="How often to check. [default: 1m]"),
     click.option("--rack", metavar="NAME", help="The rack that the node is in."),
     click.option("--label", metavar="NAME", help="Keep the node for jobs that ask for this label."),
 ]
@@ -104,6 +109,12 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
         max_small_tasks=options.get("max_small_tasks", fields.whole(1, MAX_TASKS), None),
         address=options.get("address", fields.address, None),
         container_runtime=options.get("container_runtime", _runtime, _any_runtime()),
+        hooks=Hooks(
+            options.get("prolog", str.strip, None),
+            options.get("epilog", str.strip, None),
+            options.get("health_check", str.strip, None),
+            options.get("health_every", units.seconds, Hooks().health_every_s),
+        ),
         mountable=options.get("allow_mount", _folders, ()),
         image_cache_bytes=options.get("image_cache", units.size_bytes, DEFAULT_IMAGE_CACHE_BYTES),
         topology=options.get(

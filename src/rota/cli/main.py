@@ -19,6 +19,8 @@ _COMMANDS_BY_MODULE = {
     "jobs": ("ps", "logs", "wait"),
     "status": ("status",),
     "edits": ("cancel", "hold", "release", "requeue", "retry", "update", "scale"),
+    "inside": ("exec", "forward", "fetch"),
+    "top": ("top",),
     "why": ("why",),
     "queues": ("queues", "usage", "config"),
     "simulate": ("simulate",),

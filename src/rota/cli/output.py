@@ -19,15 +19,15 @@ def copy_output(chunks: Iterable[views.LogChunk], prefixed: bool) -> None:
             attempts[chunk.role, chunk.index] = chunk.attempt
             say(f"attempt {chunk.attempt}" + f" of {chunk.role}.{chunk.index}" * prefixed)
         if not prefixed:
-            _write(chunk.stream, chunk.data)
+            write_out(chunk.stream, chunk.data)
             continue
         key = (chunk.stream, f"[{chunk.role}.{chunk.index}] ", chunk.attempt)
         lines = (unfinished.pop(key, b"") + chunk.data).splitlines(keepends=True)
         if not lines[-1].endswith((b"\n", b"\r")) and len(lines[-1]) < _MAX_LINE_BYTES:
             unfinished[key] = lines.pop()
-        _write(chunk.stream, b"".join(_prefixed(key[1], line) for line in lines))
+        write_out(chunk.stream, b"".join(_prefixed(key[1], line) for line in lines))
     for (stream, prefix, _), line in unfinished.items():
-        _write(stream, _prefixed(prefix, line))
+        write_out(stream, _prefixed(prefix, line))
 
 
 def has_several_tasks(job: views.JobStatus) -> bool:
@@ -38,7 +38,7 @@ def _prefixed(prefix: str, line: bytes) -> bytes:
     return prefix.encode() + line + (b"" if line.endswith((b"\n", b"\r")) else b"\n")
 
 
-def _write(stream: Stream, data: bytes) -> None:
+def write_out(stream: Stream, data: bytes) -> None:
     file = sys.stdout.buffer if stream == "stdout" else sys.stderr.buffer
     file.write(data)
     file.flush()

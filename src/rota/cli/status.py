@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Iterator
+from math import inf
 
 import click
 
@@ -56,17 +57,71 @@ def status(id: str, show_all: bool, as_csv: bool, as_json: bool) -> None:
         "time": span(job.started_at, job.ended_at),
         "time limit": phrases.duration(job.time_s) if job.time_s else "",
         "restarts": str(job.restarts or ""),
+        "used": _use(job),
+        "ports": _ports(job),
         "folder": job.cwd,
+        "snapshot": _copies(job),
         "output": job.output_loss and f"some was lost, as {job.output_loss}",
     }
     print_table(None, [fact for fact in facts.items() if fact[1]])
     print_roles(job.roles)
     _print_tasks(job.tasks, len(job.tasks) if show_all else _TASKS_IN_TABLE)
+    if job.advice:
+        click.echo("\n" + "\n".join(f"note: {safe(each)}" for each in job.advice))
     if failure := job.first_failure:
         where = f"{failure.role}.{failure.index} (attempt {failure.attempt}, on {failure.node})"
         click.echo(f"\nfirst failure: {where} {safe(failure.message)}")
         for line in failure.output.splitlines():
             click.echo(f"  | {safe(line.expandtabs())}")
+
+
+def _use(job: views.JobStatus) -> str:
+    """Beside the request, where all of the job's tasks have the same one."""
+    if not (used := job.used):
+        return ""
+    asked = job.roles[0].size if len(job.roles) == 1 else views.Amounts(0, 0, 0)
+    attempts = (each for task in job.tasks for each in task.attempts if each.used)
+    ran_s = sum(
+        (each.ended_at or time.time()) - (each.started_at or 0)
+        for each in attempts
+        if each.started_at
+    )
+    peak = phrases.size(used.peak_mem_bytes) if used.peak_mem_bytes else "too little to measure"
+    parts = [
+        f"peak memory {peak}" + f" of {phrases.size(asked.mem_bytes)}" * bool(asked.mem_bytes),
+        f"CPU time {phrases.duration(used.cpu_s)}"
+        + (
+            f" ({used.cpu_s / ran_s:.1f} of {phrases.count(asked.cpus, 'CPU')})"
+            if ran_s > 1 and asked.cpus
+            else ""
+        ),
+    ]
+    if used.gpu_percent is not None:
+        parts.append(
+            f"GPUs {used.gpu_percent:.0f}% busy, peak {phrases.size(used.peak_gpu_mem_bytes or 0)}"
+        )
+    return "; ".join(parts)
+
+
+def _ports(job: views.JobStatus) -> str:
+    running = (task.attempts[-1] for task in job.tasks if task.state is State.RUNNING)
+    found = [
+        f"{name} at {each.node}:{','.join(map(str, numbers))}"
+        for each in running
+        for name, numbers in each.ports.items()
+        if name != "rendezvous"
+    ]
+    return phrases.listing(found)
+
+
+def _copies(job: views.JobStatus) -> str:
+    attempts = [each for task in job.tasks for each in task.attempts if each.folder]
+    latest = {each.node: each for each in sorted(attempts, key=lambda each: each.ended_at or inf)}
+    if left := [f"{node}:{each.folder}" for node, each in latest.items() if each.has_results]:
+        return f"its results are in {phrases.listing(left)}; `rota fetch {job.id}` brings them"
+    if live := [f"{node}:{each.folder}" for node, each in latest.items() if each.ended_at is None]:
+        return f"it runs in {phrases.listing(live)}"
+    return "any results are in its folder" if attempts else ""
 
 
 def _task_range(role: views.Role) -> str:
@@ -102,7 +157,9 @@ def _print_tasks(tasks: list[views.Task], most: int) -> None:
         for row in _attempt_rows(task)
     ]
     click.echo()
-    print_table(["TASK", *settings, "STATE", "ATTEMPT", "NODE", "GPUS", "TIME", "RESULT"], rows)
+    print_table(
+        ["TASK", *settings, "STATE", "ATTEMPT", "NODE", "GPUS", "TIME", "PEAK", "RESULT"], rows
+    )
     if len(tasks) > most:
         click.echo(f"and {len(tasks) - most:,} more; --all shows them")
 
@@ -116,17 +173,19 @@ def _attempt_rows(task: views.Task) -> Iterator[list[str]]:
             state = "preempted"
         gpus, ran = ",".join(map(str, attempt.gpus)), span(attempt.started_at, attempt.ended_at)
         result = filter(None, [attempt.message, attempt.output_loss and "lost some output"])
-        yield [state, str(attempt.number), attempt.node, gpus, ran, "; ".join(result)]
-    if task.node is None:
-        state = "held" if task.held and task.state is State.WAITING else task.state
+        peak = attempt.used and attempt.used.peak_mem_bytes
         yield [
             state,
-            "",
-            "",
-            "",
-            "",
-            f"planned for {task.planned_node}" if task.planned_node else "",
+            str(attempt.number),
+            attempt.node,
+            gpus,
+            ran,
+            phrases.size(peak) if peak else "",
+            "; ".join(result),
         ]
+    if task.node is None:
+        state = "held" if task.held and task.state is State.WAITING else task.state
+        yield [state, *[""] * 5, f"planned for {task.planned_node}" if task.planned_node else ""]
 
 
 def _print_outcomes(job: views.JobStatus) -> None:
@@ -137,11 +196,18 @@ def _print_outcomes(job: views.JobStatus) -> None:
         ran_s = (
             last and last.started_at and round((last.ended_at or time.time()) - last.started_at, 3)
         )
-        outcome = [task.state.value, task.exit_code, task.attempt, task.node, ran_s]
+        outcome = [
+            task.state.value,
+            task.exit_code,
+            task.attempt,
+            task.node,
+            ran_s,
+            task.used and task.used.peak_mem_bytes,
+        ]
         return [task.role, task.index, *task.settings.values(), *outcome, last and last.message]
 
     settings = job.tasks[0].settings if job.tasks else {}
-    outcome = ["state", "exit_code", "attempts", "node", "seconds", "result"]
+    outcome = ["state", "exit_code", "attempts", "node", "seconds", "peak_mem_bytes", "result"]
     print_csv(["role", "index", *settings, *outcome], map(row, job.tasks))
 
 

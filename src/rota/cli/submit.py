@@ -101,6 +101,18 @@ _OPTIONS = [
         help="Show its container this.",
     ),
     click.option("--no-image", is_flag=True, help="Run a file that names an image on the host."),
+    click.option(
+        "--port",
+        "ports",
+        metavar="NAME",
+        multiple=True,
+        help="Give it a free port, as {port.NAME}.",
+    ),
+    click.option(
+        "-o", "--output", metavar="FILE", help="Also write its output here: {name}-{id}-{index}.out"
+    ),
+    click.option("--error", metavar="FILE", help="Write its stderr here instead."),
+    click.option("--notify", metavar="end,fail,start,preempt", help="Tell you when these happen."),
     click.option("--label", metavar="NAME", help="Run on the nodes with this label."),
     click.option("-e", "--env", metavar="KEY=VALUE", multiple=True, help="Set a variable."),
     click.option("--dry-run", is_flag=True, help="Say when it would start, without queueing it."),

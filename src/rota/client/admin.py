@@ -23,6 +23,9 @@ class Admin:
     def __init__(self) -> None:
         self._transport = Transport(find_server(Home.find()))
 
+    def info(self) -> views.Info:
+        return self._transport.call("GET", "/info", views.Info)
+
     def create_token(self, request: TokenRequest) -> NewToken:
         return self._transport.call_once("POST", "/tokens", NewToken, request)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
@@ -17,11 +18,14 @@ from rota.client.logs import LogReader
 from rota.client.transport import LONG_POLL_S, Transport
 from rota.host.home import Home
 from rota.model import views
-from rota.model.errors import InputError, NotFoundError
-from rota.model.spec import JobSpec, Scaling, job_and_task
+from rota.model.errors import AccessError, InputError, NotFoundError, RotaError, choices
+from rota.model.spec import JobSpec, Scaling, TerminalSize, job_and_task
+from rota.model.text import to_portable
 from rota.model.tokens import NO_PIN, Token
 
 if TYPE_CHECKING:
+    from rota.client.forward import Forward
+    from rota.client.step import Step
     from rota.client.submission import JobOptions, UpdateOptions
 
 T = TypeVar("T")
@@ -174,6 +178,95 @@ class Client:
             "POST", f"{job_path(id)}/scale", views.Job, Scaling(dict(tasks))
         )
 
+    def start_step(
+        self,
+        id: str,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] = {},
+        cwd: str | None = None,
+        terminal: tuple[int, int] | None = None,
+    ) -> Step:
+        """Starts a further command inside a running task. `terminal` is its rows and columns."""
+        from rota.client.step import Step, new_key
+        from rota.model import channels
+
+        if isinstance(command, str):
+            raise InputError(f"give the command as a list of words, like {command.split()!r}")
+        job, task = job_and_task(str(id))
+        request = channels.Step(
+            key=new_key(),
+            command=tuple(map(to_portable, command)),
+            task=task or self._first_running(job),
+            env={to_portable(name): to_portable(value) for name, value in env.items()},
+            cwd=to_portable(cwd) if cwd else None,
+            terminal=TerminalSize(*terminal) if terminal else None,
+        )
+        return Step(self._transport, job, request)
+
+    def exec(
+        self, id: str, command: Sequence[str], *, input: bytes = b"", env: Mapping[str, str] = {}
+    ) -> views.StepResult:
+        """Runs a command inside a running task, and returns its exit code and all of its output."""
+        got = {"stdout": bytearray(), "stderr": bytearray()}
+        with self.start_step(id, command, env=env) as step:
+            step.feed([input])
+            for stream, data in step.output():
+                got[stream] += data
+        assert step.result
+        return replace(step.result, stdout=bytes(got["stdout"]), stderr=bytes(got["stderr"]))
+
+    def forward(
+        self,
+        id: str,
+        name: str | None = None,
+        *,
+        port: int = 0,
+        on_error: Callable[[str], None] = warnings.warn,
+    ) -> Forward:
+        """Brings a running task's named port, or its first, to `port` on loopback here."""
+        from rota.client.channel import Channel
+        from rota.client.forward import Forward
+        from rota.model import channels
+
+        job, task = job_and_task(str(id))
+        status = self.status(f"{job}.{task or self._first_running(job)}")
+        if self._transport.call("GET", "/info", views.Info).name != status.user:
+            raise AccessError(f"job {job} is {status.user}'s, and only they may reach into it")
+        [one] = status.tasks
+        if not (ports := one.attempts[-1].ports if one.state == "running" else None):
+            raise InputError(f"job {id} is not running, or has no port; submit it with --port NAME")
+        if (name := name or next(iter(ports))) not in ports:
+            raise NotFoundError(f"job {job} has no port {name!r}; {choices(name, ports)}")
+        request = channels.Port(name, f"{one.role}.{one.index}")
+        return Forward(lambda: Channel(self._transport, job, request), port, on_error)
+
+    def fetch(self, id: str, to: str | os.PathLike[str] | None = None) -> builtins.list[Path]:
+        """Brings back what a job wrote in its snapshots: to its own folder, if that is here."""
+        from rota.client.channel import Channel
+        from rota.client.fetch import fetch_from
+        from rota.model import channels
+
+        job = self.status(id)
+        attempts = (each for task in job.tasks for each in task.attempts if each.folder)
+        if not (
+            nodes := dict.fromkeys(
+                each.node for each in sorted(attempts, key=lambda a: a.started_at or 0)
+            )
+        ):
+            raise InputError(
+                f"job {job.id} has run in no snapshot of yours, so it has nothing to fetch"
+            )
+        folder, got = Path(to or (job.cwd if Path(job.cwd).is_dir() else ".")), []
+        for node in reversed(nodes):  # the latest first, so that its files keep their names
+            with Channel(self._transport, job.id, channels.Results(node)) as channel:
+                got += fetch_from(channel, job, folder)
+        return got
+
+    def top(self) -> builtins.list[views.RunningTask]:
+        """The running tasks, with what each uses."""
+        return self._transport.call("GET", "/top", builtins.list[views.RunningTask])
+
     def nodes(self) -> builtins.list[views.Node]:
         return self._transport.call("GET", "/nodes", builtins.list[views.Node])
 
@@ -197,6 +290,14 @@ class Client:
         body = views.ConfigFile(read_text(Path(file)), ascii(str(file))[1:-1])
         method, path = ("POST", "/config/check") if dry_run else ("PUT", "/config")
         return self._transport.call(method, path, views.ConfigReport, body)
+
+    def _first_running(self, job: str) -> str:
+        status = self.status(job)
+        for task in (each for each in status.tasks if each.state == "running"):
+            return f"{task.role}.{task.index}"
+        raise RotaError(
+            f"job {job} is not running; it is {status.state}: {status.reason}".removesuffix(": ")
+        )
 
     def _about(self, method: str, id: str, route: str, answer: type[T], **query: Any) -> T:
         """A request about a job, or about the task that `id` names."""

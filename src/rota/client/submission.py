@@ -46,6 +46,9 @@ class JobOptions(TypedDict, total=False):
     after_failure: Jobs | None
     after_each: Jobs | None
     hold: bool | None
+    output: str | os.PathLike[str] | None
+    error: str | os.PathLike[str] | None
+    notify: Sequence[str] | str | None
     begin: str | datetime | None
     grid: Mapping[str, Sequence[object]] | Sequence[str] | None
     each_line: str | os.PathLike[str] | None
@@ -135,8 +138,9 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:
     from rota.formats.snapshot import pack
 
-    archive = pack(Path(from_portable(spec.cwd)))
-    return replace(spec, snapshot=sha256(archive).hexdigest()), archive
+    archive = pack(folder := Path(from_portable(spec.cwd)))
+    digest, inode = sha256(archive).hexdigest(), str(folder.stat().st_ino)
+    return replace(spec, snapshot=digest, cwd_inode=inode), archive
 
 
 def _check_keys(options: Mapping[str, object], valid: Mapping[str, object]) -> None:

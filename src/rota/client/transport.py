@@ -114,7 +114,7 @@ class Transport:
         # As a file, so that the time-out is for each block, and a slow upload can finish.
         body = BytesIO(data) if len(data) > _BLOCK_BYTES else data or None
         headers = headers | {"Content-Length": str(len(data))} if data else headers
-        place, connection.sock = self._connect()
+        place, connection.sock = self.connect()
         self._has_connected = True
         try:
             connection.sock.settimeout(self._answer_timeout_s)
@@ -126,7 +126,7 @@ class Transport:
         finally:
             connection.close()
 
-    def _connect(self) -> tuple[Place, socket]:
+    def connect(self) -> tuple[Place, socket]:
         """The address that answered last is tried first."""
         places, origin = self._places, self.address.origin
         for at, place in enumerate(places):

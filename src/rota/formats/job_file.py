@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from math import ceil
 from posixpath import join, normpath
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from rota.formats.moments import future
 from rota.formats.sweeps import read_array, read_sweep, with_settings
 from rota.model import phrases, spec
 from rota.model.errors import InputError, choices
+from rota.model.placeholders import names_in
 from rota.model.resources import MILLI
 from rota.model.spec import Dependency, JobSpec, Mount, Places, Ports, RetryPolicy, RoleSpec
 from rota.model.text import to_portable
@@ -34,6 +35,9 @@ _JOB_KEYS = (
         "after_each",
         "grid",
         "each_line",
+        "output",
+        "error",
+        "notify",
     ),
 )
 # At the top of a file, these are the defaults of every role.
@@ -67,6 +71,15 @@ _CONDITIONS: dict[str, spec.Condition] = {
 _SLURMS_CONDITIONS = dict(
     zip(["afterok", "afterany", "afternotok", "aftercorr"], _CONDITIONS.values(), strict=True)
 )
+_SLURMS_PATTERNS = {
+    "j": "{id}",
+    "A": "{id}",
+    "x": "{name}",
+    "a": "{index}",
+    "t": "{index}",
+    "N": "{node}",
+    "%": "%",
+}
 _SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
 
 
@@ -111,6 +124,9 @@ def read_job(
             sweep=sweep,
             after=tuple(each.job for each in dependencies if each == Dependency(each.job)),
             depends_on=tuple(each for each in dependencies if each != Dependency(each.job)),
+            output=job.get("output", partial(_file_pattern, env, sweep), None),
+            error=job.get("error", partial(_file_pattern, env, sweep), None),
+            notify=frozenset(each for some in job.each("notify", _occasions) for each in some),
             hold=job.get("hold", flag, False),
             begin_at=job.get("begin", future, None),
             avoid=_places(job["avoid"]),
@@ -261,6 +277,27 @@ def _mount(cwd: str, env: Mapping[str, str], text: str) -> Mount:
         raise InputError(f"{units.shown(text)} will not do; write /data, /data:/mnt or /data:ro")
     source = to_portable(normpath(join(cwd, _from_home(env, parts[0]))))
     return Mount(source, to_portable(parts[1]) if parts[1:] else source, mode == "ro")
+
+
+def _file_pattern(env: Mapping[str, str], sweep: spec.Sweep | None, text: str) -> str:
+    """Slurm's `%j` and its like become rota's placeholders."""
+
+    def placeholder(found: re.Match[str]) -> str:
+        if found[1] not in _SLURMS_PATTERNS:
+            raise InputError(f"{found[0]} stands for nothing; use {{id}}, {{name}} or {{index}}")
+        return _SLURMS_PATTERNS[found[1]]
+
+    pattern = re.sub("%(.?)", placeholder, _from_home(env, text.strip()))
+    known = ["id", "name", "role", "index", "attempt", "node", *(sweep.values if sweep else ())]
+    for unknown in names_in([pattern]) - {*known}:
+        raise InputError(f"{{{unknown}}} stands for nothing; {choices(unknown, known)}")
+    if not pattern or pattern.endswith("/"):
+        raise InputError("give the name of a file, like logs/{name}-{id}.out")
+    return to_portable(pattern)
+
+
+def _occasions(text: str) -> list[spec.Occasion]:
+    return [word(*get_args(spec.Occasion))(each) for each in text.split(",")]
 
 
 def _total_cpus(text: str) -> float | Literal["all"]:

@@ -143,6 +143,7 @@ def _server(field: Field) -> ServerSettings:
         [
             *("node_unknown_after", "node_lost_after", "master_silent_after", "grant_unused_after"),
             *("max_job_log", "keep_logs", "keep_jobs", "gpus_idle_after", "webhook"),
+            *("stop_idle_after", "notify"),
             *("max_user_jobs", "max_user_tasks", "max_user_bytes"),
         ]
     )
@@ -165,6 +166,8 @@ def _server(field: Field) -> ServerSettings:
         keep_jobs_s=keys.get("keep_jobs", kept, default.keep_jobs_s),
         gpus_idle_after_s=keys.get("gpus_idle_after", kept, default.gpus_idle_after_s),
         webhook=_webhook(keys["webhook"]) if "webhook" in keys else None,
+        stop_idle_after_s=keys.get("stop_idle_after", kept, None),
+        notify=queue_tree.by_user(keys["notify"], _notice_url),
         max_user_jobs=keys.get("max_user_jobs", or_unlimited(whole(1)), default.max_user_jobs),
         max_user_tasks=keys.get("max_user_tasks", or_unlimited(whole(1)), default.max_user_tasks),
         max_user_bytes=keys.get(
@@ -176,10 +179,19 @@ def _server(field: Field) -> ServerSettings:
 def _webhook(field: Field) -> Webhook:
     if isinstance(field.value, str):
         return Webhook(field.parse(_url))
-    keys = field.section(["url", "events"])
+    keys = field.section(["url", "events", "secret"])
     if "url" not in keys:
         raise field.error("a webhook needs a 'url'")
-    return Webhook(keys["url"].parse(_url), keys.each("events", word(*KINDS)) or Webhook.events)
+    events = keys.each("events", word(*KINDS)) or Webhook.events
+    return Webhook(keys["url"].parse(_url), events, keys.get("secret", str.strip, None))
+
+
+def _notice_url(text: str) -> str:
+    if not re.fullmatch(r"\w{1,30}://[!-~]{0,2000}", text.strip()):
+        raise InputError(
+            "give one of Apprise's URLs, like mailtos://mail.lab?to={user}@lab, with no spaces"
+        )
+    return text.strip()
 
 
 def _url(text: str) -> str:

@@ -1,8 +1,10 @@
 """The queues of a queue file. The top of the file is the root, and children inherit from above."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from typing import TypeVar
 
 from rota.formats import units
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
@@ -25,6 +27,8 @@ from rota.model.resources import NOTHING, UNLIMITED, Resources, to_milli
 from rota.model.spec import MAX_PRIORITY
 from rota.scheduler.explain.nodes_and_queues import shares
 from rota.scheduler.state.dominant_share import Measure
+
+T = TypeVar("T")
 
 MAX_QUEUES = 10_000
 # Shares such as three of 33.35% are accepted, as in YARN.
@@ -74,7 +78,7 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
         priority=keys.get("priority", _priority, 0),
         max_per_user=read_resources(keys["max_per_user"], UNLIMITED),
         max_running_jobs=keys.get("max_running_jobs", or_unlimited(whole(0)), None),
-        max_running_jobs_per_user=_per_user(keys["max_running_jobs_per_user"]),
+        max_running_jobs_per_user=by_user(keys["max_running_jobs_per_user"], whole(0)),
         stopped=keys.get("stopped", flag, parent.stopped),
         order=keys.get("order", word(*Order), parent.order),
         labels=labels,
@@ -152,9 +156,10 @@ def _capacity(keys: Section, default: Capacity) -> Capacity:
     )
 
 
-def _per_user(field: Field) -> dict[str, int]:
+def by_user(field: Field, parser: Callable[[str], T]) -> dict[str, T]:
+    """One value for everyone, or a mapping of users to values, in which `*` is everyone else."""
     entries = {EVERYONE: field} if isinstance(field.value, str) else field.entries()
-    return {user.strip(): count.parse(whole(0)) for user, count in entries.items()}
+    return {user.strip(): each.parse(parser) for user, each in entries.items()}
 
 
 def _user_shares(field: Field, parent: UserShares) -> UserShares:

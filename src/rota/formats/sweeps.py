@@ -48,7 +48,8 @@ def read_array(job: Section, sweep: Sweep | None) -> Array | None:
 def with_settings(role: RoleSpec, sweep: Sweep) -> RoleSpec:
     """Checks the role's placeholders. A line that has none becomes the last argument."""
     used = names_in([*role.command, *role.env.values()])
-    unused, unknown = sweep.values.keys() - used, used - sweep.values.keys() - {LINE}
+    unused = sweep.values.keys() - used
+    unknown = used - {LINE, *sweep.values, *(f"port.{name}" for name in role.ports)}
     if unused and unknown:
         name = min(unknown)
         raise InputError(f"the sweep has no setting {{{name}}}; {choices(name, sweep.values)}")

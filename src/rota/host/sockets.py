@@ -46,8 +46,11 @@ def listen_on(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=4096)
 
 
-def loopback_uid(peer: tuple[str, int], ours: tuple[str, int]) -> int | None:
-    """The owner of the other end of a TCP connection over IPv4's loopback, if it is still open."""
+def loopback_uid(peer: tuple[str, int], ours: tuple[str, int], is_open: bool = True) -> int | None:
+    """The owner of the other end of a TCP connection over IPv4's loopback, if it is still open.
+
+    Without `is_open`, the other end may have finished writing.
+    """
 
     def written(address: bytes, port: int) -> str:
         words = struct.unpack(f"={len(address) // 4}I", address)
@@ -59,7 +62,7 @@ def loopback_uid(peer: tuple[str, int], ours: tuple[str, int]) -> int | None:
         with suppress(FileNotFoundError), Path("/proc/net", table).open() as rows:
             for row in map(str.split, rows):
                 # One that has been closed has no inode, and is shown as root's.
-                if row[1:4] == [*ends, _ESTABLISHED] and row[9] != "0":
+                if row[1:3] == ends and row[9] != "0" and (row[3] == _ESTABLISHED or not is_open):
                     return int(row[7])
     return None
 

@@ -178,6 +178,10 @@ class Cluster:
                 self._context.advance(event.now)
             case events.AttemptStarted() | events.AttemptExited():
                 self._report(event)
+            case events.AttemptMeasured():
+                job = self.jobs.get(event.attempt.job)
+                if job and (attempt := job.live_attempt(event.attempt)):
+                    job.save_attempt(replace(attempt, used=event.used))
             case events.OutputLost():
                 if event.attempt.job in self.jobs:
                     self.jobs[event.attempt.job].note_output_loss(event.attempt, event.reason)
@@ -322,11 +326,15 @@ class Cluster:
             at = min(self._context.now, max(attempt.allocated_at, event.at))
             if isinstance(event, events.AttemptStarted):
                 self.lifecycle.launch_worked(event.node)
-                job.started(attempt, at, event.preparing)
+                job.started(attempt, at, event.preparing, event.folder)
             else:
                 # Anyone could make pods that their node turns away.
                 if attempt.started_at is None and not isinstance(job, PodJob):
                     self.lifecycle.launch_failed(event.node, job, event.exit)
+                if event.used:
+                    attempt = replace(attempt, used=event.used, has_results=event.has_results)
+                if event.node_fault:
+                    self.lifecycle.note_fault(event.node, event.node_fault)
                 job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):
             self.lifecycle.stray_exited(event.node, event.attempt)

@@ -13,6 +13,7 @@ Kind = Literal[
     "job-released",
     "job-requeued",
     "job-retried",
+    "job-entered",
     "job-cancelled",
     "job-ended",
     "gpus-idle",

@@ -238,6 +238,7 @@ class Settings:
 class Webhook:
     url: str
     events: tuple[str, ...] = ("job-ended", "gpus-idle")
+    secret: str | None = None
 
 
 @dataclass(frozen=True)
@@ -250,7 +251,9 @@ class ServerSettings:
     keep_logs_s: float | None = 90 * 86400
     keep_jobs_s: float | None = 730 * 86400
     gpus_idle_after_s: float | None = 1800
+    stop_idle_after_s: float | None = None  # counted from the warning
     webhook: Webhook | None = None
+    notify: Mapping[str, str] = field(default_factory=dict)  # Apprise's URLs, by user or for all
     # Of one user's unfinished jobs, in all queues together.
     max_user_jobs: int | None = 50_000
     max_user_tasks: int | None = 1_000_000
@@ -265,7 +268,7 @@ class Config:
         default_factory=lambda: QueueConfig("root", (QueueConfig("root.default"),))
     )
     settings: Settings = Settings()
-    server: ServerSettings = ServerSettings()
+    server: ServerSettings = field(default_factory=ServerSettings)
     mappings: tuple[QueueMapping, ...] = ()
     mappings_override: bool = False
     maps_default: bool = False  # as in YARN, naming `default` is like naming no queue

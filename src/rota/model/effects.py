@@ -2,12 +2,22 @@
 
 from msgspec import Struct
 
+from rota.model.channels import Step
 from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
+from rota.model.protocol import Stream
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
 from rota.model.spec import Chunk, Digest, Files, Mount, TerminalSize, Typed, Ulimits
+
+
+class OutputFile(Struct, frozen=True):
+    """It is emptied first unless `appends`."""
+
+    path: str
+    streams: tuple[Stream, ...]
+    appends: bool
 
 
 class Launch(Struct, frozen=True, tag="launch"):
@@ -37,6 +47,9 @@ class Launch(Struct, frozen=True, tag="launch"):
     signal_all: bool = False
     image: str | None = None
     mounts: tuple[Mount, ...] = ()
+    output_files: tuple[OutputFile, ...] = ()
+    cwd_inode: str | None = None
+    submitted_at: float = 0
 
 
 class Stop(Struct, frozen=True, tag="stop"):
@@ -82,7 +95,18 @@ class Retime(Struct, frozen=True, tag="retime"):
     left_s: float | None
 
 
-Order = Launch | Stop | Forget | Input | Feed | Trim | Retime
+class OpenChannel(Struct, frozen=True, tag="open-channel"):
+    """The agent is to dial the server with this key, and join that to a step, a port or results."""
+
+    attempt: AttemptId
+    key: str
+    user: str
+    step: Step | None = None
+    port: int | None = None
+    folder: str | None = None
+
+
+Order = Launch | Stop | Forget | Input | Feed | Trim | Retime | OpenChannel
 
 
 class Move(Struct, frozen=True):

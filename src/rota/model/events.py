@@ -10,6 +10,7 @@ from rota.model.node import NodeInfo
 from rota.model.pods import PodRole
 from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, User
 from rota.model.spec import JobSpec, Update
+from rota.model.used import Used
 
 
 class Tick(Struct, frozen=True):
@@ -135,6 +136,7 @@ class AttemptStarted(Struct, frozen=True):
     attempt: AttemptId
     at: float
     preparing: str = ""
+    folder: str = ""
 
 
 class AttemptExited(Struct, frozen=True):
@@ -142,6 +144,16 @@ class AttemptExited(Struct, frozen=True):
     attempt: AttemptId
     at: float
     exit: Exit
+    used: Used | None = None
+    has_results: bool = False
+    node_fault: str = ""
+
+
+class AttemptMeasured(Struct, frozen=True):
+    """Now and then, so that a restart loses little of a long attempt's figures."""
+
+    attempt: AttemptId
+    used: Used
 
 
 class OutputLost(Struct, frozen=True):
@@ -215,6 +227,7 @@ Event = (
     | RemoveNode
     | AttemptStarted
     | AttemptExited
+    | AttemptMeasured
     | OutputLost
     | LaunchUnconfirmed
     | EvictionRefused

@@ -74,6 +74,8 @@ class NodeInfo(Struct, frozen=True):
     mountable: Annotated[tuple[FullPath, ...], Meta(max_length=MAX_MOUNTS)] = ()
     # Why its tasks get no cgroups, if they do not.
     no_cgroups: Annotated[str, Meta(max_length=1000)] | None = None
+    unhealthy: Annotated[str, Meta(max_length=1000)] | None = None  # by its health check
+    version: Annotated[str, Meta(max_length=100)] | None = None
 
     def __post_init__(self) -> None:
         if len({gpu.index for gpu in self.gpus}) < len(self.gpus):
@@ -100,10 +102,11 @@ class NodeInfo(Struct, frozen=True):
 
 
 class NodeRecord(Struct, frozen=True):
-    """`drained` is the reason why it is."""
+    """`drained` and `fault` are reasons why it takes no work until it is resumed."""
 
     info: NodeInfo
     drained: str | None = None
+    fault: str | None = None
 
 
 NodeState = Literal["online", "drained", "set-aside", "unknown", "lost"]
@@ -141,6 +144,15 @@ class Topology(Struct, frozen=True):
     cpu_lists: tuple[str, ...]
 
 
+class Hooks(Struct, frozen=True):
+    """An administrator's shell commands: before and after each task, and now and then."""
+
+    prolog: str | None = None
+    epilog: str | None = None
+    health_check: str | None = None
+    health_every_s: float = 60
+
+
 class NodeOptions(Struct, frozen=True):
     """What is left out is discovered."""
 
@@ -160,3 +172,4 @@ class NodeOptions(Struct, frozen=True):
     container_runtime: str | None = None  # the path of its program
     mountable: tuple[str, ...] = ()
     image_cache_bytes: int = DEFAULT_IMAGE_CACHE_BYTES
+    hooks: Hooks = Hooks()

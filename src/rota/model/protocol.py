@@ -24,7 +24,8 @@ PIECE_BYTES = 128 * 1024
 # An agent that has confirmed no start in this long gives the attempt up.
 START_PATIENCE_S = 600
 
-TRIM, PIECES, STDIN, RETIME = FEATURES = ("trim", "pieces", "stdin", "retime")
+FEATURES = ("trim", "pieces", "stdin", "retime", "channels", "output-files")
+TRIM, PIECES, STDIN, RETIME, CHANNELS, OUTPUT_FILES = FEATURES
 
 # What an agent tells a job's own master.
 MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MASTER_TOKEN"
@@ -81,6 +82,7 @@ class Started(Struct, frozen=True, tag="started", omit_defaults=True):
     attempt: AttemptId
     at: float
     preparing: str = ""
+    folder: str = ""  # its copy of the snapshot
 
 
 class Output(Struct, frozen=True, tag="output", omit_defaults=True):
@@ -97,13 +99,21 @@ class Output(Struct, frozen=True, tag="output", omit_defaults=True):
 
 
 class Exited(Struct, frozen=True, tag="exited"):
-    """`output_bytes` is all that the attempt wrote. If some was dropped, `loss` says why."""
+    """`output_bytes` is all that the attempt wrote. If some was dropped, `loss` says why.
+
+    `has_results` is true if it has left files in its snapshot that are nowhere else. `node_fault`
+    says why the node should take no more work.
+    """
 
     attempt: AttemptId
     at: float
     exit: Exit
     output_bytes: int = 0
     loss: str = ""
+    cpu_s: float | None = None
+    peak_mem_bytes: int = 0
+    has_results: bool = False
+    node_fault: str = ""
 
 
 class Fed(Struct, frozen=True, tag="fed"):
@@ -130,8 +140,17 @@ class GpuReading(Struct, frozen=True, array_like=True):
     mem_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)]
 
 
+class TaskReading(Struct, frozen=True, array_like=True):
+    """The CPU time of an attempt's processes so far, and their memory now."""
+
+    attempt: AttemptId
+    cpu_s: Annotated[float, Meta(ge=0, le=1e15)]
+    mem_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)]
+
+
 class Heartbeat(Struct, frozen=True, tag="heartbeat"):
     gpus: Annotated[tuple[GpuReading, ...], Meta(max_length=MAX_GPUS)] = ()
+    tasks: tuple[TaskReading, ...] = ()
 
 
 Report = Started | Output | Exited | Fed | Changed | SnapshotWanted | Heartbeat

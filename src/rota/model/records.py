@@ -10,6 +10,7 @@ from rota.model.node import is_within, own_folder
 from rota.model.pods import NO_NEEDS, Needs, PodRole
 from rota.model.resources import Resources
 from rota.model.spec import JobSpec
+from rota.model.used import Used
 
 
 class State(StrEnum):
@@ -127,6 +128,9 @@ class Attempt(Struct, frozen=True, gc=False):
     grant: GrantRecord | None = None
     output_loss: str = ""  # why some of its output is missing
     preparing: str = ""  # what its node is still doing before the program can run
+    used: Used | None = None
+    folder: str = ""  # its copy of the snapshot
+    has_results: bool = False  # it has left files there that are nowhere else
 
     @property
     def is_unused(self) -> bool:

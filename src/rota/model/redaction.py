@@ -37,4 +37,4 @@ def role_for_others(role: views.Role) -> views.Role:
 
 
 def attempt_for_others(attempt: views.Attempt) -> views.Attempt:
-    return replace(attempt, message="")
+    return replace(attempt, message="", folder="")

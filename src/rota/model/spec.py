@@ -54,6 +54,7 @@ Bytes = Annotated[int, Meta(ge=1, le=MAX_BYTES)]
 Gpus = Annotated[float, Meta(ge=0, le=MAX_GPUS)]
 GpuModels = Annotated[tuple[Title, ...], Meta(max_length=100)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
+Occasion = Literal["start", "end", "fail", "preempt"]
 RetryOn = Literal["error", "any-failure", "any-exit"]
 ExitCodes = Annotated[tuple[Annotated[int, Meta(ge=1, le=255)], ...], Meta(max_length=255)]
 RetryCount = Annotated[int, Meta(ge=0, le=MAX_RETRIES)]
@@ -339,6 +340,12 @@ class JobSpec(Spec, frozen=True):
     # Beside the plain ones in `after`.
     depends_on: Annotated[tuple[Dependency, ...], Meta(max_length=10_000)] = ()
     sweep: Sweep | None = None
+    # Files on the node for the output, with placeholders. With only the first, it has both streams.
+    output: FullPath | None = None
+    error: FullPath | None = None
+    notify: frozenset[Occasion] = frozenset()
+    # Of the snapshot's folder. A node that finds the same one at `cwd` shares that folder.
+    cwd_inode: Name | None = None
 
     @property
     def dependencies(self) -> Iterator[Dependency]:

@@ -4,8 +4,8 @@ None of them can hold a NUL, so a NUL followed by two hex digits stands for a by
 UTF-8. All other text travels unchanged.
 """
 
-import os
 import re
+import sys
 
 from rota.model.errors import InputError
 
@@ -26,4 +26,4 @@ def to_bytes(portable: str) -> bytes:
 
 def from_portable(portable: str) -> str:
     """The reverse of `to_portable`."""
-    return os.fsdecode(to_bytes(portable))
+    return to_bytes(portable).decode(sys.getfilesystemencoding(), "surrogateescape")

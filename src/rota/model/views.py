@@ -12,6 +12,7 @@ from rota.model.protocol import Stream
 from rota.model.records import Cause, State
 from rota.model.resources import MILLI, Resources, to_milli
 from rota.model.spec import Title
+from rota.model.used import Used
 
 MAX_PAGE = 1000
 
@@ -94,6 +95,10 @@ class Attempt(Struct, frozen=True):
     # Of a grant to the job's own master.
     stage: Stage | None = None
     output_loss: str = ""
+    used: Used | None = None
+    # Its copy of the snapshot, and whether it left files there that only `rota fetch` brings back.
+    folder: str = ""
+    has_results: bool = False
 
 
 class Task(Struct, frozen=True):
@@ -110,6 +115,7 @@ class Task(Struct, frozen=True):
     attempts: list[Attempt]
     settings: dict[str, str] = {}  # in a sweep
     held: bool = False
+    used: Used | None = None  # of the latest attempt, without its series
 
 
 class Failure(Struct, frozen=True):
@@ -138,6 +144,33 @@ class JobStatus(Job, frozen=True):
     time_s: float | None
     roles: list[Role]
     tasks: list[Task]
+    # The peaks of any one attempt, and the CPU time of them all.
+    used: Used | None = None
+    advice: list[str] = []
+
+
+class RunningTask(Struct, frozen=True):
+    """A row of `rota top`."""
+
+    job: str
+    name: str
+    user: str
+    role: str
+    index: int
+    node: str
+    size: Amounts
+    gpus: list[int]
+    started_at: float | None
+    used: Used | None
+
+
+class StepResult(Struct, frozen=True):
+    """`message` says how the step ended, in words."""
+
+    exit_code: int
+    message: str
+    stdout: bytes = b""
+    stderr: bytes = b""
 
 
 class Registered(Struct, frozen=True):

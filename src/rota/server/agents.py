@@ -18,7 +18,7 @@ from rota.model import events, protocol
 from rota.model.effects import Trim
 from rota.model.errors import RotaError
 from rota.model.node import NodeInfo
-from rota.model.records import AttemptId, JobRecord
+from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.server.hub import Hub
 from rota.server.link import Link
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _Socket = WebSocket[Any, Any, Any]
 _decode_reports = msgpack.Decoder(list[protocol.Report]).decode
 _HELLO_TIMEOUT_S = 30
-_WAYS_TO_LEAVE = (WebSocketDisconnect, TimeoutError, ConnectionError, ClientDisconnected)
+WAYS_TO_LEAVE = (WebSocketDisconnect, TimeoutError, ConnectionError, ClientDisconnected)
 
 
 @websocket(protocol.PATH)
@@ -94,7 +94,7 @@ class _Conversation:
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
-                if isinstance(error := task.exception(), _WAYS_TO_LEAVE):
+                if isinstance(error := task.exception(), WAYS_TO_LEAVE):
                     log.info("node %s left: %s", name, str(error) or "it fell silent", extra=about)
                 elif error:
                     log.error(
@@ -144,14 +144,10 @@ class _Conversation:
         hub, node = self._hub, self._name
         match report:
             case protocol.Started():
-                hub.writer.post(
-                    events.AttemptStarted(node, report.attempt, report.at, report.preparing)
-                )
+                notes = (report.preparing[:1000], report.folder[:4096])
+                hub.writer.post(events.AttemptStarted(node, report.attempt, report.at, *notes))
             case protocol.Exited():
-                if self._job_of(report.attempt):
-                    hub.end_output(report)
-                self._link.fed.pop(report.attempt, None)
-                hub.writer.post(events.AttemptExited(node, report.attempt, report.at, report.exit))
+                self._pass_exit_on(report)
             case protocol.Output() if self._job_of(report.attempt):
                 hub.keep_output(report)
             case protocol.Fed() if self._job_of(report.attempt):
@@ -167,15 +163,39 @@ class _Conversation:
             case protocol.Changed():
                 hub.writer.post(events.NodeChanged(self._described(report.node)))
             case protocol.Heartbeat():
-                hub.gpu_use.note(node, report.gpus, time.time())
+                self._measure(report)
                 if hub.cluster.scheduler.settings.trigger == "heartbeat":
                     hub.writer.post(events.NodeHeartbeat(node))
+
+    def _pass_exit_on(self, report: protocol.Exited) -> None:
+        hub, used = self._hub, None
+        if attempt := self._live(report.attempt):
+            hub.end_output(report)
+            used = hub.meters.at_end(attempt, report)
+        self._link.fed.pop(report.attempt, None)
+        more = (used, report.has_results, report.node_fault[:1000])
+        hub.writer.post(
+            events.AttemptExited(self._name, report.attempt, report.at, report.exit, *more)
+        )
+
+    def _measure(self, heartbeat: protocol.Heartbeat) -> None:
+        hub, now = self._hub, time.time()
+        hub.gpu_use.note(self._name, heartbeat.gpus, now)
+        for reading in heartbeat.tasks:
+            attempt = self._live(reading.attempt)
+            if attempt and (
+                due := hub.meters.note(attempt, reading, hub.gpu_use.of_attempt(attempt), now)
+            ):
+                hub.writer.post(events.AttemptMeasured(attempt.id, due))
 
     def _described(self, info: NodeInfo) -> NodeInfo:
         return replace(info, name=self._name, address=info.address or self._address)
 
-    def _job_of(self, id: AttemptId) -> JobRecord | None:
-        """If the attempt is live, and on this node."""
+    def _live(self, id: AttemptId) -> Attempt | None:
+        """The attempt, if it is live and on this node."""
         job = self._hub.cluster.jobs.get(id.job)
         attempt = job.live_attempt(id) if job else None
-        return job.record if job and attempt and attempt.node == self._name else None
+        return attempt if attempt and attempt.node == self._name else None
+
+    def _job_of(self, id: AttemptId) -> JobRecord | None:
+        return self._hub.cluster.jobs[id.job].record if self._live(id) else None

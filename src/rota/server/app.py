@@ -15,7 +15,14 @@ from rota.model import phrases
 from rota.model.errors import RotaError, status_of
 from rota.model.spec import MAX_REQUEST_BYTES
 from rota.model.views import Problem
-from rota.server import cluster_routes, job_routes, master_routes, monitor_routes, token_routes
+from rota.server import (
+    channel_routes,
+    cluster_routes,
+    job_routes,
+    master_routes,
+    monitor_routes,
+    token_routes,
+)
 from rota.server.agents import agent_connection
 from rota.server.dashboard import routes as dashboard
 from rota.server.hub import Hub
@@ -35,10 +42,13 @@ def create_app(hub: Hub, *more: Router) -> Litestar:
                     cluster_routes.router,
                     token_routes.router,
                     monitor_routes.events,
+                    monitor_routes.top,
                     dashboard.link,
                 ],
             ),
             agent_connection,
+            channel_routes.from_a_client,
+            channel_routes.from_an_agent,
             monitor_routes.health,
             monitor_routes.metrics,
             dashboard.home,

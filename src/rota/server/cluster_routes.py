@@ -18,6 +18,7 @@ from rota.model.config import Config
 from rota.model.errors import UnavailableError
 from rota.model.trace import History
 from rota.scheduler.explain import nodes_and_queues
+from rota.server import notify
 from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub, deed
 from rota.server.parameters import AnyRequest, OptionalId
@@ -126,7 +127,13 @@ def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport
     scheduler = hub.cluster.scheduler
     totals = {label: scheduler.partition(label).total for label in scheduler.labels}
     return nodes_and_queues.config_report(
-        config, [*warnings, *nodes_and_queues.absent_models(scheduler, config)], totals
+        config,
+        [
+            *warnings,
+            *nodes_and_queues.absent_models(scheduler, config),
+            *notify.problems(config.server),
+        ],
+        totals,
     )
 
 

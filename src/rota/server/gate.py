@@ -17,6 +17,7 @@ from msgspec import json
 from rota.host.callers import Caller
 from rota.jobs.controller.master_tokens import SECRET_LENGTH
 from rota.model import protocol
+from rota.model.channels import AGENTS_PATH
 from rota.model.errors import AccessError
 from rota.model.views import Problem
 from rota.server import sessions, throttle
@@ -30,6 +31,7 @@ _FOR_SESSIONS = re.compile(
     r"GET (/ui/data/[\w/]+|/v1/(info|queues|events|jobs/\d+/(why|logs)))"
     r"|POST (/ui/sign-out|/v1/jobs/\d+/cancel)"
 )
+_CHANNEL = re.compile(r"/v1/jobs/\d{1,15}/channel")
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 _FOR_MASTERS = "/v1/master/"
 _ALL_MAY_ASK = "/v1/info"
@@ -140,7 +142,9 @@ def _may_reach(caller: Caller, scope: Scope) -> bool:
     path = scope["path"]
     if scope["type"] == ScopeType.WEBSOCKET:
         is_local_admin = caller.role == "admin" and caller.token is None
-        return path == protocol.PATH and (caller.role == "node" or is_local_admin)
+        if path == protocol.PATH or path.startswith(AGENTS_PATH):
+            return caller.role == "node" or is_local_admin
+        return caller.role in ("user", "admin") and bool(_CHANNEL.fullmatch(path))
     if path in _MACHINES_ONLY:
         return caller.role == _MACHINES_ONLY[path]
     return caller.role in ("user", "admin", "master") or path == _ALL_MAY_ASK

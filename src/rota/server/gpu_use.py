@@ -7,6 +7,7 @@ from rota.jobs.cluster import Cluster
 from rota.model import phrases
 from rota.model.cluster_events import ClusterEvent
 from rota.model.protocol import GpuReading
+from rota.model.records import Attempt
 from rota.scheduler.state.entities import Allocation, Node
 
 # A process that only holds memory can show a percent or two.
@@ -43,6 +44,10 @@ class GpuUse:
 
     def forget(self, node: str) -> None:
         self._by_node.pop(node, None)
+
+    def of_attempt(self, attempt: Attempt) -> list[Use]:
+        uses = self._by_node.get(attempt.node, {})
+        return [uses[index] for index in attempt.gpus if index in uses]
 
     def of(self, node: Node) -> dict[int, Use]:
         return self._by_node.get(node.name, {})

@@ -18,8 +18,8 @@ from rota.store.integrity import find_damage
 log = logging.getLogger(__name__)
 
 _IDLE_CHECK_EVERY_S, _PURGE_EVERY_S, _PURGE_LOGS_EVERY_S = 5, 60, 3600
-# Time for an uploaded snapshot to be named by a submission.
-_SNAPSHOT_GRACE_S = 3600
+# After its last job has ended, for `rota retry`.
+_SNAPSHOT_KEPT_S = 7 * 86400
 _UNCONFIRMED_AFTER_S = 1.5 * START_PATIENCE_S
 _CHECK_DATABASE_EVERY_S = 86400
 
@@ -79,13 +79,14 @@ async def check_database(hub: Hub) -> None:
 
 
 def _purge(hub: Hub) -> None:
-    rules, now, unfinished = hub.settings, time.time(), hub.cluster.jobs
+    rules, now = hub.settings, time.time()
     if rules.keep_jobs_s:
         for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
             hub.logs.remove(job)
         hub.store.events.purge(now - rules.keep_jobs_s)
-    needed = {job.spec.snapshot for job in unfinished.values() if job.spec.snapshot}
-    hub.store.snapshots.purge(now - _SNAPSHOT_GRACE_S, needed)
+    if needed := hub.snapshots_in_use():
+        hub.store.snapshots.note_use(needed, now)
+    hub.store.snapshots.purge(now - _SNAPSHOT_KEPT_S, needed)
     hub.revoke(has_expired)
 
 

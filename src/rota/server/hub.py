@@ -23,7 +23,7 @@ from rota.model.effects import Launch, Order, Outcome, Retime
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
 from rota.model.pods import Kubernetes
-from rota.model.protocol import HEARTBEAT_S, RETIME, STDIN, Exited, Output
+from rota.model.protocol import HEARTBEAT_S, OUTPUT_FILES, RETIME, STDIN, Exited, Output
 from rota.model.records import AttemptId, Cause, Exit, JobRecord, JobSummary
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
@@ -31,7 +31,9 @@ from rota.server.allowances import Allowances
 from rota.server.gpu_use import GpuUse
 from rota.server.keyring import Keyring
 from rota.server.link import Link
+from rota.server.meters import Meters
 from rota.server.metrics import Metrics
+from rota.server.open_channels import OpenChannels
 from rota.server.sessions import Sessions
 from rota.server.throttle import Throttle
 from rota.server.turns import Turns
@@ -45,7 +47,7 @@ log = logging.getLogger(__name__)
 
 # Watched like a job's id.
 EVENTS = -1
-WEBHOOK_SENT_UP_TO = "webhook_sent_up_to"
+WEBHOOK_SENT_UP_TO, NOTIFIED_UP_TO = "webhook_sent_up_to", "notified_up_to"
 
 
 def deed(caller: Caller, kind: Kind, what: str, **about: Any) -> ClusterEvent:
@@ -75,7 +77,8 @@ class Hub:
         self.watchers = Watchers()
         self.sessions = Sessions()
         self.listen_on_loopback: Callable[[int | None], int]
-        self.gpu_use = GpuUse()
+        self.gpu_use, self.meters = GpuUse(), Meters()
+        self.channels = OpenChannels()
         self.metrics = Metrics(lambda: self.cluster, self.gpu_use)
         self.batches_with_events = 0
         self.links: dict[str, Link] = {}
@@ -188,9 +191,11 @@ class Hub:
         await self.act(event, caller, "job-changed", f"{verb} job {event.job}", job=str(event.job))
 
     async def configure(self, config: Config, how: ClusterEvent) -> None:
-        """A webhook hears only of what happens from when it is set."""
+        """A webhook, or a route for notices, hears only of what happens from when it is set."""
         if config.server.webhook and not self.settings.webhook:
             self.store.set_setting(WEBHOOK_SENT_UP_TO, str(self.store.events.last_id()))
+        if config.server.notify and not self.settings.notify:
+            self.store.set_setting(NOTIFIED_UP_TO, str(self.store.events.last_id()))
         await self.writer.request(events.Configure(config), how)
 
     async def request_all(self, batch: Sequence[events.Event]) -> list[int | RotaError | None]:
@@ -219,6 +224,9 @@ class Hub:
         if reason and job and (attempt := job.live_attempt(id)) and not attempt.output_loss:
             self.writer.post(events.OutputLost(id, reason))
 
+    def snapshots_in_use(self) -> set[str]:
+        return {job.spec.snapshot for job in self.cluster.jobs.values() if job.spec.snapshot}
+
     def disk_problem(self) -> str | None:
         if (free := shutil.disk_usage(self._home.path).free) < FLOOR_FOR_NEW_JOBS:
             return f"the server's disk is full ({phrases.size(free)} free), so it takes no new work"
@@ -235,6 +243,7 @@ class Hub:
         """Says whether any token met the condition."""
         revoked = {info.id for info in self.keyring.revoke(condition)}
         self.sessions.revoke(revoked)
+        self.channels.close_those_of(revoked)
         for link in self.links.values():
             if link.token in revoked:
                 link.close()
@@ -249,6 +258,7 @@ class Hub:
     def _announce(self, outcome: Outcome, timing: Timing) -> None:
         self.allowances.update(outcome.changes.jobs.values())
         self.metrics.count(outcome.changes)
+        self.meters.forget_ended(outcome.changes.attempts.values())
         self.metrics.scheduling.observe(timing.applying_s)
         if outcome.changes:
             self.metrics.committing.observe(timing.committing_s)
@@ -270,8 +280,10 @@ class Hub:
     def _send(self, orders: list[tuple[str, Order]]) -> None:
         by_node: defaultdict[str, list[Order]] = defaultdict(list)
         for node, order in orders:
-            if self._is_too_new(order, node):
-                problem = f"could not start: the agent of {node} is too old for --stdin; upgrade it"
+            if option := isinstance(order, Launch) and self._too_new(order, node):
+                problem = (
+                    f"could not start: the agent of {node} is too old for {option}; upgrade it"
+                )
                 exit = Exit(Cause.CANNOT_START, 126, problem)
                 self.writer.post(events.AttemptExited(node, order.attempt, time.time(), exit))
             elif not isinstance(order, Retime) or self.knows(node, RETIME):
@@ -284,12 +296,13 @@ class Hub:
         """Whether the node's agent is connected, and has that feature."""
         return node in self.links and feature in self.links[node].features
 
-    def _is_too_new(self, order: Order, node: str) -> bool:
-        """An older agent would pass over the field, and run the task with no input."""
-        link = self.links.get(node)
-        return bool(
-            isinstance(order, Launch) and order.stdin and link and STDIN not in link.features
-        )
+    def _too_new(self, launch: Launch, node: str) -> str | None:
+        """The option that the node's agent would pass over in silence, if there is one."""
+        if launch.stdin and node in self.links and not self.knows(node, STDIN):
+            return "--stdin"
+        if launch.output_files and node in self.links and not self.knows(node, OUTPUT_FILES):
+            return "--output"
+        return None
 
     def _drop_agents(self) -> None:
         while self.links:

@@ -22,7 +22,7 @@ from rota.model.errors import AccessError, InputError, NotFoundError, RotaError
 from rota.model.protocol import STDIN
 from rota.model.records import AttemptId, JobRecord, State
 from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, Chunk, JobSpec, Typed, role_and_index
-from rota.server import edit_routes
+from rota.server import edit_routes, notify
 from rota.server.gate import Who
 from rota.server.hub import Hub
 from rota.server.job_search import as_seen_by, find
@@ -39,8 +39,9 @@ from rota.server.parameters import (
 from rota.store.store import JobFilter
 
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
+_UPLOAD_GRACE_S = 3600  # for a snapshot to be named by a submission
 _MOST_UNSENT = 1000
-_MANY_TASKS = 2000
+_MANY_TASKS, _MOST_WITH_SERIES = 2000, 100
 _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
 
 
@@ -53,7 +54,7 @@ async def submit(
 ) -> views.Job:
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
     job = hub.job(await hub.submit(data, caller, key))
-    warnings = adjustments.warnings(data, job.admitted)
+    warnings = [*adjustments.warnings(data, job.admitted), *notify.warnings(hub, data, caller.name)]
     return replace(job_views.job(hub.cluster, job), warnings=warnings)
 
 
@@ -80,7 +81,15 @@ async def put_snapshot(digest: str, body: bytes, hub: Hub, caller: Who) -> None:
     hub.check_disk()
     if sha256(body).hexdigest() != digest:
         raise InputError("the body does not have this SHA-256; upload it again")
-    if hub.store.snapshots.size_bytes(caller.name) + len(body) > MAX_SNAPSHOTS_BYTES:
+
+    def is_too_much() -> bool:
+        return hub.store.snapshots.size_bytes(caller.name) + len(body) > MAX_SNAPSHOTS_BYTES
+
+    if is_too_much():  # those that were kept only for a retry make way
+        hub.store.snapshots.purge(
+            time.time() - _UPLOAD_GRACE_S, hub.snapshots_in_use(), caller.name
+        )
+    if is_too_much():
         raise InputError("your snapshots on the server come to 1 GiB; they go once their jobs end")
     hub.store.snapshots.add(caller.name, digest, body, time.time())
 
@@ -123,7 +132,12 @@ async def status(
 
 def _status(hub: Hub, caller: Caller, job: JobRecord, task: str | None) -> views.JobStatus:
     only = role_and_index(job.admitted.spec, task) if task else None
-    status = job_views.job_status(hub.cluster, job, hub.store.attempts(job.id, task=only), only)
+    attempts = list(map(hub.meters.with_use, hub.store.attempts(job.id, task=only)))
+    if len(attempts) > _MOST_WITH_SERIES:
+        attempts = [
+            replace(each, used=each.used and replace(each.used, series=())) for each in attempts
+        ]
+    status = job_views.job_status(hub.cluster, job, attempts, only)
     if task and not status.tasks:
         raise NotFoundError(f"job {job.id} has no task {task}; `rota status {job.id}` lists them")
     return status if hub.may_manage(caller, job) else redaction.for_others(status)

@@ -24,13 +24,14 @@ from rota.model.effects import Changes
 from rota.model.errors import InputError, RotaError
 from rota.model.node import LOOPBACK
 from rota.model.pods import CLUSTER_ID_SETTING, Kubernetes
-from rota.server import webhook
 from rota.server.app import create_app
 from rota.server.connections import HttpServer
 from rota.server.gate import Gate
 from rota.server.housekeeping import CHORES
 from rota.server.hub import Hub
+from rota.server.notify import Notices
 from rota.server.socket_files import SocketFile
+from rota.server.webhook import WebhookDelivery
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -134,7 +135,8 @@ async def serve(
 
         async with asyncio.TaskGroup() as group:
             hub.listen_on_loopback = _Loopback(gate, servers, group).listen
-            chores = [group.create_task(_keep_at(each, hub)) for each in (*CHORES, webhook.deliver)]
+            deliveries = (WebhookDelivery.keep_delivering, Notices.keep_delivering)
+            chores = [group.create_task(_keep_at(each, hub)) for each in (*CHORES, *deliveries)]
             chores += [group.create_task(each.keep(local)) for each in listeners]
             for server in servers:
                 group.create_task(server.serve())

@@ -52,6 +52,8 @@ def arrival(
         retry=None,
         snapshot=None,
         sweep=None,
+        output=None,
+        error=None,
         hold=False,
         begin_at=None,
         # In a replay every job succeeds, so any dependency is on its whole job's end.

@@ -3,7 +3,7 @@
 import logging
 
 from msgspec import DecodeError, json
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, select, update
 
 from rota.model.tokens import TokenInfo
 from rota.store.database import Database
@@ -62,7 +62,15 @@ class Snapshots:
         with self._database.writing() as connection:
             connection.execute(self._database.upsert(snapshots), row)
 
-    def purge(self, stored_before: float, needed: set[str]) -> None:
+    def note_use(self, digests: set[str], now: float) -> None:
+        """Counts them as stored now. One that was so counted within a day is not written again."""
+        stale = (snapshots.c.digest.in_(digests), snapshots.c.stored_at < now - 86400)
+        with self._database.writing() as connection:
+            connection.execute(update(snapshots).where(*stale).values(stored_at=now))
+
+    def purge(self, stored_before: float, needed: set[str], owner: str | None = None) -> None:
         old = snapshots.c.stored_at < stored_before
+        if owner:
+            old &= snapshots.c.owner == owner
         with self._database.writing() as connection:
             connection.execute(delete(snapshots).where(old, snapshots.c.digest.not_in(needed)))

@@ -12,7 +12,7 @@ from rota.agent.containers.image_cache import ImageCache
 from rota.agent.containers.podman import Podman
 from rota.agent.containers.runtime import REGISTRY, Image, Runtime
 from rota.agent.processes import Identity
-from rota.agent.snapshots import work_folder
+from rota.agent.user_folders import work_folder
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.node import is_within, own_folder
@@ -64,12 +64,13 @@ class Container:
         except (RotaError, OSError) as error:
             raise RotaError(f"{self._node} could not pull {name[:200]}: {error}") from None
 
-    def around(self, launch: Launch, image: Image) -> Launch:
-        """The launch of the runtime, which runs the task's command."""
+    def around(self, launch: Launch, image: Image, is_step: bool) -> Launch:
+        """The launch of the runtime, which runs the command of the task, or of a step in it."""
         stated = [self._checked(each) for each in launch.mounts]
         mounts = {each.target: each for each in (*self._usual_mounts(launch.cwd), *stated)}
         parents_first = [mounts[target] for target in sorted(mounts)]
-        words = self._runtime.command(image, launch.cwd, parents_first, self._setup.gpus)
+        command = self._runtime.step_command if is_step else self._runtime.command
+        words = command(image, launch.cwd, parents_first, self._setup.gpus)
         return replace(launch, command=(*words, *launch.command), env=self._runtime.environment())
 
     def remove(self) -> None:

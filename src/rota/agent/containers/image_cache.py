@@ -4,10 +4,9 @@ Each user has a cache of their own, since an image may be private. An entry is a
 changed only under the lock beside it. It names the processes that run in the image.
 """
 
-import fcntl
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,8 +14,9 @@ from msgspec import Struct, json
 
 from rota.agent.containers.runtime import Image, Runtime
 from rota.agent.processes import Identity
+from rota.agent.user_folders import claim, is_in_use, locked
 
-_IMAGE, _ABOUT, _USER = "image", "about.json", "user-"
+_IMAGE, _ABOUT = "image", "about.json"
 
 
 class _About(Struct, frozen=True):
@@ -37,15 +37,14 @@ class ImageCache:
         entry = self._folder / sha256(os.fsencode(name)).hexdigest()[:32]
         if not _is_whole(entry):
             on_miss()
-        with _locked(entry, fcntl.LOCK_EX):
+        with locked(entry.with_suffix(".lock")):
             if is_new := not _is_whole(entry):
                 draft.mkdir()
                 env = self._runtime.pull(source, draft / _IMAGE)
                 (draft / _ABOUT).write_bytes(json.encode(_About(_size_bytes(draft), env)))
                 self._runtime.discard(entry)
                 draft.rename(entry)
-            _forget_the_ended(entry)
-            (entry / f"{_USER}{user.pid}").write_bytes(json.encode(user))
+            claim(entry, user)
             image = Image(str(entry / _IMAGE), _about(entry).env)
         if is_new:
             self._trim()
@@ -61,19 +60,11 @@ class ImageCache:
         for _, size, entry in sorted(entries):
             if total <= self._most_bytes:
                 return
-            with suppress(BlockingIOError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                _forget_the_ended(entry)
-                if not any(entry.glob(_USER + "*")):
+            with suppress(BlockingIOError), locked(entry.with_suffix(".lock"), may_wait=False):
+                if not is_in_use(entry):
                     (entry / _ABOUT).unlink(missing_ok=True)
                     self._runtime.discard(entry)
                     total -= size
-
-
-@contextmanager
-def _locked(entry: Path, how: int) -> Iterator[None]:
-    with entry.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, how)
-        yield
 
 
 def _is_whole(entry: Path) -> bool:
@@ -82,13 +73,6 @@ def _is_whole(entry: Path) -> bool:
 
 def _about(entry: Path) -> _About:
     return json.decode((entry / _ABOUT).read_bytes(), type=_About)
-
-
-def _forget_the_ended(entry: Path) -> None:
-    for path in entry.glob(_USER + "*"):
-        data = path.read_bytes()
-        if not (data and json.decode(data, type=Identity).is_alive):
-            path.unlink()
 
 
 def _size_bytes(folder: Path) -> int:

@@ -43,7 +43,8 @@ class Podman(Runtime):
         folders = (
             json.dumps(str(each), ensure_ascii=False) for each in (state / "store", self._run)
         )
-        (state / "storage.conf").write_text(_STORAGE.format(*folders), encoding="utf-8")
+        if not (settings := state / "storage.conf").exists():
+            settings.write_text(_STORAGE.format(*folders), encoding="utf-8")
 
     def can_run(self, path: Path) -> bool:
         return path.is_dir()
@@ -59,21 +60,30 @@ class Podman(Runtime):
         return json.loads(variables) or []
 
     def command(self, image: Image, cwd: str, mounts: Sequence[Mount], gpus: str) -> list[str]:
+        return [
+            *(*self._podman, "run", "--name=task", "--rm", "--init", "--cgroups=disabled"),
+            *("--network=host", "--uts=host", "--security-opt=label=disable", "--log-driver=none"),
+            *["--userns=keep-id", "--group-add=keep-groups"] * (os.geteuid() != 0),
+            *(f"--umask={self._launch.umask:04o}", *self._ulimits()),
+            *(f"--device={each}" for each in _GPU_DEVICES[gpus]),
+            *self._process_options(image, cwd),
+            *map(mount_option, mounts),
+            *("--rootfs", f"{image.path}:O"),  # what the task changes in it goes to an overlay
+            *_prelude(image),
+        ]
+
+    def step_command(self, image: Image, cwd: str, mounts: Sequence[Mount], gpus: str) -> list[str]:
+        return [*self._podman, "exec", *self._process_options(image, cwd), "task", *_prelude(image)]
+
+    def _process_options(self, image: Image, cwd: str) -> list[str]:
         launch, own = self._launch, self._own_variables()
         # A name alone takes its value from Podman's variables, where other users cannot read it.
         names = (f"{name}={value}" if name in own else name for name, value in launch.env.items())
         return [
-            *(*self._podman, "run", "--rm", "--init", "--cgroups=disabled", "--log-driver=none"),
-            *("--network=host", "--uts=host", "--security-opt=label=disable", "--detach-keys="),
-            *["--userns=keep-id", "--group-add=keep-groups"] * (os.geteuid() != 0),
+            *(f"--workdir={cwd}", "--detach-keys="),
             *["--interactive"] * bool(launch.stdin or launch.terminal),
             *["--tty"] * bool(launch.terminal),
-            *(f"--workdir={cwd}", f"--umask={launch.umask:04o}", *self._ulimits()),
-            *(f"--device={each}" for each in _GPU_DEVICES[gpus]),
             *(f"--env={each}" for each in (*image.env, *names)),
-            *map(mount_option, mounts),
-            *("--rootfs", f"{image.path}:O"),  # what the task changes in it goes to an overlay
-            *[_SIF_PRELUDE] * os.access(image.path + _SIF_PRELUDE, os.X_OK),
         ]
 
     def clear_up(self) -> None:
@@ -98,3 +108,7 @@ class Podman(Runtime):
             # With the user's bus, it would move processes out of the task's cgroup.
             "DBUS_SESSION_BUS_ADDRESS": f"unix:path={self._state}/no-bus",
         }
+
+
+def _prelude(image: Image) -> list[str]:
+    return [_SIF_PRELUDE] * os.access(image.path + _SIF_PRELUDE, os.X_OK)

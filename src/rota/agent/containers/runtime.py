@@ -46,6 +46,10 @@ class Runtime(ABC):
     def command(self, image: Image, cwd: str, mounts: Sequence[Mount], gpus: str) -> list[str]:
         """The words before the task's command. `gpus` is the maker of its cards, if it has any."""
 
+    def step_command(self, image: Image, cwd: str, mounts: Sequence[Mount], gpus: str) -> list[str]:
+        """The same for a step. Where a container is only a view of files, another one will do."""
+        return self.command(image, cwd, mounts, gpus)
+
     def environment(self) -> dict[str, str]:
         """The runtime's variables. They include the task's, for its proxies and credentials."""
         return self._launch.env | self._own_variables()

@@ -41,6 +41,8 @@ def admit_as_pods(
     """Admits a job whose pods rota is to create. They get none of the submitter's environment."""
     if spec.has_own_master or spec.snapshot or any(role.files is not None for role in spec.roles):
         raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
+    if spec.output or spec.error:
+        raise InputError("--output and --error need agents; this cluster runs pods")
     if spec.takes_input:
         option = "--pty" if spec.terminal else "--stdin"
         raise InputError(

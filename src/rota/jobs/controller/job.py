@@ -165,9 +165,9 @@ class Job:
         for attempt, order in zip(attempts, orders, strict=True):
             self._context.send(attempt.node, order)
 
-    def started(self, attempt: Attempt, at: float, preparing: str = "") -> None:
-        if preparing != attempt.preparing:
-            self.save_attempt(attempt := replace(attempt, preparing=preparing))
+    def started(self, attempt: Attempt, at: float, preparing: str = "", folder: str = "") -> None:
+        if preparing != attempt.preparing or folder:
+            self.save_attempt(attempt := replace(attempt, preparing=preparing, folder=folder))
         if attempt.started_at is None:
             self._task(attempt).move("start")
             self.save_attempt(attempt := replace(attempt, started_at=at))

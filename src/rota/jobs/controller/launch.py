@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rota.jobs.controller import pai_variables, training_variables
 from rota.jobs.controller.master_tokens import master_secret
+from rota.jobs.controller.output_files import output_files
 from rota.model.effects import Launch
 from rota.model.master import Program
 from rota.model.node import LOOPBACK
@@ -15,7 +16,7 @@ from rota.model.placeholders import filled
 from rota.model.pods import TASK_SERVICE, task_host
 from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MILLI
-from rota.model.spec import RoleSpec
+from rota.model.spec import JobSpec, RoleSpec
 from rota.scheduler.state.entities import Node
 
 # Lists the defaults that rota gave a task, so that a job submitted from there gets its own.
@@ -70,16 +71,14 @@ def launch_orders(
             else {**shared}
         )
         env |= _own_variables(attempt)
-        command = role.command
-        if job.sweep:
-            settings = job.sweep.settings(attempt.id.index)
+        command, settings = role.command, _settings(job, role, attempt)
+        if settings:
             command = tuple(filled(word, settings) for word in command)
-            env |= {
-                name: filled(value, settings)
-                for name, value in role.env.items()
-                if env[name] == value
-            }
-            env |= {_variable("ROTA_SETTING", name): value for name, value in settings.items()}
+            own = (name for name, value in role.env.items() if env[name] == value)
+            env |= {name: filled(env[name], settings) for name in own}
+        if job.sweep:
+            swept = job.sweep.settings(attempt.id.index).items()
+            env |= {_variable("ROTA_SETTING", name): value for name, value in swept}
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         yield Launch(
@@ -106,10 +105,21 @@ def launch_orders(
             signal_all=job.signal_all,
             image=role.image,
             mounts=role.mounts,
+            output_files=output_files(record, attempt, settings) if job.output or job.error else (),
+            cwd_inode=job.cwd_inode,
+            submitted_at=record.submitted_at,
             master_secret=master_secret(record, attempt.id.number)
             if role.master and record.master
             else None,
         )
+
+
+def _settings(job: JobSpec, role: RoleSpec, attempt: Attempt) -> dict[str, str]:
+    """The values of the task's placeholders."""
+    ports = {
+        f"port.{name}": str(attempt.ports[name][0]) for name in role.ports if name in attempt.ports
+    }
+    return ports | job.sweep.settings(attempt.id.index) if job.sweep else ports
 
 
 def _address(record: JobRecord, attempt: Attempt, nodes: Mapping[str, Node]) -> str:

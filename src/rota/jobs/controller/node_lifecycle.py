@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from rota.jobs.controller.context import Context
 from rota.jobs.controller.job import Job
 from rota.model import phrases
@@ -44,7 +46,11 @@ class _Standing:
             return "lost" if self.is_lost else "unknown"
         if self.record.drained or self.record.info.closed:
             return "drained"
-        return "set-aside" if self.set_aside_for or self.strays else "online"
+        return "set-aside" if self.trouble or self.strays else "online"
+
+    @property
+    def trouble(self) -> str | None:
+        return self.record.fault or self.record.info.unhealthy or self.set_aside_for
 
 
 class NodeLifecycle:
@@ -60,7 +66,7 @@ class NodeLifecycle:
         if node.away_since is not None:
             return f"not heard from for {phrases.duration(now - node.away_since)}"
         stopping = "stopping tasks that were given up" if node.strays else ""
-        return node.record.drained or node.record.info.closed or node.set_aside_for or stopping
+        return node.record.drained or node.record.info.closed or node.trouble or stopping
 
     def restore(self, record: NodeRecord) -> None:
         self._nodes[record.info.name] = _Standing(record)
@@ -108,7 +114,11 @@ class NodeLifecycle:
                 self._lose(id, f"{name} came back without it")
 
     def changed(self, info: NodeInfo) -> None:
-        self._save(NodeRecord(info, self._nodes[info.name].record.drained))
+        self._save(replace(self._nodes[info.name].record, info=info))
+
+    def note_fault(self, name: str, reason: str) -> None:
+        """Sets the node aside until it is resumed."""
+        self._save(replace(self._nodes[name].record, fault=reason))
 
     def left(self, name: str) -> None:
         node = self._nodes.get(name)
@@ -122,7 +132,7 @@ class NodeLifecycle:
         """Drains the node, or resumes it if `reason` is None."""
         node = self._known(name)
         node.set_aside_for = node.streak = None
-        self._save(NodeRecord(node.record.info, reason))
+        self._save(replace(node.record, drained=reason, fault=reason and node.record.fault))
 
     def remove(self, name: str) -> None:
         if self._known(name).away_since is None:
@@ -199,7 +209,8 @@ class NodeLifecycle:
         node = self._nodes[name]
         # A restart, and each node's return after it, is no news.
         if node.state != node.told_state and (node.told_state or node.is_lost):
-            message = f"node {name} is {node.state}"
+            why = f": {node.trouble}" if node.state == "set-aside" and node.trouble else ""
+            message = f"node {name} is {node.state}{why}"
             self._context.tell(ClusterEvent("node-changed", message, node=name, state=node.state))
         if node.told_state or node.state != "unknown":
             node.told_state = node.state

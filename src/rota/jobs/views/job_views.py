@@ -11,6 +11,7 @@ from rota.jobs.cluster import Cluster
 from rota.jobs.controller.job import Job
 from rota.jobs.controller.role import fixed_indices, is_gained
 from rota.jobs.controller.task import task_state
+from rota.jobs.views import use_report
 from rota.model import phrases, views
 from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State, TaskId
 from rota.model.resources import Resources
@@ -141,6 +142,8 @@ def job_status(
         time_s=spec.time_s,
         roles=roles(record.admitted),
         tasks=tasks,
+        used=use_report.total(attempts),
+        advice=use_report.advice(record.admitted, attempts, cluster.now),
     )
 
 
@@ -186,6 +189,7 @@ def _task(
         attempts=[attempt(each) for each in attempts],
         settings={name: _readable(value) for name, value in settings.items()},
         held=index in admitted.held_tasks.get(role, ()),
+        used=replace(bound.used, series=()) if bound and bound.used else None,
     )
 
 
@@ -204,6 +208,9 @@ def attempt(attempt: Attempt) -> views.Attempt:
         message=exit.message if exit else "",
         stage=_stage(attempt),
         output_loss=attempt.output_loss,
+        used=attempt.used,
+        folder=_readable(attempt.folder) if attempt.folder else "",
+        has_results=attempt.has_results,
     )
 
 

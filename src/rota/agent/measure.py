@@ -1,0 +1,65 @@
+"""Reads what each attempt's processes use, in a thread, with one look at the process table."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from math import inf
+
+import psutil
+
+from rota.model.protocol import TaskReading
+from rota.model.records import AttemptId
+
+_EVERY_S = 2
+# Huge processes are slow to read, and the reading must not take more than this part of a core.
+_MOST_OF_A_CORE = 0.05
+
+
+class Measurer:
+    def __init__(self) -> None:
+        self._readings: tuple[TaskReading, ...] = ()
+        self._due_at = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_at
+
+    @property
+    def has_readings(self) -> bool:
+        return bool(self._readings)
+
+    def begin(self, supervisors: Mapping[AttemptId, int]) -> None:
+        """Takes the process id of each attempt's supervisor."""
+        if supervisors:
+            self._due_at = inf
+            threading.Thread(target=self._run, args=[supervisors], name="use", daemon=True).start()
+
+    def take(self) -> tuple[TaskReading, ...]:
+        readings, self._readings = self._readings, ()
+        return readings
+
+    def _run(self, supervisors: Mapping[AttemptId, int]) -> None:
+        began = time.monotonic()
+        try:
+            children = defaultdict(list)
+            for process in psutil.process_iter(["ppid"]):
+                children[process.info["ppid"]].append(process)
+            self._readings = tuple(_read(id, pid, children) for id, pid in supervisors.items())
+        finally:
+            self._due_at = began + max(_EVERY_S - 0.1, (time.monotonic() - began) / _MOST_OF_A_CORE)
+
+
+def _read(
+    id: AttemptId, supervisor: int, children: Mapping[int, list[psutil.Process]]
+) -> TaskReading:
+    """Several processes may share pages, so then each counts only its part of those."""
+    tree, cpu_s, mem_bytes = list(children.get(supervisor, ())), 0.0, 0
+    for process in tree:  # which grows meanwhile
+        tree += children.get(process.pid, ())
+    for process in tree:
+        with suppress(psutil.Error):  # it has ended
+            cpu_s += sum(process.cpu_times()[:4])  # with that of the children it has waited for
+            mem_bytes += process.memory_full_info().pss if tree[1:] else process.memory_info().rss
+    return TaskReading(id, round(cpu_s, 3), mem_bytes)

@@ -1,0 +1,77 @@
+"""The files that `--output` and `--error` name. They are opened, and written, as the job's user."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rota.agent.accounts import Account
+from rota.model.effects import OutputFile
+from rota.model.errors import RotaError
+from rota.model.protocol import Stream
+from rota.model.text import from_portable
+
+
+def open_all(files: Sequence[OutputFile], folder: str) -> list[int]:
+    """In the task's new process, which passes the descriptors to its supervisor."""
+    opened = []
+    for each in files:
+        path = Path(from_portable(folder), from_portable(each.path))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Without O_NONBLOCK, a named pipe with no reader would hang.
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+            opened.append(os.open(path, flags | (0 if each.appends else os.O_TRUNC), 0o666))
+        except OSError as error:
+            raise RotaError(
+                f"its output cannot go to {str(path)[:300]!r} ({error.strerror})"
+            ) from None
+    return opened
+
+
+class OutputFiles:
+    def __init__(
+        self, files: Sequence[OutputFile], opened: Sequence[int], account: Account | None
+    ) -> None:
+        self._open = dict(zip(opened, files, strict=True))
+        self._account = account
+
+    def write(self, stream: Stream, data: bytes) -> Iterator[str]:
+        """Yields a notice for a file that fails, which is then given up."""
+        for file, about in list(self._open.items()):
+            try:
+                with self._as_the_user():
+                    rest = data if stream in about.streams else b""
+                    while rest:
+                        rest = rest[os.write(file, rest) :]
+            except OSError as error:
+                del self._open[file]
+                with suppress(OSError):  # it has failed already
+                    os.close(file)
+                yield _notice(about, error)
+
+    def close(self) -> Iterator[str]:
+        """A network file system may tell of a failure only now."""
+        while self._open:
+            file, about = self._open.popitem()
+            try:
+                os.close(file)
+            except OSError as error:
+                yield _notice(about, error)
+
+    @contextmanager
+    def _as_the_user(self) -> Iterator[None]:
+        """Or a write would pass the user's disk quota."""
+        if self._account:
+            os.seteuid(self._account.uid)
+        try:
+            yield
+        finally:
+            if self._account:
+                os.seteuid(0)
+
+
+def _notice(file: OutputFile, error: OSError) -> str:
+    return (
+        f"{file.path[:300]!r} could not be written ({error.strerror}), so only the log has the rest"
+    )

@@ -1,0 +1,137 @@
+"""rota exec, forward, fetch"""
+
+import os
+import signal
+import sys
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import click
+
+from rota.cli.interactive import passing_keys, terminal_size
+from rota.cli.jobs import say_how_it_ended
+from rota.cli.output import write_out
+from rota.cli.selection import one_id
+from rota.cli.terminal import json_option, print_json, safe, say
+from rota.client.client import Client
+from rota.model import phrases
+from rota.model.channels import PIECE_BYTES
+from rota.model.errors import InputError
+from rota.model.spec import Typed
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.option("--pty", is_flag=True, help="Give it a terminal, joined to this one: for a shell.")
+@one_id
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def exec(id: str, pty: bool, command: tuple[str, ...]) -> None:
+    """Run a command inside a running task of yours, and exit with its code.
+
+    It has the task's folder, variables, limits, GPUs and container, and this command's input.
+
+    \b
+    Examples:
+      rota exec 12 -- nvidia-smi
+      rota exec 12.3 --pty -- bash
+    """
+    if command[:1] == ("--pty",):  # it may also follow the id
+        pty, command = True, command[1:]
+    if not (
+        command := command[command[:1] == ("--",) :] or (("sh", "-c", _A_SHELL) if pty else ())
+    ):
+        raise InputError(
+            f"there is no command; give one, as in `rota exec {id} -- ps`, or --pty for a shell"
+        )
+    size = terminal_size()
+    env = {"TERM": os.environ["TERM"]} if pty and "TERM" in os.environ else {}
+    step = Client().start_step(
+        id, command, env=env, terminal=(size.rows, size.columns) if pty else None
+    )
+
+    def type_in(typed: Typed) -> None:
+        step.resize(typed.size.rows, typed.size.columns)
+        step.write(typed.data)
+
+    def pass_on(number: int, _: object) -> None:
+        """A second signal leaves at once, which kills the step."""
+        signal.signal(number, lambda *_: sys.exit(128 + number))
+        step.signal(number)
+
+    with step, ExitStack() as keys:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, pass_on)
+        if pty:
+            keys.enter_context(passing_keys(type_in))
+        else:
+            step.feed(iter(partial(os.read, 0, PIECE_BYTES), b""))
+        try:
+            for stream, data in step.output():
+                write_out(stream, data)
+        except BrokenPipeError:  # as in `rota exec ... | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            sys.exit(128 + signal.SIGPIPE)
+    assert step.result
+    if not step.result.message.startswith("exited"):
+        say(f"the step {step.result.message}")
+    sys.exit(step.result.exit_code)
+
+
+_A_SHELL = 'command -v "$SHELL" >/dev/null || SHELL=sh; exec "$SHELL"'
+
+
+@click.command()
+@one_id
+@click.argument("name", required=False)
+@click.option(
+    "-p",
+    "--local-port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The port here. [default: any]",
+)
+def forward(id: str, name: str | None, local_port: int) -> None:
+    """Bring a port of your job to this machine's localhost, until the job ends or Ctrl-C.
+
+    \b
+    Example:
+      id=$(rota submit -g 1 --port web -- jupyter lab --no-browser --port {port.web})
+      rota forward $id
+    """
+    client = Client()
+    try:
+        job = client.wait(id, until="started", timeout=1)
+    except TimeoutError as waiting:
+        say(str(waiting))
+        job = client.wait(id, until="started")
+    if not job.state.ended:
+        with client.forward(id, name, port=local_port, on_error=say) as near:
+            click.echo(f"http://127.0.0.1:{near.port}")
+            say(f"that leads to job {id} until it ends; Ctrl-C leaves the job running")
+            job = client.wait(id)
+    say_how_it_ended(job)
+
+
+@click.command()
+@one_id
+@click.option(
+    "--to", type=click.Path(path_type=Path), help="[default: the job's folder, or else this one]"
+)
+@json_option
+def fetch(id: str, to: Path | None, as_json: bool) -> None:
+    """Bring back the files that a job wrote in its snapshot, from nodes that lack its folder.
+
+    \b
+    Example:
+      rota fetch 12 --to results
+    """
+    paths = [safe(str(each)) for each in Client().fetch(id, to)]
+    if as_json:
+        print_json(paths)
+    elif paths:
+        click.echo("\n".join(paths))
+        say(f"fetched {phrases.count(len(paths), 'file')}")
+    else:
+        say(f"no results of job {id} are left on its nodes; they may be in its folder already")

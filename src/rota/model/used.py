@@ -1,0 +1,27 @@
+"""What an attempt has really used, as its node measured it."""
+
+from msgspec import Struct
+
+
+class Sample(Struct, frozen=True, gc=False):
+    """The stretch of time that ends `at`: the mean use of CPUs and GPUs, and the most memory."""
+
+    at: float
+    cpus: float
+    mem_bytes: int
+    gpu_percent: float | None = None
+    gpu_mem_bytes: int | None = None
+
+
+class Used(Struct, frozen=True, gc=False):
+    """`gpu_percent` is the mean over its GPUs and time. Both GPU figures are of whole cards, and
+    are null where the driver gives none. `series` has up to 60 samples, which grow longer with the
+    run. `now` is the latest reading while the attempt runs.
+    """
+
+    peak_mem_bytes: int = 0
+    cpu_s: float = 0
+    gpu_percent: float | None = None
+    peak_gpu_mem_bytes: int | None = None
+    series: tuple[Sample, ...] = ()
+    now: Sample | None = None
