@@ -261,7 +261,7 @@ def check_limits(lab):
             per_user = config.max_running_jobs_per_user
             assert count <= per_user.get(user, per_user.get("*", count))
             own = sum((each.size for each, job in held if job.user == user), NOTHING)
-            assert own.fits_in(config.max_per_user)
+            assert own.fits_in(config.cap_of(user).most)
         for model, most in config.capacity.maximum.milligpus_by_model.items():
             on = (each for each, _ in held if each.gpus)
             gpus = (

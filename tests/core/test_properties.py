@@ -2,11 +2,14 @@
 
 import json
 from contextlib import suppress
+from math import inf
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from rota.model import events
 from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause
 from rota.model.resources import NOTHING
@@ -40,10 +43,23 @@ PLAIN_KEYS = {
     "priority": [1, 2],
     "max_per_user": [{"gpus": 2}, {"cpus": 4}],
 }
-DEFAULT_SETTINGS = st.fixed_dictionaries({"queues": queues(1, PLAIN_KEYS)})
+BUDGETS = [
+    {"gpu_hours": 0.05, "per": "day"},
+    {"gpu_hours": 0.1, "over": "borrow", "weights": {"A100": 3}},
+]
+DEFAULT_SETTINGS = st.fixed_dictionaries(
+    {
+        "queues": queues(1, PLAIN_KEYS),
+        "budget_per_user": st.sampled_from([None, *BUDGETS]),
+        "teams": st.just({"team": ["grace"]}),
+    }
+)
 ANY_SETTINGS = st.fixed_dictionaries(
     {
         "queues": queues(1, PLAIN_KEYS) | queues(1, untidy.QUEUE_KEYS),
+        "budget": st.sampled_from([None, *BUDGETS]),
+        "budget_per_user": st.sampled_from([None, *BUDGETS]),
+        "teams": st.just({"team": ["grace"]}),
         "user_limit": optional(min_share=["25%"], factor=[1, 2]),
         "scheduler": optional(
             trigger=["heartbeat"],
@@ -101,6 +117,7 @@ class AnyCluster(RuleBasedStateMachine):
     def start(self, data):
         self.lab = Lab(nodes=0)
         self.checked_launches, self.scaled = 0, set()
+        self.vetted_launches, self.vetted = 0, set()
         self.reconfigure(data)
         for name in data.draw(st.lists(st.sampled_from(NODES), min_size=1, unique=True)):
             self.node_comes_or_goes(name, data)
@@ -131,6 +148,7 @@ class AnyCluster(RuleBasedStateMachine):
         leaves = [path for path, queue in self.lab.scheduler.queues.items() if not queue.children]
         for job, user in jobs:
             keys = {**job, "queue": data.draw(st.sampled_from(leaves))}
+            keys |= data.draw(optional(time=["30s", "10m"], hold=[False, False, True]))
             with suppress(InputError):
                 self.lab.submit("\n".join(f"{key}: {json.dumps(keys[key])}" for key in keys), user)
 
@@ -163,6 +181,29 @@ class AnyCluster(RuleBasedStateMachine):
         self.scaled.add(job.id)
         with suppress(RotaError):
             self.lab.scale(job.id, **{data.draw(st.sampled_from(sorted(job.roles))): tasks})
+
+    @precondition(lambda self: self.lab.records)
+    @rule(data=st.data(), task=st.sampled_from([None, None, "1"]))
+    def edit(self, data, task):
+        lab, job = self.lab, data.draw(st.sampled_from(sorted(self.lab.records)))
+        leaves = [path for path, queue in lab.scheduler.queues.items() if not queue.children]
+        changes = optional(time=["1m", "1h"], priority=[2], queue=leaves, gpus=[1], array=[1])
+        verb = data.draw(st.sampled_from(["hold", "release", "requeue", "retry", "update"]))
+        with suppress(RotaError):
+            if verb == "update":
+                lab.update(job, **data.draw(changes))
+            else:
+                self.scaled |= {job} if verb == "retry" else set()
+                getattr(lab, verb)(job, task)
+
+    @rule(data=st.data(), terms=optional(for_s=[5, 300], team=["team", "x"], requeue=[True]))
+    def book_or_resume(self, data, terms):
+        node = data.draw(st.sampled_from(sorted(self.lab.infos)))
+        with suppress(InputError):
+            if (in_s := data.draw(st.sampled_from([None, 0, 3, 100, 1000]))) is None:
+                self.lab.apply(events.Drain(node, None))
+            else:
+                self.lab.book(node, in_s, **terms)
 
     @rule()
     def restart(self):
@@ -234,8 +275,53 @@ class AnyCluster(RuleBasedStateMachine):
                 assert (
                     self.held_below(queue, job.user)
                     .only(order.size)
-                    .fits_in(queue.config.max_per_user)
+                    .fits_in(queue.config.cap_of(job.user).most)
                 )
+
+    def is_booked_against(self, job, node, start):
+        end = start + (job.admitted.spec.time_s or inf) + job.admitted.spec.grace_s
+        return any(
+            start < (each.until or inf)
+            and each.start < end
+            and not (job.user in each.users or f"{job.queue}.".startswith(f"{each.queue}."))
+            for each in self.lab.nodes[node].windows
+        )
+
+    def hours_left(self, user, over):
+        """The least that is left of the budgets of that kind, by the stored attempts."""
+        root, left = self.lab.config.root, [inf]
+        for budget, whose in ((root.budget, None), (root.budget_per_user.get("*"), user)):
+            if budget and budget.over == over:
+                spent = (
+                    e for e in self.lab.spent() if e.per == budget.per and whose in (None, e.user)
+                )
+                left.append(
+                    budget.gpu_hours - sum(e.gpu_hours * budget.weight_of(e.model) for e in spent)
+                )
+        return min(left)
+
+    @invariant()
+    def nothing_was_launched_that_is_held_or_over_budget_or_in_a_window(self):
+        lab = self.lab
+        new, self.vetted_launches = lab.launches[self.vetted_launches :], len(lab.launches)
+        for attempt in (lab.attempts[order.attempt] for order in new):
+            job = lab.records[attempt.id.job]
+            if attempt.allocated_at == lab.now and attempt.id not in self.vetted:
+                assert not job.admitted.held_by
+                assert attempt.id.index not in job.admitted.held_tasks.get(attempt.id.role, ())
+                assert not self.is_booked_against(job, attempt.node, lab.now)
+                was_claimed = any(each.preempted_for == job.id for each in lab.attempts.values())
+                if attempt.gpus and not (was_claimed or lab.config.settings.reservations.firm):
+                    assert self.hours_left(job.user, "wait") > -1e-9
+            self.vetted.add(attempt.id)
+
+    @invariant()
+    def budgets_agree_with_the_stored_attempts(self):
+        for (_, user, budget), meter in self.lab.scheduler.budgets(self.lab.now):
+            spent = (e for e in self.lab.spent() if e.per == budget.per and user in (None, e.user))
+            assert meter.hours == pytest.approx(
+                sum(e.gpu_hours * budget.weight_of(e.model) for e in spent), abs=1e-6
+            )
 
     @invariant()
     def every_waiting_job_says_why(self):
@@ -264,10 +350,14 @@ class DefaultCluster(AnyCluster):
 
     def within_limits(self, job, role):
         user, total = job.record.user, self.lab.scheduler.partition("").total
+        if job.application.demand.total().milligpus + job.application.used.total().milligpus and (
+            self.hours_left(user, "wait") <= 1e-9
+        ):
+            return False
         for queue in job.application.queue.lineage:
             for limit, whose in (
                 (self.lab.scheduler.partition("").maximum(queue), None),
-                (queue.config.max_per_user, user),
+                (queue.config.cap_of(user).most, user),
             ):
                 reserved = self.reserved(
                     lambda each, queue=queue, whose=whose: (
@@ -317,6 +407,7 @@ class DefaultCluster(AnyCluster):
                 self.lab.scheduler.nodes[name].online
                 and role.size.fits_in(info.capacity - taken)
                 and self.has_devices(role, name)
+                and not self.is_booked_against(job.record, name, self.lab.now)
                 and not job.spec.avoid.names(name, info.rack)
                 and (not wanted or wanted.names(name, info.rack))
             ):

@@ -74,7 +74,8 @@ def test_a_port_is_brought_to_localhost_for_the_owner_alone(site):
     serve = (sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "{port.web}")
     job = site.submit("--port", "web", "--", *serve)
     forward = site.start("forward", job)
-    assert (url := forward.stdout.readline().strip()), forward.stderr.read()
+    url = forward.stdout.readline().strip()
+    assert url, forward.stderr.read()
 
     def page():
         try:

@@ -6,6 +6,7 @@ a message is dropped only by breaking the connection with it.
 """
 
 from collections import Counter, deque
+from math import inf
 from random import Random
 
 from rota.formats.job_file import read_job
@@ -16,10 +17,13 @@ from rota.model.effects import Forget, Launch, Stop
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, User
 from rota.model.resources import GIB, NOTHING
+from rota.model.spec import Update
+from rota.model.windows import Window
 from rota.scheduler.ledger_audit import audit
 from rota.server.writer import load_cluster
 from rota.store.schema import metadata
 
+DAY_S = 86400
 FILES = [
     "gpus: 1",
     "array: 0-3%2\nretries: 1",
@@ -31,7 +35,13 @@ FILES = [
 SPECS = [read_job(read_yaml(f"command: work\n{file}", "job"), {}, "/", {}, 0) for file in FILES]
 CONFIGS = [
     read_config(text, "queues")[0]
-    for text in ("", "order: fair", "scheduler: {trigger: heartbeat}")
+    for text in (
+        *("", "order: fair", "scheduler: {trigger: heartbeat}"),
+        *(
+            "budget: {gpu_hours: 0.01, per: day}",
+            "budget_per_user: {gpu_hours: 0.01, over: borrow}",
+        ),
+    )
 ]
 
 
@@ -69,7 +79,7 @@ class World:
         self.connected = set()  # as the server sees it
         self.starts, self.exits = Counter(), {}
         self.acknowledged, self.cancelled = {}, set()
-        self.unanswered = {}
+        self.unanswered, self.launched = {}, set()
         self.apply(events.Configure(self.random.choice(CONFIGS)))
 
     def run(self, steps=120):
@@ -83,6 +93,8 @@ class World:
         normal = [
             self.submit,
             self.cancel,
+            self.edit,
+            self.book,
             *[self.connect] * 3,
             *[self.deliver] * 14,
             *[self.end_a_task] * 4,
@@ -98,6 +110,9 @@ class World:
     def apply(self, event, commits=True, sends=True):
         outcome = self.cluster.apply(events.Tick(self.now), event)
         assert audit(self.cluster.scheduler) == []
+        for attempt in outcome.changes.attempts.values():
+            if attempt.allocated_at == self.now and not (attempt.exit or attempt.stopping):
+                self.check_launch(attempt)
         if commits and outcome.changes:
             self.store.commit(outcome.changes)
         if not (commits and sends):
@@ -130,6 +145,25 @@ class World:
             job = self.random.choice(undecided)
             if self.apply(events.Cancel(job, "cancelled"), **fate):
                 self.cancelled.add(job)
+
+    def edit(self, _, **fate):
+        if self.cluster.jobs:
+            job, owner = self.random.choice(sorted(self.cluster.jobs)), User("ada")
+            task = self.random.choice([None, "1"])
+            edits = [
+                events.Hold(job, "ada", task),
+                events.Hold(job, "", task),
+                events.Requeue(job, "requeued", task),
+                events.Rerun(job, owner, only_failed=True),
+                events.Amend(job, owner, Update(time_s=self.random.choice([900, 9000]))),
+                events.Amend(job, owner, Update(priority=2, cpus=2)),
+            ]
+            self.apply(self.random.choice(edits), **fate)
+
+    def book(self, agent, **fate):
+        start = self.now + self.random.choice([0, 10, 60])
+        window = Window(start, start + 20, requeue=self.random.random() < 0.5)
+        self.apply(events.Book(agent.info.name, window), **fate)
 
     # The network and the agents.
 
@@ -189,7 +223,8 @@ class World:
     def lose_a_commit(self, agent):
         """The server dies just before a commit, or between it and telling anyone."""
         fate = self.random.choice([{"commits": False}, {"sends": False}])
-        self.random.choice([self.submit, self.cancel, self.deliver, self.deliver])(agent, **fate)
+        deeds = [self.submit, self.cancel, self.edit, self.book, *[self.deliver] * 3]
+        self.random.choice(deeds)(agent, **fate)
 
     def repeat(self, agent):
         queue = self.random.choice([agent.up, agent.down])
@@ -214,11 +249,36 @@ class World:
                 <= 1000
             )
 
+    def check_launch(self, attempt):
+        job = self.cluster.jobs[attempt.id.job]
+        if attempt.id not in self.launched:
+            assert not job.record.admitted.held_by
+            windows = self.cluster.scheduler.nodes[attempt.node].windows
+            assert all(self.now + job.application.span_s <= each.start for each in windows)
+        self.launched.add(attempt.id)
+
+    def check_budgets(self):
+        """No restart loses hours. The core may count more, as it hears of some exits late."""
+        used = self.store.usage.totals(self.now // DAY_S * DAY_S, self.now)
+        for (_, _, budget), meter in self.cluster.scheduler.budgets(self.now):
+            if budget.per == "day":
+                assert meter.hours >= sum(each.gpu_hours for each in used) - 1e-6
+
     def heal(self):
+        self.check_budgets()
         while self.unanswered:
             self.submit(None)
+        for job in list(self.cluster.jobs):
+            self.apply(events.Hold(job, ""))
         for _ in range(300):
-            self.now += 5
+            # Once all is quiet, only a budget can hold a job back, until the next day.
+            is_quiet = not any(agent.journal for agent in self.agents)
+            self.now = (
+                self.cluster.wake_at
+                if is_quiet and self.now + 400 < self.cluster.wake_at < inf
+                else self.now + 5
+            )
+            self.apply(events.Tick(self.now))
             for agent in self.agents:
                 self.connect(agent)
                 self.end_a_task(agent, codes=[0])

@@ -56,6 +56,8 @@ int amdsmi_get_gpu_activity(uint32_t *card, uint32_t *out) { *out = state(card, 
 
 int amdsmi_get_gpu_memory_usage(uint32_t *card, int kind, uint64_t *out) { *out = 1 << 30; return SUCCESS; }
 
+int amdsmi_get_gpu_memory_total(uint32_t *card, int kind, uint64_t *out) { *out = 64ull << 30; return SUCCESS; }
+
 int amdsmi_get_gpu_process_list(uint32_t *card, uint32_t *count, process *out) {
     *count = (out->vram = out->pid = state(card, "pid")) != 0;
     return SUCCESS;

@@ -144,3 +144,10 @@ int nvmlDeviceGetUtilizationRates(struct gpu *gpu, unsigned *out) {
     out[0] = out[1] = state(gpu, "busy");
     return SUCCESS;
 }
+
+/* An A100 of 80 GB, as its driver counts it. */
+int nvmlDeviceGetMemoryInfo(struct gpu *gpu, unsigned long long *total_free_used) {
+    total_free_used[0] = total_free_used[1] = 81920ull << 20;
+    total_free_used[2] = 0;
+    return SUCCESS;
+}

@@ -1,6 +1,7 @@
 """The real core with pretend agents. The ledger is audited after every event."""
 
 from random import Random
+from typing import get_args
 
 from rota.client.submission import build_spec, build_update
 from rota.formats.job_file import read_job
@@ -16,8 +17,10 @@ from rota.model import events
 from rota.model.effects import Launch, Stop
 from rota.model.errors import RotaError
 from rota.model.node import Gpu, NodeInfo
-from rota.model.records import Cause, Exit, PastUse, User
+from rota.model.periods import Period, period_at
+from rota.model.records import Cause, Exit, PastUse, Spent, User
 from rota.model.resources import MILLI
+from rota.model.windows import Window
 from rota.scheduler.ledger_audit import audit
 
 
@@ -70,8 +73,12 @@ class Lab:
             raise outcome.replies[-1]
         return outcome.replies[-1]
 
-    def add_node(self, name, cpus=8, mem="64G", gpus=0, models=(), **where):
-        devices = [Gpu(index, model=model) for index, model in enumerate(models or ["X"] * gpus)]
+    def add_node(self, name, cpus=8, mem="64G", gpus=0, models=(), gpu_mem=None, **where):
+        gpu_bytes = gpu_mem and size_bytes(gpu_mem)
+        devices = [
+            Gpu(index, model=model, mem_bytes=gpu_bytes)
+            for index, model in enumerate(models or ["X"] * gpus)
+        ]
         self.join(NodeInfo(name, cpus * MILLI, size_bytes(mem), tuple(devices), **where))
 
     def join(self, node):
@@ -82,13 +89,17 @@ class Lab:
     def leave(self, name):
         self.apply(events.NodeLeft(name))
 
+    def book(self, node, in_s=0, for_s=None, **terms):
+        start = self.now + in_s
+        self.apply(events.Book(node, Window(start, for_s and start + for_s, **terms)))
+
     def heartbeat(self, *names):
         for name in names or sorted(self.infos):
             self.apply(events.NodeHeartbeat(name))
 
     def configure(self, text):
         config = read_config(text, "queues.yaml")[0]
-        self.apply(events.Configure(config))
+        self.apply(events.Configure(config, self.spent()))
         self.config = config
 
     def pass_time(self, seconds):
@@ -185,6 +196,7 @@ class Lab:
             past,
             len(self.records),
             ended=self._ended(),
+            spent=self.spent(),
         )
         self.cluster = Cluster(saved, self.now, Random(0))
         self.apply()
@@ -232,6 +244,22 @@ class Lab:
 
     def _attempts_of(self, job):
         return [self.attempts[id] for id in sorted(self.attempts) if id.job == job]
+
+    def spent(self):
+        return [
+            Spent(
+                per,
+                job.queue,
+                job.user,
+                each.gpu_model,
+                each.size.milligpus / MILLI * held_s / 3600,
+            )
+            for per in get_args(Period)
+            for start, _ in [period_at(per, self.now)]
+            for each in self.attempts.values()
+            for job in [self.records[each.id.job]]
+            if (held_s := (each.ended_at or self.now) - max(each.allocated_at, start)) > 0
+        ]
 
     def _ended(self):
         return {

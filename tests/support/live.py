@@ -73,6 +73,7 @@ class Site:
             },
             "ROTA_HOME": str(self.home),
             "ROTA_MACHINE_SOCKET": str(folder / "machine.sock"),
+            "ROTA_MACHINE_SETTINGS": str(folder / "machine.yaml"),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "LD_LIBRARY_PATH": os.pathsep.join(
                 filter(None, [str(hidden), os.environ.get("LD_LIBRARY_PATH")])

@@ -13,7 +13,7 @@ QUEUE_KEYS = {
     "max": ["50%", "75%", {"gpus": 3}, {"cpus": 6}, {"gpus": {"A100": 2}}, {"gpus": {"T4": 1}}],
     "on_label": [{"fast": {"max": "50%"}}, {"fast": {"guarantee": "50%"}}],
     "labels": [[], ["fast"]],
-    "max_per_user": [{"gpus": 2}, {"gpus": 4}, {"cpus": 5}],
+    "max_per_user": [{"gpus": 2}, {"gpus": 4}, {"cpus": 5}, {"gpus": {"A100": 1}}],
     "max_task": [{"gpus": 2}, {"cpus": 4}],
     "max_running_jobs": [0, 1, 2, 3, 3],
     "max_running_jobs_per_user": [1, 2, {"ada": 1}],

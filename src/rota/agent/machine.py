@@ -139,6 +139,7 @@ class Machine:
                 card.numa_node,
                 is_instance=bool(card.parent),
                 is_exclusive=card.is_exclusive,
+                mem_bytes=card.mem_bytes,
             )
             for at, card in self._cards.items()
             if not card.is_split and (names is None or is_named(at, card, names))
@@ -148,7 +149,9 @@ class Machine:
         # Stand-ins come after every real card, or CUDA would take their numbers for real ones.
         first, problem = max(self._cards, default=-1) + 1, self._survey.problem
         fault = problem and f"unhealthy (the driver says: {problem})"
-        gpus += [Gpu(first + at, unavailable=fault) for at in range(count - len(gpus))]
+        model, mem_bytes = self.options.stand_in_model, self.options.stand_in_mem_bytes
+        stand_in = Gpu(0, model=model, unavailable=fault, mem_bytes=mem_bytes)
+        gpus += [replace(stand_in, index=first + at) for at in range(count - len(gpus))]
         stated = dict(enumerate(topology.numa_nodes if topology else ()))
         return tuple(
             replace(gpu, numa_node=stated.get(gpu.index, gpu.numa_node)) for gpu in gpus[:count]

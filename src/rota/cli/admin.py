@@ -7,6 +7,7 @@ import click
 
 from rota.cli.terminal import json_option, print_json, print_table, say
 from rota.client.admin import Admin, log_in
+from rota.client.client import Client
 from rota.host.home import Home
 from rota.model import phrases
 from rota.model.errors import InputError
@@ -107,15 +108,22 @@ def list_tokens(as_json: bool) -> None:
 
 
 @token.command()
-@click.argument("id")
-def revoke(id: str) -> None:
+@click.argument("id", required=False)
+@click.option("--user", metavar="NAME", help="Revoke all the tokens of this person.")
+def revoke(id: str | None, user: str | None) -> None:
     """Revoke a token at once. Jobs that were submitted with it go on.
 
     \b
-    Example:
+    Examples:
       rota token revoke 3f9a1c0b7d2e
+      rota token revoke --user NAME
     """
-    Admin().revoke(id)
+    if id and not user:
+        Admin().revoke(id)
+    elif user and not id:
+        say(f"revoked {phrases.count(len(Client().revoke_tokens(user)), 'token')}")
+    else:
+        raise InputError("give either the id of a token, or --user NAME")
 
 
 @click.command()

@@ -7,6 +7,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from rota.cli.agent_memory import recalled, remember
 from rota.cli.daemon_options import (
     JOIN_OPTIONS,
     NODE_OPTIONS,
@@ -156,26 +157,25 @@ def kube(kubeconfig: Path | None, **stated: Any) -> None:
 @click.command()
 @with_options([*NODE_OPTIONS, *JOIN_OPTIONS])
 @click.option("--fence-gpus", is_flag=True, help="As root, let each task open only its own GPUs.")
-def agent(
-    server: str | None,
-    token: str | None,
-    allow_root: bool,
-    fence_gpus: bool,
-    **node_options: str | None,
-) -> None:
+@click.option("--reset", is_flag=True, help="Forget the options of the last start.")
+def agent(token: str | None, reset: bool, **stated: Any) -> None:
     """Offer this machine as a node, in the foreground.
 
     As root, it runs each task as its submitter. Otherwise it runs all as itself. Stopping the
-    agent leaves its tasks running; the next one of that name takes them over.
+    agent leaves its tasks running; the next one of that name takes them over. With no node
+    options, those of the last start hold.
 
     \b
     Examples:
       rota agent --server head.example.org:7682 --token rota-join-...
       rota agent --name rig2 --cpus 8 --gpus 4
     """
-    options, home = read_node_options(node_options), Home.find()
-    options = replace(options, allow_root=allow_root, fence_gpus=fence_gpus)
-    address = node_address(home, options.name, server, token)
+    home = Home.find()
+    stated = stated if reset else recalled(home, stated)
+    flags = {key: stated.pop(key) for key in ("allow_root", "fence_gpus")}
+    options = replace(read_node_options(stated), **flags)
+    address = node_address(home, options.name, stated["server"], token)
+    remember(home, options.name, stated | flags)
     from rota.agent.main import run_agent
 
     run_agent(home, address, options)

@@ -165,6 +165,7 @@ def retry(ids: tuple[str, ...], failed: bool, hold: bool, as_json: bool) -> None
 @click.option("-m", "--mem", metavar="SIZE", help="Memory, likewise.")
 @click.option("-g", "--gpus", metavar="N", help="GPUs, likewise.")
 @click.option("--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Models, likewise.")
+@click.option("--gpu-mem", metavar="SIZE", help="The least memory of each GPU, likewise.")
 @click.option("--role", metavar="NAME", help="Resize only this role.")
 @click.option("--force", is_flag=True, help="As an admin, extend it although that delays others.")
 @click.option("--dry-run", is_flag=True, help="Only say whether it could be done.")

@@ -1,15 +1,14 @@
-"""rota queues, usage, config"""
+"""rota queues, config"""
 
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from rota.cli.terminal import json_option, print_json, print_table, say, warn
+from rota.cli.terminal import clock, json_option, print_json, print_table, say, warn
 from rota.client.client import Client
 from rota.model import phrases, views
-from rota.model.errors import AccessError, InputError, UnavailableError
+from rota.model.errors import AccessError, UnavailableError
 
 _file = click.argument("file", type=click.Path(path_type=Path))
 
@@ -33,7 +32,21 @@ def queues(as_json: bool) -> None:
         rows.append([f"{name}{state}", str(queue.jobs), *_load_cells(queue)])
         rows += [[_below(name, load.label), "", *_load_cells(load)] for load in queue.labels]
     print_table(["QUEUE", "JOBS", "GUARANTEE", "MAX", "USED", "DEMAND"], rows)
+    if budgets := [_budget_row(queue, each) for queue in found for each in queue.budgets]:
+        click.echo()
+        print_table(["BUDGET OF", "USER", "GPU-HOURS", "RENEWS", "NOTES"], budgets)
     warn([warning for queue in found for warning in queue.warnings])
+
+
+def _budget_row(queue: views.Queue, budget: views.Budget) -> list[str]:
+    over = "spent: jobs with GPUs " + ("wait" if budget.over == "wait" else "only borrow")
+    return [
+        queue.path.removeprefix("root."),
+        budget.user or "(all)",
+        f"{budget.spent_gpu_hours:,.1f} of {budget.gpu_hours:,g} a {budget.per}",
+        clock(budget.renews_at),
+        over if budget.spent_gpu_hours >= budget.gpu_hours else "",
+    ]
 
 
 def _load_cells(load: views.QueueLoad) -> list[str]:
@@ -87,58 +100,9 @@ def _below(branch: str, label: str | None) -> str:
     return f"{stem.replace('├', '│').replace('└', ' ')}  @{label}"
 
 
-@click.command()
-@click.option(
-    "--since", default="30d", show_default=True, metavar="WHEN", help="A date, or a time ago."
-)
-@click.option("--until", metavar="WHEN", help="Likewise. [default: now]")
-@json_option
-def usage(since: str, until: str | None, as_json: bool) -> None:
-    """Report GPU, CPU and memory hours by user and queue.
-
-    These are hours allocated, whether or not they were put to use.
-
-    \b
-    Examples:
-      rota usage --since 7d
-      rota usage --since 2026-01-01 --until 2026-02-01
-    """
-    start, end = _instant(since, "--since"), _instant(until, "--until") if until else None
-    if end is not None and end <= start:
-        raise InputError("--until is not later than --since; swap them")
-    found = Client().usage(since=start, until=end)
-    if as_json:
-        print_json(found)
-        return
-    hours = [[each.gpu_hours, each.cpu_hours, each.mem_gib_hours] for each in found]
-    names = [[each.queue.removeprefix("root."), each.user] for each in found]
-    hours.append([sum(row[column] for row in hours) for column in range(3)])
-    names.append(["total", ""])
-    rows = (
-        [*name, *(f"{each:,.2f}" for each in row)] for name, row in zip(names, hours, strict=True)
-    )
-    print_table(["QUEUE", "USER", "GPU-HOURS", "CPU-HOURS", "GIB-HOURS"], rows)
-
-
-def _instant(text: str, option: str) -> float:
-    from datetime import datetime
-
-    from rota.formats.units import seconds
-
-    try:
-        return max(0, datetime.fromisoformat(text.strip()).timestamp())
-    except (ValueError, OverflowError):
-        try:
-            return max(0, time.time() - seconds(text))
-        except InputError:
-            raise InputError(
-                f"{option}: {text!r} is not a date like 2026-01-31, or a time ago like 7d"
-            ) from None
-
-
 @click.group()
 def config() -> None:
-    """Check, apply or convert a queue file.
+    """Check, apply, show or convert a queue file.
 
     Each takes rota's YAML or Hadoop's capacity-scheduler.xml.
 
@@ -163,9 +127,11 @@ def check(file: Path, as_json: bool) -> None:
     except (UnavailableError, AccessError):
         from rota.formats.files import read_text
         from rota.formats.queue_file import read_config
+        from rota.host.callers import strangers
         from rota.scheduler.explain.nodes_and_queues import config_report
 
-        report = config_report(*read_config(read_text(file), str(file)), totals={})
+        read, warnings = read_config(read_text(file), str(file))
+        report = config_report(read, [*warnings, *strangers(read)], totals={})
     _print_report(report, as_json)
 
 
@@ -181,6 +147,20 @@ def apply(file: Path, as_json: bool) -> None:
     """
     _print_report(Client().apply_config(file), as_json)
     say(f"applied {file}")
+
+
+@config.command()
+def show() -> None:
+    """Print the queue file that is in force. For admins, as it may hold secrets.
+
+    \b
+    Example:
+      rota config show > queues.yaml
+    """
+    if text := Client().config():
+        click.echo(text, nl=False)
+    else:
+        say("no queue file has been applied, so there is one queue and no limit")
 
 
 @config.command()

@@ -18,6 +18,7 @@ from rota.cli.daemon_options import (
     read_server_options,
 )
 from rota.cli.terminal import say, with_options
+from rota.client.address import name_for_everyone
 from rota.client.admin import node_address
 from rota.host import units
 from rota.host.home import Home, write_private
@@ -102,11 +103,14 @@ def agent(
     """
     name = read_node_options(node_options).name
     stated = {**node_options, "server": server, "allow_root": allow_root, "fence_gpus": fence_gpus}
+    stated["reset"] = True
     if only_print:
         click.echo(units.unit("agent", _as_options(stated)), nl=False)
         return
     _check_machine()
-    node_address(Home(units.AGENT_HOME), name, server, token)
+    address = node_address(Home(units.AGENT_HOME), name, server, token)
+    if address.token:
+        name_for_everyone(str(address))
     units.install("agent", _as_options(stated))
     say("rota-agent is running, and logs to `journalctl -u rota-agent`")
 

@@ -89,6 +89,7 @@ _OPTIONS = [
     click.option(
         "--gpu-model", "gpu_models", metavar="NAME", multiple=True, help="Accept this model."
     ),
+    click.option("--gpu-mem", metavar="SIZE", help="Accept only GPUs with this much memory."),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder as it is now."),
     click.option(
         "--image", metavar="IMAGE", help="Run it in docker://NAME, a SIF file or a folder."

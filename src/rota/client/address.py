@@ -4,9 +4,9 @@ import os
 import time
 from pathlib import Path
 
-from rota.host import locks
+from rota.host import locks, sockets
 from rota.host.endpoints import Address, HostPort, Place
-from rota.host.home import Home, machine_socket, write_private
+from rota.host.home import Home, machine_settings, machine_socket, write_private
 from rota.model.errors import InputError
 from rota.model.tokens import Token
 
@@ -28,7 +28,23 @@ def find_server(home: Home, server: str | None = None, token: str | None = None)
     if (shared := machine_socket()) and os.access(shared, os.F_OK):
         return Address((shared,), "this machine's shared socket")
     _await_socket(home)
+    if (lab := read_login(machine_settings())) and not _runs_a_lab(home):
+        return lab._replace(token=held or None)
     return Address((home.socket,), None)
+
+
+def _runs_a_lab(home: Home) -> bool:
+    """Whether `rota server`, and no personal cluster, answers at the user's own socket."""
+    return sockets.answers(home.socket) and not home.embedded_record.exists()
+
+
+def name_for_everyone(server: str) -> None:
+    """Writes the machine's settings, unless they exist."""
+    if not (path := machine_settings()).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.chmod(0o755)
+        write_login(path, Address(_places(server, "the server option"), None))
+        path.chmod(0o644)
 
 
 def _await_socket(home: Home) -> None:

@@ -75,12 +75,6 @@ class Admin:
         )
         return f"https://{place}/ui/#code={made.code}"
 
-    def drain(self, node: str, reason: str | None) -> None:
-        self._transport.call("POST", f"/nodes/{node}/drain", type(None), views.Drain(reason))
-
-    def resume(self, node: str) -> None:
-        self._transport.call("POST", f"/nodes/{node}/resume", type(None))
-
     def remove(self, node: str) -> None:
         self._transport.call_once("DELETE", f"/nodes/{node}", type(None))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,14 +22,21 @@ from rota.model import views
 from rota.model.errors import AccessError, InputError, NotFoundError, RotaError, choices
 from rota.model.spec import JobSpec, Scaling, TerminalSize, job_and_task
 from rota.model.text import to_portable
-from rota.model.tokens import NO_PIN, Token
+from rota.model.tokens import NO_PIN, Token, TokenInfo
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from rota.client.forward import Forward
     from rota.client.step import Step
     from rota.client.submission import JobOptions, UpdateOptions
 
 T = TypeVar("T")
+
+_STARTED = (
+    "rota: started a personal cluster on this machine; `rota down` stops it, "
+    "and `rota login` joins a lab's\n"
+)
 
 
 class Selection(TypedDict, total=False):
@@ -270,6 +278,43 @@ class Client:
     def nodes(self) -> builtins.list[views.Node]:
         return self._transport.call("GET", "/nodes", builtins.list[views.Node])
 
+    def drain(
+        self,
+        node: str,
+        *,
+        reason: str | None = None,
+        at: str | datetime | None = None,
+        until: str | datetime | None = None,
+        team: str | None = None,
+        requeue: bool = False,
+    ) -> None:
+        """Gives the node no new tasks. With `at`, `until` or `team`, it books a window there."""
+        from rota.formats import fields, moments
+
+        times = fields.options(
+            {"at": str(at) if at else None, "until": str(until) if until else None}
+        )
+        start, end = (times.get(key, moments.future, None) for key in ("at", "until"))
+        if start is None and (end is not None or team):  # so that a repeat books nothing more
+            start = time.time()
+        body = views.Drain(reason, start, end, team, requeue)
+        self._transport.call("POST", f"/nodes/{fields.name(node)}/drain", type(None), body)
+
+    def resume(self, node: str) -> None:
+        """Puts the node back in service. If it is in service, this cancels its windows."""
+        from rota.formats import fields
+
+        self._transport.call_once("POST", f"/nodes/{fields.name(node)}/resume", type(None))
+
+    def revoke_tokens(self, user: str) -> builtins.list[str]:
+        """Revokes all of a person's tokens, and gives their ids."""
+        found = self._transport.call_once("DELETE", "/tokens", builtins.list[TokenInfo], user=user)
+        return [each.id for each in found]
+
+    def config(self) -> str:
+        """The text of the queue file that is in force."""
+        return self._transport.call("GET", "/config", views.ConfigFile).text
+
     def queues(self) -> builtins.list[views.Queue]:
         return self._transport.call("GET", "/queues", builtins.list[views.Queue])
 
@@ -317,8 +362,8 @@ class Client:
     def _ensure_server(self) -> None:
         from rota.client.embedded import Embedded
 
-        if self._transport.address.origin is None:
-            Embedded(self._home).ensure()
+        if self._transport.address.origin is None and Embedded(self._home).ensure():
+            sys.stderr.write(_STARTED)
 
     def _submit_unmanaged(self, spec: JobSpec) -> tuple[str, str]:
         """Gives the server and the token that its master is to use."""

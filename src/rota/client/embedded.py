@@ -45,7 +45,7 @@ class Embedded:
         self._home = home
         self._server = Transport(Address((home.socket,), None))
         self._turn = home.path / "start.lock"
-        self._record = home.path / "embedded.json"
+        self._record = home.embedded_record
 
     def ensure(self) -> bool:
         """Says whether it had to be started."""
@@ -136,7 +136,8 @@ class Embedded:
     def _start_agent(self, node_options: dict[str, str]) -> "subprocess.Popen[bytes] | None":
         if locks.holder(self._home.agent_lock(_LastStart(node_options).name)):
             return None
-        agent = self._spawn("agent", [f"--{key}={value}" for key, value in node_options.items()])
+        options = [f"--{key}={value}" for key, value in node_options.items()]
+        agent = self._spawn("agent", [*options, "--reset"])
         self._remember(node_options=node_options, agent_pid=agent.pid)
         return agent
 

@@ -60,6 +60,7 @@ class JobOptions(TypedDict, total=False):
     rank: str | None
     signal_all: bool | None
     gpu_models: Sequence[str] | str | None
+    gpu_mem: str | None
     image: str | None
     no_image: bool | None
     mounts: Sequence[str] | str | None
@@ -96,6 +97,7 @@ class UpdateOptions(TypedDict, total=False):
     mem: str | None
     gpus: float | str | None
     gpu_models: Sequence[str] | str | None
+    gpu_mem: str | None
     force: bool | None
 
 

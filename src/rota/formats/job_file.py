@@ -43,12 +43,14 @@ _JOB_KEYS = (
 # At the top of a file, these are the defaults of every role.
 _ROLE_KEYS = (
     *("command", "tasks", "cpus", "mem", "gpus", "gpu_models", "cpu_cap", "ports", "env", "image"),
-    *("retries", "min_failed", "min_succeeded", "rank", "mounts"),
+    *("retries", "min_failed", "min_succeeded", "rank", "mounts", "gpu_mem"),
     *("master", "total_cpus", "placement", "label", "prefer", "require"),
 )
 _ALIASES = {
     "memory": "mem",
     "ram": "mem",
+    "gpu_memory": "gpu_mem",
+    "vram": "gpu_mem",
     "cores": "cpus",
     "cmd": "command",
     "environment": "env",
@@ -114,8 +116,8 @@ def read_job(
                 if key and "=" not in key
             },
             umask=umask,
-            name=job.get("name", _title, None),
-            queue=job.get("queue", _title, None),
+            name=job.get("name", title, None),
+            queue=job.get("queue", title, None),
             priority=job.get("priority", whole(-spec.MAX_PRIORITY, spec.MAX_PRIORITY), None),
             time_s=time_s,
             no_time_limit="time" in job and time_s is None,
@@ -144,11 +146,11 @@ def read_job(
 def read_update(stated: Section) -> spec.Update:
     """The options of `rota update`."""
     model, gpus = stated.get("gpus", _gpus, (None, None))
-    models = (*filter(None, [model]), *stated.each("gpu_models", _title))
+    models = (*filter(None, [model]), *stated.each("gpu_models", title))
     time_s = stated.get("time", units.time_limit_s, None)
     return spec.Update(
-        name=stated.get("name", _title, None),
-        queue=stated.get("queue", _title, None),
+        name=stated.get("name", title, None),
+        queue=stated.get("queue", title, None),
         priority=stated.get("priority", whole(-spec.MAX_PRIORITY, spec.MAX_PRIORITY), None),
         time_s=time_s or ("unlimited" if "time" in stated else None),
         begin_at=stated.get("begin", future, None),
@@ -158,6 +160,7 @@ def read_update(stated: Section) -> spec.Update:
         mem_bytes=stated.get("mem", units.size_bytes, None),
         gpus=gpus,
         gpu_models=models or None,
+        gpu_mem_bytes=stated.get("gpu_mem", units.size_bytes, None),
         force=stated.get("force", flag, False),
     )
 
@@ -204,7 +207,8 @@ def _role(
             cpus=role.get("cpus", cpus, None),
             mem_bytes=role.get("mem", units.size_bytes, None),
             gpus=gpus,
-            gpu_models=(*filter(None, [model]), *role.each("gpu_models", _title)),
+            gpu_models=(*filter(None, [model]), *role.each("gpu_models", title)),
+            gpu_mem_bytes=role.get("gpu_mem", units.size_bytes, None),
             ports=_ports(role["ports"]),
             image=role.get("image", lambda text: _from_home(env, text.strip()), None) or None,
             mounts=role.each("mounts", partial(_mount, cwd, env)),
@@ -215,7 +219,7 @@ def _role(
             retry=_retry(own["retries"]),
             master=role.get("master", flag, False),
             total_cpus=role.get("total_cpus", _total_cpus, None),
-            placement=role.get("placement", lambda text: _title(text).lower(), None),
+            placement=role.get("placement", lambda text: title(text).lower(), None),
             label=role.get("label", name, None),
             prefer=_places(role["prefer"]),
             require=_places(role["require"]),
@@ -243,7 +247,7 @@ def _gpus(text: str) -> tuple[str | None, float]:
     gpus = units.number(text, 0, spec.MAX_GPUS)
     if gpus > 1 and gpus % 1:
         raise InputError(f"{text.strip()} will not do; give whole GPUs, or a fraction of one")
-    return _title(model) if model else None, ceil(gpus * MILLI) / MILLI
+    return title(model) if model else None, ceil(gpus * MILLI) / MILLI
 
 
 def _min_failed(text: str) -> int | Literal["never"]:
@@ -308,7 +312,7 @@ def _from_home(env: Mapping[str, str], path: str) -> str:
     return re.sub("^~(?=/|$)", lambda _: env.get("HOME", "~"), path)
 
 
-def _title(text: str) -> str:
+def title(text: str) -> str:
     if not re.match(spec.TITLE_PATTERN, text.strip()) or re.search("[\ud800-\udfff]", text):
         raise InputError(f"{units.shown(text)} will not do; use 1 to 200 printable characters")
     return text.strip()

@@ -42,6 +42,7 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
         server=_server(top["server"]),
         mappings_override=top.get("mappings_override", flag, False),
         maps_default=top.get("maps_default", flag, False),
+        teams=queue_tree.read_teams(top["teams"]),
         source=text,
     )
     if document.value is None:
@@ -82,7 +83,7 @@ def _document(text: str, source: str) -> tuple[Field, list[str]]:
 
 
 def _mapping(field: Field, config: Config, warnings: list[str]) -> QueueMapping:
-    keys = field.section(["user", "group", "queue"])
+    keys = field.section(["user", "group", "queue"], {"team": "group"})
     if ("user" in keys) == ("group" in keys) or "queue" not in keys:
         raise field.error("write a mapping like {user: NAME, queue: Q} or {group: NAME, queue: Q}")
     who = keys.get("user", str.strip, None) or f"@{keys['group'].text().strip()}"
@@ -152,6 +153,8 @@ def _server(field: Field) -> ServerSettings:
         raise keys["node_unknown_after"].error(
             f"nodes speak every {HEARTBEAT_S:g}s; allow twice that"
         )
+    if keys.get("stop_idle_after", kept, None) and not keys.get("gpus_idle_after", kept, True):
+        raise keys["stop_idle_after"].error("it counts from the warning, so set 'gpus_idle_after'")
     return ServerSettings(
         node_unknown_after_s=unknown_after_s,
         node_lost_after_s=keys.get("node_lost_after", units.seconds, default.node_lost_after_s),

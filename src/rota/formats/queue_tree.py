@@ -8,8 +8,14 @@ from typing import TypeVar
 
 from rota.formats import units
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
-from rota.formats.job_file import cpus
-from rota.formats.quotas import read_quota, read_resources
+from rota.formats.job_file import cpus, title
+from rota.formats.quotas import (
+    read_budget,
+    read_quota,
+    read_resources,
+    read_user_cap,
+    with_exceptions,
+)
 from rota.model import phrases
 from rota.model.config import (
     EVERYONE,
@@ -23,8 +29,8 @@ from rota.model.config import (
     UserShares,
 )
 from rota.model.errors import InputError
-from rota.model.resources import NOTHING, UNLIMITED, Resources, to_milli
-from rota.model.spec import MAX_PRIORITY
+from rota.model.resources import NOTHING, Resources, to_milli
+from rota.model.spec import MAX_GPU_MODELS, MAX_PRIORITY
 from rota.scheduler.explain.nodes_and_queues import shares
 from rota.scheduler.state.dominant_share import Measure
 
@@ -38,11 +44,12 @@ ROOT_KEYS = (
     *("queues", "stopped", "order", "labels", "submit", "admins", "defaults", "user_limit"),
     *("max_per_user", "max_task", "max_time", "max_grace", "max_priority", "max_masters"),
     *("max_jobs", "max_running_jobs", "max_running_jobs_per_user"),
-    *("preemptible", "preempt_by_priority", "min_run"),
+    *("preemptible", "preempt_by_priority", "min_run", "budget", "budget_per_user"),
 )
-FILE_KEYS = ("scheduler", "server", "mappings", "mappings_override", "maps_default")
+FILE_KEYS = ("scheduler", "server", "mappings", "mappings_override", "maps_default", "teams")
 _KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
 ALIASES = {"capacity": "guarantee", "weight": "guarantee", "maximum": "max", "children": "queues"}
+_BY_GPU = ("cpus_per_gpu", "mem_per_gpu", "gpu_models")
 
 _priority = whole(-MAX_PRIORITY, MAX_PRIORITY)
 
@@ -76,7 +83,9 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
             for label, field in keys["on_label"].entries().items()
         },
         priority=keys.get("priority", _priority, 0),
-        max_per_user=read_resources(keys["max_per_user"], UNLIMITED),
+        max_per_user=with_exceptions(keys["max_per_user"], read_user_cap),
+        budget=read_budget(keys["budget"]) if "budget" in keys else None,
+        budget_per_user=with_exceptions(keys["budget_per_user"], read_budget),
         max_running_jobs=keys.get("max_running_jobs", or_unlimited(whole(0)), None),
         max_running_jobs_per_user=by_user(keys["max_running_jobs_per_user"], whole(0)),
         stopped=keys.get("stopped", flag, parent.stopped),
@@ -141,6 +150,20 @@ def _label(text: str) -> str:
     return EVERYONE if text.strip() == EVERYONE else name(text)
 
 
+def read_teams(field: Field) -> dict[str, frozenset[str]]:
+    def member(text: str) -> str:
+        if (user := _who(text)) == EVERYONE or user.startswith("@"):
+            raise InputError("a team is a list of users; a group can be named wherever a team can")
+        return user
+
+    return {
+        Field(team, members.where).parse(name): frozenset(
+            each.parse(member) for each in members.items()
+        )
+        for team, members in field.entries().items()
+    }
+
+
 def _who(text: str) -> str:
     if not re.fullmatch(r"[^\s,]{1,256}", text.strip()):
         raise InputError(
@@ -184,8 +207,10 @@ def _user_shares(field: Field, parent: UserShares) -> UserShares:
 
 def _defaults(field: Field, parent: TaskDefaults) -> TaskDefaults:
     keys = field.section(
-        ["cpus", "mem", "total_cpus", "time", "priority", "label"], {"memory": "mem"}
+        ["cpus", "mem", "total_cpus", "time", "priority", "label", *_BY_GPU], {"memory": "mem"}
     )
+    if len(models := keys.each("gpu_models", title)) > MAX_GPU_MODELS:
+        raise keys["gpu_models"].error(f"name at most {MAX_GPU_MODELS} models")
     return TaskDefaults(
         cpus=keys.get("cpus", cpus, parent.cpus),
         mem_bytes=keys.get("mem", or_unlimited(units.size_bytes), parent.mem_bytes),
@@ -193,6 +218,9 @@ def _defaults(field: Field, parent: TaskDefaults) -> TaskDefaults:
         time_s=keys.get("time", or_unlimited(units.seconds), parent.time_s),
         priority=keys.get("priority", _priority, parent.priority),
         label=keys.get("label", lambda text: name(text) if text.strip() else None, parent.label),
+        cpus_per_gpu=keys.get("cpus_per_gpu", cpus, parent.cpus_per_gpu),
+        mem_per_gpu_bytes=keys.get("mem_per_gpu", units.size_bytes, parent.mem_per_gpu_bytes),
+        gpu_models=models if "gpu_models" in keys else parent.gpu_models,
     )
 
 

@@ -1,14 +1,18 @@
-"""Guarantees and maxima: `25%`, `3w`, or resource by resource, as in `{gpus: 16}`."""
+"""Guarantees, maxima and budgets: `25%`, `3w`, or resource by resource, as in `{gpus: 16}`."""
 
 from collections.abc import Callable
 from fractions import Fraction
 from math import ceil
+from typing import TypeVar, get_args
 
 from rota.formats import units
-from rota.formats.fields import Field, or_unlimited
-from rota.model.config import Amount, Quota
+from rota.formats.fields import Field, or_unlimited, word
+from rota.model.config import EVERYONE, Amount, Budget, Quota, UserCap
 from rota.model.errors import InputError
+from rota.model.periods import Period
 from rota.model.resources import MILLI, NO_LIMIT, Resources
+
+T = TypeVar("T")
 
 _ALIASES = {"memory": "mem", "cores": "cpus", "vcores": "cpus"}
 
@@ -31,6 +35,57 @@ def read_resources(field: Field, default: Resources) -> Resources:
         for (key, parse), inherited in zip(_PARSERS.items(), default, strict=True)
     ]
     return Resources(*(NO_LIMIT if amount is None else amount for amount in amounts))
+
+
+def with_exceptions(
+    field: Field, read: Callable[[Field, T | None], T | None]
+) -> dict[str, T | None]:
+    """Terms by user. Those of a named user are read on top of those for `*`, which is everyone."""
+    if field.value is None:
+        return {}
+    entries = {user.strip(): each for user, each in field.entries().items()}
+    if EVERYONE not in entries:
+        entries = {EVERYONE: field}
+
+    def terms(each: Field, base: T | None) -> T | None:
+        is_lifted = isinstance(each.value, str) and each.parse(word("unlimited"))
+        return None if is_lifted else read(each, base)
+
+    base = terms(entries[EVERYONE], None)
+    return {user: terms(each, base) for user, each in entries.items()}
+
+
+def read_user_cap(field: Field, base: UserCap | None) -> UserCap:
+    """`gpus` may be by model, and then `*` is for all of them together."""
+    base, keys = base or UserCap(), field.section(_PARSERS, _ALIASES)
+    fields, by_model = dict(keys.fields), {}
+    if isinstance(keys["gpus"].value, dict):
+        by_model = {model.strip(): each for model, each in fields.pop("gpus").entries().items()}
+        if EVERYONE in by_model:
+            fields["gpus"] = by_model.pop(EVERYONE)
+    stated = {model: each.parse(or_unlimited(_thousandths)) for model, each in by_model.items()}
+    models = {**base.milligpus_by_model, **stated}
+    return UserCap(
+        read_resources(Field(fields, field.where), base.most),
+        {model: most for model, most in models.items() if most is not None},
+    )
+
+
+def read_budget(field: Field, base: Budget | None = None) -> Budget:
+    keys = field.section(["gpu_hours", "per", "over", "weights"], {"period": "per"})
+    if not (base or "gpu_hours" in keys):
+        raise field.error("write a budget like {gpu_hours: 500, per: month}")
+    base = base or Budget(0)
+    weights = [
+        (model.strip(), each.parse(lambda text: float(units.number(text, 0.001, 1000))))
+        for model, each in keys["weights"].entries().items()
+    ]
+    return Budget(
+        keys.get("gpu_hours", lambda text: float(units.number(text, 0, 10**12)), base.gpu_hours),
+        keys.get("per", word(*get_args(Period)), base.per),
+        keys.get("over", word("wait", "borrow"), base.over),
+        tuple(weights) or base.weights,
+    )
 
 
 def read_quota(field: Field, *, weights: bool) -> Quota:

@@ -3,11 +3,16 @@
 import grp
 import os
 import pwd
+from collections.abc import Container, Iterator
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from rota.model.pods import NAMESPACE_PREFIX
 from rota.model.records import User
 from rota.model.tokens import Role
+
+if TYPE_CHECKING:
+    from rota.model.config import Config
 
 
 class Caller(NamedTuple):
@@ -35,6 +40,22 @@ def user_called(name: str) -> User:
         gids = dict.fromkeys([primary, *os.getgrouplist(name, primary)])
         return User(name, tuple(map(_group_name, gids)))
     return User(name)
+
+
+def strangers(config: "Config", known: Container[str] = ()) -> Iterator[str]:
+    """Warnings of the names in the file that are neither this machine's nor `known`."""
+    for name in config.people():
+        try:
+            if not name.startswith("@"):
+                if not (name in known or name.startswith(NAMESPACE_PREFIX)):
+                    pwd.getpwnam(name)
+            elif name[1:] not in config.teams:
+                grp.getgrnam(name[1:])
+        except (KeyError, ValueError):
+            if name.startswith("@"):
+                yield f"the file names {name!r}, which is no team and no group on this machine"
+            else:
+                yield f"the file names {name!r}, who has no account here and no known token"
 
 
 def _group_name(gid: int) -> str:

@@ -64,7 +64,7 @@ class Address(NamedTuple):
             return sockets.connect(place)
         if self.token is None:
             raise AccessError(
-                f"{place} needs a token; ask its administrator, then use `rota login`"
+                f"{place} needs a token; ask its administrator, then use `rota login {self}`"
             )
         try:
             plain = socket.create_connection(place, _CONNECT_TIMEOUT_S)

@@ -24,6 +24,7 @@ class Home:
         self.database = path / "rota.db"
         self.logs = path / "logs"
         self.client_settings = path / "client.yaml"
+        self.embedded_record = path / "embedded.json"
         self.server_lock = path / "server.lock"
 
     @classmethod
@@ -55,6 +56,11 @@ class Home:
 def machine_socket() -> Path | None:
     path = os.environ.get("ROTA_MACHINE_SOCKET", "/run/rota/rota.sock")
     return Path(path) if path else None
+
+
+def machine_settings() -> Path:
+    """It names the lab's server, to everyone on this machine."""
+    return Path(os.environ.get("ROTA_MACHINE_SETTINGS") or "/etc/rota/client.yaml")
 
 
 def write_private(path: Path, data: bytes) -> None:

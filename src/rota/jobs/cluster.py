@@ -11,6 +11,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from rota.jobs.admission.admit import admit, admit_as_pods, rescale
+from rota.jobs.admission.queue_routing import with_team
 from rota.jobs.controller import master_tokens
 from rota.jobs.controller.context import Context
 from rota.jobs.controller.dependencies import ENDINGS, Dependencies
@@ -33,6 +34,7 @@ from rota.model.records import (
     JobRecord,
     MasterRecord,
     PastUse,
+    Spent,
     State,
     Verdict,
 )
@@ -59,6 +61,7 @@ class Saved:
     last_job_id: int = 0
     kubernetes: Kubernetes | None = None
     ended: Mapping[int, Ending] = field(default_factory=dict)
+    spent: Iterable[Spent] = ()
 
 
 class Cluster:
@@ -78,6 +81,7 @@ class Cluster:
         self._context.advance(now)
         for use in saved.past_use:
             self._scheduler.recall(use)
+        self._scheduler.recall_spending(saved.spent)
         for node in saved.nodes:
             self.lifecycle.restore(node)
         for record, attempts in saved.jobs:
@@ -221,11 +225,14 @@ class Cluster:
             case events.NodeLeft():
                 self.lifecycle.left(event.node)
             case events.Drain():
-                self.lifecycle.drain(event.node, event.reason)
+                self.lifecycle.drain(event.node, event.reason, event.requeue)
+            case events.Book():
+                self.lifecycle.book(event.node, with_team(self._scheduler, event.window))
             case events.RemoveNode():
                 self.lifecycle.remove(event.node)
             case events.Configure():
                 self._scheduler.configure(event.config)
+                self._scheduler.recall_spending(event.spent)
                 self._context.outcome.changes.config_source = event.config.source
             case events.Close():
                 self._close(event.force)

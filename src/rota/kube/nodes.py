@@ -7,10 +7,10 @@ from rota.kube.objects import Node
 from rota.kube.settings import PARTITION_LABEL, KubeSettings
 from rota.model.node import DEFAULT_RACK, Gpu, NodeInfo
 from rota.model.pods import NODE_NAME_KEY, default_supply
-from rota.model.resources import MILLI, Resources
+from rota.model.resources import MIB, MILLI, Resources
 from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, NAME_PATTERN
 
-_MODEL_LABEL = "nvidia.com/gpu.product"
+_MODEL_LABEL, _MEMORY_LABEL = "nvidia.com/gpu.product", "nvidia.com/gpu.memory"
 _LARGEST = Resources(MAX_CPUS * MILLI, MAX_BYTES, MAX_GPUS * MILLI)
 
 
@@ -26,11 +26,16 @@ def describe(node: Node, others: accounting.Amounts, settings: KubeSettings) -> 
     for key, amount in extras_taken.items():
         extras[key] = extras.get(key, default_supply(key)) - amount
     size, model = size.at_most(_LARGEST), labels.get(_MODEL_LABEL, settings.gpu_resource)
+    mib = re.fullmatch(r"[0-9]{1,8}", labels.get(_MEMORY_LABEL, ""))
+    gpu_mem_bytes = int(mib[0]) * MIB if mib else None
     return NodeInfo(
         name=name,
         millicores=size.millicores,
         mem_bytes=size.mem_bytes,
-        gpus=tuple(Gpu(index, model=model) for index in range(size.milligpus // MILLI)),
+        gpus=tuple(
+            Gpu(index, model=model, mem_bytes=gpu_mem_bytes)
+            for index in range(size.milligpus // MILLI)
+        ),
         rack=labels.get(settings.rack_label) or DEFAULT_RACK,
         label=labels.get(PARTITION_LABEL) or None,
         taken=taken.at_most(size),

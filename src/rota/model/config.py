@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
+from rota.model.node import is_model
+from rota.model.periods import Period
 from rota.model.records import User
 from rota.model.resources import NO_LIMIT, NOTHING, UNLIMITED, Resources
+
+T = TypeVar("T")
 
 EVERYONE = "*"
 
@@ -92,6 +96,32 @@ class TaskDefaults:
     time_s: float | None = None
     priority: int = 0
     label: str | None = None
+    cpus_per_gpu: float | None = None
+    mem_per_gpu_bytes: int | None = None
+    gpu_models: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class UserCap:
+    most: Resources = UNLIMITED
+    milligpus_by_model: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """An hour of a GPU counts as the weight of the first model in `weights` that it is, or as 1."""
+
+    gpu_hours: float
+    per: Period = "month"
+    over: Literal["wait", "borrow"] = "wait"
+    weights: tuple[tuple[str, float], ...] = ()
+
+    def weight_of(self, model: str) -> float:
+        return next((weight for name, weight in self.weights if is_model(model, name)), 1)
+
+
+def for_user(by_user: Mapping[str, T], user: str) -> T | None:
+    return by_user.get(user, by_user.get(EVERYONE))
 
 
 @dataclass(frozen=True)
@@ -102,7 +132,9 @@ class QueueConfig:
     label_capacities: Mapping[str, Capacity] = field(default_factory=dict)
     priority: int = 0
     # These count everything below the queue that states them.
-    max_per_user: Resources = UNLIMITED
+    max_per_user: Mapping[str, UserCap | None] = field(default_factory=dict)
+    budget: Budget | None = None
+    budget_per_user: Mapping[str, Budget | None] = field(default_factory=dict)
     max_running_jobs: int | None = None
     max_running_jobs_per_user: Mapping[str, int] = field(default_factory=dict)
     # These are inherited, and take effect in leaves.
@@ -137,11 +169,23 @@ class QueueConfig:
 
     @property
     def names_models(self) -> bool:
-        return any(
-            quota.milligpus_by_model
-            for each in (self.capacity, *self.label_capacities.values())
-            for quota in (each.guarantee, each.maximum)
-        )
+        return bool(self.models)
+
+    @property
+    def models(self) -> list[str]:
+        """The GPU models that its guarantees and limits name."""
+        capacities = (self.capacity, *self.label_capacities.values())
+        quotas = [quota for each in capacities for quota in (each.guarantee, each.maximum)]
+        models = [model for each in quotas for model in each.milligpus_by_model]
+        caps = filter(None, self.max_per_user.values())
+        return models + [m for cap in caps for m in cap.milligpus_by_model]
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return [each for each in (self.budget, *self.budget_per_user.values()) if each]
+
+    def cap_of(self, user: str) -> UserCap:
+        return for_user(self.max_per_user, user) or UserCap()
 
     @property
     def limits_running_jobs(self) -> bool:
@@ -272,4 +316,22 @@ class Config:
     mappings: tuple[QueueMapping, ...] = ()
     mappings_override: bool = False
     maps_default: bool = False  # as in YARN, naming `default` is like naming no queue
+    teams: Mapping[str, frozenset[str]] = field(default_factory=dict)
     source: str = ""
+
+    def teams_of(self, user: str) -> list[str]:
+        return [name for name, members in self.teams.items() if user in members]
+
+    def allows(self, acl: Acl, user: User) -> bool:
+        """A team counts as a group."""
+        return acl.allows(User(user.name, (*user.groups, *self.teams_of(user.name))))
+
+    def people(self) -> list[str]:
+        """All the users and `@group`s that the file names."""
+        names = [each.who for each in self.mappings] + [*self.server.notify]
+        names += [member for members in self.teams.values() for member in sorted(members)]
+        for queue in self.root.walk():
+            names += sorted(queue.submit.entries | queue.admins.entries)
+            names += [*queue.max_per_user, *queue.budget_per_user, *queue.user_shares.weights]
+            names += queue.max_running_jobs_per_user
+        return [each for each in dict.fromkeys(names) if each != EVERYONE]

@@ -8,9 +8,10 @@ from rota.model.config import Config
 from rota.model.master import Exchange, Finish, Registration, Row, Start
 from rota.model.node import NodeInfo
 from rota.model.pods import PodRole
-from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, User
+from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, Spent, User
 from rota.model.spec import JobSpec, Update
 from rota.model.used import Used
+from rota.model.windows import Window
 
 
 class Tick(Struct, frozen=True):
@@ -92,7 +93,10 @@ class Scale(Struct, frozen=True):
 
 
 class Configure(Struct, frozen=True):
+    """`spent` covers the periods of the new file's budgets."""
+
     config: Config
+    spent: Sequence[Spent] = ()
 
 
 class Close(Struct, frozen=True):
@@ -121,10 +125,18 @@ class NodeLeft(Struct, frozen=True):
 
 
 class Drain(Struct, frozen=True):
-    """With no reason, the node resumes."""
+    """With no reason, the node resumes. With `requeue`, its tasks are moved off."""
 
     node: str
     reason: str | None
+    requeue: bool = False
+
+
+class Book(Struct, frozen=True):
+    """The window's `team` is the name of a team in the queue file, or of a queue, or of both."""
+
+    node: str
+    window: Window
 
 
 class RemoveNode(Struct, frozen=True):
@@ -224,6 +236,7 @@ Event = (
     | NodeHeartbeat
     | NodeLeft
     | Drain
+    | Book
     | RemoveNode
     | AttemptStarted
     | AttemptExited

@@ -7,9 +7,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from rota.model import phrases
 from rota.model.pods import Taint
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_MOUNTS, MAX_TASKS, FullPath, Name
+from rota.model.windows import Window
 
 DEFAULT_WORK_DIR = "/var/tmp"
 DEFAULT_IMAGE_CACHE_BYTES = 50 * 1024**3
@@ -25,6 +27,9 @@ Links = tuple[tuple[int, ...], ...]
 # The names are those of `nvidia-smi topo -m`. The weights only order links; they are no bandwidths.
 PCIE_WEIGHTS = {"SYS": 1, "SOC": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
 NVLINK_WEIGHT = 10
+STAND_IN = "stand-in"
+# With error correction on, a card that is sold as 24 GB reports 22.5 GiB.
+_REPORTED_PART = 0.93
 
 
 class Gpu(Struct, frozen=True):
@@ -35,11 +40,19 @@ class Gpu(Struct, frozen=True):
 
     index: int
     uuid: str | None = None
-    model: str = "stand-in"
+    model: str = STAND_IN
     unavailable: str | None = None
     numa_node: int | None = None
     is_instance: bool = False
     is_exclusive: bool = False
+    mem_bytes: Annotated[int, Meta(ge=0, le=MAX_BYTES)] | None = None
+
+    @property
+    def description(self) -> str:
+        return f"{self.model} ({phrases.size(self.mem_bytes)})" if self.mem_bytes else self.model
+
+    def has_memory(self, wanted_bytes: int) -> bool:
+        return (self.mem_bytes or 0) >= wanted_bytes * _REPORTED_PART
 
     def serves(self, milligpus: int) -> bool:
         """Whether it can be the GPU, or one of the GPUs, of a task that takes so much."""
@@ -107,6 +120,7 @@ class NodeRecord(Struct, frozen=True):
     info: NodeInfo
     drained: str | None = None
     fault: str | None = None
+    windows: tuple[Window, ...] = ()
 
 
 NodeState = Literal["online", "drained", "set-aside", "unknown", "lost"]
@@ -173,3 +187,5 @@ class NodeOptions(Struct, frozen=True):
     mountable: tuple[str, ...] = ()
     image_cache_bytes: int = DEFAULT_IMAGE_CACHE_BYTES
     hooks: Hooks = Hooks()
+    stand_in_model: str = STAND_IN
+    stand_in_mem_bytes: int | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rota.model.master import Program, Registration, Row
 from rota.model.node import is_within, own_folder
+from rota.model.periods import Period
 from rota.model.pods import NO_NEEDS, Needs, PodRole
 from rota.model.resources import Resources
 from rota.model.spec import JobSpec
@@ -131,6 +132,7 @@ class Attempt(Struct, frozen=True, gc=False):
     used: Used | None = None
     folder: str = ""  # its copy of the snapshot
     has_results: bool = False  # it has left files there that are nowhere else
+    gpu_model: str = ""
 
     @property
     def is_unused(self) -> bool:
@@ -263,6 +265,16 @@ class PastUse(Struct, frozen=True):
     size: Resources
     since: float
     until: float
+
+
+class Spent(Struct, frozen=True):
+    """The hours that a user has had of one model of GPU in a queue, in the present period."""
+
+    per: Period
+    queue: str
+    user: str
+    model: str
+    gpu_hours: float
 
 
 class Ending(Struct, frozen=True):

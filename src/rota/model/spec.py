@@ -52,7 +52,8 @@ TimeLimit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 Bytes = Annotated[int, Meta(ge=1, le=MAX_BYTES)]
 Gpus = Annotated[float, Meta(ge=0, le=MAX_GPUS)]
-GpuModels = Annotated[tuple[Title, ...], Meta(max_length=100)]
+MAX_GPU_MODELS = 100
+GpuModels = Annotated[tuple[Title, ...], Meta(max_length=MAX_GPU_MODELS)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
 Occasion = Literal["start", "end", "fail", "preempt"]
 RetryOn = Literal["error", "any-failure", "any-exit"]
@@ -231,6 +232,7 @@ class RoleSpec(Spec, frozen=True):
     granted: bool = False
     rank: RankAs = "process"
     mounts: Annotated[tuple[Mount, ...], Meta(max_length=MAX_MOUNTS)] = ()
+    gpu_mem_bytes: Bytes | None = None
 
     def __post_init__(self) -> None:
         check_program(self.command, self.env)
@@ -434,11 +436,13 @@ class Update(Spec, frozen=True):
     mem_bytes: Bytes | None = None
     gpus: Gpus | None = None
     gpu_models: GpuModels | None = None
+    gpu_mem_bytes: Bytes | None = None
     force: bool = False
 
     @property
     def sizes(self) -> dict[str, Any]:
-        stated = {key: getattr(self, key) for key in ("cpus", "mem_bytes", "gpus", "gpu_models")}
+        keys = ("cpus", "mem_bytes", "gpus", "gpu_models", "gpu_mem_bytes")
+        stated = {key: getattr(self, key) for key in keys}
         return {key: value for key, value in stated.items() if value is not None}
 
     def __str__(self) -> str:

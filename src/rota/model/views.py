@@ -8,11 +8,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from rota.model.node import Gpu, NodeState
+from rota.model.periods import Period
 from rota.model.protocol import Stream
 from rota.model.records import Cause, State
 from rota.model.resources import MILLI, Resources, to_milli
-from rota.model.spec import Title
+from rota.model.spec import Instant, Title
 from rota.model.used import Used
+from rota.model.windows import Window
 
 MAX_PAGE = 1000
 
@@ -271,6 +273,9 @@ class Node(Struct, frozen=True):
     mountable: list[str] = []
     no_cgroups: str | None = None
     holders: list[GpuHolder] = []
+    draining: bool = False  # it is drained, and still has tasks
+    windows: list[Window] = []
+    version: str | None = None  # of its agent
 
 
 class QueueShare(Struct, frozen=True):
@@ -366,6 +371,17 @@ class DryRun(Struct, frozen=True):
 QueueState = Literal["running", "stopped", "draining"]
 
 
+class Budget(Struct, frozen=True):
+    """That of one `user`, or of the queue as a whole. The hours are weighted by GPU model."""
+
+    user: str | None
+    gpu_hours: float
+    spent_gpu_hours: float
+    per: Period
+    over: Literal["wait", "borrow"]
+    renews_at: float
+
+
 class Queue(QueueLoad, frozen=True):
     path: str
     leaf: bool
@@ -373,6 +389,7 @@ class Queue(QueueLoad, frozen=True):
     jobs: int
     labels: list[QueueLoad]
     warnings: list[str]
+    budgets: list[Budget] = []
 
 
 class CheckedQueue(QueueShare, frozen=True):
@@ -399,10 +416,17 @@ class Usage(Struct, frozen=True):
     gpu_hours: float
     cpu_hours: float
     mem_gib_hours: float
+    gpu_hours_by_model: dict[str, float] = {}
 
 
-class Drain(Struct, frozen=True, forbid_unknown_fields=True):
+class Drain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """With `at`, `until` or `team`, it books a window. `requeue` moves other work off."""
+
     reason: Title | None = None
+    at: Instant | None = None
+    until: Instant | None = None
+    team: Title | None = None
+    requeue: bool = False
 
 
 class Info(Struct, frozen=True):

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from rota.model.resources import NOTHING, UNLIMITED
+from rota.model.resources import NOTHING
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation, Tally
 from rota.scheduler.state.node_index import scan
 from rota.scheduler.state.reservation_kinds import FirmReservation
+from rota.scheduler.state.spending import Spending
 
 _Check = tuple[str, object, object]
 
@@ -24,6 +25,10 @@ def audit(scheduler: Scheduler) -> list[str]:
     checks.append(("running masters", scheduler.ledger.running_masters, masters))
     leaving = {each for each in held if each.is_leaving}
     checks.append(("leaving", set(scheduler.ledger.leaving), leaving))
+    spenders = Spending()
+    for each in held:
+        spenders.change(each, each.size.milligpus, scheduler.now)
+    checks.append(("budgets", scheduler.ledger.spending.holdings(), spenders.holdings()))
     for partition in map(scheduler.partition, scheduler.labels):
         indexed = list(partition.index.with_room(NOTHING))
         checks.append((f"index {partition.label}", indexed, scan(partition.nodes, NOTHING)))
@@ -86,16 +91,17 @@ def _queue(scheduler: Scheduler, queue: Queue) -> Iterator[_Check]:
     yield f"{queue.path} reservations", set(queue.reservations), _reservations(below)
     reserved = _by_label([each for each in holdings if isinstance(each, Reservation)])
     yield f"{queue.path} reserved", queue.reserved, reserved
-    counts_users = not queue.children or queue.config.max_per_user != UNLIMITED
+    counts_users = not queue.children or queue.config.max_per_user
     for user in {*queue.used_by_user, *(each.user for each in below)} if counts_users else ():
         own = _by_label([each for each in holdings if each.application.user == user])
         yield f"{queue.path} used by {user}", queue.used_by_user.get(user, {}), own
-    models: Counter[str] = Counter()
+    models: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
     for held in (allocation for each in below for allocation in each.allocations.values()):
         for gpu in held.node.info.gpus:
-            models[gpu.model] += held.milligpus_each * (gpu.index in held.gpus)
-    if queue.config.names_models:
-        yield f"{queue.path} GPU models", queue.milligpus_by_model, models
+            for whose in (None, held.application.user):
+                models[whose][gpu.model] += held.milligpus_each * (gpu.index in held.gpus)
+    for whose in {*models, *queue.milligpus_by_model} if queue.config.names_models else ():
+        yield f"{queue.path} GPU models", queue.milligpus_by_model[whose], models[whose]
     active = [each for each in below if each.active]
     yield f"{queue.path} active", queue.active_by_user, Counter(each.user for each in active)
     if queue.config.limits_running_jobs:

@@ -1,6 +1,6 @@
 """The scheduler's commands. Nodes, queues and applications go in, and allocations come out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import inf
 from random import Random
@@ -8,8 +8,9 @@ from random import Random
 from rota.model.config import Config, QueueConfig
 from rota.model.node import NO_LABEL, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
-from rota.model.records import PastUse
+from rota.model.records import PastUse, Spent
 from rota.model.resources import NOTHING, Resources
+from rota.model.windows import Window
 from rota.scheduler.limits.limit import Need, without_room
 from rota.scheduler.passes.one_pass import Pass, Step
 from rota.scheduler.placement.neighbours import has_groups
@@ -50,6 +51,7 @@ class Scheduler(SchedulerView):
         self.may_preempt = config.settings.preemption.enabled and (
             sum(not queue.children for queue in self.queues.values()) > 1
             or any(queue.config.preempt_by_priority for queue in self.queues.values())
+            or any(each.over == "borrow" for queue in config.root.walk() for each in queue.budgets)
         )
         with self._rebooking(list(self.nodes.values()), held):
             for application in applications:
@@ -61,7 +63,7 @@ class Scheduler(SchedulerView):
 
     # Nodes
 
-    def set_node(self, info: NodeInfo, state: NodeState) -> None:
+    def set_node(self, info: NodeInfo, state: NodeState, windows: tuple[Window, ...] = ()) -> None:
         if not (node := self.nodes.get(info.name)) or node.info.when_empty != info.when_empty:
             self.discard_empty()
         node = node or self.nodes.setdefault(info.name, Node(info, self._census))
@@ -70,7 +72,10 @@ class Scheduler(SchedulerView):
             node.describe(info)
         self.ledger.note_freed(node)
         node.state, node.online = state, state == "online"
+        changed, node.windows = {*windows} ^ {*node.windows}, windows
         self._cluster_changed()
+        if any(each.users for each in changed):  # the backlogs must now tell users apart
+            self.configure(self.config)
 
     def remove_node(self, name: str) -> None:
         """Forgets a node, which must be offline and hold nothing."""
@@ -210,6 +215,9 @@ class Scheduler(SchedulerView):
     def recall(self, use: PastUse) -> None:
         self.ledger.history.recall(use)
 
+    def recall_spending(self, spent: Iterable[Spent]) -> None:
+        self.ledger.spending.recall(self.root, spent, self.now)
+
     def expect_release(self, allocation: Allocation) -> None:
         """Records that the task has been told to stop, and will be gone within its grace period."""
         self.ledger.note_leaving(allocation, self.now + allocation.application.grace_s)
@@ -224,7 +232,7 @@ class Scheduler(SchedulerView):
     # Scheduling
 
     def advance(self, now: float) -> None:
-        self.ledger.history.now = now
+        self.ledger.history.now = self._census.now = now
         if now >= self._pass_at:
             self._pass_due, self._pass_at = True, inf
         if now >= self.preemptor.wake_at:
@@ -297,6 +305,7 @@ class Scheduler(SchedulerView):
                 if one_offer or is_closed or this_pass.is_at_heartbeat_cap():
                     break
         self._pass_due |= bool(this_pass.granted) or node.reservations != before
+        self._pass_at = min(self._pass_at, this_pass.wake_at)
         return this_pass.finish()
 
     def preempt(self) -> list[Eviction]:
@@ -323,8 +332,8 @@ class Scheduler(SchedulerView):
         """Walks each partition. False if it stopped, at `most` or as a reservation ended."""
         this_pass.has_loosened = False
         shared = [label for label in self.labels if label in self.settings.shared_labels]
-        for labels, borrowing in ((self.labels, False), (shared, True)):
-            for label in labels:
+        for borrowing in this_pass.phases():
+            for label in shared if borrowing else self.labels:
                 walk = self._walk(this_pass, label, self.partition(label).nodes, borrowing)
                 while walk.step() and not this_pass.has_loosened:
                     if len(this_pass.granted) >= most:
@@ -334,10 +343,12 @@ class Scheduler(SchedulerView):
         return True
 
     def _offer(self, this_pass: Pass, node: Node) -> Step | None:
-        step = self._walk(this_pass, node.label, [node], borrowing=False).step()
-        if step is None and node.label in self.settings.shared_labels:
-            step = self._walk(this_pass, node.label, [node], borrowing=True).step()
-        return step
+        for borrowing in this_pass.phases():
+            if borrowing and node.label not in self.settings.shared_labels:
+                continue
+            if step := self._walk(this_pass, node.label, [node], borrowing).step():
+                return step
+        return None
 
     def _walk(self, this_pass: Pass, label: str, nodes: list[Node], borrowing: bool) -> Walk:
         return Walk(Offer(this_pass, self.partition(label), nodes, borrowing))

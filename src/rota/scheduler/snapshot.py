@@ -11,6 +11,7 @@ class Snapshot:
     def __init__(self, scheduler: Scheduler) -> None:
         self.node_states = {name: node.state for name, node in scheduler.nodes.items()}
         self._learnt = deepcopy((scheduler.ledger.history.accounts, scheduler.ledger.workload))
+        self._spending = deepcopy(scheduler.ledger.spending)
         self._active = {id for id, each in scheduler.applications.items() if each.active}
         self._reservations = list(map(copy, scheduler.root.reservations))
 
@@ -18,6 +19,7 @@ class Snapshot:
         """Gives all this to a scheduler that was rebuilt from the same moment's records."""
         ledger = scheduler.ledger
         ledger.history.accounts, ledger.workload = deepcopy(self._learnt)
+        ledger.spending = deepcopy(self._spending)
         for application in scheduler.applications.values():
             if application.id in self._active and not application.active:
                 ledger.activate(application)

@@ -1,8 +1,10 @@
 """The scheduler's read interface, which is all that code outside the core is given."""
 
 from collections.abc import Hashable
+from copy import copy
 from dataclasses import replace
 from functools import reduce
+from operator import itemgetter
 from random import Random
 
 from rota.model.config import Config, LocalityWaits, Settings
@@ -13,6 +15,7 @@ from rota.scheduler.limits.registry import KINDS
 from rota.scheduler.state.entities import Application, Census, Node, Queue
 from rota.scheduler.state.ledger import Ledger
 from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.spending import Account, Meter
 
 
 class SchedulerView:
@@ -85,6 +88,20 @@ class SchedulerView:
         limit = without_room(limits.request, need)
         return limit.reason(need) if limit else None
 
+    def budgets(self, now: float) -> list[tuple[Account, Meter]]:
+        """The budget of each queue that has one, and of each user who has spent some of theirs."""
+        spending = self._ledger.spending
+        shared = (
+            Account(path, None, budget)
+            for path, queue in self.queues.items()
+            if (budget := queue.config.budget)
+        )
+        own = sorted((each for each in spending.meters if each.user), key=itemgetter(0, 1))
+        meters = [(each, copy(spending.read(each, self.now))) for each in [*shared, *own]]
+        for _, meter in meters:
+            meter.advance(max(now, self.now))
+        return [(account, meter) for account, meter in meters if meter.hours or not account.user]
+
     def backlog(self, leaf: Queue) -> list[list[Application]]:
         """The active jobs that wait in a leaf, in groups of those that are alike, oldest first."""
         return [group.members for group in self._ledger.backlog(leaf).current()]
@@ -113,7 +130,8 @@ class SchedulerView:
     def _has_own_limit(self, job: Application) -> bool:
         """Whether some limit could stop this job's user, and let another user's like job start."""
         scopes = (self.limits(job.queue, job.user, each.label) for each in job.requests.values())
-        return any(each.user for limits in scopes for each in limits.turn + limits.allocation)
+        asked = (limits.turn + limits.precedence + limits.allocation for limits in scopes)
+        return any(each.user for limits in asked for each in limits)
 
     def _forget_derived(self) -> None:
         """Drops what was worked out from the nodes and the queues, after either has changed."""

@@ -11,12 +11,13 @@ from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 from msgspec.structs import replace
 
 from rota.formats.queue_file import read_config
-from rota.host.callers import user_called
+from rota.host.callers import strangers, user_called
 from rota.jobs.views.job_views import job as describe_job
 from rota.model import events, views
 from rota.model.config import Config
 from rota.model.errors import UnavailableError
 from rota.model.trace import History
+from rota.model.windows import Window
 from rota.scheduler.explain import nodes_and_queues
 from rota.server import notify
 from rota.server.gate import Who, admins_only
@@ -43,14 +44,21 @@ async def nodes(hub: Hub) -> list[views.Node]:
 
 @post("/nodes/{name:str}/drain", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
 async def drain(name: str, data: views.Drain, hub: Hub, caller: Who) -> None:
-    """Give a node no new tasks."""
-    event = events.Drain(name, data.reason or f"drained by {caller.name}")
-    await hub.act(event, caller, "node-drained", f"drained node {name}", node=name)
+    """Give a node no new tasks, or book it for maintenance or for a team."""
+    moving = ", and moves its work off" * data.requeue
+    if data.at is None and data.until is None and data.team is None:
+        event = events.Drain(name, data.reason or f"drained by {caller.name}", data.requeue)
+        await hub.act(event, caller, "node-drained", f"drained node {name}{moving}", node=name)
+        return
+    start = time.time() if data.at is None else data.at
+    window = Window(start, data.until, data.reason or "", data.requeue, data.team)
+    what = f"has node {name} {window.in_words(time.time())}{moving}"
+    await hub.act(events.Book(name, window), caller, "node-booked", what, node=name)
 
 
 @post("/nodes/{name:str}/resume", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
 async def resume(name: str, hub: Hub, caller: Who) -> None:
-    """Put a node back in service."""
+    """Put a node back in service. If it is in service, cancel its windows."""
     await hub.act(
         events.Drain(name, None), caller, "node-resumed", f"resumed node {name}", node=name
     )
@@ -86,7 +94,7 @@ async def info(hub: Hub, caller: Who) -> views.Info:
 @get("/queues")
 async def queues(hub: Hub) -> list[views.Queue]:
     """List the queues, each parent before its children."""
-    return nodes_and_queues.queues(hub.cluster.scheduler)
+    return nodes_and_queues.queues(hub.cluster.scheduler, time.time())
 
 
 @get("/usage")
@@ -131,10 +139,17 @@ def _report(hub: Hub, config: Config, warnings: list[str]) -> views.ConfigReport
         [
             *warnings,
             *nodes_and_queues.absent_models(scheduler, config),
+            *strangers(config, {each.name for each in hub.keyring.all()}),
             *notify.problems(config.server),
         ],
         totals,
     )
+
+
+@get("/config", guards=[admins_only])
+async def show_config(hub: Hub) -> views.ConfigFile:
+    """Give the queue file that is in force, as it was applied."""
+    return views.ConfigFile(hub.cluster.scheduler.config.source)
 
 
 @post("/config/check", status_code=HTTP_200_OK, guards=[admins_only])
@@ -195,6 +210,7 @@ router = Router(
         queues,
         usage,
         history,
+        show_config,
         check_config,
         apply_config,
         shutdown,

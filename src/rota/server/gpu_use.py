@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rota.jobs.cluster import Cluster
-from rota.model import phrases
+from rota.model import events, phrases
 from rota.model.cluster_events import ClusterEvent
 from rota.model.protocol import GpuReading
 from rota.model.records import Attempt
@@ -27,7 +27,7 @@ class Use(NamedTuple):
 class GpuUse:
     def __init__(self) -> None:
         self._by_node: dict[str, dict[int, Use]] = {}
-        self._reported: set[int] = set()
+        self._warned_at: dict[int, float] = {}  # by job
 
     def note(self, node: str, readings: Iterable[GpuReading], now: float) -> None:
         before = self._by_node.get(node, {})
@@ -70,8 +70,42 @@ class GpuUse:
         for allocation, index, idle_s in self.idle(cluster, now):
             if patience_s and idle_s >= patience_s:
                 idle.setdefault(allocation.application.id, set()).add((allocation.node.name, index))
-        new, self._reported = idle.keys() - self._reported, set(idle)
+        new = idle.keys() - self._warned_at.keys()
+        self._warned_at = {id: self._warned_at.get(id, now) for id in idle}
         for id in sorted(new):
             gpus, long = phrases.count(len(idle[id]), "GPU"), phrases.duration(patience_s or 0)
             where = phrases.listing(sorted({node for node, _ in idle[id]}))
-            yield cluster.jobs[id].event("gpus-idle", f"has left {gpus} on {where} idle for {long}")
+            what = f"has left {gpus} on {where} idle for {long}"
+            if threat := self.threat_to(id, cluster, now):
+                what += f"; {threat}"
+            yield cluster.jobs[id].event("gpus-idle", what)
+
+    def threat_to(self, job: int, cluster: Cluster, now: float) -> str | None:
+        """What awaits a job that has been warned, in words."""
+        stop_s = cluster.scheduler.config.server.stop_idle_after_s
+        if not (stop_s and job in self._warned_at):
+            return None
+        left = phrases.duration(max(0, self._warned_at[job] + stop_s - now))
+        return f"what leaves all of its GPUs idle for another {left} is stopped"
+
+    def overdue(self, cluster: Cluster, now: float) -> Iterator[events.Cancel]:
+        """The warned jobs, or tasks of arrays, that have still used none of their GPUs."""
+        rules = cluster.scheduler.config.server
+        if not (rules.gpus_idle_after_s and rules.stop_idle_after_s):
+            return
+        patience_s = rules.gpus_idle_after_s + rules.stop_idle_after_s
+        idle = {
+            (allocation.application.id, allocation.node.name, index)
+            for allocation, index, idle_s in self.idle(cluster, now)
+            if idle_s >= patience_s
+        }
+        message = f"stopped, as its GPUs were idle for {phrases.duration(patience_s)}"
+        for id, warned_at in self._warned_at.items():
+            job = cluster.jobs.get(id)
+            if job and now >= warned_at + rules.stop_idle_after_s:
+                held = [each for each in job.live_attempts() if each.gpus and not each.stopping]
+                unused = [a for a in held if all((id, a.node, at) in idle for at in a.gpus)]
+                if job.spec.array:
+                    yield from (events.Cancel(id, message, str(each.id.index)) for each in unused)
+                elif unused and unused == held:
+                    yield events.Cancel(id, message)

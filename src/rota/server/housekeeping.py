@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from itertools import count, takewhile
 
 from rota.model import events
+from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import DeposedError, UnavailableError
 from rota.model.protocol import START_PATIENCE_S
 from rota.model.records import AttemptId
-from rota.server.hub import Hub
+from rota.server.hub import Hub, named
 from rota.server.keyring import has_expired
 from rota.server.link import Link
 from rota.store.integrity import find_damage
@@ -25,11 +26,14 @@ _CHECK_DATABASE_EVERY_S = 86400
 
 
 async def keep_house(hub: Hub) -> None:
+    spent = _spent_budgets(hub)
     for second in takewhile(lambda _: not hub.stopping.is_set(), count()):
         try:
             hub.store.database.renew_lease()
             if second % _IDLE_CHECK_EVERY_S == 0:
-                for event in hub.gpu_use.newly_idle(hub.cluster, time.time()):
+                _watch_idle_gpus(hub)
+                told, spent = spent, _spent_budgets(hub)
+                for event in spent - told:
                     hub.writer.record(event)
             if second % _PURGE_EVERY_S == 0:
                 _purge(hub)
@@ -38,6 +42,29 @@ async def keep_house(hub: Hub) -> None:
         except (UnavailableError, OSError) as error:
             log.warning("old records were not removed: %s", error)
         await asyncio.sleep(1)
+
+
+def _watch_idle_gpus(hub: Hub) -> None:
+    for event in hub.gpu_use.newly_idle(hub.cluster, time.time()):
+        hub.writer.record(event)
+    for cancel in hub.gpu_use.overdue(hub.cluster, time.time()):
+        what = f"has idle GPUs, so {named(cancel.job, cancel.task)} is stopped"
+        hub.writer.record(hub.cluster.jobs[cancel.job].event("job-cancelled", what))
+        hub.writer.post(cancel)
+
+
+def _spent_budgets(hub: Hub) -> set[ClusterEvent]:
+    return {
+        ClusterEvent(
+            "budget-spent",
+            f"{f'{user} in ' if user else ''}queue {path} has used the {budget.gpu_hours:,g} "
+            f"GPU-hours of this {budget.per}",
+            user,
+            queue=path,
+        )
+        for (path, user, budget), meter in hub.cluster.scheduler.budgets(time.time())
+        if meter.is_spent
+    }
 
 
 async def purge_logs(hub: Hub) -> None:

@@ -129,7 +129,7 @@ class Hub:
         queues = self.cluster.scheduler.queues
         while path not in queues:  # the queue has since been removed
             path = path.rpartition(".")[0]
-        return queues[path].config.admins.allows(caller.as_user())
+        return self.cluster.scheduler.config.allows(queues[path].config.admins, caller.as_user())
 
     def managed(self, caller: Caller, id: int) -> JobRecord:
         if not self.may_manage(caller, job := self.job(id)):
@@ -196,7 +196,8 @@ class Hub:
             self.store.set_setting(WEBHOOK_SENT_UP_TO, str(self.store.events.last_id()))
         if config.server.notify and not self.settings.notify:
             self.store.set_setting(NOTIFIED_UP_TO, str(self.store.events.last_id()))
-        await self.writer.request(events.Configure(config), how)
+        spent = await asyncio.to_thread(self.store.usage.spent, config, time.time())
+        await self.writer.request(events.Configure(config, spent), how)
 
     async def request_all(self, batch: Sequence[events.Event]) -> list[int | RotaError | None]:
         return await self.writer.request_all(batch)

@@ -140,6 +140,8 @@ def _status(hub: Hub, caller: Caller, job: JobRecord, task: str | None) -> views
     status = job_views.job_status(hub.cluster, job, attempts, only)
     if task and not status.tasks:
         raise NotFoundError(f"job {job.id} has no task {task}; `rota status {job.id}` lists them")
+    if threat := hub.gpu_use.threat_to(job.id, hub.cluster, time.time()):
+        status = replace(status, advice=[*status.advice, f"it has idle GPUs; {threat}"])
     return status if hub.may_manage(caller, job) else redaction.for_others(status)
 
 

@@ -1,7 +1,7 @@
 """/v1/tokens and /v1/join"""
 
 from litestar import Router, delete, get, post
-from litestar.status_codes import HTTP_204_NO_CONTENT
+from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 
 from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import NotFoundError
@@ -34,6 +34,18 @@ async def revoke_token(id: str, hub: Hub, caller: Who) -> None:
     await hub.record(deed(caller, "token-revoked", f"revoked token {id}"))
 
 
+@delete("/tokens", guards=[admins_only], status_code=HTTP_200_OK)
+async def revoke_tokens(user: str, hub: Hub, caller: Who) -> list[TokenInfo]:
+    """Revoke all the tokens of one person, and list them."""
+    theirs = [
+        each for each in hub.keyring.all() if each.name == user and each.role in ("user", "admin")
+    ]
+    if not hub.revoke(theirs.__contains__):
+        raise NotFoundError(f"{user[:130]!r} has no token; see `rota token list`")
+    await hub.record(deed(caller, "token-revoked", f"revoked all the tokens of {user}"))
+    return theirs
+
+
 @post("/join", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)
 async def join(data: Enrolment, hub: Hub, caller: Who) -> None:
     """With a join token, register the secret of a new node."""
@@ -43,5 +55,7 @@ async def join(data: Enrolment, hub: Hub, caller: Who) -> None:
 
 
 router = Router(
-    "/", route_handlers=[create_token, list_tokens, revoke_token, join], tags=["access"]
+    "/",
+    route_handlers=[create_token, list_tokens, revoke_token, revoke_tokens, join],
+    tags=["access"],
 )

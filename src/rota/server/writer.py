@@ -178,6 +178,7 @@ def load_cluster(
             nodes=store.nodes(),
             jobs=jobs,
             past_use=store.usage.past(now - recalled_s, now),
+            spent=store.usage.spent(config, now),
             last_job_id=store.last_job_id(),
             kubernetes=kubernetes,
             ended=store.endings(each for job, _ in jobs for each in job.admitted.spec.dependencies),

@@ -88,6 +88,7 @@ def attempt_row(attempt: Attempt) -> dict[str, Any]:
         "allocated_at": attempt.allocated_at,
         "ended_at": attempt.ended_at,
         "record": json.encode(attempt),
+        "gpu_model": attempt.gpu_model,
     }
 
 

@@ -85,7 +85,23 @@ attempts = Table(
     Column("allocated_at", Double, nullable=False),
     Column("ended_at", Double),
     Column("record", LargeBinary, nullable=False),
+    Column("gpu_model", Text, nullable=False, server_default=""),
     Index("attempts_by_end", "ended_at"),
+)
+
+# What the attempts of jobs that are no longer kept had, and when.
+past_use = Table(
+    "past_use",
+    metadata,
+    Column("queue", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("gpu_model", Text, nullable=False),
+    Column("began", Double, nullable=False),
+    Column("ended", Double, nullable=False),
+    Column("millicores", BigInteger, nullable=False),
+    Column("mem_bytes", BigInteger, nullable=False),
+    Column("milligpus", BigInteger, nullable=False),
+    Index("past_use_by_end", "ended"),
 )
 
 # Only of jobs that have been moved: each queue that one has been in, and for how long.

@@ -24,7 +24,7 @@ from rota.store.database import Database
 from rota.store.environments import Environments, StoredEnvironments
 from rota.store.schema import attempts, events, jobs, nodes, settings, stays, summaries
 from rota.store.side_tables import Snapshots, Tokens
-from rota.store.usage import Usage, record_move
+from rota.store.usage import Usage, keep_use_of, record_move
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +125,7 @@ class Store:
         )
         if ids := [row.id for row in self._read(old.limit(_PURGE_BATCH))]:
             with self.database.writing() as connection:
+                keep_use_of(connection, ids)
                 connection.execute(delete(attempts).where(attempts.c.job.in_(ids)))
                 self.environments.remove(connection, ids)
                 connection.execute(delete(stays).where(stays.c.job.in_(ids)))

@@ -2,23 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, Connection, case, func, select, update
+from sqlalchemy import Connection, Subquery, case, func, select, union_all, update
 
 from rota.model import views
+from rota.model.config import Config
 from rota.model.effects import Move
-from rota.model.records import PastUse
+from rota.model.periods import period_at
+from rota.model.records import PastUse, Spent
 from rota.model.resources import GIB, MILLI, Resources
 from rota.store.database import Database
-from rota.store.schema import attempts, jobs, stays
+from rota.store.schema import attempts, jobs, past_use, stays
 
-_UNITS = (
-    (attempts.c.milligpus, MILLI),
-    (attempts.c.millicores, MILLI),
-    (attempts.c.mem_bytes, GIB),
-)
-
+_UNITS = (("milligpus", MILLI), ("millicores", MILLI), ("mem_bytes", GIB))
 
 # An attempt of a job that was moved counts as several: its part of the stay in each queue.
 _SPANS = attempts.join(jobs, attempts.c.job == jobs.c.id).outerjoin(stays, stays.c.job == jobs.c.id)
@@ -30,6 +27,14 @@ _ENDED = case(
     (stays.c.until < attempts.c.ended_at, stays.c.until),
     else_=func.coalesce(attempts.c.ended_at, stays.c.until),
 )
+_OF_KEPT_JOBS = select(
+    _QUEUE,
+    jobs.c.owner,
+    attempts.c.gpu_model,
+    _BEGAN.label("began"),
+    _ENDED.label("ended"),
+    *attempts.c["millicores", "mem_bytes", "milligpus"],
+).select_from(_SPANS)
 
 
 def record_move(connection: Connection, move: Move) -> None:
@@ -40,8 +45,17 @@ def record_move(connection: Connection, move: Move) -> None:
     connection.execute(stays.insert(), {"job": move.job, "queue": move.entered, "since": move.at})
 
 
-def _since(time: float) -> ColumnElement[bool]:
-    return attempts.c.ended_at.is_(None) | (attempts.c.ended_at > time)
+def keep_use_of(connection: Connection, ids: list[int]) -> None:
+    """Before the jobs are removed."""
+    theirs = _OF_KEPT_JOBS.where(jobs.c.id.in_(ids), _ENDED > _BEGAN)
+    connection.execute(past_use.insert().from_select(past_use.c.keys(), theirs))
+
+
+def _spans_since(time: float) -> Subquery:
+    """Rows like those of `past_use`. One that has not ended has no end."""
+    is_recent = attempts.c.ended_at.is_(None) | (attempts.c.ended_at > time)
+    removed = select(past_use).where(past_use.c.ended > time)
+    return union_all(_OF_KEPT_JOBS.where(is_recent), removed).subquery()
 
 
 class Usage:
@@ -49,11 +63,19 @@ class Usage:
         self._read = database.read_apart
 
     def past(self, since: float, now: float) -> Iterator[PastUse]:
-        size = (attempts.c.millicores, attempts.c.mem_bytes, attempts.c.milligpus)
-        query = select(_QUEUE, jobs.c.owner, _BEGAN, _ENDED, *size).select_from(_SPANS)
-        for queue, user, start, end, *amounts in self._read(query.where(_since(since))):
+        for queue, user, _, start, end, *amounts in self._read(select(_spans_since(since))):
             if end is None or start <= end:
                 yield PastUse(queue, user, Resources(*amounts), start, now if end is None else end)
+
+    def spent(self, config: Config, now: float) -> list[Spent]:
+        """In the present period of each of the file's budgets."""
+        periods = {each.per for queue in config.root.walk() for each in queue.budgets}
+        return [
+            Spent(per, each.queue, each.user, model, hours)
+            for per in sorted(periods)
+            for each in self.totals(period_at(per, now)[0], now)
+            for model, hours in each.gpu_hours_by_model.items()
+        ]
 
     def totals(self, since: float, until: float) -> list[views.Usage]:
         return self.by_period(since, until - since, 1, until)[0] if until > since else []
@@ -62,36 +84,53 @@ class Usage:
         self, since: float, length_s: float, periods: int, now: float
     ) -> list[list[views.Usage]]:
         """For each of that many periods."""
-        began, ended = _BEGAN, _ENDED
-        until = min(now, since + periods * length_s)
+        span, until = _spans_since(since).c, min(now, since + periods * length_s)
         # Counted in periods. Attempts that begin and end in the same two are summed together.
-        start = (case((began > since, began), else_=since) - since) / length_s
-        end = (case((ended < until, ended), else_=until) - since) / length_s
+        start = (case((span.began > since, span.began), else_=since) - since) / length_s
+        end = (case((span.ended < until, span.ended), else_=until) - since) / length_s
         parts = select(
-            _QUEUE,
-            jobs.c.owner,
+            *span["queue", "owner", "gpu_model"],
             start.label("start"),
             end.label("end"),
-            *((amount / float(unit)).label(amount.name) for amount, unit in _UNITS),
+            *((span[name] / float(unit)).label(name) for name, unit in _UNITS),
         )
-        part = parts.select_from(_SPANS).where(_since(since), end > start).subquery().c
-        keys = (part.queue, part.owner, func.floor(part.start), func.floor(part.end))
+        part = parts.where(end > start).subquery().c
+        keys = (*part["queue", "owner", "gpu_model"], func.floor(part.start), func.floor(part.end))
         sums = (
-            func.sum(part[amount.name] * times)
-            for amount, _ in _UNITS
+            func.sum(part[name] * times)
+            for name, _ in _UNITS
             for times in (1, part.start, part.end)
         )
-        hours: list[defaultdict[Any, list[float]]] = [
-            defaultdict(lambda: [0.0] * len(_UNITS)) for _ in range(periods)
-        ]
-        for queue, user, first, last, *totals in self._read(select(*keys, *sums).group_by(*keys)):
+        hours = [defaultdict[tuple[str, str], _Hours](_Hours) for _ in range(periods)]
+        rows = self._read(select(*keys, *sums).group_by(*keys))
+        for queue, user, model, first, last, *totals in rows:
             for period in range(int(first), min(periods, int(last) + 1)):
+                amounts = []
                 for at in range(len(_UNITS)):
                     held, by_start, by_end = map(float, totals[3 * at : 3 * at + 3])
                     upto = by_end if period == last else held * (period + 1)
                     lasted = upto - (by_start if period == first else held * period)
-                    hours[period][queue, user][at] += lasted * length_s / 3600
+                    amounts.append(lasted * length_s / 3600)
+                hours[period][queue, user].add(model, *amounts)
         return [
-            [views.Usage(user, queue, *amounts) for (queue, user), amounts in sorted(each.items())]
+            [total.view(user, queue) for (queue, user), total in sorted(each.items())]
             for each in hours
         ]
+
+
+@dataclass
+class _Hours:
+    gpus: dict[str, float] = field(default_factory=dict)
+    cpus: float = 0
+    mem_gib: float = 0
+
+    def add(self, model: str, gpus: float, cpus: float, mem_gib: float) -> None:
+        if gpus:
+            self.gpus[model] = self.gpus.get(model, 0) + gpus
+        self.cpus, self.mem_gib = self.cpus + cpus, self.mem_gib + mem_gib
+
+    def view(self, user: str, queue: str) -> views.Usage:
+        by_model = {model or "unknown": hours for model, hours in sorted(self.gpus.items())}
+        return views.Usage(
+            user, queue, sum(self.gpus.values(), 0.0), self.cpus, self.mem_gib, by_model
+        )

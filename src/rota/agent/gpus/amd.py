@@ -78,6 +78,9 @@ def _card(smi: Any, handle: Any, position: int) -> Card:
             return replace(
                 card, fault=f"unhealthy (uncorrected memory errors: {errors})", is_sick=True
             )
+    with suppress(smi.AmdSmiException):
+        total = smi.amdsmi_get_gpu_memory_total(handle, smi.AmdSmiMemoryType.VRAM)
+        card = replace(card, mem_bytes=total)
     with suppress(smi.AmdSmiException, ValueError):
         percent = min(100, int(smi.amdsmi_get_gpu_activity(handle)["gfx_activity"]))
         memory = smi.amdsmi_get_gpu_memory_usage(handle, smi.AmdSmiMemoryType.VRAM)

@@ -33,6 +33,7 @@ class Card:
     parent: "Card | None" = None  # of a MIG instance
     use: tuple[int, int] | None = None
     computing: frozenset[int] = frozenset()
+    mem_bytes: int | None = None
 
     @property
     def numa_node(self) -> int | None:

@@ -104,6 +104,7 @@ def _card(number: int) -> tuple[Card, Any]:
         is_split=is_split,
         use=_use(handle),
         computing=_computing(handle),
+        mem_bytes=_memory(handle),
     ), handle
 
 
@@ -148,6 +149,7 @@ def _instances(card: Card, handle: Any, first_number: int) -> list[Card]:
                     is_split=False,
                     parent=card,
                     computing=_computing(part),
+                    mem_bytes=_memory(part),
                 )
                 found.append(instance)
     return found
@@ -176,6 +178,12 @@ def _model(handle: Any) -> str:
         return str(pynvml.nvmlDeviceGetName(handle))
     except UnicodeDecodeError:  # as some drivers under WSL give
         return "NVIDIA GPU"
+
+
+def _memory(handle: Any) -> int | None:
+    with suppress(pynvml.NVMLError):  # a GPU that shares the machine's memory cannot say
+        return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
+    return None
 
 
 def _use(handle: Any) -> tuple[int, int] | None:

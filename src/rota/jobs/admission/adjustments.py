@@ -23,8 +23,11 @@ def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
         yield f"{allows} a priority of {given.priority} at most, so the job has that"
     if given.grace_s < asked.grace_s != DEFAULT_GRACE_S:
         yield f"{allows} a grace of {phrases.duration(given.grace_s)} at most, so the job has that"
-    if not any(role.gpus for role in asked.roles) and any(role.gpu_models for role in asked.roles):
-        yield "the job names a GPU model but asks for no GPU; add --gpus"
+    if not any(role.gpus for role in asked.roles):
+        if any(role.gpu_models for role in asked.roles):
+            yield "the job names a GPU model but asks for no GPU; add --gpus"
+        if any(role.gpu_mem_bytes for role in asked.roles):
+            yield "the job names GPU memory but asks for no GPU; add --gpus"
     if asked.sweep:
         [role] = asked.roles
         for name in asked.sweep.values.keys() - names_in([*role.command, *role.env.values()]):

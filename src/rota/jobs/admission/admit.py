@@ -1,7 +1,7 @@
 """Fills in a queue's defaults, and refuses at once a job that could never start."""
 
 from collections.abc import Mapping
-from math import inf
+from math import ceil, inf
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from rota.model.config import QueueConfig
 from rota.model.errors import InputError, choices
 from rota.model.pods import Kubernetes, PodRole
 from rota.model.records import Admitted, JobRecord, User
-from rota.model.resources import NOTHING, Resources, to_milli
+from rota.model.resources import MILLI, NOTHING, Resources, to_milli
 from rota.model.spec import NO_RETRY, JobSpec, RetryPolicy, RoleSpec
 from rota.scheduler.placement import strategies
 from rota.scheduler.state.dominant_share import charged_size
@@ -118,9 +118,7 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
         spec = replace(spec, roles=(master, _granted(master)))
     roles = tuple(
         replace(
-            role,
-            cpus=role.cpus or (None if role.total_cpus else defaults.cpus),
-            mem_bytes=role.mem_bytes or defaults.mem_bytes,
+            _with_default_sizes(role, queue),
             label=role.label or defaults.label,
             # A gang restarts whole. Other tasks come back one by one.
             retry=role.retry or (NO_RETRY if spec.is_gang and role.joins_gang else RetryPolicy()),
@@ -136,6 +134,25 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
         retry=spec.retry or (RetryPolicy() if spec.is_gang else NO_RETRY),
         time_s=time_s,
         priority=queue.job_priority(spec.priority),
+    )
+
+
+def _with_default_sizes(role: RoleSpec, queue: QueueConfig) -> RoleSpec:
+    """What a task gets for its GPUs is kept within the queue's largest task."""
+    defaults, most = queue.defaults, queue.max_task
+    cpus, mem_bytes, models = defaults.cpus, defaults.mem_bytes, role.gpu_models
+    if role.gpus:
+        if defaults.cpus_per_gpu:
+            cpus = min(ceil(to_milli(defaults.cpus_per_gpu) * role.gpus), most.millicores) / MILLI
+        if defaults.mem_per_gpu_bytes:
+            mem_bytes = min(ceil(defaults.mem_per_gpu_bytes * role.gpus), most.mem_bytes)
+        if not (models or role.gpu_mem_bytes):
+            models = defaults.gpu_models
+    return replace(
+        role,
+        cpus=role.cpus or (None if role.total_cpus else cpus),
+        mem_bytes=role.mem_bytes or mem_bytes,
+        gpu_models=models,
     )
 
 

@@ -2,10 +2,13 @@
 
 from math import floor
 
+from msgspec.structs import replace
+
 from rota.model.config import Acl
 from rota.model.errors import InputError, choices
 from rota.model.pods import NAMESPACE_PREFIX
 from rota.model.records import User
+from rota.model.windows import Window
 from rota.scheduler.state.entities import Queue
 from rota.scheduler.view import SchedulerView
 
@@ -26,7 +29,7 @@ def route(scheduler: SchedulerView, named: str | None, user: User) -> Queue:
     if leaf.config.stopped:
         state = "has been removed" if leaf.draining else "is stopped"
         raise InputError(f"queue {leaf.path} {state} and takes no new jobs; see `rota queues`")
-    if not (leaf.config.submit.allows(user) or leaf.config.admins.allows(user)):
+    if not (config.allows(leaf.config.submit, user) or config.allows(leaf.config.admins, user)):
         raise InputError(
             f"{user.name} may not submit to queue {leaf.path}; choose another with --queue, "
             "or ask its administrator"
@@ -42,6 +45,20 @@ def route(scheduler: SchedulerView, named: str | None, user: User) -> Queue:
                 "or submit many as one --array"
             )
     return leaf
+
+
+def with_team(scheduler: SchedulerView, window: Window) -> Window:
+    """The window with the users and the queue that its team's name stands for."""
+    if window.team is None:
+        return window
+    name, teams = window.team.removeprefix("@"), scheduler.config.teams
+    queues = [each.path for each in _matching(scheduler, window.team)]
+    if len(queues) > 1:
+        raise InputError(f"several queues are called {name!r}; {choices('', queues)}")
+    if not (queues or name in teams):
+        known = [*teams, *(path.removeprefix("root.") for path in scheduler.queues)]
+        raise InputError(f"there is no team or queue {name!r}; {choices(name, known)}")
+    return replace(window, queue=next(iter(queues), None), users=tuple(sorted(teams.get(name, ()))))
 
 
 def job_caps(scheduler: SchedulerView, leaf: Queue) -> tuple[int, int]:
@@ -89,16 +106,18 @@ def _leaf(scheduler: SchedulerView, name: str | None) -> Queue:
 
 def _mapped(scheduler: SchedulerView, user: User) -> str | None:
     """The queue that the first mapping to name the user gives, if there is one."""
-    for mapping in scheduler.config.mappings:
+    config = scheduler.config
+    one_of = {"%secondary_group": user.groups[1:], "%team": config.teams_of(user.name)}
+    for mapping in config.mappings:
         lacks_group = "%primary_group" in mapping.queue and not user.groups
-        if lacks_group or not Acl(frozenset([mapping.who])).allows(user):
+        if lacks_group or not config.allows(Acl(frozenset([mapping.who])), user):
             continue
         name = mapping.queue.replace("%user", user.name.replace(".", "_dot_"))
         name = name.replace("%namespace", user.name.removeprefix(NAMESPACE_PREFIX))
         name = name.replace("%primary_group", user.groups[0] if user.groups else "")
-        if "%secondary_group" not in name:
+        if (word := next((each for each in one_of if each in name), None)) is None:
             return name
-        for group in user.groups[1:]:
-            if _matching(scheduler, name.replace("%secondary_group", group)):
-                return name.replace("%secondary_group", group)
+        for group in one_of[word]:
+            if _matching(scheduler, name.replace(word, group)):
+                return name.replace(word, group)
     return None

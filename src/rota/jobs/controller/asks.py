@@ -46,6 +46,7 @@ def asks(
         label=role.label or "",
         placement=role.placement,
         gpu_models=role.gpu_models,
+        gpu_mem_bytes=role.gpu_mem_bytes or 0,
         fixed_ports=tuple(port for each in ports for port in each.fixed),
         dynamic_ports=sum(each.count for each in ports if not each.start),
         **terms,

@@ -348,6 +348,7 @@ class Job:
             round=self.record.round,
             rank=ranks.next_for(last) if spec.is_gang and role.spec.joins_gang else None,
             allocated_at=self._context.now,
+            gpu_model=allocation.gpu_model,
         )
         self.save_attempt(attempt)
         return attempt
@@ -398,6 +399,8 @@ class Job:
             if attempt.exit is None:
                 role.live[index] = task
                 task.allocation = self._adopt(attempt)
+                if attempt.gpus and not attempt.gpu_model:  # the first release stored none
+                    task.attempt = replace(attempt, gpu_model=task.allocation.gpu_model)
         self.reshape()
 
     def _adopt(self, attempt: Attempt) -> Allocation:

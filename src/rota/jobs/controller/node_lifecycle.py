@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -11,9 +12,10 @@ from rota.jobs.controller.job import Job
 from rota.model import phrases
 from rota.model.cluster_events import ClusterEvent
 from rota.model.effects import Stop
-from rota.model.errors import NotFoundError, RotaError, choices
+from rota.model.errors import InputError, NotFoundError, RotaError, choices
 from rota.model.node import UNREACHABLE, NodeInfo, NodeRecord, NodeState
 from rota.model.records import Attempt, AttemptId, Cause, Exit
+from rota.model.windows import MAX_WINDOWS, Window
 
 FAILED_LAUNCHES, FAILED_USERS = 5, 3
 SET_ASIDE_S = 300
@@ -39,12 +41,13 @@ class _Standing:
     streak: _Streak | None = None
     set_aside_for: str | None = None
     told_state: NodeState | None = None
+    maintenance: Window | None = None  # that is under way
 
     @property
     def state(self) -> NodeState:
         if self.away_since is not None:
             return "lost" if self.is_lost else "unknown"
-        if self.record.drained or self.record.info.closed:
+        if self.record.drained or self.record.info.closed or self.maintenance:
             return "drained"
         return "set-aside" if self.trouble or self.strays else "online"
 
@@ -66,11 +69,14 @@ class NodeLifecycle:
         if node.away_since is not None:
             return f"not heard from for {phrases.duration(now - node.away_since)}"
         stopping = "stopping tasks that were given up" if node.strays else ""
-        return node.record.drained or node.record.info.closed or node.trouble or stopping
+        closed = node.maintenance.in_words(now) if node.maintenance else node.record.info.closed
+        return node.record.drained or closed or node.trouble or stopping
 
     def restore(self, record: NodeRecord) -> None:
         self._nodes[record.info.name] = _Standing(record)
         self.left(record.info.name)
+        for window in record.windows:
+            self._watch(record.info.name, window)
 
     def records(self) -> list[NodeRecord]:
         return [node.record for node in self._nodes.values()]
@@ -128,11 +134,33 @@ class NodeLifecycle:
             patience_s = self._context.scheduler.config.server.node_lost_after_s
             self._context.at(since + patience_s, partial(self._give_up, name, since))
 
-    def drain(self, name: str, reason: str | None) -> None:
-        """Drains the node, or resumes it if `reason` is None."""
+    def drain(self, name: str, reason: str | None, requeue: bool) -> None:
+        """Drains the node, or resumes it if `reason` is None.
+
+        Resuming ends what keeps the node out of service. If nothing does, it cancels the windows.
+        """
         node = self._known(name)
+        record, windows = node.record, node.record.windows
+        if reason is None:
+            is_out = record.drained or node.maintenance or node.trouble or node.away_since
+            now = self._context.now
+            windows = tuple(each for each in windows if is_out and (each.team or now < each.start))
         node.set_aside_for = node.streak = None
-        self._save(replace(node.record, drained=reason, fault=reason and node.record.fault))
+        self._save(replace(record, drained=reason, fault=reason and record.fault, windows=windows))
+        if requeue:
+            self._clear(name, Window(self._context.now), f"{name} is drained")
+
+    def book(self, name: str, window: Window) -> None:
+        record, now = self._known(name).record, self._context.now
+        if window.end <= max(now, window.start):
+            raise InputError("the window would be over before it began; give a later --until")
+        if window in record.windows:
+            return
+        if len(record.windows) >= MAX_WINDOWS:
+            raise InputError(f"{name} has {MAX_WINDOWS} windows; `rota node resume` cancels them")
+        windows = sorted([*record.windows, window], key=attrgetter("start"))
+        self._save(replace(record, windows=tuple(windows)))
+        self._watch(name, window)
 
     def remove(self, name: str) -> None:
         if self._known(name).away_since is None:
@@ -188,6 +216,29 @@ class NodeLifecycle:
             self._refresh(name)
             self._context.at(self._context.now + SET_ASIDE_S, partial(self._try_again, name))
 
+    def _watch(self, name: str, window: Window) -> None:
+        for time in {window.start, window.until or window.start}:
+            self._context.at(time, partial(self._pass_edge, name, window))
+
+    def _pass_edge(self, name: str, window: Window) -> None:
+        """The window begins or ends, unless it has been cancelled."""
+        node, now = self._nodes.get(name), self._context.now
+        if node and window in node.record.windows:
+            left = tuple(each for each in node.record.windows if now < each.end)
+            self._save(replace(node.record, windows=left))
+            if window.requeue and window in left:
+                self._clear(name, window, f"{name} is {window.in_words(now)}")
+
+    def _clear(self, name: str, window: Window, reason: str) -> None:
+        """Evicts the tasks that the window does not admit."""
+        here = self._context.scheduler.nodes[name].allocations.values()
+        for application in dict.fromkeys(each.application for each in here if not each.is_leaving):
+            if not window.admits(application.user, application.queue.path):
+                own = [each for each in here if each.application is application]
+                if any(each.is_needed for each in own):
+                    own = [*application.allocations.values()]
+                self._jobs[application.id].preempt(own, reason, None)
+
     def _try_again(self, name: str) -> None:
         if name in self._nodes:
             self._nodes[name].set_aside_for = None
@@ -206,7 +257,9 @@ class NodeLifecycle:
         self._refresh(name)
 
     def _refresh(self, name: str) -> None:
-        node = self._nodes[name]
+        node, now = self._nodes[name], self._context.now
+        under_way = (each for each in node.record.windows if each.start <= now < each.end)
+        node.maintenance = next((each for each in under_way if not each.team), None)
         # A restart, and each node's return after it, is no news.
         if node.state != node.told_state and (node.told_state or node.is_lost):
             why = f": {node.trouble}" if node.state == "set-aside" and node.trouble else ""
@@ -214,7 +267,7 @@ class NodeLifecycle:
             self._context.tell(ClusterEvent("node-changed", message, node=name, state=node.state))
         if node.told_state or node.state != "unknown":
             node.told_state = node.state
-        self._context.scheduler.set_node(node.record.info, node.state)
+        self._context.scheduler.set_node(node.record.info, node.state, node.record.windows)
 
     def _give_up(self, name: str, since: float) -> None:
         node = self._nodes.get(name)

@@ -12,7 +12,7 @@ from rota.model import phrases
 from rota.model.errors import InputError, RotaError, choices
 from rota.model.records import Admitted, State, User
 from rota.model.spec import JobSpec, Update
-from rota.scheduler.explain.delays import delayed_by
+from rota.scheduler.explain.delays import delayed_by, windows_met
 from rota.scheduler.view import SchedulerView
 
 
@@ -90,4 +90,10 @@ def _check_retiming(scheduler: SchedulerView, job: Job, spec: JobSpec, force: bo
             f"that would delay {phrases.listing(delays)}, for which its room is reserved; "
             "ask for less, or have an admin add --force"
         )
-    return [f"this delays {each}" for each in delays]
+    clashes = [
+        f"{node} is {window.in_words(scheduler.now)}"
+        for node, window in windows_met(job.application, span_of(spec)).items()
+    ]
+    if clashes and not force:
+        raise RotaError(f"{clashes[0]}; ask for less, or have an admin add --force")
+    return [*(f"this delays {each}" for each in delays), *clashes]

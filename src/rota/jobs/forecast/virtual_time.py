@@ -49,6 +49,10 @@ class VirtualTime:
             heappop(self._exits)
         return min(self._exits[0][0] if self._exits else inf, self.cluster.wake_at)
 
+    @property
+    def expects_exits(self) -> bool:
+        return any(each[-1].attempt in self._running for each in self._exits)
+
     def advance(self, now: float, *batch: events.Event) -> list[Outcome]:
         """Moves to a time no later than `next_at`. The first outcome's last replies are the
         batch's.
@@ -81,7 +85,7 @@ class VirtualTime:
             if not any(leaf.asking for leaf in leaves):
                 return
             kind = (node.free, len(node.free_gpus), node.capacity, node.label, node.rack)
-            was_open = not (node.reservations or node.has_odd_gpus)
+            was_open = not (node.reservations or node.has_odd_gpus or node.windows)
             if not (was_open and kind in refused):
                 outcomes = self._apply(events.NodeHeartbeat(node.name))
                 if outcomes[0].orders:

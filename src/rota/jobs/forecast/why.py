@@ -24,6 +24,8 @@ _MOST_LISTED = 10
 _MOST_NAMES = 100
 # How far a forecast goes, in passes, starts and ends.
 _MAX_WORK = 20_000
+# Budgets renew for ever. So once no task will end, a forecast stops here.
+_HORIZON_S = 400 * 86400
 
 
 def present(cluster: Cluster, record: JobRecord) -> views.Why:
@@ -118,7 +120,8 @@ def _with_start(copy: VirtualTime, why: views.Why, id: int) -> views.Why:
             evicted |= {each.id.job for each in attempts if each.preempted_for == id}
             if id in (each.attempt.job for _, each in outcome.orders if isinstance(each, Launch)):
                 return replace(why, start_at=now, preempts=[*map(str, sorted(evicted))])
-        if (now := copy.next_at) == inf or id not in cluster.jobs:
+        now = copy.next_at
+        if (now > began + _HORIZON_S and not copy.expects_exits) or id not in cluster.jobs:
             return replace(why, no_start=_why_no_start(cluster, id))
     wait = phrases.duration(now - began)
     return replace(why, no_start=f"too much goes before it to follow; by the limits, over {wait}")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from math import inf
 
+from rota.model.windows import Window
+from rota.scheduler.limits.windows import windows_against
 from rota.scheduler.state.entities import Allocation, Application, Node, Reservation
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import LimitReservation
@@ -33,6 +35,16 @@ def delayed_by(application: Application, span_s: float) -> dict[Application, flo
         if each.application is not application and each.start < start and each.start < inf:
             delays[each.application] = max(delays.get(each.application, 0), start - each.start)
     return delays
+
+
+def windows_met(application: Application, span_s: float) -> dict[str, Window]:
+    """By node, a window that the job's tasks would run into in the time that they gain."""
+    return {
+        each.node.name: window
+        for each in application.allocations.values()
+        if each.ends_at < each.since + span_s and not each.is_leaving
+        for window in windows_against(application, each.node, each.ends_at, each.since + span_s)
+    }
 
 
 def _tasks_of(reservation: Reservation, node: Node) -> list[Request]:

@@ -14,14 +14,14 @@ from rota.scheduler.limits.limit import Limit, Need, Stage
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.placement.node_filters import Misfit
 from rota.scheduler.state.alike import likeness
-from rota.scheduler.state.devices import of_models
+from rota.scheduler.state.devices import wished_by
 from rota.scheduler.state.entities import Application, Node
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.view import SchedulerView
 from rota.scheduler.walk.gang import Gang
 
 _RULED_OUT = (Misfit.LABEL, Misfit.AVOIDED, Misfit.NOT_REQUIRED, Misfit.NO_RUNTIME, Misfit.MOUNT)
-_LACKING_GPUS = (Misfit.TOO_SMALL, Misfit.MODEL, Misfit.GPU_KIND)
+_LACKING_GPUS = (Misfit.TOO_SMALL, Misfit.MODEL, Misfit.GPU_MEMORY, Misfit.GPU_KIND)
 _NOT_TRIED = (Stage.REQUEST, Stage.ACTIVATION)
 _MOST_REMEMBERED = 10_000
 
@@ -139,7 +139,7 @@ def _no_node_large_enough(trial: Application, request: Request, nodes: list[Node
     size, lead = request.size, f"no node{_constraints(trial, request)}"
 
     def offer(node: Node) -> Resources:
-        gpus = of_models(node.info.gpus, request.gpu_models)
+        gpus = wished_by(request, node.info.gpus)
         return Resources(node.size.millicores, node.size.mem_bytes, len(gpus) * MILLI)
 
     def closeness(node: Node) -> tuple[float, ...]:
@@ -149,10 +149,10 @@ def _no_node_large_enough(trial: Application, request: Request, nodes: list[Node
 
     if size.fits_in(offer(best := max(nodes, key=closeness))):
         return None
-    if size.milligpus and request.gpu_models and not offer(best).milligpus:
-        models = phrases.listing(sorted({gpu.model for node in nodes for gpu in node.info.gpus}))
-        problem = f"there is {lead}, so none has the accepted models"
-        return f"{problem}; the nodes have {models or 'none'}"
+    if size.milligpus and request.chooses_gpus and not offer(best).milligpus:
+        models = sorted({gpu.description for node in nodes for gpu in node.info.gpus})
+        so = ", so none has the accepted models" * (not request.gpu_mem_bytes)
+        return f"there is {lead}{so}; the nodes have {phrases.listing(models) or 'none'}"
     return (
         f"{lead} could ever hold a task of {phrases.resources(size)}; the largest that would fit "
         f"is {phrases.resources(offer(best), size)}, on {best.name}"
@@ -164,6 +164,9 @@ def _constraints(trial: Application, request: Request) -> str:
     models = " or ".join(request.gpu_models) if request.size.milligpus else ""
     parts = {
         f" with GPUs of model {models}": models,
+        f" with {phrases.size(request.gpu_mem_bytes)} on a GPU": (
+            request.size.milligpus and request.gpu_mem_bytes
+        ),
         f" labelled {request.label!r}": request.label,
         " among those that it requires": not request.relax,
         " that can run its container": request.needs.runtime,

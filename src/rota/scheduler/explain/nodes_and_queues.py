@@ -1,5 +1,6 @@
 """Nodes and queues, as the API shows them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from operator import attrgetter
@@ -35,6 +36,9 @@ def nodes(scheduler: SchedulerView, reason_for: Callable[[str], str]) -> list[vi
             holders=_holders(node),
             no_cgroups=node.info.no_cgroups,
             mountable=list(node.info.mountable),
+            draining=node.state == "drained" and bool(node.allocations),
+            windows=list(node.windows),
+            version=node.info.version,
         )
         for name, node in sorted(scheduler.nodes.items())
     ]
@@ -50,11 +54,16 @@ def _holders(node: Node) -> list[views.GpuHolder]:
     return sorted(holders, key=attrgetter("gpu"))
 
 
-def queues(scheduler: SchedulerView) -> list[views.Queue]:
+def queues(scheduler: SchedulerView, now: float = 0) -> list[views.Queue]:
     """The queues, with each parent before its children."""
     root = scheduler.root.config
     partitions = list(map(scheduler.partition, scheduler.labels))
     by_label = {each.label: shares(root, each.measure, each.label) for each in partitions}
+    budgets: defaultdict[str, list[views.Budget]] = defaultdict(list)
+    for (path, user, terms), meter in scheduler.budgets(now):
+        budgets[path].append(
+            views.Budget(user, terms.gpu_hours, meter.hours, terms.per, terms.over, meter.renews_at)
+        )
 
     def load(queue: Queue, label: str) -> views.QueueLoad:
         return _load(queue, scheduler.partition(label), by_label[label][queue.path])
@@ -75,6 +84,7 @@ def queues(scheduler: SchedulerView) -> list[views.Queue]:
             jobs=sum(len(each.applications) for each in queue.walk()),
             labels=[load(queue, label) for label in labels if label],
             warnings=list(filter(None, broken)),
+            budgets=budgets[queue.path],
         )
 
     return list(map(view, scheduler.root.walk()))
@@ -130,8 +140,9 @@ def config_report(
 def absent_models(scheduler: SchedulerView, config: Config) -> Iterator[str]:
     present = {gpu.model for node in scheduler.nodes.values() for gpu in node.info.gpus}
     for queue in config.root.walk() if scheduler.nodes else ():
-        guarantee, maximum = queue.capacity.guarantee, queue.capacity.maximum
-        for model in {**guarantee.milligpus_by_model, **maximum.milligpus_by_model}:
+        weighted = (model for each in queue.budgets for model, _ in each.weights)
+        defaults = () if queue.children else queue.defaults.gpu_models
+        for model in dict.fromkeys([*queue.models, *weighted, *defaults]):
             if not any(is_model(each, model) for each in present):
                 yield f"queue {queue.path} names the GPU model {model!r}, which no node has"
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from rota.model import phrases
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.limits.limit import Limit, Stage, without_room
+from rota.scheduler.limits.windows import in_words
 from rota.scheduler.passes.candidates import Candidates, least_need, need_of
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.passes.service_order import queue_rank
@@ -73,6 +74,8 @@ class Diagnosis:
             reason = self._gang() if application.gang else self._task()
         if self.reserved_nodes:
             reason += f"; it has reserved {phrases.listing(self.reserved_nodes, most=3)}"
+        if why := self._pass.why_a_scavenger(application):
+            reason += f"; it may take only what nobody else wants, as {why}"
         return reason
 
     @property
@@ -125,6 +128,8 @@ class Diagnosis:
 
     def in_words(self, misfit: Misfit, nodes: list[Node]) -> str:
         """The misfit in words, with the numbers of the node that comes closest."""
+        if misfit is Misfit.WINDOW:
+            return in_words(self._application, nodes)
         if misfit is Misfit.EXTRAS:
             extras = self._short[0].request.needs.extras
             lacking = (

@@ -29,6 +29,9 @@ class Stage(Enum):
     REQUEST = auto()  # before the job asks for anything, so that it has no demand meanwhile
     ACTIVATION = auto()  # once, before the job is first served
     TURN = auto()  # each time that the job's turn comes, whatever it asks for
+    # Likewise. Without room the job is a *scavenger*: it is served after all others, reserves and
+    # evicts nothing, and may be evicted for any job that is not one.
+    PRECEDENCE = auto()
     ALLOCATION = auto()  # for each task or gang, with its size
 
 
@@ -193,6 +196,7 @@ class Limits:
         self.request = [each for each in self.all if each.stage is Stage.REQUEST]
         self.activation = [each for each in self.all if each.stage is Stage.ACTIVATION]
         self.turn = [each for each in self.all if each.stage is Stage.TURN]
+        self.precedence = [each for each in self.all if each.stage is Stage.PRECEDENCE]
         self.allocation = [each for each in self.all if each.stage is Stage.ALLOCATION]
         self.pools = [each for each in self.allocation if isinstance(each, Pool)]
 

@@ -12,8 +12,8 @@ class MaxPerUser(Pool):
     @classmethod
     def find(cls, scope: Scope) -> Iterator[Limit]:
         for queue in scope.leaf.lineage:
-            if queue.config.max_per_user != UNLIMITED:
-                yield cls(scope, queue, scope.user, most=queue.config.max_per_user)
+            if (most := queue.config.cap_of(scope.user).most) != UNLIMITED:
+                yield cls(scope, queue, scope.user, most=most)
 
     @property
     def words(self) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """The one list of limits."""
 
+from rota.scheduler.limits.budget import Budget, SoftBudget
 from rota.scheduler.limits.gpu_model_maximum import GpuModelMaximum
 from rota.scheduler.limits.hold import Hold
 from rota.scheduler.limits.label_access import LabelAccess
@@ -11,12 +12,15 @@ from rota.scheduler.limits.max_running_masters import MaxRunningMasters
 from rota.scheduler.limits.max_task_size import MaxTaskSize
 from rota.scheduler.limits.queue_maximum import QueueMaximum, StatedMaximum
 from rota.scheduler.limits.user_limit import UserLimit
+from rota.scheduler.limits.windows import Windows
 
 # If several have no room for a job, its user is told of the first.
 KINDS: tuple[type[Limit], ...] = (
     Hold,
     LabelAccess,
     MaxTaskSize,
+    Budget,
+    SoftBudget,
     MaxRunningJobs,
     MaxMastersShare,
     MaxRunningMasters,
@@ -25,4 +29,5 @@ KINDS: tuple[type[Limit], ...] = (
     StatedMaximum,
     GpuModelMaximum,
     UserLimit,
+    Windows,
 )

@@ -1,13 +1,15 @@
 """One scheduling pass over a set of nodes: all of them on a change, or one on its heartbeat."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import partial
 from math import inf
 from operator import attrgetter
 from typing import Any
 
+from rota.model.node import NO_LABEL
 from rota.model.resources import NOTHING, ONE_CORE, Resources
-from rota.scheduler.limits.limit import Limit, Need, without_room
+from rota.scheduler.limits.limit import Limit, Need, Stage, without_room
 from rota.scheduler.passes.service_order import application_rank
 from rota.scheduler.placement.gpus_and_ports import InWay, choose_gpus, choose_ports
 from rota.scheduler.state.backlog import Rank, ServiceOrder
@@ -47,12 +49,23 @@ class Pass:
         # The longest time until the start of a reservation that blocked the last job to be asked.
         self.longest_gap_s = 0.0
         self.wake_at = inf
+        # Scavengers are passed over at first. If any was, a last walk serves them.
+        self.has_met_scavengers = self.is_scavenging = False
         self._memos: dict[int, tuple[list[Node], dict[str, Any]]] = {}
 
     def memo(self, nodes: list[Node]) -> dict[str, Any]:
         """A dictionary that the pass's searches of this list of nodes share."""
         # The list is kept, so that its id is not given to another.
         return self._memos.setdefault(id(nodes), (nodes, {}))[1]
+
+    def phases(self) -> Iterator[bool]:
+        """For each walk in turn, whether it lends shared labels. Those for scavengers come last."""
+        self.is_scavenging = False
+        yield from (False, True)
+        if self.has_met_scavengers:
+            self.is_scavenging = True
+            yield from (False, True)
+            self.is_scavenging = False
 
     def rank(self, application: Application, label: str) -> Rank:
         """The job's place in its leaf's order of service. A lower rank is served first."""
@@ -68,6 +81,7 @@ class Pass:
         holder, label = reservation.application, reservation.label
         return (
             isinstance(reservation, SoftReservation)
+            and not self.is_scavenging
             and holder.queue is application.queue
             and not (isinstance(reservation, HeadStart) and application.priority <= holder.priority)
             and self.rank(application, label) < self.rank(holder, label)
@@ -85,13 +99,32 @@ class Pass:
 
         A job with a claim is not asked again: it had room before anyone was evicted for it.
         """
-        limits = self.limits(application.queue, application.user, label, borrowing).turn
+        scope = self.limits(application.queue, application.user, label, borrowing)
+        limits = (
+            scope.turn
+            if self.is_scavenging or not scope.precedence
+            else scope.turn + scope.precedence
+        )
         if not limits or Claim.among(application.reservations):
             return None
         if not borrowing:  # a gang starts on all of its labels at once
             for other in (each.label for each in application.gang if each.label != label):
                 limits = limits + self.limits(application.queue, application.user, other).turn
-        return without_room(limits, Need(application, (), self.tradable(application, label)))
+        need = Need(application, (), self.tradable(application, label))
+        if limit := without_room(limits, need):
+            self.wake_at = min(self.wake_at, limit.room_at(need))
+            self.has_met_scavengers |= limit.stage is Stage.PRECEDENCE
+        return limit
+
+    def why_a_scavenger(self, application: Application) -> str | None:
+        limits, need = self.limits(application.queue, application.user, NO_LABEL), Need(application)
+        limit = without_room(limits.precedence, need)
+        return limit.reason(need) if limit else None
+
+    def gap_before_window(self, application: Application, label: str) -> float:
+        """The longest time until a window that is too short for the job; 0 if there is none."""
+        gaps = (each.start - self.now for each in self.partition(label).windows)
+        return max((gap_s for gap_s in gaps if 0 < gap_s < application.span_s), default=0)
 
     def allocate(
         self, application: Application, request: Request, node: Node, at: Locality, in_way: InWay

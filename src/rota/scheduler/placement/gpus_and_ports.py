@@ -36,7 +36,7 @@ def choose_gpus(
     count, each = devices_for(request.size)
     if not count:
         return ()
-    gpus = allowed_gpus(application.queue, open_gpus(request, node, in_way), count, each)
+    gpus = allowed_gpus(application, open_gpus(request, node, in_way), count, each)
     info = node.info
     if len(gpus) == count:
         return tuple([gpu.index for gpu in gpus])

@@ -7,11 +7,12 @@ from rota.model.node import is_within
 from rota.model.pods import Needs
 from rota.model.resources import MILLI, Resources
 from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
+from rota.scheduler.limits.windows import in_the_way
 from rota.scheduler.placement.gpus_and_ports import InWay, has_ports, open_gpus
 from rota.scheduler.placement.locality import closeness
 from rota.scheduler.placement.neighbours import broken_rule
 from rota.scheduler.placement.taints_and_selectors import selects, tolerates
-from rota.scheduler.state.devices import accepted_by, devices_for, extra_copies, of_models
+from rota.scheduler.state.devices import accepted_by, devices_for, extra_copies, wished_by
 from rota.scheduler.state.entities import Application, Node
 from rota.scheduler.state.request_table import Request
 
@@ -36,8 +37,10 @@ class Misfit(StrEnum):
     MOUNT = "not allowing its mounts"
     TOO_SMALL = "too small"
     MODEL = "without enough GPUs of the accepted models"
+    GPU_MEMORY = "without enough GPUs that it accepts with that much memory"
     GPU_KIND = "unable to serve it, as MIG instances go singly and exclusive GPUs whole"
-    MODEL_CAP = "past the queue's maximum for the GPU model"
+    WINDOW = "booked"
+    MODEL_CAP = "past a limit on the GPU model"
     PORTS = "short of the ports"
     EXTRAS = "short of"  # and then which
     GPUS = "short of free GPUs"
@@ -93,16 +96,17 @@ def unsuitable(application: Application, request: Request, node: Node) -> Misfit
     if not request.size.fits_in(node.size):
         return Misfit.TOO_SMALL
     if request.size.milligpus and (
-        request.gpu_models or node.has_odd_gpus or application.queue.counting_models
+        request.chooses_gpus or node.has_odd_gpus or application.queue.counting_models
     ):
         count, each = devices_for(request.size)
         accepted = accepted_by(request, node, node.info.gpus)
         if len(accepted) < count:
-            has_models = len(of_models(node.info.gpus, request.gpu_models)) >= count
-            return Misfit.GPU_KIND if has_models else Misfit.MODEL
-        if len(allowed_gpus(application.queue, accepted, count, each)) < count:
+            if len(wished_by(request, node.info.gpus)) >= count:
+                return Misfit.GPU_KIND
+            return Misfit.GPU_MEMORY if request.gpu_mem_bytes else Misfit.MODEL
+        if len(allowed_gpus(application, accepted, count, each)) < count:
             return Misfit.MODEL_CAP
-    return None
+    return Misfit.WINDOW if node.windows and in_the_way(application, node) else None
 
 
 def left_by(node: Node, in_way: InWay) -> Resources:
@@ -129,7 +133,7 @@ def occupied(
         if len(gpus) < count:
             is_reserved = in_way and len(open_gpus(request, node, ())) >= count
             return Misfit.RESERVED if is_reserved else Misfit.GPUS
-        if len(allowed_gpus(application.queue, gpus, count, each)) < count:
+        if len(allowed_gpus(application, gpus, count, each)) < count:
             return Misfit.MODEL_CAP
     if request.needs.extras and _extra_copies(request, node, in_way) < 1:
         return Misfit.EXTRAS

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 
 from rota.model.resources import NOTHING
 from rota.scheduler.limits.limit import Need, Pool, Stage
-from rota.scheduler.passes.candidates import Candidates, Options, least_need, need_of
+from rota.scheduler.passes.candidates import Candidates, Choices, Options, least_need, need_of
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.passes.service_order import queue_rank
 from rota.scheduler.preemption.eviction_plan import Plan, Planner
@@ -16,7 +16,8 @@ from rota.scheduler.preemption.victim_order import Eviction, Victim, victims
 from rota.scheduler.preemption.who_may_evict import Grounds
 from rota.scheduler.state.alike import places_tasks_jointly
 from rota.scheduler.state.backlog import Group, Place
-from rota.scheduler.state.entities import Application, Queue
+from rota.scheduler.state.devices import of_models, wished_by
+from rota.scheduler.state.entities import Application, Node, Queue
 from rota.scheduler.state.reservation_kinds import Claim
 from rota.scheduler.walk.gang import Gang
 
@@ -43,7 +44,7 @@ class Claims:
         this_pass: Pass,
         shares: Shares,
         barred: Container[Application],
-        failed: set[tuple[Application, str]],
+        failed: set[tuple[Application, str, str]],
     ) -> None:
         self.evictions: list[Eviction] = []
         self.work = self._asked = 0
@@ -54,7 +55,7 @@ class Claims:
         self._partition, self._label = shares.partition, shares.partition.label
         self._rank = partial(queue_rank, partition=shares.partition, nodes=[])
         self._victims: dict[Queue, list[Victim]] = {}
-        self._planners: dict[tuple[Group | None, int], Planner] = {}
+        self._planners: dict[tuple[Group | None, int, float], Planner] = {}
 
     @property
     def is_cut_short(self) -> bool:
@@ -70,18 +71,27 @@ class Claims:
                     return
                 if self._pass.denies_turn(application, self._label):
                     continue
-                has_failed = (application, self._label) in self._failed
+                has_failed = (key := (application, self._label, self._shares.model)) in self._failed
                 if application in self._barred or (not has_failed and self._claim_for(place)):
                     order.call_next(place)
                     continue
-                self._failed.add((application, self._label))
+                self._failed.add(key)
                 if not self._pass.settings.overtaking and application.waits_on(self._label):
                     break
+                if gap_s := self._pass.gap_before_window(application, self._label):
+                    order.call_next(place, within_s=gap_s)
+
+    @cached_property
+    def _scavenging(self) -> list[Victim]:
+        leaves = (leaf for leaf in self._shares.leaves if leaf.counting_hours)
+        return [each for leaf in leaves for each in self._victims_in(leaf) if each.scavenges]
 
     def _may_have_grounds(self, leaf: Queue) -> bool:
         least = self._pass.ledger.backlog(leaf).outline().least
         is_past_guarantee = self._shares.above_guarantee(leaf, least).only(least).milligpus
-        return leaf.config.preempt_by_priority or not is_past_guarantee
+        if self._shares.model:
+            return leaf in self._shares.by_model.promised and not is_past_guarantee
+        return leaf.config.preempt_by_priority or not is_past_guarantee or bool(self._scavenging)
 
     def _claim_for(self, place: Place) -> bool:
         self._asked += 1
@@ -93,10 +103,14 @@ class Claims:
         application, times, planner = parts[0].application, 0, None
         if not all(part.request.needs.may_preempt for part in parts):
             return 0
+        if self._shares.model and not least_need(parts).milligpus:
+            return 0
         grounds = Grounds(self._pass, self._shares, application, least_need(parts))
         while self._has_grounds(application, grounds) and self._may_claim_more(parts):
             if planner is None:
                 planner, choices = self._planner(group, grounds, parts), options()
+                if self._shares.model:
+                    choices = [self._on_the_model(each) for each in choices]
             plan = min(filter(None, map(planner.plan, choices)), key=_cost, default=None)
             self.work, planner.work = self.work + planner.work, 0
             if plan is None or not planner.is_needed(plan):
@@ -108,8 +122,19 @@ class Claims:
                 break
         return times
 
+    def _on_the_model(self, choices: Choices) -> Choices:
+        """Leaves the tasks that have GPUs only the nodes on which they accept the model."""
+
+        def has_it(part: Candidates, node: Node) -> bool:
+            gpus = wished_by(part.request, of_models(node.info.gpus, [self._shares.model]))
+            return bool(gpus) or not part.request.size.milligpus
+
+        return {part: [*filter(partial(has_it, part), nodes)] for part, nodes in choices.items()}
+
     def _planner(self, group: Group | None, grounds: Grounds, parts: list[Candidates]) -> Planner:
-        application, key = parts[0].application, (group, parts[0].request.priority)
+        application = parts[0].application
+        gap_s = self._pass.gap_before_window(application, self._label)
+        key = (group, parts[0].request.priority, gap_s)
         if key in self._planners and not places_tasks_jointly(application):
             self._planners[key].hand_over(grounds, parts[0])
         else:
@@ -156,6 +181,8 @@ class Claims:
 
     def _has_grounds(self, application: Application, grounds: Grounds) -> bool:
         leaf = application.queue
+        if self._scavenging:
+            return True
         if leaf.config.preempt_by_priority and any(map(grounds.is_less_urgent, leaf.holding)):
             return True
         return grounds.is_owed and (
@@ -168,8 +195,8 @@ class Claims:
         )
 
     def _listed(self, application: Application, grounds: Grounds) -> list[Victim]:
-        """The possible victims. The queue furthest above its guarantee is first, the job's own
-        last.
+        """The possible victims: scavengers, then from the queue that is furthest above its
+        guarantee, and last from the job's own.
         """
         others = sorted(
             filter(grounds.against, self._shares.borrowers), key=self._rank, reverse=True
@@ -179,7 +206,7 @@ class Claims:
             own = self._victims_in(application.queue)
             less_urgent = (each for each in own if grounds.is_less_urgent(each.application))
             listed += sorted(less_urgent, key=lambda each: each.application.priority)
-        return listed
+        return [*dict.fromkeys(self._scavenging + listed)] if self._scavenging else listed
 
     def _victims_in(self, leaf: Queue) -> list[Victim]:
         if leaf not in self._victims:
@@ -190,7 +217,9 @@ class Claims:
         application, ledger, now = part.application, self._pass.ledger, self._pass.now
         for victim in plan.victims:
             reason = "a higher priority goes first"
-            if victim.application.queue is not application.queue:
+            if victim.scavenges:
+                reason = "it is over budget"
+            elif victim.application.queue is not application.queue:
                 reason = f"queue {application.queue.path} takes back its guarantee"
             reason += f", for job {application.id}"
             self.evictions.append(Eviction(victim, reason, application))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.limits.gpu_model_maximum import allowed_gpus
 from rota.scheduler.limits.limit import Pool
+from rota.scheduler.limits.windows import in_the_way
 from rota.scheduler.passes.candidates import Candidates, Choices, full_limits, least_need
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.placement.node_filters import unsuitable
@@ -188,16 +189,22 @@ class Planner:
         sibling = next(iter(self._claimed or planned), node)
         count, each_gpu = devices_for(request.size)
         tasks = sum(part.request.gang or 1 for part in self._parts)
-        gpus, leaf = accepted_by(request, node, node.usable_gpus), application.queue
+        gpus = accepted_by(request, node, node.usable_gpus)
+        allowed = allowed_gpus(application, gpus, count * tasks, each_gpu, with_claims=True)
         return not (
             unsuitable(application, request, node)
+            or (node.windows and in_the_way(application, node, self._cleared_at(node)))
             or (application.one_per_node and (node in planned or node in self._claimed))
             or (application.same_rack and node.rack != sibling.rack)
-            or len(allowed_gpus(leaf, gpus, count * tasks, each_gpu, with_claims=True)) < len(gpus)
+            or len(allowed) < len(gpus)
             or not all(
                 isinstance(each, Claim) or self._may_take(each) for each in node.reservations
             )
         )
+
+    def _cleared_at(self, node: Node) -> float:
+        graces_s = (each.application.grace_s for each in node.allocations.values())
+        return self._pass.now + max(graces_s, default=0)
 
     def _may_take(self, other: Reservation) -> bool:
         return other.application is self._application or self._grounds.may_displace(other)

@@ -5,19 +5,25 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import inf
 
+from msgspec.structs import replace
+
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.limits.user_limit import active_users
 from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.preemption.model_guarantees import ModelGuarantees
 from rota.scheduler.state.entities import Queue, Tally
 from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.reservation_kinds import Claim, SoftReservation
 
 
 class Shares:
-    """The queues' standing in one round. Leaving tasks count as gone, and claims as running."""
+    """The queues' standing in one round. Leaving tasks count as gone, and claims as running.
 
-    def __init__(self, this_pass: Pass, partition: Partition) -> None:
-        self.partition = partition
+    With a `model`, GPUs are counted and guaranteed only of that model.
+    """
+
+    def __init__(self, this_pass: Pass, partition: Partition, model: str = "") -> None:
+        self.partition, self.model, self.by_model = partition, model, ModelGuarantees(partition)
         self.root = root = partition.root
         self._pass = this_pass
         self._label = label = partition.label
@@ -28,6 +34,9 @@ class Shares:
         for each in Claim.among(root.reservations):
             if each.label == label:
                 self.add(each.application.queue, each.size)
+        for queue in root.walk() if model else ():
+            others = self.held(queue).milligpus - self.by_model.held[queue][model]
+            self._moved.add(queue.path, Resources(milligpus=-others))
         self.leaves = [queue for queue in root.walk() if not queue.children]
         # The leaves that may lose tasks, each with the resources in which it is past the dead zone.
         holding = (leaf for leaf in self.leaves if leaf.holding)
@@ -37,6 +46,15 @@ class Shares:
         for queue in leaf.lineage:
             self._moved.add(queue.path, amount)
 
+    def guarantee(self, queue: Queue) -> Resources:
+        """Without a model, a queue's guarantees by model count only as far as it uses them."""
+        whole = self.partition.guarantee(queue)
+        if self.model:
+            return replace(whole, milligpus=self.by_model.of(queue, self.model))
+        if queue in self.by_model.promised:
+            return replace(whole, milligpus=self.by_model.in_use(queue))
+        return whole
+
     def held(self, queue: Queue) -> Resources:
         """What the queue holds. YARN's rounds count its firm reservations too."""
         used = queue.used[self._label] + self._moved[queue.path]
@@ -44,12 +62,12 @@ class Shares:
         return used - queue.reserved[self._label] if is_targeted else used
 
     def above_guarantee(self, queue: Queue, change: Resources = NOTHING) -> Resources:
-        over = (self.held(queue) + change).beyond(self.partition.guarantee(queue))
+        over = (self.held(queue) + change).beyond(self.guarantee(queue))
         return over.only(self.partition.measure.counted)
 
     def served(self, queue: Queue, change: Resources) -> float:
         """How many times its guarantee the queue would hold, in the resource where that is most."""
-        guarantee, measure = self.partition.guarantee(queue), self.partition.measure
+        guarantee, measure = self.guarantee(queue), self.partition.measure
         return measure.ratio(self.held(queue) + change, guarantee) if guarantee else inf
 
     def pending(self, queue: Queue) -> Resources:
@@ -77,7 +95,7 @@ class Shares:
                 (
                     self.held(child),
                     self.pending(child),
-                    self.partition.guarantee(child),
+                    self.guarantee(child),
                     self.partition.maximum(child),
                     untouchable[child],
                 )
@@ -101,7 +119,7 @@ class Shares:
 
     def _extras(self, queue: Queue) -> Iterator[tuple[Queue, Resources, Resources]]:
         """Each queue from the leaves up, its use past its guarantee, and the part that can go."""
-        extra = self.held(queue).beyond(self.partition.guarantee(queue))
+        extra = self.held(queue).beyond(self.guarantee(queue))
         takeable = extra if queue.config.preemptible and not queue.children else NOTHING
         for child in queue.children:
             *_, own = found = list(self._extras(child))
@@ -114,7 +132,7 @@ class Shares:
             return NOTHING
         zone = self._pass.settings.preemption.dead_zone
         margin = Resources(
-            *(part * zone.numerator // zone.denominator for part in self.partition.guarantee(leaf))
+            *(part * zone.numerator // zone.denominator for part in self.guarantee(leaf))
         )
         return self.above_guarantee(leaf, margin * -1)
 

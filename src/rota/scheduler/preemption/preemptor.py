@@ -5,7 +5,7 @@ back is not taken again, and an application whose claim has lapsed makes no othe
 sets only grows, so evictions stop.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import inf
 
 from rota.scheduler.passes.one_pass import Pass
@@ -29,7 +29,7 @@ class Preemptor:
         self._rests_until = -inf
         self._barred: set[Application] = set()
         # During rounds that are cut short: what was tried, and whether that is out of date.
-        self._failed: set[tuple[Application, str]] = set()
+        self._failed: set[tuple[Application, str, str]] = set()
         self._must_go_again = False
         # For each victim of a round, an id below those of the allocations that it has had since.
         self._evicted: dict[Application, int] = {}
@@ -53,8 +53,7 @@ class Preemptor:
                     self._barred.add(claim.application)
                     this_pass.give_up(claim)
         evictions, chosen, work, has_more = [], [], 0, False
-        for partition in partitions:
-            shares = Shares(this_pass, partition)
+        for shares in (each for one in partitions for each in _standings(this_pass, one)):
             if not rules.targeted:
                 chosen += Round(this_pass, shares, self._has_come_back).choose()
                 shares.borrowers = {}  # which leaves claims to priority alone
@@ -69,7 +68,8 @@ class Preemptor:
         evictions += self._after_warning(chosen, now, rules.warning_s)
         if work or chosen or has_more:  # after a long search, a longer rest
             self._rests_until = now + rules.interval_s * max(1, work // WORK_PER_ROUND)
-        lapses = (each.until for each in Claim.among(root.reservations))
+        lapses = [each.until for each in Claim.among(root.reservations)]
+        lapses.append(self._ledger.spending.next_scavengers_at(now))
         self.wake_at = min(
             this_pass.wake_at, *lapses, self._rests_until if has_more or chosen else inf
         )
@@ -99,3 +99,10 @@ class Preemptor:
 
     def _has_come_back(self, victim: Victim) -> bool:
         return victim.allocations[0].id > self._evicted.get(victim.application, inf)
+
+
+def _standings(this_pass: Pass, partition: Partition) -> Iterator[Shares]:
+    """One for all GPUs, and one for each guaranteed model. Each sees the evictions before it."""
+    yield (whole := Shares(this_pass, partition))
+    for model in whole.by_model.models:
+        yield Shares(this_pass, partition, model)

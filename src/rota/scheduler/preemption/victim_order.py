@@ -18,6 +18,7 @@ class Victim:
     allocations: tuple[Allocation, ...]
     is_borrowing: bool
     has_master: bool = False
+    scavenges: bool = False
 
     @property
     def nodes(self) -> Iterable[Node]:
@@ -87,7 +88,9 @@ def victims(this_pass: Pass, leaf: Queue, label: str) -> list[Victim]:
     """The leaf's victims: borrowers of a label, then the jobs served last, then masters."""
     found, won = [], this_pass.ledger.won
     for application in sorted(leaf.holding, key=partial(this_pass.rank, label=label), reverse=True):
+        scavenges = bool(leaf.counting_hours and this_pass.why_a_scavenger(application))
         for victim, since in _of(application, label):
+            victim.scavenges = scavenges
             if is_old_enough(this_pass, leaf, since) and won.isdisjoint(victim.allocations):
                 found.append(victim)
     found.sort(key=lambda each: (each.has_master, -each.allocations[0].id * each.is_borrowing))

@@ -16,10 +16,11 @@ class Tier(IntEnum):
     """Victims are taken from the first tier that will do."""
 
     NONE = 0
-    BORROWS_LABEL = 1
-    ABOVE_IDEAL = 2
-    ABOVE_GUARANTEE = 3
-    LOWER_PRIORITY = 4
+    SCAVENGER = 1
+    BORROWS_LABEL = 2
+    ABOVE_IDEAL = 3
+    ABOVE_GUARANTEE = 4
+    LOWER_PRIORITY = 5
 
 
 class Grounds:
@@ -61,8 +62,12 @@ class Grounds:
         leaf, shares = victim.application.queue, self._shares
         if Claim.among(victim.application.reservations):
             return False  # or others would have been evicted for it in vain
+        if victim.scavenges:
+            return True
         if leaf is self._leaf:
             return self.is_less_urgent(victim.application)
+        if self._need.milligpus and shares.by_model.protect(leaf, victim.allocations):
+            return False
         grounds = self.against(leaf)
         if grounds != self._need:
             # The job borrows too, so its queue must end up the less served, or they would swap.
@@ -100,6 +105,8 @@ class Grounds:
 
     def tier(self, victim: Victim, losses: Losses) -> Tier:
         leaf, shares = victim.application.queue, self._shares
+        if victim.scavenges:
+            return Tier.SCAVENGER
         if leaf is self._leaf:
             return Tier.LOWER_PRIORITY
         if victim.is_borrowing:

@@ -14,6 +14,7 @@ from operator import attrgetter
 from rota.model.config import Reservations
 from rota.model.resources import A_LITTLE
 from rota.scheduler.limits.limit import Limit, Pool
+from rota.scheduler.limits.windows import earliest_start
 from rota.scheduler.passes.candidates import (
     Candidates,
     Choices,
@@ -214,7 +215,7 @@ class Reserver:
     def _costs(self, request: Request, node: Node, before: Sequence[Request]) -> list[Cost]:
         """The cost of each task of the request that the node could take, after those `before`."""
         key = (request.shape, request.gang)
-        is_alike = not before and node not in self._application.nodes
+        is_alike = not (before or node.windows or node in self._application.nodes)
         if not (is_alike and key in node.memo):
             tasks = [*before, *repeat(request, request.gang or 1)]
             costs = task_costs(self._pass, self._application, node, tasks)[len(before) :]
@@ -244,6 +245,10 @@ def task_costs(
 ) -> list[Cost]:
     costs, left, timed = [], node.free, this_pass.settings.reservations.timed
     for task, time in zip(tasks, fitting_times(node, application, tasks), strict=False):
+        if node.windows:
+            if (clear := earliest_start(application, node, time)) is None:
+                break
+            time = clear
         pairs = zip(task.size, left, strict=True)
         lack = max(min(1, 1 - has / needs) for needs, has in pairs if needs)
         costs.append((time if timed or not time else inf, max(0, lack)))

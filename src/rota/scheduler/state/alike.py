@@ -42,7 +42,7 @@ def places_tasks_jointly(application: Application) -> bool:
 def tells_nodes_apart(application: Application) -> bool:
     """Whether the job may take one node and refuse another that has as much free."""
     return bool(application.blacklist or application.one_per_node) or any(
-        any((each.rows, each.plan, each.gpu_models, each.fixed_ports, each.needs.is_choosy))
+        any((each.rows, each.plan, each.chooses_gpus, each.fixed_ports, each.needs.is_choosy))
         or each.size.milligpus % MILLI
         for each in application.requests.values()
     )

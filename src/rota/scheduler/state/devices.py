@@ -21,11 +21,18 @@ def of_models(gpus: Sequence[Gpu], models: Sequence[str]) -> Sequence[Gpu]:
     return [gpu for gpu in gpus if any(is_model(gpu.model, model) for model in models)]
 
 
+def wished_by(request: Request, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+    """The GPUs that have a model that the request accepts, and the memory that it asks for."""
+    if request.gpu_mem_bytes:
+        gpus = [gpu for gpu in gpus if gpu.has_memory(request.gpu_mem_bytes)]
+    return of_models(gpus, request.gpu_models)
+
+
 def accepted_by(request: Request, node: Node, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-    """Those of the node's GPUs that are of an accepted model, and can serve a task of its size."""
+    """The node's GPUs that the request wishes for, and that can serve a task of its size."""
     if node.has_odd_gpus:
         gpus = [gpu for gpu in gpus if gpu.serves(request.size.milligpus)]
-    return of_models(gpus, request.gpu_models) if request.gpu_models else gpus
+    return wished_by(request, gpus) if request.chooses_gpus else gpus
 
 
 def extra_copies(wanted: Extras, has: Mapping[str, int], held: Mapping[str, int]) -> int:

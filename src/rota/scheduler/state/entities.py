@@ -9,7 +9,8 @@ from typing import Any, Self
 from rota.model.config import QueueConfig
 from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs, NeighbourRule
-from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
+from rota.model.resources import MILLI, NOTHING, Resources
+from rota.model.windows import Window
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
 from rota.scheduler.state.tasks_per_node import SLOTS, slots_of
 
@@ -53,6 +54,7 @@ class Node:
         self.gpus_held: dict[int, int] = {}  # thousandths, by index
         self.ports_held: set[int] = set()
         self.extras_held: dict[str, int] = {}
+        self.windows: tuple[Window, ...] = ()  # in order of their starts
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:
@@ -112,6 +114,7 @@ class Census:
 
     nodes: dict[str, Node] = field(default_factory=dict)
     counts: dict[NeighbourRule, dict[str, int]] = field(default_factory=dict)
+    now: float = 0  # for the nodes' windows
 
 
 class Queue:
@@ -129,16 +132,18 @@ class Queue:
         self.used = Tally()
         self.reserved = Tally()
         self.used_by_user: defaultdict[str, Tally] = defaultdict(Tally)
-        self.milligpus_by_model: Counter[str] = Counter()
+        # By user, and for them all under None.
+        self.milligpus_by_model: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
         self.active_by_user: Counter[str] = Counter()
         self.running_by_user: Counter[str] = Counter()
         self.reservations: list[Reservation] = []  # oldest first
         # In leaves only. Each `counting` list has the queues above that keep a count for a limit.
         self.counting_jobs = [each for each in self.lineage if each.config.limits_running_jobs]
         self.counting_users = [
-            each for each in self.lineage if each is self or each.config.max_per_user != UNLIMITED
+            each for each in self.lineage if each is self or each.config.max_per_user
         ]
         self.counting_models = [each for each in self.lineage if each.config.names_models]
+        self.counting_hours = [each for each in self.lineage if each.config.budgets]
         self.holding: dict[Application, None] = {}
         self.changed: dict[Application, None] = {}  # since its backlog was last read
         self.applications: dict[int, Application] = {}
@@ -258,6 +263,12 @@ class Allocation:
     def is_needed(self) -> bool:
         """Whether evicting this allocation stops the rest of its job too."""
         return self.vital or self.is_master
+
+    @property
+    def gpu_model(self) -> str:
+        """The model of its first GPU, by which its hours are accounted."""
+        models = (gpu.model for gpu in self.node.info.gpus if gpu.index in self.gpus)
+        return next(models, "") if self.gpus else ""
 
     @property
     def milligpus_each(self) -> int:

@@ -1,7 +1,7 @@
 """The ledger, which is the only code that changes what nodes, queues and jobs are charged."""
 
 from collections.abc import Iterable
-from itertools import count
+from itertools import count, product
 from typing import TypeVar
 
 from rota.model.config import Settings
@@ -10,6 +10,7 @@ from rota.scheduler.state.backlog import Backlog, IsSetApart
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.gpu_waste import Workload
 from rota.scheduler.state.reservation_kinds import FirmReservation
+from rota.scheduler.state.spending import Spending
 from rota.scheduler.state.usage_history import UsageHistory
 from rota.scheduler.state.vacancy import divide_free
 
@@ -38,6 +39,7 @@ class Ledger:
     def __init__(self, is_set_apart: IsSetApart) -> None:
         self._is_set_apart = is_set_apart
         self.history = UsageHistory()
+        self.spending = Spending()
         self.settings = Settings()
         self.workload = Workload()
         self.version = 0  # rises with each change to what is held, reserved or asked for
@@ -195,9 +197,12 @@ class Ledger:
         for index in allocation.gpus:
             _count(node.gpus_held, index, each)
         node.count_gpus()
-        for queue in allocation.application.queue.counting_models:
-            for gpu in node.info.gpus:
-                queue.milligpus_by_model[gpu.model] += each * (gpu.index in allocation.gpus)
+        job = allocation.application
+        for queue in job.queue.counting_models:
+            for gpu, whose in product(node.info.gpus, (None, job.user)):
+                queue.milligpus_by_model[whose][gpu.model] += each * (gpu.index in allocation.gpus)
+        if job.queue.counting_hours:
+            self.spending.change(allocation, each * len(allocation.gpus), self.history.now)
 
     def _book_reservation(self, reservation: Reservation, sign: int) -> None:
         application, label = reservation.application, reservation.label

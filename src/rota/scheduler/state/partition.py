@@ -24,6 +24,7 @@ class Partition:
     def __init__(self, label: str, nodes: list[Node], root: Queue, settings: Settings) -> None:
         self.label, self.root, self.settings = label, root, settings
         self.nodes = [node for node in nodes if node.online]
+        self.windows = [*{each: None for node in self.nodes for each in node.windows}]
         self.largest_node = reduce(Resources.at_least, (node.capacity for node in nodes), NOTHING)
         self.total = sum((node.counted for node in nodes), NOTHING)
         self.measure = Measure(settings, self.total)
@@ -37,7 +38,14 @@ class Partition:
     @cached_property
     def gpu_counts(self) -> Counter[Gpu]:
         """How many GPUs there are of each model. Each key is a GPU that stands for its model."""
-        return Counter(Gpu(0, model=gpu.model) for node in self.nodes for gpu in node.info.gpus)
+        gpus = (gpu for node in self.nodes for gpu in node.info.gpus)
+        return Counter(Gpu(0, model=gpu.model, mem_bytes=gpu.mem_bytes) for gpu in gpus)
+
+    @cached_property
+    def has_model_guarantees(self) -> bool:
+        """Whether some queue is guaranteed GPUs by model, and there is more than one model."""
+        guarantees = (each.capacity_in(self.label).guarantee for each in self.root.config.walk())
+        return any(each.milligpus_by_model for each in guarantees) and len(self.gpu_counts) > 1
 
     @cached_property
     def index(self) -> NodeIndex:

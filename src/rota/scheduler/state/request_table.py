@@ -47,6 +47,7 @@ class Ask(Struct, frozen=True):
     gang: int = 0
     may_reserve: bool = True
     gpu_models: tuple[str, ...] = ()
+    gpu_mem_bytes: int = 0
     fixed_ports: tuple[int, ...] = ()
     dynamic_ports: int = 0
     needs: Needs = NO_NEEDS
@@ -85,13 +86,15 @@ class Request:
         self.label = (default_label or "") if ask.label is None else ask.label
         self.placement = ask.placement
         self.millicores_left, self.stretches = ask.total_millicores, ask.stretches
-        self.gang, self.gpu_models = min(ask.gang, ask.count), ask.gpu_models
+        self.gang = min(ask.gang, ask.count)
+        self.gpu_models, self.gpu_mem_bytes = ask.gpu_models, ask.gpu_mem_bytes
+        self.chooses_gpus = bool(ask.gpu_models or ask.gpu_mem_bytes)
         self.fixed_ports, self.dynamic_ports = ask.fixed_ports, ask.dynamic_ports
         self.may_reserve, self.needs = ask.may_reserve, with_slot(ask.size, ask.needs)
         # Equal for requests that fit in the same places.
         self.shape: Hashable = (
-            *(self.size, self.label, self.relax),
-            *(self.gpu_models, self.fixed_ports, self.dynamic_ports, self.needs),
+            *(self.size, self.label, self.relax, self.gpu_models, self.gpu_mem_bytes),
+            *(self.fixed_ports, self.dynamic_ports, self.needs),
         )
         del self.plan[self.count :]
 

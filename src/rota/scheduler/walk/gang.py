@@ -33,8 +33,9 @@ class Gang:
                 self._add_growth(choices)
             self.draft.commit()
             return Step.ALLOCATED
-        reserver = Reserver(self._pass, self.parts, self.options)
-        return Step.RESERVED if not self._borrowing and reserver.reserve() else None
+        if self._borrowing or self._pass.is_scavenging:
+            return None
+        return Step.RESERVED if Reserver(self._pass, self.parts, self.options).reserve() else None
 
     def place(self) -> Choices | None:
         """Puts all tasks on the draft and returns the nodes that it chose from, or places none."""

@@ -172,7 +172,7 @@ class Offer:
         return self.this_pass.allocate(application, request, node, level, part.in_way(node))
 
     def _reserve(self, part: Candidates, options: Options) -> Step | None:
-        if self.borrowing or not part.request.outstanding:
+        if self.borrowing or self.this_pass.is_scavenging or not part.request.outstanding:
             return None
         if self._settings.reservations.firm:
             reserved = yarn_firm.reserve(self.this_pass, part, options()[0][part])

@@ -81,6 +81,10 @@ class Walk:
                 self._review_reservations(application)
                 continue
             self._pass.longest_gap_s = 0
+            if self._partition.windows:
+                self._pass.longest_gap_s = self._pass.gap_before_window(
+                    application, self._partition.label
+                )
             result = self._serve_application(application)
             if isinstance(result, Step):
                 order.serve_again(place)

@@ -1,0 +1,100 @@
+"""rota usage"""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import click
+
+from rota.cli.terminal import json_option, print_csv, print_json, print_table
+from rota.client.client import Client
+from rota.model import views
+from rota.model.errors import InputError
+
+
+@click.command()
+@click.option(
+    "--since", default="30d", show_default=True, metavar="WHEN", help="A date, or a time ago."
+)
+@click.option("--until", metavar="WHEN", help="Likewise. [default: now]")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with no totals.")
+@json_option
+def usage(since: str, until: str | None, as_csv: bool, as_json: bool) -> None:
+    """Report GPU, CPU and memory hours by user and queue, and GPU hours by model.
+
+    These are hours allocated, whether or not they were put to use.
+
+    \b
+    Examples:
+      rota usage --since 7d
+      rota usage --since 2026-01-01 --until 2026-02-01 --csv
+    """
+    start, end = _instant(since, "--since"), _instant(until, "--until") if until else None
+    if end is not None and end <= start:
+        raise InputError("--until is not later than --since; swap them")
+    found = Client().usage(since=start, until=end)
+    models = sorted({model for each in found for model in each.gpu_hours_by_model})
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        header = ["queue", "user", "gpu_hours", "cpu_hours", "mem_gib_hours"]
+        print_csv(
+            [*header, *(f"gpu_hours {model}" for model in models)],
+            (
+                [each.queue, each.user, *(f"{n:.6f}" for n in _hours([each], models))]
+                for each in found
+            ),
+        )
+    else:
+        groups = [*_with_subtotals(found, "root"), ("total", "", found)]
+        print_table(
+            ["QUEUE", "USER", "GPU-HOURS", "CPU-HOURS", "GIB-HOURS", *models],
+            (
+                [queue.removeprefix("root."), user, *(f"{n:,.2f}" for n in _hours(rows, models))]
+                for queue, user, rows in groups
+            ),
+        )
+
+
+def _with_subtotals(
+    rows: Sequence[views.Usage], parent: str
+) -> Iterator[tuple[str, str, Sequence[views.Usage]]]:
+    """The rows, with a subtotal after those of each queue that has several."""
+    depth = parent.count(".") + 2
+
+    def child_of(row: views.Usage) -> str:
+        return ".".join(row.queue.split(".")[:depth])
+
+    for path, below in groupby(sorted(rows, key=child_of), child_of):
+        own = [*below]
+        if path == parent:
+            yield from ((each.queue, each.user, [each]) for each in own)
+        else:
+            yield from _with_subtotals(own, path)
+            if 1 < len(own) < len(rows):
+                yield path, "(all)", own
+
+
+def _hours(rows: Sequence[views.Usage], models: list[str]) -> list[float]:
+    return [
+        sum(each.gpu_hours for each in rows),
+        sum(each.cpu_hours for each in rows),
+        sum(each.mem_gib_hours for each in rows),
+        *(sum(each.gpu_hours_by_model.get(model, 0) for each in rows) for model in models),
+    ]
+
+
+def _instant(text: str, option: str) -> float:
+    from datetime import datetime
+
+    from rota.formats.units import seconds
+
+    try:
+        return max(0, datetime.fromisoformat(text.strip()).timestamp())
+    except (ValueError, OverflowError):
+        try:
+            return max(0, time.time() - seconds(text))
+        except InputError:
+            raise InputError(
+                f"{option}: {text!r} is not a date like 2026-01-31, or a time ago like 7d"
+            ) from None
