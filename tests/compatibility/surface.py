@@ -109,9 +109,9 @@ def _parameters(owner, function):
 
 def _unpacked(annotation):
     """The TypedDict of `**options: Unpack[...]`, which the client imports only for type checks."""
-    from rota.client import submission
+    from rota.client import client, submission
 
-    return typing.get_args(eval(annotation, vars(typing) | vars(submission)))[0]
+    return typing.get_args(eval(annotation, vars(typing) | vars(client) | vars(submission)))[0]
 
 
 def _command(name, command):

@@ -68,6 +68,12 @@ def test_the_example_loads_without_warnings():
         ("order: fiar", "did you mean 'fair'?"),
         ("scheduler: {placement: spread:biggest}", "unknown order of nodes"),
         ("submit: ada grace", "is not one name"),
+        ("budget: {per: month}", "write a budget like"),
+        ("budget: {gpu_hours: 5, per: montly}", "did you mean 'month'?"),
+        ("budget_per_user: {'*': {gpu_hours: 5}, ada: 9}", "ada: expected `key: value`"),
+        ("max_per_user: {gpus: 8, ada: {gpus: 9}}", "for exceptions, write"),
+        ("teams: {vision: ['@staff']}", "a team is a list of users"),
+        ("server: {stop_idle_after: 1h, gpus_idle_after: unlimited}", "counts from the warning"),
         ("mappings: [{queue: a}]", "write a mapping like"),
     ],
 )

@@ -131,7 +131,7 @@ OPEN_TO_USERS = {
         ("get", f"/v1/{path}")
         for path in ("info", "nodes", "queues", "usage", "jobs", "jobs/{id}", "jobs/{id}/wait")
     ),
-    ("get", "/v1/jobs/{id}/why"),
+    *(("get", "/v1/jobs/{id}/why"), ("get", "/v1/top")),
     *(("post", "/v1/jobs"), ("post", "/v1/jobs/dry-run"), ("put", "/v1/snapshots/{digest}")),
 }
 
@@ -158,7 +158,7 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
 
         def ask(token, method=method, path=path):
             target = re.sub(r"\{\w+\}", job, path) + "?timeout_s=0"
-            bodies = {"input": '{"size": {}}', "stdin": '{"number": 1}'}
+            bodies = {"input": '{"size": {}}', "stdin": '{"number": 1}', "{id}": '{"name": "x"}'}
             body = bodies.get(path.strip("/").rpartition("/")[2], '{"tasks": {"main": 2}}')
             return request(head, method.upper(), target, token, body)
 

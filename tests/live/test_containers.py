@@ -186,6 +186,20 @@ def test_a_terminal_reaches_into_the_container(lab):
         assert shell.process.wait(timeout=45) == 4
 
 
+def test_a_step_runs_in_the_tasks_container(lab):
+    job = submit(lab, "echo own > /tmp/left; echo up > up; sleep 300", "-g", "1")
+    words_in(lab.folder / "up")
+    script = "cat /mark /tmp/left -; echo $CUDA_VISIBLE_DEVICES; exit 3"
+    step = lab.client.exec(job, ["sh", "-c", script], input=b"typed\n")
+    assert (step.stdout, step.exit_code) == (b"usual\nown\ntyped\n0\n", 3), step
+    with console(lab, job, "--", "sh", command="exec") as shell:
+        shell.type("cat /mark; exit 4\r")
+        shell.expect("usual")
+        assert shell.process.wait(timeout=45) == 4
+    lab.clear()
+    assert not list(lab.top.glob("work/*/*-container"))
+
+
 def test_a_container_sees_only_the_mounts_that_the_node_allows(lab):
     data, private = lab.top / "data", lab.top / "private"
     (data / "set").write_text("rows\n")

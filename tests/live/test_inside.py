@@ -132,7 +132,7 @@ def project(site):
         site.write(f"project/{name}", text)
     subprocess.run(["git", "init", "-q", folder.parent], check=True)
     site.server()
-    site.agent("n")
+    site.agent("n", "--work-dir", site.folder / "work")
     return folder.parent
 
 
@@ -144,7 +144,7 @@ def test_frozen_code_sees_the_real_folders_data_and_leaves_its_results_there(sit
     site.rota("release", first)
     assert site.output(second) == (project / "out/model").read_text() == "firstbig"
     assert (project / "code").read_text() == "edited"
-    assert not [*site.home.rglob("job-*.notes")]
+    assert not [*site.folder.glob("work/*/job-*")]
 
 
 def test_results_stay_on_a_node_that_lacks_the_folder_until_they_are_fetched(site, project):
@@ -155,3 +155,19 @@ def test_results_stay_on_a_node_that_lacks_the_folder_until_they_are_fetched(sit
     assert f"rota fetch {job}" in site.rota("status", job).stdout
     assert site.rota("fetch", job, cwd=elsewhere).stdout == "result\n"
     assert (elsewhere / "result").read_text() == "first"
+
+
+def test_an_old_copy_is_removed_only_once_its_results_have_been_fetched(site, project):
+    def copies_after_a_week():
+        for notes in site.folder.glob("work/*/job-*.notes"):
+            os.utime(notes, (0, 0))
+        site.rota("run", "--snapshot", "--", "true", cwd=elsewhere)
+        return [each.read_text() for each in site.folder.glob("work/*/job-*/result")]
+
+    job = site.submit("--hold", "--snapshot", "--", "sh", "-c", "cp code result", cwd=project)
+    project.rename(elsewhere := project.with_name("laptop"))
+    site.client.release(job)
+    site.client.wait(job)
+    assert copies_after_a_week() == ["first"]
+    site.client.fetch(job, site.folder / "fetched")
+    assert copies_after_a_week() == []

@@ -1,4 +1,5 @@
 import getpass
+import hmac
 import json
 import queue
 import socket
@@ -43,7 +44,7 @@ def hook():
             self.send_response(status)
             self.end_headers()
             if status == 204:
-                bodies.put(json.loads(body))
+                bodies.put(json.loads(body) | {"path": self.path, "raw": body, **self.headers})
 
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
@@ -149,6 +150,29 @@ def test_the_webhook_hears_of_ends_and_of_idle_gpus_once_each(site, hook):
     until(lambda: metrics(site)["rota_queue_idle_gpus", "root.default"] == 1)
     site.client.cancel(idle)
     assert hook.get(timeout=45)["kind"] == "job-ended"
+
+
+def test_posts_are_signed_with_the_secret(site, hook):
+    settings = f"server: {{webhook: {{url: '{hook.url}', secret: hush}}}}"
+    site.server("--config", site.write("queues.yaml", settings), env={"no_proxy": "127.0.0.1"})
+    site.client.cancel(site.shell("true"))
+    told = hook.get(timeout=45)
+    assert told["X-Rota-Signature"] == f"sha256={hmac.digest(b'hush', told['raw'], 'sha256').hex()}"
+
+
+def test_an_owner_is_told_of_what_they_asked_for_by_their_own_route(site, hook):
+    site.server(env={"no_proxy": "127.0.0.1"})
+    site.agent("n")
+    assert "no notice will come" in site.rota("submit", "--notify", "end", "--", "true").stderr
+    site.client.wait("1")
+    route = hook.url.replace("http", "json", 1) + "/{user}"
+    site.client.apply_config(site.write("queues.yaml", f"server: {{notify: '{route}'}}"))
+    for script, notify in (("exit 3", "start"), ("true", "fail"), ("exit 4", "fail,preempt")):
+        site.client.wait(site.shell(script, notify=notify))
+    started, failed = hook.get(timeout=45), hook.get(timeout=45)
+    assert started["title"].startswith(f"rota: job 2 of {ME} started")
+    assert failed["title"] == f"rota: job 4 of {ME} failed with code 4"
+    assert failed["path"] == f"/hook/{ME}"
 
 
 def test_a_corrected_webhook_gets_what_the_old_one_did_not_take_and_nothing_older(site, hook):

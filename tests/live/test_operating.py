@@ -24,6 +24,7 @@ def test_a_snapshot_is_the_folder_as_it_was_at_submission(site):
     assert site.rota("logs", "-f", job, "--task", "1").stdout.split() == [
         "old",
         ".gitignore",
+        "data",
         "run.sh",
         str(project),
     ]
@@ -99,7 +100,9 @@ def test_a_service_runs_with_the_options_of_its_install_and_keeps_secrets_out_of
         return re.search(r"^ExecStart=\S+ -P -m rota (.*)", unit, re.MULTILINE)[1]
 
     agent = command("agent", "--cpus", "8", "--work-dir", '50% "$HOME"', "--token", "secret")
-    assert agent == rf'agent --cpus=8 "--work-dir={site.folder}/50%% \"$$HOME\"" --fence-gpus'
+    assert (
+        agent == rf'agent --cpus=8 "--work-dir={site.folder}/50%% \"$$HOME\"" --fence-gpus --reset'
+    )
     assert command("agent", "--no-fence-gpus") == "agent"
     assert command("server", "--database", "postgresql://u:secret@h/d") == "server --shared"
     assert "--cpus" in site.rota("service", "install", "agent", "--cpus", "many", code=2).stderr

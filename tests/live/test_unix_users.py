@@ -34,7 +34,8 @@ def machine():
     with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder))) as site:
         site.folder.chmod(0o1777)
         site.address, _ = site.listen("--shared")
-        site.agent("n", "--cpus", "8", "--work-dir", folder)
+        (work := site.folder / "work").mkdir(mode=0o755)
+        site.agent("n", "--cpus", "8", "--work-dir", work)
         yield site
 
 
@@ -121,6 +122,16 @@ def test_a_snapshot_is_unpacked_as_its_user(machine):
         ).stdout
         == "daemon\n"
     )
+
+
+def test_a_step_and_an_output_file_are_their_users(machine):
+    words = ("submit", "-o", "said", "sh", "-c", "echo up; exec sleep 600")
+    job = as_user(machine, "daemon", *words).stdout.strip()
+    words_in(machine.folder / "said")
+    assert (machine.folder / "said").owner() == "daemon"
+    assert as_user(machine, "daemon", "exec", job, "id", "-un").stdout == "daemon\n"
+    assert "only they" in as_user(machine, "nobody", "exec", job, "id", code=1).stderr
+    as_user(machine, "daemon", "cancel", job)
 
 
 def test_root_and_unknown_users_are_refused(machine):

@@ -23,7 +23,11 @@ from rota.store.store import JobFilter, Store
 from tests.support.lab import Lab
 
 HOUR = 3600
-LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays")  # than revision 0003
+_LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays", "past_use")
+BACK_TO_0003 = (
+    *(f"DROP TABLE {name}" for name in _LATER_TABLES),
+    "ALTER TABLE attempts DROP COLUMN gpu_model",
+)
 SUBMIT = events.Submit(JobSpec((RoleSpec("main", ("true",)),)), User("ada"))
 
 
@@ -105,6 +109,34 @@ def test_usage_counts_only_the_part_within_the_period(store):
     assert store.usage.totals(0, start) == []
 
 
+def test_usage_by_model_and_queue_outlives_the_jobs(store):
+    lab = Lab("queues: {a: , b: }", models=["A100"] * 2)
+    lab.add_node("other", models=["T4"])
+    jobs = [lab.submit(gpus=gpus, queue="a") for gpus in ("A100:2", "T4:1")]
+    lab.pass_time(HOUR)
+    for job in jobs:
+        lab.finish(job)
+    lab.submit(queue="b")
+    store.commit(Changes(lab.records, lab.attempts))
+    before = store.usage.totals(lab.now - HOUR / 2, lab.now)
+    assert before[0].gpu_hours_by_model == {"A100": 1, "T4": 0.5}
+    assert sorted(store.purge_jobs(lab.now + 1)) == jobs
+    assert store.usage.totals(lab.now - HOUR / 2, lab.now) == before
+
+
+def test_attempts_of_an_earlier_schema_take_their_nodes_gpu_model(where):
+    lab = Lab(models=["A100"])
+    lab.submit(gpus=1)
+    with closing(Store(where)) as store:
+        store.commit(Changes(lab.records, lab.attempts, lab.nodes))
+        for step in (*BACK_TO_0003, "UPDATE alembic_version SET version_num = '0003'"):
+            execute(store, step)
+    with closing(Store(where)) as store:
+        assert store.usage.totals(0, lab.now + HOUR)[0].gpu_hours_by_model == pytest.approx(
+            {"A100": 1}
+        )
+
+
 def test_usage_by_period_is_each_attempts_overlap_with_it(store):
     lab, random = Lab(gpus=64), Random(1)
     start, running = lab.now + 1000, []
@@ -136,7 +168,7 @@ def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
     with closing(Store(where)) as store:
         store.commit(Changes(lab.records, lab.attempts))
         for step in (
-            *(f"DROP TABLE {name}" for name in LATER_TABLES),
+            *BACK_TO_0003,
             "DROP TABLE events",
             "DROP INDEX jobs_to_search",
             "ALTER TABLE jobs DROP COLUMN name",
@@ -148,7 +180,7 @@ def test_jobs_stored_by_an_earlier_schema_can_be_searched(where):
         assert [
             [job.id for job in store.search(wanted, None, 9)]
             for wanted in (
-                JobFilter(name="ÉCHO"),
+                JobFilter(name="*ÉCHO*"),
                 JobFilter(state=State.FAILED),
                 JobFilter(name="%"),
             )
@@ -301,8 +333,8 @@ def test_environments_in_the_rows_of_an_earlier_schema_are_moved_out(where):
                 (damaged, b"{"),
             ):
                 connection.execute(update(schema.jobs).filter_by(id=id).values(admitted=admitted))
-        for table in LATER_TABLES:
-            execute(store, f"DROP TABLE {table}")
+        for step in BACK_TO_0003:
+            execute(store, step)
         execute(store, "UPDATE alembic_version SET version_num = '0003'")
     with closing(Store(where)) as store:
         assert [job for job, _ in store.unfinished(lab.now)] == [lab.records[sound]]

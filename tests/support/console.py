@@ -32,7 +32,8 @@ def console(site, *words, command="run"):
     with subprocess.Popen(
         [BIN / "rota", command, "--pty", *words],
         cwd=site.folder,
-        env={**site.env, "PS1": "ready>"},
+        env={k: v for k, v in site.env.items() if k not in ("COLUMNS", "LINES")}
+        | {"PS1": "ready>"},
         **streams,
     ) as process:
         try:

@@ -56,7 +56,8 @@ class Stopping:
         """Returns the task's own processes. A container that is still starting has none yet."""
         tree = everything = processes.descendants()
         if runtime := next((each for each in everything if each.pid == self._runtime_pid), None):
-            if not (tree := [*filter(_is_contained, everything)]):
+            tree = [*filter(_is_contained, everything)]
+            if not tree or any(_is_still(runtime, each) for each in tree):
                 return []
             self._untold = dict.fromkeys(everything, runtime)
             with suppress(psutil.Error):  # the task has ended meanwhile
@@ -77,6 +78,13 @@ def _is_contained(process: psutil.Process) -> bool:
             rb"^NSpid:.*\t1$", Path(f"/proc/{process.pid}/status").read_bytes(), re.M
         )
         return not (is_init or Path(f"/proc/{process.pid}/root").samefile("/"))
+    return False
+
+
+def _is_still(runtime: psutil.Process, process: psutil.Process) -> bool:
+    """Whether the process has yet to become the task's program. Until then it loses signals."""
+    with suppress(OSError):  # one has ended, or runs as root
+        return Path(f"/proc/{process.pid}/exe").samefile(f"/proc/{runtime.pid}/exe")
     return False
 
 

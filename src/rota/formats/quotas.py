@@ -45,10 +45,13 @@ def with_exceptions(
         return {}
     entries = {user.strip(): each for user, each in field.entries().items()}
     if EVERYONE not in entries:
+        for key, each in entries.items():
+            if isinstance(each.value, dict) and key.lower() not in ("gpus", "weights"):
+                raise each.error('for exceptions, write {"*": {...}, NAME: {...}}')
         entries = {EVERYONE: field}
 
     def terms(each: Field, base: T | None) -> T | None:
-        is_lifted = isinstance(each.value, str) and each.parse(word("unlimited"))
+        is_lifted = isinstance(each.value, str) and each.value.strip().lower() == "unlimited"
         return None if is_lifted else read(each, base)
 
     base = terms(entries[EVERYONE], None)
