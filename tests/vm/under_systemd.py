@@ -43,7 +43,7 @@ def install_the_services():
 
 def check_the_agent_has_the_options_of_its_install():
     assert client.nodes()[0].total.cpus == 8
-    (WORK / '50% "$x"').mkdir()
+    assert (WORK / '50% "$x"').is_dir()
     assert output(submit("echo $ROTA_STOP_FILE")).startswith(f'{WORK}/50% "$x"/')
 
 
