@@ -25,7 +25,10 @@ from rota.host.cgroups import Group
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.node import Hooks
+from rota.model.spec import SCRIPT
 from rota.model.text import from_portable, to_portable
+
+_SCRIPT = "script"
 
 
 class Assignment(Struct, frozen=True, tag="assignment"):
@@ -44,6 +47,23 @@ class Assignment(Struct, frozen=True, tag="assignment"):
     denied_devices: list[Device] = []
     container: ContainerSetup | None = None
     hooks: Hooks = Hooks()
+
+
+def with_script(assignment: Assignment) -> Assignment:
+    """Tells the task where its script will be, if it has one."""
+    if (launch := assignment.launch).script is None:
+        return assignment
+    path = to_portable(str(_own_folder(assignment) / _SCRIPT))
+    command = tuple(path if word == SCRIPT else word for word in launch.command)
+    launch = replace(launch, command=command, env={**launch.env, "ROTA_SCRIPT": path})
+    return replace(assignment, launch=launch)
+
+
+def _own_folder(assignment: Assignment) -> Path:
+    """One for the attempt alone. Its name has no +, which Java reads as a space in some paths."""
+    uid = assignment.account.uid if assignment.account else os.getuid()
+    name = f"task-{str(assignment.launch.attempt).replace('+', '-')}-{assignment.agent[:8]}"
+    return user_folders.path_of(assignment.work_dir, uid) / name
 
 
 class Announcer(Protocol):
@@ -73,7 +93,9 @@ class Preparation:
     def is_needed(self) -> bool:
         """If not, the task can be started without a fork."""
         launch = self._launch
-        has_files = launch.snapshot or launch.files is not None or launch.output_files
+        has_files = (
+            launch.snapshot or launch.files is not None or launch.output_files or launch.script
+        )
         is_set_apart = self._limits.are_needed or self._state.differs or self._assignment.account
         return bool(is_set_apart or has_files or launch.terminal or launch.image or self._step)
 
@@ -95,7 +117,9 @@ class Preparation:
         """
         assignment, launch = self._assignment, self._step or replace(self._launch, cwd=self.folder)
         try:
-            if assignment.account and (launch.image or self.folder != self._launch.cwd):
+            if assignment.account and (
+                launch.image or launch.script or self.folder != self._launch.cwd
+            ):
                 user_folders.provide(assignment.work_dir, assignment.account)
             # Before the limits, since a pull may need more memory than the task does.
             image = self._fetch_image(announce) if launch.image else None
@@ -134,14 +158,13 @@ class Preparation:
             if self._launch.image:
                 self._container(self._launch).remove()
 
-        if self._launch.files is not None or self._launch.image:
+        if self._launch.files is not None or self._launch.image or self._launch.script:
             with suppress(OSError, RotaError):  # they hold nothing that the user asked for
                 in_child(self._assignment.account, remove, NoneType)
 
     @property
     def _name(self) -> str:
-        # Not with +, which Java reads as a space in some paths.
-        return f"task-{str(self._launch.attempt).replace('+', '-')}-{self._assignment.agent[:8]}"
+        return _own_folder(self._assignment).name
 
     def _make_files(self, archive: IO[bytes] | None, announce: Announcer) -> None:
         launch, work_dir = self._launch, self._assignment.work_dir
@@ -150,6 +173,8 @@ class Preparation:
         elif archive and self._supervisor:
             user_folders.work_folder(work_dir)
             FrozenCopy(Path(from_portable(self.folder))).enter(archive, launch, self._supervisor)
+        if launch.script:
+            scratch.save_script(work_dir, f"{self._name}/{_SCRIPT}", launch.script)
         if launch.output_files:
             is_there = Path(from_portable(launch.cwd)).is_dir()
             announce("", open_all(launch.output_files, launch.cwd if is_there else self.folder))

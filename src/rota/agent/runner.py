@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rota.agent import notices
+from rota.agent import notices, steps
 from rota.agent.accounts import account_for
 from rota.agent.attempt import LocalAttempt
 from rota.agent.journal import JOURNALS
@@ -23,10 +23,12 @@ from rota.agent.snapshots import Cache
 from rota.agent.spawn import cannot_start
 from rota.agent.spool import first_segments
 from rota.host.endpoints import Address
-from rota.model.effects import Feed, Forget, Input, Launch, Order, Retime, Stop, Trim
+from rota.model.effects import Feed, Forget, Input, Launch, Order, Retime, SendSignal, Stop, Trim
 from rota.model.errors import RotaError
 from rota.model.protocol import (
     FEATURES,
+    JOB_SERVER_VARIABLE,
+    JOB_TOKEN_VARIABLE,
     MASTER_SERVER_VARIABLE,
     MASTER_TOKEN_VARIABLE,
     PIECE_BYTES,
@@ -99,6 +101,9 @@ class Runner:
             attempt.stop(order)
         elif isinstance(order, Retime):
             attempt.retime(order)
+        elif isinstance(order, SendSignal):
+            if door := self.door_of(attempt.id):
+                steps.knock_with(door, order)
         elif isinstance(order, Trim):
             attempt.spool.trim(order.end)
         elif isinstance(order, Input | Feed):
@@ -223,8 +228,12 @@ class Runner:
         journal = str(self._journal(order.attempt))
         env = {**order.env, **machine.gpu_variables(order.gpus), MARKER: journal}
         env[notices.VARIABLE] = notices.stop_file(machine.options.work_dir)
+        pin = self._server.token.pin if self._server.token else NO_PIN
+        # Another account cannot open the server's own socket, and finds the shared one by itself.
+        if order.access_secret and not (account and isinstance(self._server.places[0], Path)):
+            env[JOB_TOKEN_VARIABLE] = str(Token("job", pin, order.access_secret))
+            env[JOB_SERVER_VARIABLE] = str(self._server)
         if order.master_secret:
-            pin = self._server.token.pin if self._server.token else NO_PIN
             env[MASTER_TOKEN_VARIABLE] = str(Token("master", pin, order.master_secret))
             env[MASTER_SERVER_VARIABLE] = str(self._server)
         assignment = Assignment(

@@ -9,7 +9,7 @@ from pathlib import Path
 from rota.agent.user_folders import work_folder
 from rota.model.errors import RotaError
 from rota.model.spec import Files
-from rota.model.text import from_portable
+from rota.model.text import from_portable, to_bytes
 
 
 def make(work_root: str, name: str, files: Files) -> Path:
@@ -28,6 +28,17 @@ def make(work_root: str, name: str, files: Files) -> Path:
         hint = "; every node must see it at that path" * isinstance(error, FileNotFoundError)
         raise RotaError(f"{source[:300]!r} could not be fetched ({error}){hint}") from None
     return folder
+
+
+def save_script(work_root: str, name: str, text: str) -> None:
+    try:
+        (path := work_folder(work_root) / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(to_bytes(text))
+        path.chmod(0o700)
+    except OSError as error:
+        raise RotaError(
+            f"its script could not be saved in {work_root} ({error.strerror})"
+        ) from None
 
 
 def remove(work_root: str, name: str) -> None:

@@ -45,6 +45,7 @@ def exit_of(status: int) -> Exit:
             Cause.EXITED,
             128 - status,
             f"was killed by signal {-status} ({signal.strsignal(-status)})",
+            signal=-status,
         )
     return Exit(Cause.EXITED, status, f"exited with code {status}")
 

@@ -16,31 +16,43 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
-from rota.agent import processes
+from rota.agent import processes, signalling
 from rota.agent.accounts import Account
 from rota.agent.preparation import Preparation
 from rota.agent.spawn import Streams, exit_of, read_report, spawn
 from rota.host.conversation import Conversation
 from rota.host.sockets import peer_uid
 from rota.model.channels import PIECE_BYTES, Data, Ended, Resize, Said, Signal, Step
-from rota.model.effects import Launch
-from rota.model.frames import read_frames
+from rota.model.effects import Launch, SendSignal
+from rota.model.frames import frame, read_frames
+from rota.model.node import VISIBLE_GPUS
 from rota.model.protocol import Stream
 from rota.model.records import AttemptId, Exit
-from rota.model.spec import INPUT_PATIENCE_S, INPUT_PING_S
+from rota.model.spec import INPUT_PATIENCE_S, INPUT_PING_S, Signalling
 
 WELCOME = b"+"
 _LAST_OUTPUT_S = 0.2
+_OF_GPUS = (*VISIBLE_GPUS, "CUDA_DEVICE_ORDER")
 
 
 class Knock(Struct, frozen=True):
     attempt: AttemptId
-    step: Step
+    step: Step | None = None
+    signal: Signalling | None = None
+
+
+class Task(NamedTuple):
+    """What a host needs to know of the task that it is in."""
+
+    launch: Launch
+    account: Account | None
+    preparation: Preparation
+    parts: signalling.Parts
 
 
 def open_door(name: str) -> socket.socket:
@@ -50,18 +62,28 @@ def open_door(name: str) -> socket.socket:
     return door
 
 
-def admit(door: socket.socket, launch: Launch, account: Account | None, task: Preparation) -> None:
-    """In the supervisor, when someone is at its door. Only the agent's own user is let in."""
+def knock_with(door: str, order: SendSignal) -> None:
+    """In the agent. Nothing answers."""
+    with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):  # the task has ended
+        connection.setblocking(False)
+        connection.connect(f"\0{door}")
+        connection.send(frame(msgpack.encode(Knock(order.attempt, signal=order.signal))))
+
+
+def admit(door: socket.socket, task: Task) -> int | None:
+    """In the supervisor, when someone is at its door. Returns the id of the new host.
+
+    Only the agent's own user is let in.
+    """
     with suppress(OSError):  # the agent tells the client
         connection = door.accept()[0]
         with connection:
-            if peer_uid(connection) == os.geteuid() and os.fork() == 0:
-                _become_host(connection, door.getsockname()[1:].decode(), launch, account, task)
+            if peer_uid(connection) == os.geteuid():
+                return os.fork() or _become_host(connection, door.getsockname()[1:].decode(), task)
+    return None
 
 
-def _become_host(
-    connection: socket.socket, door: str, launch: Launch, account: Account | None, task: Preparation
-) -> NoReturn:
+def _become_host(connection: socket.socket, door: str, task: Task) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
         own = connection.fileno()
@@ -70,20 +92,38 @@ def _become_host(
         processes.become_subreaper()
         body = next(read_frames(lambda size: connection.recv(size, socket.MSG_WAITALL)))
         knock = msgpack.decode(body, type=Knock)
-        if knock.attempt == launch.attempt:
-            step = knock.step
-            env = {**launch.env, **step.env, "ROTA_STEP": step.key}
-            cwd = posixpath.join(task.folder, step.cwd) if step.cwd else task.folder
+        if knock.attempt == task.launch.attempt and knock.signal:
+            signalling.send(knock.signal, task.parts)
+        elif knock.attempt == task.launch.attempt and (step := knock.step):
+            folder, env = task.preparation.folder, _variables(task.launch.env, step)
+            cwd = posixpath.join(folder, step.cwd) if step.cwd else folder
             launch = replace(
-                launch, command=step.command, env=env, cwd=cwd, terminal=step.terminal, stdin=True
+                task.launch,
+                command=step.command,
+                env=env,
+                cwd=cwd,
+                terminal=step.terminal,
+                stdin=True,
             )
-            _Host(launch, account, task.for_step(launch)).serve(
+            _Host(launch, task.account, task.preparation.for_step(launch)).serve(
                 open_door(f"{door}/{step.key}"), connection
             )
     except (OSError, DecodeError, StopIteration):  # the client is told that the step was lost
         traceback.print_exc()
     finally:
         os._exit(0)
+
+
+def _variables(tasks: dict[str, str], step: Step) -> dict[str, str]:
+    own = {key: value for key, value in tasks.items() if key.startswith("ROTA_") or key in _OF_GPUS}
+    env = {**step.env, **own} if step.clean_env else {**tasks, **step.env}
+    # The first of these chooses among the node's GPUs, and the others among those that it leaves.
+    named = [name for name in VISIBLE_GPUS if name in own]
+    if step.gpus is not None and named:
+        chosen = [gpu for at, gpu in enumerate(own[named[0]].split(",")) if at in step.gpus]
+        env |= dict.fromkeys(named, ",".join(map(str, range(len(chosen)))))
+        env[named[0]] = ",".join(chosen)
+    return env | {"ROTA_STEP": step.key}
 
 
 class _Host:

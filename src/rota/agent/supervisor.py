@@ -18,12 +18,12 @@ from pathlib import Path
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from rota.agent import device_locks, hooks, notices, processes, steps, time_limit
+from rota.agent import device_locks, hooks, notices, processes, signalling, steps, time_limit
 from rota.agent.journal import Entry, Receipt, begin_journal
 from rota.agent.limits import Limits
 from rota.agent.output import TaskOutput
 from rota.agent.output_files import OutputFiles
-from rota.agent.preparation import Assignment, Preparation
+from rota.agent.preparation import Assignment, Preparation, with_script
 from rota.agent.process_state import ProcessState
 from rota.agent.spawn import Streams, cannot_start, exit_of, read_report, spawn
 from rota.agent.stdin import Stdin
@@ -47,6 +47,7 @@ _LEFTOVER_GRACE_S = 2.0
 _WRAP_UP_S = 3600  # for copying results back, and for an epilog
 _MEMORY_POLL_S = 0.2
 _KILL_AGAIN_S = 0.1
+_SETTLING_S = 10
 _TRY_AGAIN_S = 0.005
 _ABOVE_OUR_OWN = 1.1
 _READ_BYTES = 65536
@@ -121,7 +122,7 @@ class Supervisor:
 class _Run:
     def __init__(self, supervisor: Supervisor, assignment: Assignment) -> None:
         self._supervisor = supervisor
-        self._assignment = assignment
+        self._assignment = assignment = with_script(assignment)
         self._launch = launch = assignment.launch
         parents, cpus = supervisor.groups or assignment.parent_groups, assignment.cpus
         self._limits = Limits(launch, parents, cpus, assignment.denied_devices, assignment.journal)
@@ -148,6 +149,9 @@ class _Run:
         self._has_pulled = self._has_results = False
         self._failure_to_start: Exit | None = None
         self._pid = 0
+        self._hosts: set[int] = set()  # of its steps
+        self._warned_of: TimeLimit | None = None
+        self._began, self._terminate_at = time.monotonic(), inf
         self._status: int | None = None
         self._cause = Cause.EXITED
         self._kill_at = inf
@@ -288,8 +292,34 @@ class _Run:
                 # Again and again, since a process may fork between being listed and being killed.
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 self._kill_at = now + _KILL_AGAIN_S
-            look_at = now + (_KILL_AGAIN_S if self._stopping and self._stopping.tell() else 3600)
+            look_at = min(self._warn_if_due(now), self._terminate_if_due(now))
             self._wait(min(deadline, check_memory_at, self._kill_at, look_at) - now)
+
+    @property
+    def _parts(self) -> signalling.Parts:
+        command = self._pid if self._status is None else None
+        return signalling.Parts(os.getpid(), command, self._hosts)
+
+    def _warn_if_due(self, now: float) -> float:
+        """Returns when to look again, which is often, as the time limit may be changed."""
+        if not (warn := self._launch.warn) or self._kill_at < inf:
+            return inf
+        limit = self._present_time_limit()
+        # A program needs a moment to set up its handler, however short its limit is.
+        due = max(
+            limit.falls_at - warn.before_s,
+            self._began + min(_SETTLING_S, (limit.time_s or inf) / 2),
+        )
+        if now >= due and limit != self._warned_of and self._report is None:
+            self._warned_of = limit
+            signalling.send(warn, self._parts)
+        return now + (min(due - now, 1) if now < due else 1)
+
+    def _terminate_if_due(self, now: float) -> float:
+        """Returns when to look again."""
+        if self._stopping and now < self._terminate_at and self._status is None:
+            return self._terminate_at
+        return now + (_KILL_AGAIN_S if self._stopping and self._stopping.tell() else 3600)
 
     def _present_time_limit(self) -> TimeLimit:
         self._time_limit = time_limit.changed(Path(self._assignment.journal)) or self._time_limit
@@ -327,7 +357,10 @@ class _Run:
         if self._report and ready == self._report.fileno():
             self._hear_of_start()
         elif ready == supervisor.door.fileno():
-            steps.admit(supervisor.door, self._launch, self._assignment.account, self._preparation)
+            task = steps.Task(
+                self._launch, self._assignment.account, self._preparation, self._parts
+            )
+            self._hosts.update(filter(None, [steps.admit(supervisor.door, task)]))
         elif ready in self._pipes:
             self._copy_output(ready)
         elif ready == supervisor.agent.fileno():
@@ -384,6 +417,7 @@ class _Run:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, used = child
                 self._count(used)
+                self._hosts.discard(pid)
                 if pid == self._pid and self._status is None:
                     self._status = os.waitstatus_to_exitcode(status)
         except ChildProcessError:
@@ -412,16 +446,20 @@ class _Run:
             left = f"it has {phrases.duration(grace_s)} to stop"
             again = "" if self._terminal or self._stdin else ", and will run again"
             self._output.notice(f"preempted: {order.reason}; {left}{again}")
-        self._stop(order.cause if order.cause is Cause.TIME_LIMIT else Cause.STOPPED, grace_s)
+        if warn := order.cause is Cause.PREEMPTED and self._report is None and self._launch.warn:
+            signalling.send(warn, self._parts)
+        cause = order.cause if order.cause is Cause.TIME_LIMIT else Cause.STOPPED
+        self._stop(cause, grace_s, grace_s / 2 if warn else 0)
 
-    def _stop(self, cause: Cause, grace_s: float) -> None:
-        """Only the first reason counts, so a repeated stop does not extend the grace period."""
+    def _stop(self, cause: Cause, grace_s: float, delay_s: float = 0) -> None:
+        """SIGTERM comes after the delay. A repeated stop does not extend the grace period."""
         if self._kill_at == inf:
             self._cause, self._kill_at = cause, time.monotonic() + grace_s
             all_at_once = self._launch.signal_all or cause is Cause.EXITED
             runtime = self._pid if self._launch.image and self._report is None else None
             self._stopping = Stopping(all_at_once, bool(self._terminal), runtime)
-            self._stopping.tell()
+            self._terminate_at = time.monotonic() + delay_s
+            self._terminate_if_due(time.monotonic())
 
     def _copy_output(self, pipe: int) -> bool:
         try:
@@ -464,5 +502,5 @@ class _Run:
             message = "was killed, as its whole node ran out of memory"
         else:
             message = exit_of(status).message
-        exit = Exit(self._cause, exit_of(status).code, message)
+        exit = replace(exit_of(status), cause=self._cause, message=message)
         return exit if exit.is_success else replace(exit, tail=self._output.last_lines)

@@ -214,3 +214,22 @@ def scale(id: str, counts: tuple[str, ...], as_json: bool) -> None:
     job = Client().scale(id, tasks)
     if as_json:
         print_json(job)
+
+
+@click.command()
+@one_id
+@click.argument("name", metavar="SIGNAL")
+@click.option(
+    "--to",
+    default="command",
+    metavar="command|steps|all",
+    help="Each task's first process, those of its steps, or all. [default: command]",
+)
+def signal(id: str, name: str, to: str) -> None:
+    """Send a signal to a job's running tasks.
+
+    \b
+    Example:
+      rota signal 12 USR1
+    """
+    Client().signal(id, name, to=to)

@@ -9,23 +9,26 @@ from pathlib import Path
 
 import click
 
-from rota.cli.interactive import passing_keys, terminal_size
 from rota.cli.jobs import say_how_it_ended
 from rota.cli.output import write_out
 from rota.cli.selection import one_id
 from rota.cli.terminal import json_option, print_json, safe, say
 from rota.client.client import Client
+from rota.client.keys import passing_keys, terminal_size
 from rota.model import phrases
 from rota.model.channels import PIECE_BYTES
-from rota.model.errors import InputError
+from rota.model.errors import InputError, RotaError
 from rota.model.spec import Typed
+from rota.model.text import labelled
+from rota.model.views import StepResult
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
 @click.option("--pty", is_flag=True, help="Give it a terminal, joined to this one: for a shell.")
+@click.option("--all", "in_all", is_flag=True, help="Run it in every running task, with no input.")
 @one_id
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-def exec(id: str, pty: bool, command: tuple[str, ...]) -> None:
+def exec(id: str, pty: bool, in_all: bool, command: tuple[str, ...]) -> None:
     """Run a command inside a running task of yours, and exit with its code.
 
     It has the task's folder, variables, limits, GPUs and container, and this command's input.
@@ -34,15 +37,20 @@ def exec(id: str, pty: bool, command: tuple[str, ...]) -> None:
     Examples:
       rota exec 12 -- nvidia-smi
       rota exec 12.3 --pty -- bash
+      rota exec 12 --all -- hostname
     """
-    if command[:1] == ("--pty",):  # it may also follow the id
-        pty, command = True, command[1:]
+    late = {*command[:1]} & {"--pty", "--all"}  # they may also follow the id
+    pty, in_all, command = pty or "--pty" in late, in_all or "--all" in late, command[len(late) :]
     if not (
         command := command[command[:1] == ("--",) :] or (("sh", "-c", _A_SHELL) if pty else ())
     ):
         raise InputError(
             f"there is no command; give one, as in `rota exec {id} -- ps`, or --pty for a shell"
         )
+    if in_all and pty:
+        raise InputError("a terminal is for one task; name it as ID.INDEX, without --all")
+    if in_all:
+        sys.exit(_in_every_task(Client(), id, command))
     size = terminal_size()
     env = {"TERM": os.environ["TERM"]} if pty and "TERM" in os.environ else {}
     step = Client().start_step(
@@ -76,6 +84,29 @@ def exec(id: str, pty: bool, command: tuple[str, ...]) -> None:
     if not step.result.message.startswith("exited"):
         say(f"the step {step.result.message}")
     sys.exit(step.result.exit_code)
+
+
+def _in_every_task(client: Client, id: str, command: tuple[str, ...]) -> int:
+    """Each line names its task. Returns the highest exit code."""
+    from rota.client.step_group import StepGroup
+
+    job = client.status(id)
+    tasks = [f"{each.role}.{each.index}" for each in job.tasks if each.state == "running"]
+    if not tasks:
+        raise RotaError(f"job {id} is not running; see `rota status {id}`")
+    codes = []
+    with StepGroup(
+        [partial(client.start_step, f"{job.id}.{each}", command) for each in tasks]
+    ) as group:
+        group.feed(())
+        for at, news in group.news(in_lines=True):
+            if isinstance(news, StepResult):
+                codes.append(news.exit_code)
+                if news.exit_code:
+                    say(f"the step in {tasks[at]} {news.message}")
+            else:
+                write_out(news[0], labelled(f"[{tasks[at]}] ", news[1]))
+    return max(codes)
 
 
 _A_SHELL = 'command -v "$SHELL" >/dev/null || SHELL=sh; exec "$SHELL"'

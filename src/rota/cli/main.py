@@ -18,7 +18,7 @@ _COMMANDS_BY_MODULE = {
     "submit": ("run", "submit"),
     "jobs": ("ps", "logs", "wait"),
     "status": ("status",),
-    "edits": ("cancel", "hold", "release", "requeue", "retry", "update", "scale"),
+    "edits": ("cancel", "hold", "release", "requeue", "retry", "update", "scale", "signal"),
     "inside": ("exec", "forward", "fetch"),
     "top": ("top",),
     "why": ("why",),
@@ -31,6 +31,7 @@ _COMMANDS_BY_MODULE = {
     "admin": ("login", "token", "backup"),
     "monitoring": ("events", "ui"),
     "hadoop": ("hadoop",),
+    "slurm": ("slurm",),
     "doctor": ("doctor",),
 }
 _MODULES = {name: module for module, names in _COMMANDS_BY_MODULE.items() for name in names}

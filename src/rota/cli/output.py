@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from rota.cli.terminal import say
 from rota.model import views
 from rota.model.protocol import Stream
+from rota.model.text import labelled
 
 _MAX_LINE_BYTES = 65536
 
@@ -25,17 +26,13 @@ def copy_output(chunks: Iterable[views.LogChunk], prefixed: bool) -> None:
         lines = (unfinished.pop(key, b"") + chunk.data).splitlines(keepends=True)
         if not lines[-1].endswith((b"\n", b"\r")) and len(lines[-1]) < _MAX_LINE_BYTES:
             unfinished[key] = lines.pop()
-        write_out(chunk.stream, b"".join(_prefixed(key[1], line) for line in lines))
+        write_out(chunk.stream, labelled(key[1], b"".join(lines)) if lines else b"")
     for (stream, prefix, _), line in unfinished.items():
-        write_out(stream, _prefixed(prefix, line))
+        write_out(stream, labelled(prefix, line))
 
 
 def has_several_tasks(job: views.JobStatus) -> bool:
     return [role.tasks for role in job.roles] != [1] or len(job.tasks) > 1
-
-
-def _prefixed(prefix: str, line: bytes) -> bytes:
-    return prefix.encode() + line + (b"" if line.endswith((b"\n", b"\r")) else b"\n")
 
 
 def write_out(stream: Stream, data: bytes) -> None:

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import click
 
 from rota.cli import stdin as standard_input
-from rota.cli.interactive import passing_keys, terminal_size
 from rota.cli.jobs import say_how_it_ended, warn_of_lost_output
 from rota.cli.output import copy_output, has_several_tasks
+from rota.cli.slurm import with_directives
 from rota.cli.status import print_roles
 from rota.cli.terminal import (
     json_option,
@@ -28,6 +28,7 @@ from rota.cli.terminal import (
 from rota.cli.why import print_why
 from rota.client.attached import AttachedClient
 from rota.client.client import Client
+from rota.client.keys import passing_keys, terminal_size
 from rota.model import phrases, views
 from rota.model.errors import InputError, UnavailableError
 from rota.model.records import State
@@ -38,7 +39,12 @@ _FIRST_REASON_AFTER_S = 0.3
 _NEXT_REASON_AFTER_S = 5
 
 _OPTIONS = [
-    click.option("-f", "--file", type=click.Path(), help="A job file. Options override it."),
+    click.option(
+        "-f",
+        "--file",
+        type=click.Path(),
+        help="A job file, or a script for Slurm. Options override it.",
+    ),
     click.option(
         "-n", "--tasks", metavar="N", help="Start N tasks together; 2-8 is at least 2, and up to 8."
     ),
@@ -49,6 +55,8 @@ _OPTIONS = [
         "-t", "--time", metavar="DURATION", help="Time limit: 90m, 1:30:00, 2-12, unlimited."
     ),
     click.option("--grace", metavar="DURATION", help="Time to save its work when it is stopped."),
+    click.option("--warn", metavar="USR1@5m", help="Send this signal so long before the limit."),
+    click.option("--preset", metavar="NAME", help="Take defaults from the queue file's preset."),
     click.option("-q", "--queue", metavar="NAME", help="The queue; see `rota queues`."),
     click.option("--name", metavar="TEXT", help="What `rota ps` calls the job."),
     click.option("--priority", metavar="N", help="Higher goes first in its queue. [default: 0]"),
@@ -59,6 +67,10 @@ _OPTIONS = [
     click.option("--after-failure", metavar="ID", multiple=True, help="Start only if it fails."),
     click.option(
         "--after-each", metavar="ID", multiple=True, help="Start each task after that array's own."
+    ),
+    click.option("--after-start", metavar="ID", multiple=True, help="Start once it has started."),
+    click.option(
+        "--singleton", is_flag=True, default=None, help="Start after your other jobs of its name."
     ),
     click.option("--hold", is_flag=True, default=None, help="Start only after `rota release`."),
     click.option("--begin", metavar="WHEN", help="Start no sooner: 2h, 22:00, 'tomorrow 08:00'."),
@@ -77,6 +89,11 @@ _OPTIONS = [
         "--master", is_flag=True, default=None, help="It asks for its own tasks: see rota.Master."
     ),
     click.option("--one-per-node", is_flag=True, default=None, help="Give each task its own node."),
+    click.option("--whole-node", is_flag=True, default=None, help="Give each task all of a node."),
+    click.option(
+        "--once", is_flag=True, default=None, help="Run it in one task; keep the rest for steps."
+    ),
+    click.option("--access", is_flag=True, default=None, help="Let its tasks use rota as you."),
     click.option("--same-rack", is_flag=True, default=None, help="Keep all tasks in one rack."),
     click.option(
         "--rank",
@@ -218,6 +235,7 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
         stated = {
             key: each for key, each in {**options, "env": env}.items() if each not in ((), {})
         }
+        command, stated = with_directives(command, stated)
         return method(command, **stated)
 
 

@@ -13,6 +13,7 @@ from msgspec import json
 
 from rota.model import phrases, views
 from rota.model.errors import InputError
+from rota.model.text import safe as safe
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -47,10 +48,6 @@ def naming_options() -> Iterator[None]:
             if each.name == error.where:
                 raise InputError(f"{each.opts[-1]}: {error.problem}") from None
         raise
-
-
-def safe(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def say(message: str) -> None:

@@ -7,11 +7,13 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from rota.client.address import find_server
@@ -20,7 +22,7 @@ from rota.client.transport import LONG_POLL_S, Transport
 from rota.host.home import Home
 from rota.model import views
 from rota.model.errors import AccessError, InputError, NotFoundError, RotaError, choices
-from rota.model.spec import JobSpec, Scaling, TerminalSize, job_and_task
+from rota.model.spec import JobSpec, Scaling, TerminalSize, job_and_task, job_id
 from rota.model.text import to_portable
 from rota.model.tokens import NO_PIN, Token, TokenInfo
 
@@ -119,6 +121,35 @@ class Client:
                 break
         return jobs
 
+    def overview(
+        self,
+        ids: Iterable[str] | None = None,
+        *,
+        ended: bool | None = None,
+        since: float | None = None,
+        user: str | None = None,
+        name: str | None = None,
+    ) -> builtins.list[views.Overview]:
+        """Jobs with their tasks in brief, newest first. Unknown `ids` are passed over.
+
+        `since` leaves out jobs that had ended by then. `ended=False` also leaves out ended tasks.
+        """
+        ask = partial(
+            self._transport.call, "GET", "/overview", builtins.list[views.Overview], ended=ended
+        )
+        if ids is not None:
+            numbers = sorted({int(job_id(str(each))) for each in ids}, reverse=True)
+            parts = (
+                numbers[at : at + views.MAX_PAGE] for at in range(0, len(numbers), views.MAX_PAGE)
+            )
+            found = {job.id: job for part in parts for job in ask(ids=",".join(map(str, part)))}
+            return [*found.values()]
+        ask = partial(ask, since=since, user=user, name=name, limit=views.MAX_PAGE)
+        jobs = page = ask()
+        while len(page) == views.MAX_PAGE:
+            jobs = jobs + (page := ask(before=jobs[-1].id))
+        return jobs
+
     def wait(
         self, id: str, *, timeout: float | None = None, until: Literal["started", "ended"] = "ended"
     ) -> views.Job:
@@ -155,6 +186,14 @@ class Client:
     def cancel(self, id: str) -> views.Job:
         """Returns at once; `wait` tells when its processes are gone."""
         return self._about("POST", id, "/cancel", views.Job)
+
+    def signal(self, id: str, signal: int | str, *, to: str = "command") -> views.Job:
+        """Signals each running task's `command`, all processes of its `steps`, or `all` of it."""
+        from rota.formats.signals import signalling
+
+        job, task = job_and_task(str(id))
+        body = signalling(str(signal), to)
+        return self._transport.call_once("POST", f"/jobs/{job}/signal", views.Job, body, task=task)
 
     def hold(self, id: str) -> views.Job:
         """Keeps the job from starting more tasks, until `release`."""
@@ -194,8 +233,14 @@ class Client:
         env: Mapping[str, str] = {},
         cwd: str | None = None,
         terminal: tuple[int, int] | None = None,
+        clean_env: bool = False,
+        gpus: Sequence[int] | None = None,
     ) -> Step:
-        """Starts a further command inside a running task. `terminal` is its rows and columns."""
+        """Starts a further command inside a running task. `terminal` is its rows and columns.
+
+        With `clean_env`, it has of the task's variables only those that rota sets. `gpus` shows it
+        only some of the task's GPUs, counted from 0.
+        """
         from rota.client.step import Step, new_key
         from rota.model import channels
 
@@ -209,6 +254,8 @@ class Client:
             env={to_portable(name): to_portable(value) for name, value in env.items()},
             cwd=to_portable(cwd) if cwd else None,
             terminal=TerminalSize(*terminal) if terminal else None,
+            clean_env=clean_env,
+            gpus=None if gpus is None else tuple(gpus),
         )
         return Step(self._transport, job, request)
 
@@ -239,7 +286,7 @@ class Client:
 
         job, task = job_and_task(str(id))
         status = self.status(f"{job}.{task or self._first_running(job)}")
-        if self._transport.call("GET", "/info", views.Info).name != status.user:
+        if self.whoami() != status.user:
             raise AccessError(f"job {job} is {status.user}'s, and only they may reach into it")
         [one] = status.tasks
         if not (ports := one.attempts[-1].ports if one.state == "running" else None):
@@ -311,6 +358,16 @@ class Client:
         found = self._transport.call_once("DELETE", "/tokens", builtins.list[TokenInfo], user=user)
         return [each.id for each in found]
 
+    def presets(self) -> dict[str, views.Preset]:
+        return self._transport.call("GET", "/presets", dict[str, views.Preset])
+
+    def whoami(self) -> str:
+        """The name by which the server knows you."""
+        return self._transport.call("GET", "/info", views.Info).name
+
+    def is_admin(self) -> bool:
+        return self._transport.call("GET", "/info", views.Info).role == "admin"
+
     def config(self) -> str:
         """The text of the queue file that is in force."""
         return self._transport.call("GET", "/config", views.ConfigFile).text
@@ -354,12 +411,20 @@ class Client:
     ) -> tuple[JobSpec, bytes | None]:
         from rota.client.submission import build_spec, with_snapshot
 
+        if name := options.get("preset"):
+            self.start_if_needed()
+            if name not in (known := self.presets()):
+                hint = choices(name, known) if known else "the queue file has none"
+                raise InputError(f"there is no preset {name!r}; {hint}")
+            stated = {key: value for key, value in options.items() if value is not None}
+            options = to_builtins(known[name]) | stated
         spec = build_spec(command or (), options)
         prepared = with_snapshot(spec) if options.get("snapshot") else (spec, None)
-        self._ensure_server()
+        self.start_if_needed()
         return prepared
 
-    def _ensure_server(self) -> None:
+    def start_if_needed(self) -> None:
+        """Starts the user's own cluster, where they have no server. `submit` does this itself."""
         from rota.client.embedded import Embedded
 
         if self._transport.address.origin is None and Embedded(self._home).ensure():
@@ -367,7 +432,7 @@ class Client:
 
     def _submit_unmanaged(self, spec: JobSpec) -> tuple[str, str]:
         """Gives the server and the token that its master is to use."""
-        self._ensure_server()
+        self.start_if_needed()
         call, address = self._transport.call, self._transport.address
         job = call("POST", "/jobs", views.Job, replace(spec, unmanaged=True), _once())
         secret = call("GET", f"{job_path(job.id)}/master-secret", dict[str, str])["secret"]

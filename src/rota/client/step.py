@@ -15,6 +15,7 @@ from rota.host.conversation import Conversation
 from rota.model import channels
 from rota.model.errors import AccessError, RotaError, UnavailableError
 from rota.model.protocol import Stream
+from rota.model.records import Cause
 from rota.model.spec import INPUT_PATIENCE_S, TerminalSize
 from rota.model.views import StepResult
 
@@ -87,7 +88,11 @@ class Step:
                 self.result = StepResult(128 + signal.SIGKILL, "was killed, as its task has ended")
                 return
             if isinstance(said, channels.Ended):
-                self.result = StepResult(said.exit.code or 0, said.exit.message)
+                self.result = StepResult(
+                    said.exit.code or 0,
+                    said.exit.message,
+                    has_started=said.exit.cause is not Cause.CANNOT_START,
+                )
             elif isinstance(said, channels.Data) and said.stream != "stdin":
                 yield said.stream, said.data
 

@@ -20,7 +20,10 @@ from rota.model.spec import JobSpec, Update
 from rota.model.text import from_portable
 
 # A job's environment is stored, and sent to nodes.
-_CREDENTIALS = ("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE", "ROTA_MASTER_TOKEN")
+_CREDENTIALS = (
+    *("ROTA_TOKEN", "ROTA_NODE_TOKEN", "ROTA_DATABASE", "ROTA_MASTER_TOKEN"),
+    *("ROTA_JOB_TOKEN", "ROTA_JOB_SERVER"),
+)
 
 Jobs = str | views.Job | Sequence[str | views.Job]
 Places = Mapping[str, Sequence[str]]
@@ -45,6 +48,13 @@ class JobOptions(TypedDict, total=False):
     after_any: Jobs | None
     after_failure: Jobs | None
     after_each: Jobs | None
+    after_start: Jobs | None
+    singleton: bool | None
+    once: bool | None
+    whole_node: bool | None
+    warn: str | None
+    access: bool | None
+    preset: str | None
     hold: bool | None
     output: str | os.PathLike[str] | None
     error: str | os.PathLike[str] | None
@@ -68,7 +78,11 @@ class JobOptions(TypedDict, total=False):
     label: str | None
     env: Mapping[str, str] | None
     cwd: str | os.PathLike[str] | None
+    environ: Mapping[str, str] | None  # in the place of this process's
     # These are written as in a job file.
+    script: str | None
+    tags: Sequence[str] | None
+    task_ids: bool | None
     roles: Mapping[str, Mapping[str, object]] | None
     ports: Sequence[str] | Mapping[str, object] | None
     prefer: Places | None
@@ -114,7 +128,7 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         **options,
         "command": list(command) or None,
         "file": None,
-        "snapshot": None,
+        **dict.fromkeys(["snapshot", "environ", "preset"]),
     }
     if stated.pop("no_image", None):
         stated |= {"image": "", "mounts": []}
@@ -128,11 +142,12 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         document, notes = pai.translate(read_yaml(read_text(Path(file)), str(file)))
         for note in notes:
             warnings.warn(note, stacklevel=4)
-    elif not (command or options.get("roles")):
+    elif not (command or options.get("roles") or options.get("script")):
         raise InputError(
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
-    env = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
+    inherited = os.environ if (given := options.get("environ")) is None else given
+    env = {name: value for name, value in inherited.items() if name not in _CREDENTIALS}
     spec = read_job(document, _fields(stated), _working_folder(), env, _umask())
     return replace(spec, ulimits=soft_limits(), nice=os.nice(0))
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rota.formats import units
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
 from rota.formats.moments import future
+from rota.formats.signals import signalling
 from rota.formats.sweeps import read_array, read_sweep, with_settings
 from rota.model import phrases, spec
 from rota.model.errors import InputError, choices
@@ -26,24 +27,14 @@ DEFAULT_ROLE = "main"
 _JOB_KEYS = (
     *("name", "queue", "priority", "time", "grace", "array", "after", "cwd", "avoid", "roles"),
     *("gang", "job_retries", "host_reuse", "one_per_node", "same_rack", "pai_variables"),
-    *(
-        "signal_all",
-        "hold",
-        "begin",
-        "after_any",
-        "after_failure",
-        "after_each",
-        "grid",
-        "each_line",
-        "output",
-        "error",
-        "notify",
-    ),
+    *("signal_all", "hold", "begin", "after_any", "after_failure", "after_each", "after_start"),
+    *("grid", "each_line", "output", "error", "notify"),
+    *("warn", "once", "whole_node", "singleton", "access", "task_ids", "tags"),
 )
 # At the top of a file, these are the defaults of every role.
 _ROLE_KEYS = (
     *("command", "tasks", "cpus", "mem", "gpus", "gpu_models", "cpu_cap", "ports", "env", "image"),
-    *("retries", "min_failed", "min_succeeded", "rank", "mounts", "gpu_mem"),
+    *("retries", "min_failed", "min_succeeded", "rank", "mounts", "gpu_mem", "script"),
     *("master", "total_cpus", "placement", "label", "prefer", "require"),
 )
 _ALIASES = {
@@ -69,9 +60,14 @@ _CONDITIONS: dict[str, spec.Condition] = {
     "after_any": "any",
     "after_failure": "failure",
     "after_each": "each",
+    "after_start": "start",
 }
 _SLURMS_CONDITIONS = dict(
-    zip(["afterok", "afterany", "afternotok", "aftercorr"], _CONDITIONS.values(), strict=True)
+    zip(
+        ["afterok", "afterany", "afternotok", "aftercorr", "after"],
+        _CONDITIONS.values(),
+        strict=True,
+    )
 )
 _SLURMS_PATTERNS = {
     "j": "{id}",
@@ -138,6 +134,13 @@ def read_job(
             same_rack=job.get("same_rack", flag, False),
             retry=_retry(job["job_retries"]),
             pai_variables=job.get("pai_variables", flag, False),
+            warn=job.get("warn", _warning, None),
+            tags=job.each("tags", title),
+            once=job.get("once", flag, False),
+            whole_node=job.get("whole_node", flag, False),
+            singleton=job.get("singleton", flag, False),
+            access=job.get("access", flag, False),
+            task_ids=job.get("task_ids", flag, False),
             signal_all=job.get("signal_all", flag, False),
         )
     return _with_retries(read, _retry(job["retries"]), overrides="retries" in options)
@@ -193,7 +196,7 @@ def _role(
 ) -> RoleSpec:
     own = field.section(_ROLE_KEYS, _ALIASES, _JOB_KEYS)
     role = Section({**top.fields, **own.fields, **options}, field.where)
-    if "command" not in role:
+    if "command" not in role and "script" not in role:
         raise field.error("there is no command; add one, like `command: [python, train.py]`")
     least, most = role.get("tasks", _tasks, (None, None))
     model, gpus = role.get("gpus", _gpus, (None, 0))
@@ -201,7 +204,8 @@ def _role(
     with field.blamed():
         return RoleSpec(
             name=name(role_name),
-            command=_command(role["command"]),
+            command=_command(role["command"]) if "command" in role else (spec.SCRIPT,),
+            script=role.get("script", _script, None),
             tasks=most,
             min_tasks=least,
             cpus=role.get("cpus", cpus, None),
@@ -300,6 +304,18 @@ def _file_pattern(env: Mapping[str, str], sweep: spec.Sweep | None, text: str) -
     return to_portable(pattern)
 
 
+def _script(text: str) -> str:
+    return to_portable(text if text.startswith("#!") else f"#!/bin/sh\n{text}")
+
+
+def _warning(text: str) -> spec.Warn:
+    """`USR1@5m`, or `steps:USR1@5m`."""
+    what, _, before = text.partition("@")
+    to, _, signal = what.rpartition(":")
+    sent = signalling(signal, to or "command")
+    return spec.Warn(sent.number, sent.to, wait_s(before or "1m"))
+
+
 def _occasions(text: str) -> list[spec.Occasion]:
     return [word(*get_args(spec.Occasion))(each) for each in text.split(",")]
 
@@ -331,7 +347,8 @@ def _jobs_named(on: spec.Condition, text: str) -> list[Dependency]:
         if part in _SLURMS_CONDITIONS:
             on = _SLURMS_CONDITIONS[part]
         elif part.isalpha() and part.startswith(("after", "singleton")):
-            raise InputError(f"rota has no {part}; {choices(part, _SLURMS_CONDITIONS)}")
+            hint = "use --singleton" if part == "singleton" else choices(part, _SLURMS_CONDITIONS)
+            raise InputError(f"{part} is no condition; {hint}")
         else:
             id, task = spec.job_and_task(part)
             found.append(Dependency(id, on, task))

@@ -43,6 +43,7 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
         mappings_override=top.get("mappings_override", flag, False),
         maps_default=top.get("maps_default", flag, False),
         teams=queue_tree.read_teams(top["teams"]),
+        presets=queue_tree.read_presets(top["presets"]),
         source=text,
     )
     if document.value is None:

@@ -31,6 +31,7 @@ from rota.model.config import (
 from rota.model.errors import InputError
 from rota.model.resources import NOTHING, Resources, to_milli
 from rota.model.spec import MAX_GPU_MODELS, MAX_PRIORITY
+from rota.model.views import Preset
 from rota.scheduler.explain.nodes_and_queues import shares
 from rota.scheduler.state.dominant_share import Measure
 
@@ -46,7 +47,15 @@ ROOT_KEYS = (
     *("max_jobs", "max_running_jobs", "max_running_jobs_per_user"),
     *("preemptible", "preempt_by_priority", "min_run", "budget", "budget_per_user"),
 )
-FILE_KEYS = ("scheduler", "server", "mappings", "mappings_override", "maps_default", "teams")
+FILE_KEYS = (
+    "scheduler",
+    "server",
+    "mappings",
+    "mappings_override",
+    "maps_default",
+    "teams",
+    "presets",
+)
 _KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
 ALIASES = {"capacity": "guarantee", "weight": "guarantee", "maximum": "max", "children": "queues"}
 _BY_GPU = ("cpus_per_gpu", "mem_per_gpu", "gpu_models")
@@ -161,6 +170,21 @@ def read_teams(field: Field) -> dict[str, frozenset[str]]:
             each.parse(member) for each in members.items()
         )
         for team, members in field.entries().items()
+    }
+
+
+def read_presets(field: Field) -> dict[str, Preset]:
+    def preset(keys: Section) -> Preset:
+        return Preset(
+            keys.get("queue", title, None),
+            keys.get("label", name, None),
+            keys.each("gpu_models", title) or None,
+            keys.get("priority", _priority, None),
+        )
+
+    return {
+        Field(called, each.where).parse(title): preset(each.section(Preset.__struct_fields__))
+        for called, each in field.entries().items()
     }
 
 

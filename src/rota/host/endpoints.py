@@ -55,8 +55,9 @@ class Address(NamedTuple):
         return ",".join(map(str, self.places))
 
     def headers(self, place: Place) -> dict[str, str]:
-        """On a Unix socket the kernel vouches for the caller."""
-        return {} if isinstance(place, Path) else {"Authorization": f"Bearer {self.token}"}
+        """On a Unix socket the kernel vouches for the caller, unless that is a job's task."""
+        is_own = isinstance(place, Path) and not (self.token and self.token.role == "job")
+        return {} if is_own else {"Authorization": f"Bearer {self.token}"}
 
     def connect(self, place: Place) -> socket.socket:
         """Nothing is sent to a server that does not hold the key which the token names."""

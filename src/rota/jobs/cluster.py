@@ -252,6 +252,13 @@ class Cluster:
         if self._promised.get(id) != event.user.name:
             raise InputError(f"the id {id} was not given to you, or has lapsed; get a new one")
         del self._promised[id]
+        if admitted.spec.access:
+            admitted = replace(admitted, access_key=event.master_key)
+        if admitted.spec.singleton:
+            admitted = self._dependencies.after_namesakes(admitted, event.user.name)
+        if (array := admitted.spec.array) and admitted.spec.task_ids and not event.id:
+            self.last_job_id += len(array.indices) - 1
+            self._context.outcome.changes.promised_id = self.last_job_id
         master = None
         if admitted.spec.has_own_master:
             master = MasterRecord(event.master_key, attempt=int(admitted.spec.unmanaged))
@@ -395,3 +402,4 @@ class Cluster:
             by_job[allocation.application.id].append(allocation)
         for id, granted in by_job.items():
             self.jobs[id].granted(granted)
+            self._dependencies.note_start(self.jobs[id])

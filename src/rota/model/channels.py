@@ -10,14 +10,27 @@ from msgspec import Meta, Struct, field
 
 from rota.model.protocol import Stream
 from rota.model.records import Exit
-from rota.model.spec import FullPath, Name, Spec, TaskName, TerminalSize, Text, check_program
+from rota.model.spec import (
+    MAX_GPUS,
+    FullPath,
+    Name,
+    Spec,
+    TaskName,
+    TerminalSize,
+    Text,
+    check_program,
+)
 
 AGENTS_PATH = "/v1/agent/channels/"
 PIECE_BYTES = 64 * 1024
 
 
 class Step(Spec, frozen=True, tag="step"):
-    """A further command in a running task. The client makes up `key`, and with it can `resume`."""
+    """A further command in a running task. The client makes up `key`, and with it can `resume`.
+
+    With `clean_env`, it has of the task's variables only those that rota sets. `gpus` narrows it to
+    some of the task's, counted from 0.
+    """
 
     key: Annotated[str, Meta(pattern=r"^[0-9a-f]{16,32}$(?!\n)")]
     command: tuple[Text, ...]
@@ -26,6 +39,8 @@ class Step(Spec, frozen=True, tag="step"):
     cwd: FullPath | None = None
     terminal: TerminalSize | None = None
     resume: bool = False
+    clean_env: bool = False
+    gpus: Annotated[tuple[Annotated[int, Meta(ge=0)], ...], Meta(max_length=MAX_GPUS)] | None = None
 
     def __post_init__(self) -> None:
         check_program(self.command, self.env)

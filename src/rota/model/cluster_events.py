@@ -14,6 +14,7 @@ Kind = Literal[
     "job-requeued",
     "job-retried",
     "job-entered",
+    "job-signalled",
     "job-cancelled",
     "job-ended",
     "gpus-idle",

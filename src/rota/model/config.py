@@ -11,6 +11,7 @@ from rota.model.node import is_model
 from rota.model.periods import Period
 from rota.model.records import User
 from rota.model.resources import NO_LIMIT, NOTHING, UNLIMITED, Resources
+from rota.model.views import Preset
 
 T = TypeVar("T")
 
@@ -317,6 +318,7 @@ class Config:
     mappings_override: bool = False
     maps_default: bool = False  # as in YARN, naming `default` is like naming no queue
     teams: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    presets: Mapping[str, Preset] = field(default_factory=dict)
     source: str = ""
 
     def teams_of(self, user: str) -> list[str]:

@@ -9,7 +9,17 @@ from rota.model.node import NodeRecord
 from rota.model.protocol import Stream
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord
 from rota.model.resources import Resources
-from rota.model.spec import Chunk, Digest, Files, Mount, TerminalSize, Typed, Ulimits
+from rota.model.spec import (
+    Chunk,
+    Digest,
+    Files,
+    Mount,
+    Signalling,
+    TerminalSize,
+    Typed,
+    Ulimits,
+    Warn,
+)
 
 
 class OutputFile(Struct, frozen=True):
@@ -50,6 +60,9 @@ class Launch(Struct, frozen=True, tag="launch"):
     output_files: tuple[OutputFile, ...] = ()
     cwd_inode: str | None = None
     submitted_at: float = 0
+    script: str | None = None
+    warn: Warn | None = None
+    access_secret: str | None = None
 
 
 class Stop(Struct, frozen=True, tag="stop"):
@@ -106,7 +119,14 @@ class OpenChannel(Struct, frozen=True, tag="open-channel"):
     folder: str | None = None
 
 
-Order = Launch | Stop | Forget | Input | Feed | Trim | Retime | OpenChannel
+class SendSignal(Struct, frozen=True, tag="send-signal"):
+    """It is sent once, and is not stored."""
+
+    attempt: AttemptId
+    signal: Signalling
+
+
+Order = Launch | Stop | Forget | Input | Feed | Trim | Retime | OpenChannel | SendSignal
 
 
 class Move(Struct, frozen=True):

@@ -24,11 +24,13 @@ PIECE_BYTES = 128 * 1024
 # An agent that has confirmed no start in this long gives the attempt up.
 START_PATIENCE_S = 600
 
-FEATURES = ("trim", "pieces", "stdin", "retime", "channels", "output-files")
-TRIM, PIECES, STDIN, RETIME, CHANNELS, OUTPUT_FILES = FEATURES
+FEATURES = ("trim", "pieces", "stdin", "retime", "channels", "output-files", "scripts")
+TRIM, PIECES, STDIN, RETIME, CHANNELS, OUTPUT_FILES, SCRIPTS = FEATURES
 
 # What an agent tells a job's own master.
 MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MASTER_TOKEN"
+# And the tasks of a job with `access`.
+JOB_SERVER_VARIABLE, JOB_TOKEN_VARIABLE = "ROTA_JOB_SERVER", "ROTA_JOB_TOKEN"
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
 Stream = Literal["stdout", "stderr"]

@@ -58,6 +58,7 @@ class Exit(Struct, frozen=True, gc=False):
     code: int | None = None
     message: str = ""
     tail: str = ""
+    signal: int | None = None  # that killed it
 
     @property
     def is_success(self) -> bool:
@@ -180,6 +181,7 @@ class Admitted(Struct, frozen=True):
     skipped: TaskSet = {}  # as what they waited for has failed, or a retry has left them out
     is_past_dependencies: bool = False
     is_retimed: bool = False  # its time limit has changed while it ran
+    access_key: str = ""  # of the token that its tasks have
 
     def is_dropped(self, role: str, index: int) -> bool:
         return index in self.cancelled.get(role, ()) or index in self.skipped.get(role, ())

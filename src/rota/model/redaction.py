@@ -17,6 +17,8 @@ def for_others(job: AnyJob) -> AnyJob:
         if job.state is State.FAILED or job.reason.startswith("stopping")
         else job
     )
+    if isinstance(job, views.Overview):
+        return replace(job, cwd="")
     if not isinstance(job, views.JobStatus):
         return job
     failure = job.first_failure

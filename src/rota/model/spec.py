@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from math import prod
+from operator import gt
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
@@ -17,6 +18,8 @@ MAX_ROLES = 100
 MAX_GANG = 4096
 MAX_PORTS = 100
 MAX_MOUNTS = 100
+MAX_DEPENDENCIES = 10_000
+MAX_PLACES = 1000
 MAX_SETTINGS = 100
 MAX_INDEX = 10**9
 MAX_CPUS = 1_000_000
@@ -141,11 +144,27 @@ class Sweep(Spec, frozen=True):
         return dict(reversed(chosen.items()))
 
 
-Condition = Literal["success", "failure", "any", "each"]
+SCRIPT = "{script}"
+
+
+class Signalling(Spec, frozen=True):
+    """A signal for a task's `command` alone, for all processes of its `steps`, or for `all`."""
+
+    number: Annotated[int, Meta(ge=1, le=64)]
+    to: Literal["command", "steps", "all"] = "command"
+
+
+class Warn(Signalling, frozen=True):
+    """It is sent so long before the time limit, and as a preemption begins."""
+
+    before_s: Seconds = 60
+
+
+Condition = Literal["success", "failure", "any", "each", "start"]
 
 
 class Dependency(Spec, frozen=True):
-    """A job, or one task of it, that must first end in that way.
+    """A job, or one task of it, that must first start, or end in that way.
 
     With `each`, a task of an array waits for the other array's task of the same index to succeed.
     """
@@ -155,16 +174,16 @@ class Dependency(Spec, frozen=True):
     task: TaskName | None = None
 
     def __post_init__(self) -> None:
-        if self.on == "each" and self.task:
-            raise InputError("--after-each takes a whole array, and not one task of it")
+        if self.on in ("each", "start") and self.task:
+            raise InputError(f"--after-{self.on} takes a whole job, and not one task of it")
 
     def __str__(self) -> str:
         return f"task {self.job}.{self.task}" if self.task else f"job {self.job}"
 
 
 class Places(Spec, frozen=True):
-    hosts: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
-    racks: Annotated[tuple[Name, ...], Meta(max_length=1000)] = ()
+    hosts: Annotated[tuple[Name, ...], Meta(max_length=MAX_PLACES)] = ()
+    racks: Annotated[tuple[Name, ...], Meta(max_length=MAX_PLACES)] = ()
 
     def __bool__(self) -> bool:
         return bool(self.hosts or self.racks)
@@ -233,6 +252,8 @@ class RoleSpec(Spec, frozen=True):
     rank: RankAs = "process"
     mounts: Annotated[tuple[Mount, ...], Meta(max_length=MAX_MOUNTS)] = ()
     gpu_mem_bytes: Bytes | None = None
+    # The text of a program, which the node saves as a file. `SCRIPT` in the command is its path.
+    script: Text | None = None
 
     def __post_init__(self) -> None:
         check_program(self.command, self.env)
@@ -313,7 +334,7 @@ class JobSpec(Spec, frozen=True):
     time_s: TimeLimit | None = None
     grace_s: Seconds = DEFAULT_GRACE_S
     array: Array | None = None
-    after: Annotated[tuple[JobId, ...], Meta(max_length=10_000)] = ()
+    after: Annotated[tuple[JobId, ...], Meta(max_length=MAX_DEPENDENCIES)] = ()
     avoid: Places = Places()
     gang: bool | None = None
     host_reuse: bool = True
@@ -324,7 +345,7 @@ class JobSpec(Spec, frozen=True):
     snapshot: Digest | None = None
     # Its master runs outside the cluster.
     unmanaged: bool = False
-    # For Hadoop's clients, which sort applications by these.
+    # For clients, which may sort jobs by these.
     kind: Title | None = None
     tags: Annotated[tuple[Title, ...], Meta(max_length=100)] = ()
     # Its one task runs on a pseudo-terminal.
@@ -340,7 +361,7 @@ class JobSpec(Spec, frozen=True):
     hold: bool = False
     begin_at: Instant | None = None
     # Beside the plain ones in `after`.
-    depends_on: Annotated[tuple[Dependency, ...], Meta(max_length=10_000)] = ()
+    depends_on: Annotated[tuple[Dependency, ...], Meta(max_length=MAX_DEPENDENCIES)] = ()
     sweep: Sweep | None = None
     # Files on the node for the output, with placeholders. With only the first, it has both streams.
     output: FullPath | None = None
@@ -348,6 +369,16 @@ class JobSpec(Spec, frozen=True):
     notify: frozenset[Occasion] = frozenset()
     # Of the snapshot's folder. A node that finds the same one at `cwd` shares that folder.
     cwd_inode: Name | None = None
+    warn: Warn | None = None
+    # Only the first task runs the command, and the job ends with it. The others are kept for steps.
+    once: bool = False
+    whole_node: bool = False
+    # It waits for its owner's earlier jobs of the same name.
+    singleton: bool = False
+    # Its tasks may call the server as its owner, until it ends.
+    access: bool = False
+    # The tasks of its array have numbers among the ids of jobs. See `task_id`.
+    task_ids: bool = False
 
     @property
     def dependencies(self) -> Iterator[Dependency]:
@@ -400,6 +431,8 @@ class JobSpec(Spec, frozen=True):
             raise InputError(f"{option} is for a job of one plain task")
         if self.stdin and any(each and each.max != 0 for each in (self.retry, first.retry)):
             raise InputError("input from --stdin cannot be sent twice; remove the retries")
+        if self.once and (others or first.min_tasks or not first.joins_gang or self.gang is False):
+            raise InputError("--once is for one role with a fixed number of tasks, as a gang")
         if self.array:
             self._check_array(self.array)
         elif self.sweep or any(each.on == "each" for each in self.depends_on):
@@ -415,8 +448,15 @@ class JobSpec(Spec, frozen=True):
             raise InputError("an array repeats one plain task; remove the tasks or the array")
         if len(set(array.indices)) < len(array.indices):
             raise InputError("the array names an index twice; name each once")
+        if self.task_ids and any(map(gt, array.indices, array.indices[1:])):
+            raise InputError("for its tasks to have ids, an array's indices must be in order")
         if self.sweep and max(array.indices) >= self.sweep.trials:
             raise InputError(f"the sweep's trials are 0 to {self.sweep.trials - 1}; narrow --array")
+
+
+def task_id(job: int, position: int, tasks: int) -> int:
+    """The number of an array's task, by its place there. The last has the job's own."""
+    return job + (position + 1) % tasks
 
 
 class Update(Spec, frozen=True):

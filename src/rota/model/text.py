@@ -27,3 +27,15 @@ def to_bytes(portable: str) -> bytes:
 def from_portable(portable: str) -> str:
     """The reverse of `to_portable`."""
     return to_bytes(portable).decode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def labelled(label: str, data: bytes) -> bytes:
+    """The lines, each after the label. The last is ended if it was not."""
+    lines = data.splitlines(keepends=True)
+    ending = b"" if data.endswith((b"\n", b"\r")) else b"\n"
+    return b"".join(label.encode() + each for each in lines) + ending
+
+
+def safe(text: str) -> str:
+    """The text with its control characters escaped, for a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

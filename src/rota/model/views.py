@@ -151,6 +151,51 @@ class JobStatus(Job, frozen=True):
     advice: list[str] = []
 
 
+Spans = list[tuple[int, int]]  # runs of indices, each from its first to its last
+
+
+class TaskGroup(Struct, frozen=True, omit_defaults=True):
+    """One task that has a node, or all those of a role that have none and stand alike."""
+
+    role: str
+    spans: Spans
+    state: State
+    held: bool = False
+    node: str | None = None
+    attempt: int = 0
+    started_at: float | None = None
+    ended_at: float | None = None
+    is_stopping: bool = False
+    cause: Cause | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    gpus: list[int] = []
+    used: Used | None = None
+
+
+class Overview(Job, frozen=True):
+    """A job with its tasks in brief. `size` and `label` are those of its first role."""
+
+    size: Amounts
+    label: str | None
+    time_s: float | None
+    cwd: str
+    tags: list[str]
+    array: Spans | None
+    max_running: int | None
+    has_task_ids: bool
+    tasks: list[TaskGroup]
+
+
+class Preset(Struct, frozen=True, omit_defaults=True):
+    """Options that a job can ask for by one name."""
+
+    queue: str | None = None
+    label: str | None = None
+    gpu_models: tuple[str, ...] | None = None
+    priority: int | None = None
+
+
 class RunningTask(Struct, frozen=True):
     """A row of `rota top`."""
 
@@ -173,6 +218,7 @@ class StepResult(Struct, frozen=True):
     message: str
     stdout: bytes = b""
     stderr: bytes = b""
+    has_started: bool = True
 
 
 class Registered(Struct, frozen=True):

@@ -21,6 +21,7 @@ from rota.server import (
     job_routes,
     master_routes,
     monitor_routes,
+    overview_routes,
     token_routes,
 )
 from rota.server.agents import agent_connection
@@ -43,6 +44,8 @@ def create_app(hub: Hub, *more: Router) -> Litestar:
                     token_routes.router,
                     monitor_routes.events,
                     monitor_routes.top,
+                    overview_routes.list_overviews,
+                    overview_routes.presets,
                     dashboard.link,
                 ],
             ),

@@ -3,10 +3,8 @@
 import asyncio
 import time
 from importlib.metadata import version
-from typing import Annotated
 
 from litestar import Router, delete, get, post, put
-from litestar.params import Parameter
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 from msgspec.structs import replace
 
@@ -22,7 +20,7 @@ from rota.scheduler.explain import nodes_and_queues
 from rota.server import notify
 from rota.server.gate import Who, admins_only
 from rota.server.hub import Hub, deed
-from rota.server.parameters import AnyRequest, OptionalId
+from rota.server.parameters import AnyRequest, Instant, OptionalId
 from rota.sim.replayable import arrival
 
 # How long past a job's grace period a shutdown waits for it, as its node may be offline.
@@ -30,8 +28,6 @@ _SHUTDOWN_MARGIN_S = 5
 # Time for those who follow a cancelled job to ask how it ended.
 _LAST_WORDS_S = 0.5
 _HISTORY_PAGE = 500
-
-Instant = Annotated[float | None, Parameter(ge=0, le=1e11)]
 
 
 @get("/nodes")

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from rota.host.callers import Caller, user_called
 from rota.jobs.views import job_views
 from rota.model import events, views
+from rota.model.effects import SendSignal
 from rota.model.errors import AccessError, InputError, RotaError
-from rota.model.protocol import RETIME
+from rota.model.protocol import RETIME, SCRIPTS
 from rota.model.records import Attempt, JobRecord
-from rota.model.spec import Scaling, Update
+from rota.model.spec import Scaling, Signalling, Update, role_and_index
 from rota.server.gate import Who
-from rota.server.hub import Hub, named
+from rota.server.hub import Hub, deed, named
 from rota.server.parameters import JobId, TaskName
 
 
@@ -84,6 +85,27 @@ async def retry(
     return _now(hub, id)
 
 
+@post("/{id:int}/signal", status_code=HTTP_200_OK)
+async def signal(
+    id: JobId, data: Signalling, hub: Hub, caller: Who, task: TaskName = None
+) -> views.Job:
+    """Send a signal to a job's running tasks."""
+    spec, job = hub.managed(caller, id).admitted.spec, hub.cluster.jobs.get(id)
+    wanted = role_and_index(spec, task) if task else None
+    live = job.live_attempts() if job else ()
+    running = [each for each in live if wanted in (None, (each.id.role, each.id.index))]
+    if not (running := [each for each in running if not each.is_unused]):
+        raise RotaError(f"{named(id, task)} is not running; see `rota status {id}`")
+    for each in running:
+        if not hub.knows(each.node, SCRIPTS):
+            raise RotaError(f"{each.node} cannot be told: it has no agent just now, or an old one")
+    for each in running:
+        hub.links[each.node].send(SendSignal(each.id, data))
+    what = f"sent signal {data.number} to {named(id, task)}"
+    await hub.record(deed(caller, "job-signalled", what, job=str(id)))
+    return _now(hub, id)
+
+
 @patch("/{id:int}")
 async def update(
     id: JobId, data: Update, hub: Hub, caller: Who, dry_run: bool = False
@@ -126,4 +148,4 @@ def _whole(hub: Hub, job: JobRecord) -> tuple[JobRecord, list[Attempt]]:
     return hub.store.whole(job.id)
 
 
-ALL = [cancel, scale, hold, release, requeue, retry, update]
+ALL = [cancel, scale, hold, release, requeue, retry, signal, update]

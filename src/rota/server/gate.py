@@ -78,6 +78,8 @@ class Gate:
         if path.startswith(_FOR_MASTERS):
             secret = shown[-SECRET_LENGTH:]
             return Caller(secret, "master") if self._hub.is_master(secret) else None
+        if shown.startswith("rota-job-"):
+            return self._hub.owner_with(shown[-SECRET_LENGTH:])
         if (uid := scope["state"].get("peer_uid")) is not None:
             return Caller.of_uid(uid)
         info = self._hub.keyring.find(shown)

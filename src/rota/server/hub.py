@@ -23,7 +23,7 @@ from rota.model.effects import Launch, Order, Outcome, Retime
 from rota.model.errors import AccessError, NotFoundError, RotaError, UnavailableError
 from rota.model.node import LOOPBACK
 from rota.model.pods import Kubernetes
-from rota.model.protocol import HEARTBEAT_S, OUTPUT_FILES, RETIME, STDIN, Exited, Output
+from rota.model.protocol import HEARTBEAT_S, OUTPUT_FILES, RETIME, SCRIPTS, STDIN, Exited, Output
 from rota.model.records import AttemptId, Cause, Exit, JobRecord, JobSummary
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
@@ -143,6 +143,12 @@ class Hub:
         with suppress(RotaError):
             return master_tokens.is_master(self.job(master_tokens.job_named(secret) or 0), secret)
         return False
+
+    def owner_with(self, secret: str) -> Caller | None:
+        """The owner of the unfinished job whose tasks have that secret. They are never an admin."""
+        job = self.cluster.jobs.get(master_tokens.job_named(secret) or 0)
+        is_its_own = job and master_tokens.has_access(job.record, secret)
+        return Caller(job.record.user, "user", f"job-{job.id}") if job and is_its_own else None
 
     def submission(
         self, spec: JobSpec, caller: Caller, key: str | None = None, id: int | None = None
@@ -303,6 +309,9 @@ class Hub:
             return "--stdin"
         if launch.output_files and node in self.links and not self.knows(node, OUTPUT_FILES):
             return "--output"
+        needs_scripts = launch.script or launch.warn or launch.access_secret
+        if needs_scripts and node in self.links and not self.knows(node, SCRIPTS):
+            return "scripts, --warn and --access"
         return None
 
     def _drop_agents(self) -> None:

@@ -20,7 +20,7 @@ def find(
     hub: Hub, wanted: JobFilter, before: int | None, limit: int, manager: Caller | None = None
 ) -> Sequence[JobRecord | JobSummary]:
     """Newest first. With a `manager`, only the unfinished jobs that it may manage."""
-    if not (manager or (wanted.state and not wanted.state.ended)):
+    if not (manager or wanted.ended is False or (wanted.state and not wanted.state.ended)):
         if wanted == JobFilter(ended=wanted.ended):
             return hub.store.summaries(wanted.ended, before, limit)
         return hub.store.search(wanted, before, limit)

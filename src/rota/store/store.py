@@ -43,6 +43,7 @@ class JobFilter(NamedTuple):
     name: str = ""
     state: State | None = None
     ended: bool | None = None
+    since: float | None = None  # leaves out those that had ended by then
 
     def allows(self, job: JobRecord) -> bool:
         """Whether the job matches, but for its state."""
@@ -137,6 +138,11 @@ class Store:
         rows = self._read(select(jobs.c.id).filter_by(owner=user, key=key))
         return rows[0].id if rows else None
 
+    def id_up_to(self, number: int) -> int | None:
+        """The highest id of a job that is no higher than that."""
+        found: int | None = self._read(select(func.max(jobs.c.id)).where(jobs.c.id <= number))[0][0]
+        return found
+
     def last_job_id(self) -> int:
         newest: int = self._read(select(func.max(jobs.c.id)))[0][0] or 0
         return max(newest, int(self.setting(_PROMISED_ID) or 0))
@@ -226,6 +232,11 @@ class Store:
     def search(self, wanted: JobFilter, before: int | None, limit: int) -> list[JobSummary]:
         """Newest first. Of states, it knows only those in which jobs end."""
         query = _page(select(jobs.c.id), wanted.ended, before, limit)
+        if wanted.since is not None:
+            recent = select(jobs.c.id).where(
+                jobs.c.ended_at.is_(None) | (jobs.c.ended_at >= wanted.since)
+            )
+            query = query.where(jobs.c.id.in_(recent))
         if wanted.user:
             query = query.where(jobs.c.owner == wanted.user)
         if wanted.queue:

@@ -28,6 +28,8 @@ def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
             yield "the job names a GPU model but asks for no GPU; add --gpus"
         if any(role.gpu_mem_bytes for role in asked.roles):
             yield "the job names GPU memory but asks for no GPU; add --gpus"
+    if given.warn and not given.time_s:
+        yield "the job has no time limit, so its warning signal comes only if it is preempted"
     if asked.sweep:
         [role] = asked.roles
         for name in asked.sweep.values.keys() - names_in([*role.command, *role.env.values()]):

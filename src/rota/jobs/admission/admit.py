@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from rota.jobs.admission.feasibility import check_job
 from rota.jobs.admission.queue_routing import route
+from rota.jobs.admission.whole_node import filling_nodes
 from rota.model import phrases
 from rota.model.config import QueueConfig
 from rota.model.errors import InputError, choices
 from rota.model.pods import Kubernetes, PodRole
 from rota.model.records import Admitted, JobRecord, User
 from rota.model.resources import MILLI, NOTHING, Resources, to_milli
-from rota.model.spec import NO_RETRY, JobSpec, RetryPolicy, RoleSpec
+from rota.model.spec import NO_RETRY, SCRIPT, JobSpec, RetryPolicy, RoleSpec
 from rota.scheduler.placement import strategies
 from rota.scheduler.state.dominant_share import charged_size
 from rota.scheduler.state.entities import Queue
@@ -26,6 +27,8 @@ def admit(
     """The job as it is accepted. With `pods`, its tasks already exist, with their own sizes."""
     leaf, stated = route(scheduler, spec.queue, user), spec
     spec = _with_defaults(spec, leaf.config)
+    if spec.whole_node:
+        spec = filling_nodes(scheduler, spec)
     if pods:
         spec = replace(spec, grace_s=stated.grace_s, roles=stated.roles)
     sizes = {role.name: size_to_charge(scheduler, spec, role, leaf) for role in spec.roles}
@@ -43,6 +46,8 @@ def admit_as_pods(
         raise InputError("own masters, --snapshot and files need agents; this cluster runs pods")
     if spec.output or spec.error:
         raise InputError("--output and --error need agents; this cluster runs pods")
+    if spec.warn or spec.once or spec.access or any(role.script for role in spec.roles):
+        raise InputError("scripts, --warn, --once and --access need agents; this cluster runs pods")
     if spec.takes_input:
         option = "--pty" if spec.terminal else "--stdin"
         raise InputError(
@@ -98,6 +103,8 @@ def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) 
             raise InputError(f"the job has no role {name!r}; {choices(name, roles)}")
         if admitted.is_of_pods:
             raise InputError("its pods are made by something else; scale that")
+        if spec.once:
+            raise InputError("a job with --once cannot be scaled")
         if spec.array or roles[name].master or roles[name].granted:
             raise InputError("an array, a master and a master's grants cannot be scaled")
         roles[name] = replace(roles[name], tasks=count)
@@ -171,6 +178,8 @@ def _granted(master: RoleSpec) -> RoleSpec:
 
 def _default_name(spec: JobSpec) -> str:
     """The name of the job's program, or of its script if the program is an interpreter."""
+    if spec.roles[0].command[0] == SCRIPT:
+        return "script"
     program, *arguments = (word.rpartition("/")[2] for word in spec.roles[0].command[:3])
     if (program.startswith("python") or program in ("bash", "sh")) and "-c" not in arguments:
         program = next((word for word in arguments if not word.startswith("-")), program)

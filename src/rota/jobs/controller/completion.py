@@ -21,6 +21,8 @@ def verdict_after(
     spec = job.spec
     role = roles[final.id.role] if final else next(iter(roles.values()))
     if final and final.exit and role.has(final.id.index):
+        if spec.once and final.id.index == 0 and final.exit.is_success and not spec.array:
+            return SUCCESS, None
         # The role may have been scaled down.
         most = role.task_count if spec.array else role.spec.max_tasks
         fatal = role.spec.min_failed or ("never" if spec.array else 1)

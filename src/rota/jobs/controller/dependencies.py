@@ -9,8 +9,17 @@ from rota.jobs.controller.job import Job
 from rota.jobs.controller.role import fixed_indices
 from rota.jobs.controller.task import task_state
 from rota.model.errors import InputError
-from rota.model.records import Attempt, Ending, JobRecord, State, TaskId, Verdict, with_tasks
-from rota.model.spec import Dependency, JobSpec
+from rota.model.records import (
+    Admitted,
+    Attempt,
+    Ending,
+    JobRecord,
+    State,
+    TaskId,
+    Verdict,
+    with_tasks,
+)
+from rota.model.spec import MAX_DEPENDENCIES, Dependency, JobSpec
 
 ENDINGS = {State.SUCCEEDED: "succeeded", State.FAILED: "failed", State.CANCELLED: "was cancelled"}
 
@@ -71,6 +80,13 @@ class Dependencies:
                     if (role, index) not in leader.tasks:
                         raise InputError(f"job {id} has no task {role}.{index} to run after")
 
+    def after_namesakes(self, job: Admitted, user: str) -> Admitted:
+        """The job, made to wait for the user's unfinished jobs of its name."""
+        earlier = (each.record for each in self._jobs.values())
+        ids = [each.id for each in earlier if (each.user, each.name) == (user, job.name)]
+        awaited = (*job.spec.depends_on, *(Dependency(str(id), "any") for id in ids))
+        return replace(job, spec=replace(job.spec, depends_on=awaited[-MAX_DEPENDENCIES:]))
+
     def add(self, job: Job, ended: Mapping[int, Ending]) -> None:
         """A leader that is neither unfinished nor in `ended` counts as having done as hoped."""
         is_past = job.record.admitted.is_past_dependencies
@@ -84,13 +100,20 @@ class Dependencies:
                 job.reshape()
             if leader := self._jobs.get(id):
                 self._followers[id].append((job, each))
-                if is_about_tasks(each):
+                if each.on == "start":
+                    self.note_start(leader)
+                elif is_about_tasks(each):
                     for role in leader.roles.values():
                         role.newly_ended = role.newly_ended or []
                     self._hear_of_tasks(job, each, _so_far(leader))
             else:
                 is_known = id in ended or id in self.just_ended
                 self._hear_of_end(job, each, self._ending(each, ended) if is_known else None)
+
+    def note_start(self, leader: Job) -> None:
+        for job, each in self._followers.get(leader.id, ()):
+            if each.on == "start" and leader.record.started_at and self._jobs.get(job.id) is job:
+                self._settle(job, each, None)
 
     def note_tasks(self, leader: Job) -> None:
         """Tells its followers of the tasks that have ended since the last call."""
@@ -154,7 +177,11 @@ class Dependencies:
             return
         job.awaited.remove(dependency)
         is_success = state is State.SUCCEEDED
-        if state and dependency.on != "any" and is_success != (dependency.on == "success"):
+        if (
+            state
+            and dependency.on not in ("any", "start")
+            and is_success != (dependency.on == "success")
+        ):
             hope = (
                 f"after {dependency}, which"
                 if not is_success

@@ -1,13 +1,14 @@
 """The orders that start attempts, and the variables that their tasks see."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from rota.jobs.controller import pai_variables, training_variables
-from rota.jobs.controller.master_tokens import master_secret
+from rota.jobs.controller.master_tokens import access_secret, master_secret
 from rota.jobs.controller.output_files import output_files
 from rota.model.effects import Launch
 from rota.model.master import Program
@@ -16,11 +17,13 @@ from rota.model.placeholders import filled
 from rota.model.pods import TASK_SERVICE, task_host
 from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MILLI
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.spec import JobSpec, RoleSpec, task_id
 from rota.scheduler.state.entities import Node
 
 # Lists the defaults that rota gave a task, so that a job submitted from there gets its own.
 _DEFAULTS = "ROTA_DEFAULTS"
+# What a task runs that is only kept for steps. It outlasts the signals that programs are sent.
+_IDLE = ("/bin/sh", "-c", "trap '' INT HUP QUIT USR1 USR2; PATH=$PATH:/bin exec sleep 999999999")
 # These say where the submitter's programs are. An image has its own.
 _OF_THE_HOST = re.compile(
     "PATH|LD_(LIBRARY_PATH|PRELOAD)|PYTHON(PATH|HOME)|VIRTUAL_ENV|CONDA_.*|(CUDA|JAVA)_HOME|BASH_.*"
@@ -76,6 +79,10 @@ def launch_orders(
             command = tuple(filled(word, settings) for word in command)
             own = (name for name, value in role.env.items() if env[name] == value)
             env |= {name: filled(env[name], settings) for name in own}
+        if job.array and job.task_ids:
+            position = bisect_left(job.array.indices, attempt.id.index)
+            env["ROTA_TASK_ID"] = str(task_id(record.id, position, len(job.array.indices)))
+        is_idle = job.once and not job.array and attempt.id.index > 0
         if job.sweep:
             swept = job.sweep.settings(attempt.id.index).items()
             env |= {_variable("ROTA_SETTING", name): value for name, value in swept}
@@ -85,7 +92,10 @@ def launch_orders(
             attempt=attempt.id,
             user=record.user,
             snapshot=job.snapshot,
-            command=command,
+            command=_IDLE if is_idle else command,
+            script=None if is_idle else role.script,
+            warn=job.warn,
+            access_secret=access_secret(record) if job.access else None,
             cwd=job.cwd,
             env=env,
             umask=job.umask,
@@ -105,7 +115,9 @@ def launch_orders(
             signal_all=job.signal_all,
             image=role.image,
             mounts=role.mounts,
-            output_files=output_files(record, attempt, settings) if job.output or job.error else (),
+            output_files=output_files(record, attempt, settings)
+            if (job.output or job.error) and not is_idle
+            else (),
             cwd_inode=job.cwd_inode,
             submitted_at=record.submitted_at,
             master_secret=master_secret(record, attempt.id.number)
@@ -156,6 +168,7 @@ def _without_an_outer_task(env: dict[str, str]) -> dict[str, str]:
         if not (
             name in ranked
             or name.startswith(("ROTA_PEERS", "ROTA_PORT_", "ROTA_SETTING_", _DEFAULTS))
+            or name in ("ROTA_NODES", "ROTA_TASK_ID", "ROTA_SCRIPT", "ROTA_STEP")
         )
         and f"{name}={value}" not in defaults
     }
@@ -190,6 +203,7 @@ def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]
     for peer in peers:
         address = addresses[peer.id]
         lists.setdefault("ROTA_PEERS", []).append(address)
+        lists.setdefault("ROTA_NODES", []).append(peer.node)
         lists.setdefault(_variable("ROTA_PEERS", peer.id.role), []).append(address)
         host = f"[{address}]" if ":" in address else address
         for name, ports in peer.ports.items():

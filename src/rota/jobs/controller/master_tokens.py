@@ -1,4 +1,4 @@
-"""The secrets of a job's own master and of its grants. All follow from the job's key."""
+"""The secrets of a job's own master, of its grants and of its tasks. All follow from its key."""
 
 import hmac
 import re
@@ -14,6 +14,15 @@ SECRET_LENGTH = 48
 def master_secret(job: JobRecord, attempt: int) -> str:
     name = f"{job.id:012x}{attempt:06x}"
     return (name + _signed(job, f"master {name}"))[:SECRET_LENGTH]
+
+
+def access_secret(job: JobRecord) -> str:
+    """What the tasks of a job with `access` show, to be taken for its owner."""
+    return f"{job.id:012x}{job.admitted.access_key}"[:SECRET_LENGTH]
+
+
+def has_access(job: JobRecord, secret: str) -> bool:
+    return bool(job.admitted.access_key) and _is_same(secret, access_secret(job))
 
 
 def job_named(secret: str) -> int | None:

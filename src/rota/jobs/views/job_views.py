@@ -138,7 +138,7 @@ def job_status(
         headroom=views.to_amounts(cluster.scheduler.headroom(live.application)) if live else None,
         restarts=record.round - 1,
         first_failure=_first_failure(attempts),
-        cwd=_readable(spec.cwd),
+        cwd=readable(spec.cwd),
         time_s=spec.time_s,
         roles=roles(record.admitted),
         tasks=tasks,
@@ -187,7 +187,7 @@ def _task(
         gpus=list(bound.gpus) if bound else [],
         exit_code=bound.exit.code if bound and bound.exit else None,
         attempts=[attempt(each) for each in attempts],
-        settings={name: _readable(value) for name, value in settings.items()},
+        settings={name: readable(value) for name, value in settings.items()},
         held=index in admitted.held_tasks.get(role, ()),
         used=replace(bound.used, series=()) if bound and bound.used else None,
     )
@@ -209,7 +209,7 @@ def attempt(attempt: Attempt) -> views.Attempt:
         stage=_stage(attempt),
         output_loss=attempt.output_loss,
         used=attempt.used,
-        folder=_readable(attempt.folder) if attempt.folder else "",
+        folder=readable(attempt.folder) if attempt.folder else "",
         has_results=attempt.has_results,
     )
 
@@ -233,7 +233,7 @@ def roles(admitted: Admitted) -> list[views.Role]:
     return [
         views.Role(
             name=role.name,
-            command=[] if role.granted else [_readable(word) for word in role.command],
+            command=[] if role.granted else [readable(word) for word in role.command],
             tasks=len(array.indices) if array else _most_tasks(role),
             min_tasks=len(array.indices) if array else role.fixed_tasks,
             size=views.to_amounts(admitted.sizes[role.name]),
@@ -248,5 +248,5 @@ def _most_tasks(role: RoleSpec) -> int | None:
     return None if role.is_unbounded and role.tasks is None else role.max_tasks
 
 
-def _readable(portable: str) -> str:
+def readable(portable: str) -> str:
     return to_bytes(portable).decode(errors="backslashreplace")

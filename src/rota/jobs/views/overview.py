@@ -1,0 +1,85 @@
+"""A job with its tasks in brief, for clients that list many of both."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import asdict, replace
+
+from rota.jobs.controller.role import fixed_indices, is_gained
+from rota.jobs.controller.task import task_state
+from rota.jobs.views.job_views import readable
+from rota.model import views
+from rota.model.records import Attempt, JobRecord, State
+from rota.model.spec import RoleSpec
+
+
+def overview(
+    job: views.Job, record: JobRecord, attempts: Iterable[Attempt], with_ended: bool
+) -> views.Overview:
+    """`attempts` has at least the latest of each task, in order."""
+    admitted, spec = record.admitted, record.admitted.spec
+    latest: defaultdict[str, dict[int, Attempt]] = defaultdict(dict)
+    for each in attempts:
+        latest[each.id.role][each.id.index] = each
+    return views.Overview(
+        **asdict(job),
+        size=views.to_amounts(admitted.sizes[spec.roles[0].name]),
+        label=spec.roles[0].label,
+        time_s=spec.time_s,
+        cwd=readable(spec.cwd),
+        tags=[*spec.tags],
+        array=_spans(sorted(spec.array.indices)) if spec.array else None,
+        max_running=spec.array.max_running if spec.array else None,
+        has_task_ids=spec.task_ids,
+        tasks=[
+            group
+            for role in spec.roles
+            for group in _groups(record, role, latest[role.name], with_ended)
+        ],
+    )
+
+
+def _groups(
+    record: JobRecord, role: RoleSpec, latest: dict[int, Attempt], with_ended: bool
+) -> Iterator[views.TaskGroup]:
+    admitted, unbound = record.admitted, defaultdict[tuple[State, bool, int], list[int]](list)
+    gained = (index for index, each in latest.items() if is_gained(role, each, record.round))
+    held = admitted.held_tasks.get(role.name, ())
+    for index in sorted({*fixed_indices(admitted.spec, role), *gained}):
+        attempt = latest.get(index)
+        is_decided = bool(record.verdict or admitted.is_dropped(role.name, index))
+        if (state := task_state(attempt, record.round, is_decided)).ended and not with_ended:
+            continue
+        if attempt and task_state(attempt, record.round, False) is not State.WAITING:
+            yield _bound(attempt, state)
+        else:
+            unbound[state, index in held, attempt.id.number if attempt else 0].append(index)
+    for (state, is_held, number), indices in unbound.items():
+        yield views.TaskGroup(role.name, _spans(indices), state, is_held, attempt=number)
+
+
+def _bound(attempt: Attempt, state: State) -> views.TaskGroup:
+    id, exit = attempt.id, attempt.exit
+    return views.TaskGroup(
+        role=id.role,
+        spans=[(id.index, id.index)],
+        state=state,
+        node=attempt.node,
+        attempt=id.number,
+        started_at=attempt.started_at or attempt.allocated_at,
+        ended_at=attempt.ended_at,
+        is_stopping=bool(attempt.stopping and not exit),
+        cause=exit.cause if exit else None,
+        exit_code=exit.code if exit else None,
+        signal=exit.signal if exit else None,
+        gpus=[*attempt.gpus],
+        used=replace(attempt.used, series=()) if attempt.used else None,
+    )
+
+
+def _spans(indices: Iterable[int]) -> views.Spans:
+    spans: views.Spans = []
+    for index in indices:
+        first = spans.pop()[0] if spans and spans[-1][1] == index - 1 else index
+        spans.append((first, index))
+    return spans

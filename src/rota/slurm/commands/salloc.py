@@ -1,0 +1,41 @@
+"""salloc"""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from rota.client.client import Client
+from rota.model.errors import RotaError
+from rota.slurm import options
+from rota.slurm.command_line import Given, parse, say, say_warning, settle
+from rota.slurm.install import with_commands
+from rota.slurm.partitions import Site
+from rota.slurm.request import Request, exported, from_variables
+from rota.slurm.slots import own_state
+from rota.slurm.submitting import holding
+
+
+def run(words: list[str]) -> int:
+    """As in Slurm, the command or the shell runs on this machine, and its srun on the nodes."""
+    command_line, command = parse(words, options.SALLOC)
+    given = Given(from_variables("SALLOC_", options.SALLOC) | command_line)
+    settle(given, options.SALLOC)
+    client, tell = Client(), (lambda _: None) if "quiet" in given else say
+    request = Request(
+        Site(client), given, Path(command[0]).name if command else "interactive", say_warning
+    )
+    with holding(client, request) as held, own_state() as state:
+        tell(f"Granted job allocation {held.job.id}")
+        env = exported("ALL") | held.variables | state
+        env["PATH"] = with_commands(env.get("PATH", os.defpath))
+        signal.signal(signal.SIGINT, lambda *_: None)  # it is for the command
+        try:
+            code = subprocess.call(
+                command or [env.get("SHELL", "/bin/sh")], env=env, cwd=given.get("chdir")
+            )
+        except OSError as error:
+            raise RotaError(f"cannot run {error.filename}: {error.strerror}") from None
+        held.exit_code = code = 128 - code if code < 0 else code
+        tell(f"Relinquishing job allocation {held.job.id}")
+    return code

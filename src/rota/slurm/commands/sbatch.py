@@ -1,0 +1,48 @@
+"""sbatch"""
+
+import sys
+from pathlib import Path
+
+from rota.client.client import Client
+from rota.model.errors import InputError
+from rota.model.records import State
+from rota.slurm import batch, jobs, options
+from rota.slurm.command_line import Given, parse, say_warning, settle
+from rota.slurm.directives import read_script
+from rota.slurm.partitions import Site
+from rota.slurm.submitting import submit, tell_start
+
+
+def run(words: list[str]) -> int:
+    command_line, rest = parse(words, options.SBATCH)
+    if command_line.keys() & {"help", "usage", "version"}:
+        settle(command_line, options.SBATCH)
+    script = _script(command_line, rest)
+    given, client = batch.all_options(script, command_line, say_warning), Client()
+    command, stated = batch.translate(Site(client), script, given, say_warning, True)
+    if "test-only" in given:
+        return tell_start(client, command, stated)
+    id = submit(client, command, stated)
+    if "parsable" in given or "quiet" not in given:
+        print(id if "parsable" in given else f"Submitted batch job {id}", flush=True)
+    if "wait" not in given:
+        return 0
+    client.wait(id)
+    failed = (job for job in jobs.listed(client, [id]) if job.own_state is not State.SUCCEEDED)
+    return max((job.exit[0] or 1 for job in failed), default=0)
+
+
+def _script(given: Given, rest: list[str]) -> batch.Script:
+    if "wrap" in given:
+        if rest:
+            raise InputError("--wrap takes no script and no arguments; put all of it in quotes")
+        return batch.Script(f"#!/bin/sh\n:\n{given['wrap']}\n", "wrap")
+    if not rest:
+        return batch.Script(read_script(sys.stdin.buffer, "the script", say_warning), None)
+    try:
+        with Path(rest[0]).open("rb") as file:
+            return batch.Script(
+                read_script(file, rest[0], say_warning), Path(rest[0]).name, rest[1:]
+            )
+    except OSError as error:
+        raise InputError(f"Unable to open file {rest[0]}: {error.strerror}") from None

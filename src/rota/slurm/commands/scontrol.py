@@ -1,0 +1,237 @@
+"""scontrol"""
+
+import os
+import signal
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from rota.client.client import Client
+from rota.model.errors import InputError, NotFoundError
+from rota.model.resources import MIB
+from rota.slurm import jobs, values
+from rota.slurm.command_line import VERSION, Given, Option, read_options
+from rota.slurm.commands.sinfo import gres_of, state_of
+from rota.slurm.fields import FIELDS
+from rota.slurm.partitions import CLUSTER, DEFAULT, Site
+from rota.slurm.selection import MIN_JOB_AGE_S
+
+OPTIONS = [*map(Option, ["o oneliner", "d details", "a all", "M clusters=", "Q quiet", "local"])]
+_OF_A_JOB = (
+    "JobId=jobid JobName=name",
+    "UserId=username Priority=prioritylong Account=account QOS=qos",
+    "JobState=state Reason=reason Restarts=restartcnt ExitCode=exit_code",
+    "RunTime=elapsed TimeLimit=limit",
+    "SubmitTime=submittime StartTime=starttime EndTime=endtime",
+    "Partition=partition NodeList=nodelist BatchHost=batchhost",
+    "NumNodes=numnodes NumCPUs=numcpus NumTasks=numtasks CPUs/Task=cpus-per-task",
+    "TRES=tres-alloc MinMemoryNode=minmemory",
+    "WorkDir=workdir",
+    "Comment=comment",
+)
+_Record = list[Mapping[str, object]]
+
+
+def run(words: list[str]) -> int:
+    given, (verb, *rest) = (found := read_options(words, OPTIONS))[0], found[1] or [""]
+    match verb.lower():
+        case "show":
+            _show(rest, " " if "oneliner" in given else "\n   ")
+        case "requeue" | "requeuehold" | "hold" | "uhold" | "release" as change:
+            _change(Client(), change, jobs.split_ids(rest))
+        case "update":
+            pairs = (each.partition("=") for each in rest)
+            _update(Client(), Given({key.lower(): value for key, _, value in pairs}))
+        case "ping":
+            Client().whoami()
+            print(f"Slurmctld(primary) at {CLUSTER} is UP")
+        case "version":
+            print(VERSION)
+        case _:
+            raise InputError(
+                "rota's scontrol has show, update, hold, release, requeue and ping, "
+                f"and no {verb[:40]!r}; see `rota --help`"
+            )
+    return 0
+
+
+def _show(words: list[str], between: str) -> None:
+    what, _, first = (words[0] if words else "").partition("=")
+    what, names = what.lower(), [*filter(None, [first]), *words[1:]]
+    text = ",".join(names) or os.environ.get("SLURM_JOB_NODELIST", "")
+    if what in ("hostname", "hostnames"):
+        if not text:
+            raise InputError("host list is empty")
+        print("\n".join(values.hosts(text)))
+    elif what in ("hostlist", "hostlistsorted"):
+        hosts = values.hosts(text)
+        print(
+            values.host_list(
+                sorted(hosts, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+                if what.endswith("sorted")
+                else hosts
+            )
+        )
+    elif what and "configuration".startswith(what):
+        print("\n".join(f"{key:24}= {value}" for key, value in _settings().items()))
+    elif records := next(
+        (each for name, each in _RECORDS.items() if what and name.startswith(what)), None
+    ):
+        for record in records(Client(), names):
+            lines = (" ".join(f"{key}={value}" for key, value in line.items()) for line in record)
+            print(between.join(lines) + "\n" * (between != " "))
+    else:
+        raise InputError("rota can show job, node, partition, config, hostnames and hostlist")
+
+
+def _settings() -> dict[str, object]:
+    from rota.slurm.batch import MAX_ARRAY_SIZE
+
+    return {
+        "ClusterName": CLUSTER,
+        "KillWait": "30 sec",
+        "MaxArraySize": MAX_ARRAY_SIZE,
+        "MinJobAge": f"{MIN_JOB_AGE_S} sec",
+        "MpiDefault": "none",
+        "SchedulerType": f"rota/{version('rota')}",
+        "SLURM_VERSION": VERSION.split()[1],
+    }
+
+
+def _jobs(client: Client, names: list[str]) -> Iterable[_Record]:
+    found = (
+        jobs.listed(client, jobs.split_ids(names))
+        if names
+        else jobs.listed(client, None, ended=False)
+    )
+    if names and not found:
+        raise NotFoundError("Invalid job id specified")
+    for job in found:
+        pairs = ([each.split("=") for each in line.split()] for line in _OF_A_JOB)
+        record = [{key: FIELDS[name].value(job) for key, name in line} for line in pairs]
+        record[1]["UserId"] = f"{job.view.user}({FIELDS['userid'].value(job)})"
+        if job.spans:
+            record[0] = {
+                "JobId": job.raw_id,
+                "ArrayJobId": job.view.id,
+                "ArrayTaskId": job.indices,
+            } | record[0]
+        yield [*record]
+
+
+def _nodes(client: Client, names: list[str]) -> Iterable[_Record]:
+    known = {each.name: each for each in client.nodes()}
+    for name in values.hosts(",".join(names)) or known:
+        if (node := known.get(name)) is None:
+            raise NotFoundError(f"Node {name[:60]} not found")
+        yield [
+            {"NodeName": name, "NodeAddr": node.address or name, "NodeHostName": name},
+            {
+                "CPUAlloc": int(node.used.cpus),
+                "CPUTot": int(node.total.cpus),
+                "Gres": gres_of(node),
+            },
+            {"RealMemory": node.total.mem_bytes // MIB, "AllocMem": node.used.mem_bytes // MIB},
+            {"State": state_of(node).upper(), "Partitions": node.label or DEFAULT},
+        ]
+
+
+def _partitions(client: Client, names: list[str]) -> Iterable[_Record]:
+    site = Site(client)
+    for name in names or site.partitions:
+        if name not in site.partitions:
+            raise NotFoundError(f"Partition {name[:60]} not found")
+        nodes = site.nodes_in(site.partitions[name])
+        yield [
+            {"PartitionName": name},
+            {"Default": "YES" if name == DEFAULT else "NO", "MaxTime": "UNLIMITED", "State": "UP"},
+            {"Nodes": values.host_list(each.name for each in nodes), "TotalNodes": len(nodes)},
+            {"TotalCPUs": sum(int(each.total.cpus) for each in nodes)},
+        ]
+
+
+_RECORDS: dict[str, Callable[[Client, list[str]], Iterable[_Record]]] = {
+    "jobs": _jobs,
+    "jobid": _jobs,
+    "nodes": _nodes,
+    "partitions": _partitions,
+}
+
+
+def _targets(client: Client, ids: list[str]) -> list[str]:
+    """An array's last element has the array's number. From within it, that means the element."""
+    if not ids:
+        raise InputError("name a job, by its id")
+    if ids == [os.environ.get("SLURM_JOB_ID")]:
+        return jobs.element(client, ids[0]).targets
+    return jobs.targets(client, ids)
+
+
+def _change(client: Client, change: str, ids: list[str]) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a job that requeues itself is stopped at once
+    for target in _targets(client, ids):
+        if change in ("hold", "uhold"):
+            client.hold(target)
+        elif change == "release":
+            client.release(target)
+        else:
+            _requeue(client, target, hold=change == "requeuehold")
+
+
+def _requeue(client: Client, target: str, hold: bool) -> None:
+    """A job that is being stopped, or that waits, needs no requeueing."""
+    job, _, index = target.partition(".")
+    states = {row.state for row in jobs.listed(client, [f"{job}_{index}" if index else job])}
+    if "RUNNING" in states:
+        client.requeue(target, hold=hold)
+    elif not states & {"PENDING", "COMPLETING"}:
+        client.retry(target, hold=hold)
+    elif hold:
+        client.hold(target)
+
+
+def _update(client: Client, changes: Given) -> None:
+    if "nodename" in changes:
+        _update_nodes(client, changes)
+        return
+    id = changes.pop("jobid", None) or changes.pop("job", "")
+    job = jobs.element(client, id) if "_" in id else next(iter(jobs.listed(client, [id])), None)
+    if job is None:
+        raise NotFoundError("Invalid job id specified")
+    if job.spans and id != job.view.id:
+        raise InputError(f"the elements of an array change together; name it as {job.view.id}")
+    names = {
+        "jobname": "name",
+        "name": "name",
+        "account": "queue",
+        "priority": "priority",
+        "arraytaskthrottle": "array",
+    }
+    for unknown in changes.keys() - {*names, "timelimit", "starttime"}:
+        raise InputError(f"rota cannot update {unknown[:40]!r}; see `rota update --help`")
+    stated: dict[str, Any] = {names[key]: value for key, value in changes.items() if key in names}
+    if "starttime" in changes:
+        stated["begin"] = values.as_rota_writes_time(changes["starttime"])
+    if "timelimit" in changes:
+        stated["time"] = _new_limit(changes["timelimit"], job.view.time_s)
+    client.update(job.view.id, **stated)
+
+
+def _new_limit(text: str, old_s: float | None) -> str:
+    """With + or - in front, the time is added to the old limit, or taken from it."""
+    sign = {"+": 1, "-": -1}.get(text[:1], 0) * (text != "-1")
+    minutes = values.minutes(text[abs(sign) :])
+    if not (old_s if sign else minutes):
+        return "unlimited"
+    return f"{max(60, (old_s or 0) + sign * 60 * (minutes or 0)):.0f}s" if sign else f"{minutes}m"
+
+
+def _update_nodes(client: Client, changes: Given) -> None:
+    state = changes.get("state", "").lower()
+    if state not in ("drain", "down", "resume", "undrain", "idle"):
+        raise InputError("for a node, rota can set State to DRAIN, DOWN or RESUME")
+    for name in values.hosts(changes["nodename"]):
+        if state in ("drain", "down"):
+            client.drain(name, reason=changes.get("reason"), requeue=state == "down")
+        else:
+            client.resume(name)

@@ -1,0 +1,148 @@
+"""sinfo"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rota.client.client import Client
+from rota.model import views
+from rota.model.errors import InputError
+from rota.model.resources import MIB
+from rota.model.text import safe
+from rota.slurm import tables, values
+from rota.slurm.command_line import Option, read_options
+from rota.slurm.partitions import DEFAULT, Site
+from rota.slurm.tables import Column
+
+OPTIONS = [
+    *map(Option, ["p partition=", "n nodes=", "t states=", "N Node", "s summarize", "l long"]),
+    *map(Option, ["R list-reasons", "o format=", "O Format=", "h noheader", "a all", "e exact"]),
+    *map(Option, ["M clusters=", "local", "noconvert"]),
+    Option("S sort=", "partitions and nodes are in order of their names", "ignored"),
+    Option("T reservation", "use `rota nodes`, which lists the windows", "refused"),
+    *(Option(each, "use `rota nodes --json`", "refused") for each in ("json", "yaml")),
+]
+STATES = {
+    "idle": "idle",
+    "mixed": "mix",
+    "allocated": "alloc",
+    "draining": "drng",
+    "drained": "drain",
+    "down": "down",
+}
+
+
+class _Row(NamedTuple):
+    partition: str
+    nodes: list[views.Node]
+
+
+def state_of(node: views.Node) -> str:
+    if node.state == "online":
+        return (
+            "idle"
+            if not node.tasks
+            else "allocated"
+            if node.used.cpus >= node.total.cpus
+            else "mixed"
+        )
+    return "down" if node.state in ("unknown", "lost") else "draining" if node.tasks else "drained"
+
+
+def gres_of(node: views.Node) -> str:
+    models = Counter(safe(gpu.model).replace(" ", "_") for gpu in node.devices)
+    return ",".join(f"gpu:{model}:{count}" for model, count in models.items()) or "(null)"
+
+
+def _cpus(row: _Row) -> str:
+    """Allocated, idle, other and total."""
+    total, used = (
+        sum(int(n.total.cpus) for n in row.nodes),
+        sum(int(n.used.cpus) for n in row.nodes),
+    )
+    idle = sum(int(n.total.cpus) - int(n.used.cpus) for n in row.nodes if n.state == "online")
+    return f"{used}/{idle}/{total - used - idle}/{total}"
+
+
+def _nodes(row: _Row) -> str:
+    busy, idle = (
+        sum(bool(n.tasks) for n in row.nodes),
+        sum(state_of(n) == "idle" for n in row.nodes),
+    )
+    return f"{busy}/{idle}/{len(row.nodes) - busy - idle}/{len(row.nodes)}"
+
+
+def _of_each(title: str, value: Callable[[views.Node], object]) -> Column[_Row]:
+    return Column(title, lambda row: value(row.nodes[0]))
+
+
+# Nodes share a row if they differ in nothing else than these.
+_TOTALS: dict[str, Column[_Row]] = {
+    "N nodelist": Column("NODELIST", lambda row: values.host_list(each.name for each in row.nodes)),
+    "D nodes": Column("NODES", lambda row: len(row.nodes)),
+    "C cpusstate": Column("CPUS(A/I/O/T)", _cpus),
+    "F nodeaiot": Column("NODES(A/I/O/T)", _nodes),
+}
+_COLUMNS: dict[str, Column[_Row]] = {
+    **_TOTALS,
+    "P partition": Column(
+        "PARTITION", lambda row: row.partition + "*" * (row.partition == DEFAULT)
+    ),
+    "R partitionname": Column("PARTITION", lambda row: row.partition),
+    "a available": Column("AVAIL", lambda _: "up"),
+    "l time": Column("TIMELIMIT", lambda _: "infinite"),
+    "n nodehost": _of_each("HOSTNAMES", lambda node: node.name),
+    "o nodeaddr": _of_each("NODE_ADDR", lambda node: node.address or node.name),
+    "T statelong": _of_each("STATE", state_of),
+    "t statecompact": _of_each("STATE", lambda node: STATES[state_of(node)]),
+    "c cpus": _of_each("CPUS", lambda node: int(node.total.cpus)),
+    "m memory": _of_each("MEMORY", lambda node: node.total.mem_bytes // MIB),
+    "e freemem": _of_each("FREE_MEM", lambda n: (n.total.mem_bytes - n.used.mem_bytes) // MIB),
+    "G gres": _of_each("GRES", gres_of),
+    " gresused": _of_each("GRES_USED", lambda node: f"gpu:{node.used.gpus:g}"),
+    "f features": _of_each("AVAIL_FEATURES", lambda node: node.label or "(null)"),
+    "E reason": _of_each("REASON", lambda node: safe(node.reason) or "none"),
+}
+_FORMATS = {
+    "list-reasons": "%40E %N",
+    "summarize": "%12P %.5a %.10l %.16F %N",
+    "Node": "%16N %.6D %.12P %t",
+    "long": "%12P %.5a %.10l %.6D %.10T %.5c %.8m %24G %N",
+}
+_DEFAULT = "%12P %.5a %.10l %.6D %.6t %N"
+
+
+def run(words: list[str]) -> int:
+    given, rest = read_options(words, OPTIONS)
+    if rest:
+        raise InputError(f"Unrecognized option: {rest[0][:40]}")
+    if "Format" in given:
+        cells = tables.by_names(given["Format"], {k.split(" ")[1]: v for k, v in _COLUMNS.items()})
+    else:
+        format = given.get("format") or next(
+            (_FORMATS[k] for k in _FORMATS if k in given), _DEFAULT
+        )
+        cells = tables.by_letters(format, {k[0]: v for k, v in _COLUMNS.items() if k[0] != " "})
+    telling = [each.column for each in cells if each.column and each.column not in _TOTALS.values()]
+    site, hosts = Site(Client()), given.read("nodes", values.hosts, None)
+    states = [each.lower() for each in given.listed("states")] or ["drain", "down"] * (
+        "list-reasons" in given
+    )
+    rows: dict[tuple[object, ...], _Row] = {}
+    for name, preset in site.partitions.items():
+        for node in site.nodes_in(preset) if name in (given.listed("partition") or [name]) else ():
+            is_wanted = (
+                not states
+                or state_of(node).startswith(tuple(states))
+                or STATES[state_of(node)] in states
+            )
+            if is_wanted and (hosts is None or node.name in hosts):
+                key = (
+                    *(each.value(_Row(name, [node])) for each in telling),
+                    "Node" in given and node.name,
+                )
+                if node not in (row := rows.setdefault(key, _Row(name, []))).nodes:
+                    row.nodes.append(node)
+    for line in tables.lines(cells, rows.values(), "noheader" not in given):
+        print(line)
+    return 0

@@ -1,0 +1,265 @@
+"""rota's jobs as Slurm would list them: one for each element of an array."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from rota.client.client import Client
+from rota.model import views
+from rota.model.errors import InputError, NotFoundError
+from rota.model.records import Cause, State
+from rota.model.spec import task_id
+from rota.slurm.partitions import DEFAULT, account_of
+
+TAG = "slurm."
+STATES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETING": "CG",
+    "COMPLETED": "CD",
+    "FAILED": "F",
+    "CANCELLED": "CA",
+    "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM",
+    "NODE_FAIL": "NF",
+    # No job is ever in these, but one may ask for them.
+    "SUSPENDED": "S",
+    "CONFIGURING": "CF",
+    "PREEMPTED": "PR",
+    "REQUEUED": "RQ",
+    "STOPPED": "ST",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "RESIZING": "RS",
+}
+_BY_STATE = {
+    State.WAITING: "PENDING",
+    State.RUNNING: "RUNNING",
+    State.SUCCEEDED: "COMPLETED",
+    State.FAILED: "FAILED",
+    State.CANCELLED: "CANCELLED",
+}
+_BY_CAUSE = {
+    Cause.TIME_LIMIT: "TIMEOUT",
+    Cause.OUT_OF_MEMORY: "OUT_OF_MEMORY",
+    Cause.LOST: "NODE_FAIL",
+}
+_REASONS = {
+    "it runs after": "Dependency",
+    "for the same task": "Dependency",
+    "not to begin": "BeginTime",
+    "the array runs": "JobArrayTaskLimit",
+    "over budget": "AssocGrpGRESMinutes",
+    "is at the cap": "QOSMaxGRESPerUser",
+    "its maximum": "AssocGrpGRES",
+    "booked for": "ReqNodeNotAvail",
+}
+
+
+class Whole:
+    """One of rota's jobs, with what all of its rows share."""
+
+    def __init__(self, view: views.Overview) -> None:
+        self.view = view
+        pairs = (
+            each.removeprefix(TAG).partition("=") for each in view.tags if each.startswith(TAG)
+        )
+        self.tags = {key: value for key, _, value in pairs}
+
+    @cached_property
+    def ids(self) -> dict[int, int]:
+        """The numbers of an array's elements, by index."""
+        indices, id = [*_each(self.view.array or [])], int(self.view.id)
+        if not self.view.has_task_ids:
+            return dict.fromkeys(indices, id)
+        return {index: task_id(id, at, len(indices)) for at, index in enumerate(indices)}
+
+    def rows(self, *, is_split: bool = False) -> list["Job"]:
+        """Elements that wait alike share a row, unless `is_split`."""
+        if self.view.array is None:
+            return [Job(self, self.view.tasks, None)]
+        if not is_split:
+            return [Job(self, [each], each.spans) for each in self.view.tasks]
+        rows = (
+            Job(self, [each], [(at, at)]) for each in self.view.tasks for at in _each(each.spans)
+        )
+        return sorted(rows, key=lambda row: row.index or 0)
+
+
+class Job:
+    """A job, an element of an array, or the elements of `spans` that wait alike."""
+
+    def __init__(
+        self, whole: Whole, tasks: Sequence[views.TaskGroup], spans: views.Spans | None
+    ) -> None:
+        self.whole, self.view, self.tags, self.tasks, self.spans = (
+            whole,
+            whole.view,
+            whole.tags,
+            tasks,
+            spans,
+        )
+        self.index = spans[0][0] if spans and spans[0][0] == spans[-1][1] else None
+        self.placed = [each for each in tasks if each.node]
+        self.own_state = tasks[0].state if spans else self.view.state
+
+    @property
+    def indices(self) -> str:
+        ranges = (str(a) if a == b else f"{a}-{b}" for a, b in self.spans or ())
+        cap = (
+            self.view.max_running
+            if self.own_state is State.WAITING and self.index is None
+            else None
+        )
+        return ",".join(ranges) + f"%{cap}" * bool(cap and self.spans)
+
+    @property
+    def id(self) -> str:
+        if self.spans is None:
+            return self.view.id
+        return f"{self.view.id}_{f'[{self.indices}]' if self.index is None else self.index}"
+
+    @property
+    def raw_id(self) -> int:
+        return int(self.view.id) if self.index is None else self.whole.ids[self.index]
+
+    @property
+    def targets(self) -> list[str]:
+        """What rota calls it."""
+        return (
+            [f"{self.view.id}.{at}" for at in _each(self.spans)] if self.spans else [self.view.id]
+        )
+
+    @property
+    def state(self) -> str:
+        if self.own_state is State.RUNNING and any(each.is_stopping for each in self.tasks):
+            return "COMPLETING"
+        causes = (each.cause for each in self.tasks) if self.own_state is State.FAILED else ()
+        return next(
+            (_BY_CAUSE[each] for each in causes if each in _BY_CAUSE), _BY_STATE[self.own_state]
+        )
+
+    @property
+    def reason(self) -> str:
+        if self.own_state is not State.WAITING:
+            return "NonZeroExitCode" if self.state == "FAILED" else "None"
+        if self.view.held_by or any(each.held for each in self.tasks):
+            return "JobHeldUser" if self.view.held_by in ("", self.view.user) else "JobHeldAdmin"
+        return next(
+            (word for text, word in _REASONS.items() if text in self.view.reason), "Resources"
+        )
+
+    @property
+    def nodes(self) -> list[str]:
+        return [*dict.fromkeys(each.node for each in self.placed if each.node)]
+
+    @property
+    def size(self) -> int:
+        """How many of rota's tasks it has, each of `view.size`."""
+        return 1 if self.spans else sum(self.view.counts.values())
+
+    @property
+    def partition(self) -> str:
+        return self.tags.get("partition") or self.view.label or DEFAULT
+
+    @property
+    def account(self) -> str:
+        return self.tags.get("account") or account_of(self.view.queue)
+
+    @property
+    def started_at(self) -> float | None:
+        return min((each.started_at for each in self.placed if each.started_at), default=None)
+
+    @property
+    def ended_at(self) -> float | None:
+        own = self.tasks[0].ended_at if self.spans else None
+        return (own or self.view.ended_at) if self.own_state.ended else None
+
+    @property
+    def elapsed_s(self) -> float:
+        return (self.ended_at or time.time()) - self.started_at if self.started_at else 0
+
+    @property
+    def exit(self) -> tuple[int, int]:
+        """The exit code and the signal, of which one is 0."""
+        ended = [
+            each for each in self.placed if each.cause and self.own_state is not State.SUCCEEDED
+        ]
+        first = min(ended, key=lambda each: each.cause is Cause.STOPPED, default=None)
+        if first is None:
+            return 0, 0
+        return (0, first.signal) if first.signal else (first.exit_code or 0, 0)
+
+
+def listed(
+    client: Client, ids: Sequence[str] | None, *, is_split: bool = False, **which: Any
+) -> list[Job]:
+    """The jobs, oldest first. An id may be `12`, `12_3`, `12_[3-5]`, or an element's own number."""
+    if ids is None:
+        found = client.overview(**which)
+        return [row for each in reversed(found) for row in Whole(each).rows(is_split=is_split)]
+    named = [*map(_read_id, ids)]
+    rows = []
+    for view in reversed(client.overview([str(id) for id, _ in named], ended=which.get("ended"))):
+        whole, own = Whole(view), int(view.id)
+        if (own, None) in named:
+            rows += whole.rows(is_split=is_split)
+        else:
+            indices = {index for id, some in named if id == own for index in some or ()}
+            numbers = {id for id, some in named if some is None}
+            rows += (
+                row
+                for row in whole.rows(is_split=True)
+                if row.index in indices or (row.index is not None and row.raw_id in numbers)
+            )
+    return rows
+
+
+def targets(client: Client, ids: Sequence[str]) -> list[str]:
+    """What rota calls those jobs and elements. Raises for one that does not exist."""
+    found: list[str] = []
+    for id in ids:
+        if not (rows := listed(client, [id])):
+            raise NotFoundError(f"Invalid job id specified: {id}")
+        found += [id] if id == rows[0].view.id else chain(*(row.targets for row in rows))
+    return found
+
+
+def element(client: Client, id: str) -> Job:
+    """The one job that has this number. For an array's own number, that is its last element."""
+    rows = listed(client, [id], is_split=True)
+    for row in rows:
+        if id in (row.id, str(row.raw_id)):
+            return row
+    raise NotFoundError(f"Invalid job id specified: {id}")
+
+
+def split_ids(texts: Iterable[str]) -> list[str]:
+    return [each for text in texts for each in re.findall(r"(?:[^\s,\[]|\[[^\]]*\]?)+", text)]
+
+
+def read_states(names: Iterable[str]) -> set[str]:
+    known = {short: long for long, short in STATES.items()} | {each: each for each in STATES}
+    wanted = {each.upper() for each in names}
+    for unknown in wanted - {*known, "ALL"}:
+        raise InputError(
+            f"Invalid job state specified: {unknown[:40]}; choose from {', '.join(STATES)}"
+        )
+    return {*STATES} if "ALL" in wanted else {known[each] for each in wanted}
+
+
+def _read_id(text: str) -> tuple[int, Sequence[int] | None]:
+    if not (found := re.fullmatch(r"([0-9]{1,15})(?:_([0-9]+|\[[0-9,%:-]+\]))?", text.strip())):
+        raise InputError(f"Invalid job id specified: {text[:40]!r}")
+    if found[2] is None:
+        return int(found[1]), None
+    from rota.formats.units import array
+
+    return int(found[1]), array(found[2].strip("[]").partition("%")[0]).indices
+
+
+def _each(spans: views.Spans) -> Iterator[int]:
+    return (index for first, last in spans for index in range(first, last + 1))

@@ -1,0 +1,29 @@
+"""Runs one of the commands, and turns its errors into messages and Slurm's exit codes."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+from rota.model.errors import RotaError
+from rota.slurm.command_line import UsageError, say
+
+_SUBMITTING = ("sbatch", "srun", "salloc")
+COMMANDS = (*_SUBMITTING, "squeue", "scancel", "sacct", "sinfo", "scontrol", "sacctmgr", "sshare")
+
+
+def main() -> None:
+    """The first argument names the command."""
+    command = sys.argv[0] = sys.argv.pop(1)
+    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
+    try:
+        code = import_module(f"rota.slurm.commands.{command}").run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `squeue | head`
+        code = 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    except (RotaError, OSError) as error:
+        say(f"error: {error}")
+        code = 255 if isinstance(error, UsageError) and command in _SUBMITTING else 1
+    os._exit(code)  # without waiting for threads that read input, or for the interpreter's clean-up

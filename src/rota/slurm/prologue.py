@@ -1,0 +1,73 @@
+"""What runs on the node before a batch script: it sets the last variables, and opens the files.
+
+It is written for bash, which starts in a millisecond and is at the same path on every machine.
+"""
+
+from shlex import quote
+
+from rota.slurm.patterns import NO_INDEX, as_format
+
+VARIABLE = "ROTA_SLURM_PROLOGUE"
+# With -p, bash reads no start-up file, and passes on exported functions such as `module`.
+COMMAND = ("/bin/bash", "-pc", f'eval "${VARIABLE}"')
+
+_VARIABLES = f"""\
+unset {VARIABLE}
+export SLURM_JOB_ID=${{ROTA_TASK_ID:-$ROTA_JOB_ID}} SLURMD_NODENAME=$ROTA_NODE
+export SLURM_JOB_NODELIST=${{ROTA_NODES:-$ROTA_NODE}} SLURM_CPUS_ON_NODE=${{ROTA_CPUS%.*}}
+export SLURM_JOBID=$SLURM_JOB_ID SLURM_NODELIST=$SLURM_JOB_NODELIST SLURM_TASK_PID=$$
+export SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_GTIDS=0
+export SLURM_JOB_CPUS_PER_NODE=$SLURM_CPUS_ON_NODE${{ROTA_NODES:+"(x$SLURM_NNODES)"}}
+[ "$ROTA_ATTEMPT" = 1 ] || export SLURM_RESTART_COUNT=$((ROTA_ATTEMPT - 1))
+[ -z "$ROTA_TASK_ID" ] || export SLURM_ARRAY_JOB_ID=$ROTA_JOB_ID
+[ -z "$ROTA_TASK_ID" ] || export SLURM_ARRAY_TASK_ID=$ROTA_TASK_INDEX
+if [ -n "$CUDA_VISIBLE_DEVICES" ]; then
+    IFS=, read -ra _gpus <<< "$CUDA_VISIBLE_DEVICES"
+    export SLURM_JOB_GPUS=${{ROCR_VISIBLE_DEVICES:-$CUDA_VISIBLE_DEVICES}}
+    export SLURM_GPUS_ON_NODE=${{#_gpus[@]}}
+fi"""
+_ONLY_ONCE = '[ "$ROTA_ATTEMPT" = 1 ] || { echo "the job may not be requeued" >&2; exit 1; }'
+_LETTERS = {
+    **dict.fromkeys("jJ", '"$SLURM_JOB_ID"'),
+    **dict.fromkeys("nt", "0"),
+    "A": '"$ROTA_JOB_ID"',
+    "a": f'"${{SLURM_ARRAY_TASK_ID:-{NO_INDEX}}}"',
+    "x": '"${SLURM_JOB_NAME:-sbatch}"',
+    "u": '"$SLURM_JOB_USER"',
+    "N": '"$ROTA_NODE"',
+    "s": "batch",
+}
+
+
+def prologue(
+    output: str | None = None,
+    error: str | None = None,
+    input: str | None = None,
+    *,
+    appends: bool = False,
+    may_requeue: bool = True,
+) -> str:
+    """The files are patterns. With no `output`, the script writes to the job's log."""
+    lines = [_ONLY_ONCE] * (not may_requeue) + [_VARIABLES]
+    redirections = []
+    for number, pattern in enumerate([input, output, error]):
+        if pattern:
+            format, letters = as_format(pattern)
+            lines.append(
+                " ".join(
+                    [
+                        f"printf -v _file{number} --",
+                        quote(format),
+                        *map(_LETTERS.__getitem__, letters),
+                    ]
+                )
+            )
+            redirections.append(f'{number}{">>" if number else "<"}"$_file{number}"')
+            if number and not appends:
+                lines.append(f'[ "$ROTA_ATTEMPT" != 1 ] || : >"$_file{number}" || exit 1')
+    if output:
+        lines.append('echo "rota: the output goes to $_file1" >&2')
+        redirections += ["2>&1"] * (not error)
+    return "\n".join(
+        [*lines, f"exec {' '.join(redirections)} || exit 1", 'exec "$ROTA_SCRIPT" "$@"']
+    )
