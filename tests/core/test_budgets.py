@@ -50,7 +50,7 @@ def test_a_queue_over_budget_waits_for_the_next_period_and_what_runs_goes_on(tri
     lab.heartbeat()
     assert lab.states(running, late, without_gpus) == ["running", "waiting", "running"]
     why = lab.why(late)
-    assert "queue root is over budget (4.0 of 4 GPU-hours this day)" in why.reason
+    assert "queue root is over budget (4 of 4 GPU-hours this day)" in why.reason
     assert why.start_at == DAY
     lab.pass_time(DAY - lab.now)
     lab.heartbeat()
@@ -142,3 +142,43 @@ def test_a_forecast_ends_although_budgets_renew_for_ever():
     lab = Lab("queues: {a: {budget: {gpu_hours: 1, per: day, over: borrow}}}", gpus=1)
     endless = lab.submit(cpus=8)
     assert lab.why(lab.submit(gpus=1)).no_start == f"job {endless} has no time limit"
+
+
+@pytest.mark.parametrize("over", ["wait", "borrow"])
+@pytest.mark.parametrize("time", [None, "20h"])
+def test_a_job_gives_up_its_reservation_as_its_budget_runs_out(over, time):
+    lab = Lab(f"budget_per_user: {{gpu_hours: 1, over: {over}}}\nmin_run: 1d", gpus=4)
+    lab.submit(gpus=1, time=time)
+    lab.submit(gpus=4)
+    small = lab.submit(gpus=1, user="grace")
+    assert lab.states(small) == ["waiting"]
+    lab.pass_time(HOUR + 1)
+    assert lab.states(small) == ["running"]
+
+
+def test_a_job_that_won_its_place_by_eviction_loses_it_when_it_is_over_budget_too():
+    lab = Lab("budget_per_user: {gpu_hours: 1, over: borrow}", gpus=1)
+    jobs = [lab.submit(gpus=1, user=user) for user in ("ada", "grace", "alan")]
+    for _ in range(2):
+        lab.pass_time(HOUR + 5)
+        lab.finish_stopping()
+    assert lab.states(*jobs) == ["waiting", "waiting", "running"]
+
+
+def test_a_claim_lets_only_its_own_task_past_a_budget():
+    lab = Lab("queues: {a: {guarantee: {gpus: 2}, budget: {gpu_hours: 1}}, b: }", gpus=2)
+    lab.submit(gpus=1, queue="a")
+    lab.submit(gpus=1, queue="b", grace="5m")
+    lab.pass_time(HOUR - 60)
+    array = lab.submit(gpus=1, queue="a", array="1-20")
+    lab.pass_time(120)
+    lab.add_node("n1", cpus=64, gpus=8)
+    lab.finish_stopping()
+    assert lab.nodes_of(array) == ["n0"]
+
+
+def test_a_team_can_be_an_exception():
+    lab = Lab(
+        """{teams: {t: [ada]}, budget_per_user: {"*": {gpu_hours: 0}, "@t": unlimited}}""", gpus=1
+    )
+    assert lab.states(lab.submit(gpus=1)) == ["running"]

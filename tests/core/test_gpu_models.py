@@ -106,3 +106,28 @@ def test_children_share_the_models_of_their_parent():
     jobs = [lab.submit(gpus="A100:1", array="1-4", queue=queue) for queue in "xy"]
     settle(lab)
     assert lab.counts(*jobs) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("a", "queue", "options", "evictions"),
+    [
+        ("{guarantee: {gpus: {A100: 2}}}", "a", {"gpus": "A100:4"}, 0),
+        ("{guarantee: {gpus: {A100: 2}}}", "a", {"gpus": "A100:1", "array": "1-4"}, 2),
+        ("{guarantee: {gpus: {A100: 4}}, queues: {x: , y: }}", "x", {"gpus": "A100:1"}, 0),
+    ],
+)
+def test_no_eviction_takes_a_queue_below_its_guarantee_of_a_model(a, queue, options, evictions):
+    lab = mixed(f"queues: {{a: {a}, b: {{guarantee: {{gpus: 4}}}}}}")
+    lab.submit(gpus=1, array="1-8", queue=queue)
+    lab.submit(queue="b", **options)
+    settle(lab)
+    assert len(lab.evicted()) == evictions
+
+
+def test_on_a_node_with_two_models_only_the_guaranteed_one_is_taken():
+    config = "queues: {a: {guarantee: {gpus: {A100: 2}}}, b: }"
+    lab = Lab(config, models=["A100", "A100", "T4", "T4"])
+    lab.submit(gpus=1, array="1-4", queue="b")
+    ours = lab.submit(gpus=1, array="1-4", queue="a")
+    settle(lab)
+    assert sorted(gpu for task in lab.status(ours).tasks for gpu in task.gpus) == [0, 1]

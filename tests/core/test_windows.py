@@ -125,3 +125,47 @@ def test_resuming_a_drained_node_keeps_its_window_and_resuming_again_cancels_it(
 def test_a_bad_window_is_refused(terms, message):
     with pytest.raises(InputError, match=message):
         Lab(TEAMS).book("n0", **terms)
+
+
+def test_a_team_can_use_its_window_after_a_restart():
+    lab = Lab(TEAMS, gpus=1)
+    lab.book("n0", for_s=48 * HOUR, team="nlp")
+    first, other, theirs = (lab.submit(gpus=1, user=user) for user in ("grace", "ada", "grace"))
+    lab.restart()
+    lab.finish(first)
+    assert lab.states(other, theirs) == ["waiting", "running"]
+
+
+def test_a_reservation_ends_once_it_is_too_late_to_start_before_a_window():
+    lab = Lab(gpus=2)
+    lab.submit(gpus=1)
+    lab.add_node("cpu")
+    lab.book("n0", in_s=10 * HOUR, for_s=HOUR)
+    lab.submit(gpus=2, time="9h")
+    small = lab.submit(gpus=1, time="10m")
+    assert lab.states(small) == ["waiting"]
+    lab.pass_time(HOUR)
+    assert lab.states(small) == ["running"]
+
+
+def test_a_gang_neither_reserves_nor_evicts_for_a_start_that_one_of_its_nodes_would_miss():
+    lab = Lab(nodes=3, gpus=2)
+    for node, time in (("n1", "2h"), ("n2", "3h")):
+        lab.submit(gpus=1, time=time, require={"hosts": [node]})
+    lab.book("n0", in_s=3 * HOUR, for_s=24 * HOUR)
+    lab.submit(gpus=2, tasks=2, time="2h")
+    assert lab.reserved_nodes() == ["n1", "n2"]
+
+    lab = Lab("queues: {a: {guarantee: 100%}, b: {guarantee: 0%}}", nodes=2, gpus=1)
+    lab.submit(gpus=1, queue="b", require={"hosts": ["n0"]})
+    lab.submit(gpus=1, queue="b", grace="10m")
+    lab.book("n0", in_s=HOUR + 300, for_s=HOUR)
+    lab.submit(gpus=1, tasks=2, queue="a", time="1h")
+    lab.pass_time(120)
+    assert lab.evicted() == []
+
+
+def test_a_waiting_job_is_told_why_a_node_is_out_of_service():
+    lab = Lab()
+    lab.apply(events.Drain("n0", "fan failed"))
+    assert "n0 is out of service (fan failed)" in lab.status(lab.submit()).reason

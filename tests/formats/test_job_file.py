@@ -170,5 +170,5 @@ def test_gpus_and_dependencies_may_be_spelled_as_in_slurm():
         ("a100",),
         ("1", "2", "3"),
     )
-    with pytest.raises(InputError, match="no singleton"):
+    with pytest.raises(InputError, match="use --singleton"):
         read_job(read_yaml("{command: x, after: singleton}", ""), {}, "/", {}, 0)

@@ -171,3 +171,30 @@ def test_an_old_copy_is_removed_only_once_its_results_have_been_fetched(site, pr
     assert copies_after_a_week() == ["first"]
     site.client.fetch(job, site.folder / "fetched")
     assert copies_after_a_week() == []
+
+
+@pytest.mark.parametrize("name", ["code", "new"])
+def test_no_nodes_results_overwrite_anothers(site, project, name):
+    site.agent("m", "--work-dir", site.folder / "work")
+    script = f"echo >> {site.folder}/began; {gate(site.folder / 'go')}; echo ' '$ROTA_TASK_INDEX >> {name}"
+    job = site.submit(
+        "--snapshot",
+        "--array",
+        "1-4",
+        "-c",
+        "0.5",
+        "--placement",
+        "spread",
+        "sh",
+        "-c",
+        script,
+        cwd=project,
+    )
+    until(
+        lambda: (site.folder / "began").exists() and len((site.folder / "began").read_text()) == 4
+    )
+    site.write("go", "")
+    assert site.client.wait(job).state == "succeeded"
+    assert {word for each in project.glob(f"{name}*") for word in each.read_text().split()} >= {
+        *"1234"
+    }

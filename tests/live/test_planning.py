@@ -58,7 +58,7 @@ def test_why_and_a_dry_run_say_what_would_start_a_job_and_that_does(site):
     wide = site.shell("true", queue="speech", gpus=4)
     told = site.rota("why", wide).stdout
     assert re.search(
-        rf"start +in 3h.*\n.*again with 2 GPUs\n\nHELD BY.*\n{holder} +a\\u202eb", told
+        rf"start +in 3h.*\n.*update 2` with 2 GPUs\n\nHELD BY.*\n{holder} +a\\u202eb", told
     )
     options = ["-q", "speech", "-g", "1"]
     [suggestion] = json.loads(site.submit("--dry-run", "--json", *options, "--", "true"))["why"][

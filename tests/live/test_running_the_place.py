@@ -54,6 +54,10 @@ def test_a_window_outlives_the_server_and_lets_short_jobs_by(site):
     assert "node-booked" in site.rota("events").stdout
     assert "no longer booked" in site.rota("node", "resume", "n").stderr
     assert site.client.wait(long).state == "succeeded"
+    assert "--at: '' is not a time" in site.rota("node", "drain", "n", "--at", "", code=2).stderr
+    site.client.drain(["n"], at="friday 08:00", until="12:00")
+    [window] = site.client.nodes()[0].windows
+    assert window.until - window.start == 4 * 3600
     assert "did you mean" in site.rota("node", "drain", "n", "--for", "defalt", code=2).stderr
 
 

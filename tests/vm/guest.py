@@ -17,7 +17,7 @@ def run(command):
 
 
 def until(condition):
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + 300
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(1)

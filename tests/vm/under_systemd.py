@@ -158,7 +158,8 @@ def try_containers(runtime):
     assert "ran out of memory" in (reason := client.wait(job).reason), reason
     save = "sleep 3; cat /mark; exit 7"
     job = start(f"trap '{save}' TERM; touch {name}; while :; do sleep 1; done", grace="10m")
-    until((folder / name).exists)
+    until(lambda: (folder / name).exists() or client.status(job).state.ended)
+    assert (status := client.status(job)).state == "running", status
     client.cancel(job)
     assert (shown := output(job)).endswith("inside\n"), shown
     assert client.status(job).tasks[0].exit_code == 7
@@ -202,5 +203,5 @@ def check_a_users_own_cluster_has_limits_and_outlives_the_login_that_started_it(
 
 
 if __name__ == "__main__":
-    logs = "(journalctl -n 60 -u 'rota-*'; tail /var/lib/rota-agent/*/*/*.log /home/*/.local/*/*/*.log)"
+    logs = "(ps axfo user,pid,stat,args | grep -v ' \\['; journalctl -n 60 -u 'rota-*'; tail /var/lib/rota-agent/*/*/*.log /home/*/.local/*/*/*.log)"
     run_checks(install_the_services, globals(), logs)

@@ -18,7 +18,7 @@ from zlib import crc32
 from rota.agent.processes import Identity
 from rota.agent.user_folders import claim, is_in_use, let_go, locked
 from rota.formats.snapshot import unpack
-from rota.host.results import deliver, files_in
+from rota.host.results import Mark, deliver, files_in
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.text import from_portable
@@ -33,12 +33,14 @@ class Ledger(NamedTuple):
     frozen: dict[str, int]
     links: dict[str, int]
     safe: dict[str, int]
+    delivered: dict[str, Mark]  # the copies of those in the real folder
 
 
 class FrozenCopy:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._notes = folder.with_name(f"{folder.name}.notes")
+        self._made = self._notes / "made"
 
     def enter(self, packed: IO[bytes], launch: Launch, user: Identity) -> None:
         """Makes the copy unless it is there, for as long as the process `user` lives at least."""
@@ -109,13 +111,13 @@ class FrozenCopy:
     def _ledger(self) -> Ledger:
         """It is pickled, since names need not be text. Only this user can write it."""
         path = self._notes / "ledger"
-        return Ledger(*pickle.loads(path.read_bytes())) if path.exists() else Ledger({}, {}, {})
+        return Ledger(*pickle.loads(path.read_bytes())) if path.exists() else Ledger({}, {}, {}, {})
 
     def _unsafe(self, ledger: Ledger) -> dict[str, int]:
         return {
             name: changed_at
             for name, changed_at in files_in(self.folder).items()
-            if all(changed_at != known.get(name) for known in ledger)
+            if all(changed_at != known.get(name) for known in ledger[:3])
         }
 
     def _unpack(self, packed: IO[bytes]) -> None:
@@ -123,6 +125,7 @@ class FrozenCopy:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         unpack(packed, draft)
+        self._made.touch()
         draft.rename(self.folder)
 
     def _link(self, real: Path, own: Path, ledger: Ledger) -> None:
@@ -137,12 +140,16 @@ class FrozenCopy:
 
     def _copy_back(self, real: Path, launch: Launch, ledger: Ledger) -> Iterator[str]:
         for name, changed_at in self._unsafe(ledger).items():
-            # A later change than this is another's: an edit to the code, or a newer result.
-            is_code = name in ledger.frozen
-            since = launch.submitted_at if is_code else changed_at / 1e9
-            since = max(since, ledger.safe.get(name, 0) / 1e9 + 1e-3)
+            # A later change than this is another's: an edit to the code, or another node's result.
+            since = launch.submitted_at if name in ledger.frozen else self._made.stat().st_mtime
             with suppress(FileNotFoundError):  # another task has just removed it
-                target = deliver(self.folder / name, real / name, str(launch.attempt.job), since)
+                target, ledger.delivered[name] = deliver(
+                    self.folder / name,
+                    real / name,
+                    str(launch.attempt.job),
+                    since,
+                    ledger.delivered.get(name),
+                )
                 ledger.safe[name] = changed_at
                 if target != real / name:
                     yield f"{name!r} was changed meanwhile, so the job's own is {target.name!r}"

@@ -3,6 +3,7 @@
 It marks them as fetched once a byte comes on its input.
 """
 
+import signal
 import sys
 import tarfile
 from pathlib import Path
@@ -25,4 +26,5 @@ def main(user: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a client that has gone is no error of ours
     main(*sys.argv[1:])

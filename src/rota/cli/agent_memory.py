@@ -21,13 +21,23 @@ def recalled(home: Home, stated: dict[str, Any]) -> dict[str, Any]:
         for path in home.path.glob(f"agents/*/{_FILE}")
         if given.get("name", path.parent.name).strip() == path.parent.name
     ]
-    if not files or given.keys() - {"name", "server"}:
+    if not files:
         return stated
     path = max(files, key=lambda each: each.stat().st_mtime_ns)
     try:
         last = json.decode(path.read_bytes(), type=dict[str, str | bool])
     except DecodeError:
-        raise InputError(f"{path} is damaged; give the node's options again, or --reset") from None
+        raise InputError(f"{path} is damaged; give the node's options with --reset") from None
+    if given.keys() - {"name", "server"}:
+        dropped = [f"--{key}" for key in last if key.replace("-", "_") not in given]
+        if dropped and not locks.holder(home.agent_lock(path.parent.name)):
+            warn(
+                [
+                    f"the last start, as {path.parent.name}, also had {' '.join(dropped)}; "
+                    "give all options, or none"
+                ]
+            )
+        return stated
     if words := [
         f"--{key}" if value is True else f"--{key} {value}" for key, value in last.items()
     ]:

@@ -155,7 +155,7 @@ def retry(ids: tuple[str, ...], failed: bool, hold: bool, as_json: bool) -> None
 @click.command()
 @one_id
 @click.argument("cap", metavar="[%N]", required=False)
-@click.option("-t", "--time", metavar="DURATION", help="The whole new time limit, or unlimited.")
+@click.option("-t", "--time", metavar="DURATION", help="The whole new limit, +1h, or unlimited.")
 @click.option("-q", "--queue", metavar="NAME", help="Move it to this queue.")
 @click.option("--priority", metavar="N", help="Higher goes first in its queue.")
 @click.option("--name", metavar="TEXT", help="What `rota ps` calls the job.")
@@ -180,6 +180,8 @@ def update(id: str, cap: str | None, dry_run: bool, as_json: bool, **changes: An
       rota update 13 %4
     """
     with naming_options():
+        if (changes["time"] or "").startswith("+"):
+            changes["time"] = _longer(id, changes["time"][1:])
         job = Client().update(id, dry_run=dry_run, **{**changes, "array": cap or changes["array"]})
     warn(job.warnings)
     if as_json:
@@ -189,6 +191,14 @@ def update(id: str, cap: str | None, dry_run: bool, as_json: bool, **changes: An
             f"job {job.id} could be changed so"
             + ", and that would delay no one" * (bool(changes["time"]) and not job.warnings)
         )
+
+
+def _longer(id: str, more: str) -> str:
+    from rota.formats.fields import Field
+    from rota.formats.units import seconds
+
+    limit_s, more_s = Client().status(id).time_s, Field(more, "time").parse(seconds)
+    return f"{limit_s + more_s}s" if limit_s else "unlimited"
 
 
 @click.command()

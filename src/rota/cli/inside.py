@@ -137,12 +137,13 @@ def forward(id: str, name: str | None, local_port: int) -> None:
     except TimeoutError as waiting:
         say(str(waiting))
         job = client.wait(id, until="started")
-    if not job.state.ended:
-        with client.forward(id, name, port=local_port, on_error=say) as near:
-            click.echo(f"http://127.0.0.1:{near.port}")
-            say(f"that leads to job {id} until it ends; Ctrl-C leaves the job running")
-            job = client.wait(id)
-    say_how_it_ended(job)
+    if job.state.ended:
+        say_how_it_ended(job)
+        sys.exit(1)
+    with client.forward(id, name, port=local_port, on_error=say) as near:
+        click.echo(f"http://127.0.0.1:{near.port}")
+        say(f"that leads to job {id} until it ends; Ctrl-C leaves the job running")
+        say_how_it_ended(client.wait(id))
 
 
 @click.command()

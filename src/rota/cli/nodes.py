@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from rota.cli.terminal import clock, json_option, print_json, print_table, safe, say
+from rota.cli.terminal import clock, json_option, naming_options, print_json, print_table, safe, say
 from rota.client.admin import Admin
 from rota.client.client import Client
 from rota.model import phrases, views
@@ -98,8 +98,10 @@ def drain(names: tuple[str, ...], reason: str | None, **terms: Any) -> None:
       rota node drain gpu3 --for vision --at monday --until friday
     """
     client = Client()
-    for name in _known(client, names):
-        client.drain(name, reason=safe(reason) if reason else None, **terms)
+    with naming_options():
+        client.drain(_known(client, names), reason=safe(reason) if reason else None, **terms)
+    if terms["at"]:
+        say("until then, jobs with no time limit do not start there; a queue can set a default")
     for each in _called(client, names):
         if terms["at"] or terms["until"] or terms["team"]:
             say(f"{each.name} is {'; '.join(map(_window, each.windows))}")
@@ -112,7 +114,7 @@ def drain(names: tuple[str, ...], reason: str | None, **terms: Any) -> None:
 def resume(names: tuple[str, ...]) -> None:
     """Put nodes that were drained or set aside back in service.
 
-    For a node that is in service, this cancels the windows that are booked there.
+    For a node that is in service, this cancels the next window that is booked there.
 
     \b
     Example:

@@ -43,7 +43,7 @@ def _budget_row(queue: views.Queue, budget: views.Budget) -> list[str]:
     return [
         queue.path.removeprefix("root."),
         budget.user or "(all)",
-        f"{budget.spent_gpu_hours:,.1f} of {budget.gpu_hours:,g} a {budget.per}",
+        f"{round(budget.spent_gpu_hours, 3):,g} of {budget.gpu_hours:,g} a {budget.per}",
         clock(budget.renews_at),
         over if budget.spent_gpu_hours >= budget.gpu_hours else "",
     ]

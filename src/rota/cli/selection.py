@@ -57,10 +57,6 @@ def selected(client: Client, state: str | None, **which: Any) -> list[views.Job]
     """The jobs that the options select, newest first."""
     if which["mine"] and which["user"]:
         raise InputError("give --mine or --user, and not both")
-    if "" in which.values():  # as from a variable that is not set, which must not select them all
-        raise InputError("--user, --name and --queue cannot be empty")
-    if state == _HELD:
-        return [job for job in client.list(**which) if job.held_by]
     return client.list(state=state, **which)
 
 

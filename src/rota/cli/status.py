@@ -202,7 +202,7 @@ def _print_outcomes(job: views.JobStatus) -> None:
             task.attempt,
             task.node,
             ran_s,
-            task.used and task.used.peak_mem_bytes,
+            (task.used and task.used.peak_mem_bytes) or None,
         ]
         return [task.role, task.index, *task.settings.values(), *outcome, last and last.message]
 

@@ -62,7 +62,14 @@ _OPTIONS = [
     click.option("--priority", metavar="N", help="Higher goes first in its queue. [default: 0]"),
     click.option("--retries", metavar="N", help="Try a task that fails up to N more times."),
     click.option("--array", metavar="0-999[%50]", help="One task for each index, [50 at a time]."),
-    click.option("--after", metavar="ID", multiple=True, help="Start once that job has succeeded."),
+    click.option(
+        "--after",
+        "--dependency",
+        "after",
+        metavar="ID",
+        multiple=True,
+        help="Start once that job has succeeded.",
+    ),
     click.option("--after-any", metavar="ID", multiple=True, help="Start once it has ended."),
     click.option("--after-failure", metavar="ID", multiple=True, help="Start only if it fails."),
     click.option(

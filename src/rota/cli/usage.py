@@ -1,15 +1,13 @@
 """rota usage"""
 
-import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import click
 
-from rota.cli.terminal import json_option, print_csv, print_json, print_table
+from rota.cli.terminal import json_option, naming_options, print_csv, print_json, print_table
 from rota.client.client import Client
 from rota.model import views
-from rota.model.errors import InputError
 
 
 @click.command()
@@ -29,10 +27,8 @@ def usage(since: str, until: str | None, as_csv: bool, as_json: bool) -> None:
       rota usage --since 7d
       rota usage --since 2026-01-01 --until 2026-02-01 --csv
     """
-    start, end = _instant(since, "--since"), _instant(until, "--until") if until else None
-    if end is not None and end <= start:
-        raise InputError("--until is not later than --since; swap them")
-    found = Client().usage(since=start, until=end)
+    with naming_options():
+        found = Client().usage(since=since, until=until)
     models = sorted({model for each in found for model in each.gpu_hours_by_model})
     if as_json:
         print_json(found)
@@ -82,19 +78,3 @@ def _hours(rows: Sequence[views.Usage], models: list[str]) -> list[float]:
         sum(each.mem_gib_hours for each in rows),
         *(sum(each.gpu_hours_by_model.get(model, 0) for each in rows) for model in models),
     ]
-
-
-def _instant(text: str, option: str) -> float:
-    from datetime import datetime
-
-    from rota.formats.units import seconds
-
-    try:
-        return max(0, datetime.fromisoformat(text.strip()).timestamp())
-    except (ValueError, OverflowError):
-        try:
-            return max(0, time.time() - seconds(text))
-        except InputError:
-            raise InputError(
-                f"{option}: {text!r} is not a date like 2026-01-31, or a time ago like 7d"
-            ) from None

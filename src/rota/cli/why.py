@@ -10,6 +10,8 @@ from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.records import State
 
+_UPDATABLE = ("time", "queue", "cpus", "mem", "gpus")
+
 
 @click.command()
 @one_id
@@ -32,9 +34,9 @@ def print_why(answer: views.Why) -> None:
     state = f"{answer.state}: {answer.reason}".removesuffix(": ")
     state = answer.reason if answer.reason.startswith(answer.state) else state
     facts = [[subject, state], ["queue", _standing(answer)], ["start", _start(answer)]]
-    again = "cancel it, and submit it again" if answer.id else "submit it"
     for at, each in enumerate(answer.suggestions):
-        facts.append(["", f"or {each.text}"] if at else ["to start now", f"{again} {each.text}"])
+        how = f"{_verb(answer.id, each)} {each.text}"
+        facts.append(["", f"or {how}"] if at else ["to start now", how])
     print_table(None, [fact for fact in facts if fact[1]])
     holders = [[*_who(each), amounts(each.size), _until(each)] for each in answer.holders]
     _print_jobs(["HELD BY", "NAME", "USER", "QUEUE", "HAS", "UNTIL"], holders, answer.holders_total)
@@ -43,6 +45,13 @@ def print_why(answer: views.Why) -> None:
     if answer.nodes:
         click.echo()
         print_table(["NODES", "WHICH", "ARE"], map(_node_row, answer.nodes))
+
+
+def _verb(id: str | None, suggestion: views.Suggestion) -> str:
+    if id is None:
+        return "submit it"
+    can_update = all(key in _UPDATABLE and value for key, value in suggestion.options.items())
+    return f"`rota update {id}`" if can_update else "cancel it, and submit it again"
 
 
 def _standing(answer: views.Why) -> str:

@@ -37,7 +37,7 @@ class Channel:
             opened = json.decode(self._server.recv(_PATIENCE_S, decode=False), type=Opened)
         except InvalidStatus:
             raise AccessError(
-                "the server refuses this: see `rota login`, or upgrade the server"
+                "the server refuses this: your token has ended or was revoked, or the server is old"
             ) from None
         except (OSError, WebSocketException) as error:
             connection.close()

@@ -27,7 +27,7 @@ from rota.model.text import to_portable
 from rota.model.tokens import NO_PIN, Token, TokenInfo
 
 if TYPE_CHECKING:
-    from datetime import datetime
+    from datetime import date, datetime
 
     from rota.client.forward import Forward
     from rota.client.step import Step
@@ -103,6 +103,11 @@ class Client:
         **which: Unpack[Selection],
     ) -> builtins.list[views.Job]:
         """Jobs, newest first: all of them, or only those that have or have not ended."""
+        if "" in which.values():  # as from a variable that is not set, which must not select all
+            raise InputError("a user, a name or a queue to select by cannot be empty")
+        if which.get("state") == "held":
+            which["state"] = None
+            return [job for job in self.list(ended=False, **which) if job.held_by][:limit]
         jobs: builtins.list[views.Job] = []
         while limit is None or len(jobs) < limit:
             size = views.MAX_PAGE if limit is None else min(views.MAX_PAGE, limit - len(jobs))
@@ -249,7 +254,7 @@ class Client:
         job, task = job_and_task(str(id))
         request = channels.Step(
             key=new_key(),
-            command=tuple(map(to_portable, command)),
+            command=tuple(to_portable(str(word)) for word in command),
             task=task or self._first_running(job),
             env={to_portable(name): to_portable(value) for name, value in env.items()},
             cwd=to_portable(cwd) if cwd else None,
@@ -263,6 +268,8 @@ class Client:
         self, id: str, command: Sequence[str], *, input: bytes = b"", env: Mapping[str, str] = {}
     ) -> views.StepResult:
         """Runs a command inside a running task, and returns its exit code and all of its output."""
+        if isinstance(input, str):
+            raise InputError("give the input as bytes, such as text.encode()")
         got = {"stdout": bytearray(), "stderr": bytearray()}
         with self.start_step(id, command, env=env) as step:
             step.feed([input])
@@ -289,8 +296,10 @@ class Client:
         if self.whoami() != status.user:
             raise AccessError(f"job {job} is {status.user}'s, and only they may reach into it")
         [one] = status.tasks
-        if not (ports := one.attempts[-1].ports if one.state == "running" else None):
-            raise InputError(f"job {id} is not running, or has no port; submit it with --port NAME")
+        if one.state != "running":
+            raise RotaError(f"job {id} is not running; see `rota status {job}`")
+        if not (ports := one.attempts[-1].ports):
+            raise InputError(f"job {id} has no port; submit it with --port NAME")
         if (name := name or next(iter(ports))) not in ports:
             raise NotFoundError(f"job {job} has no port {name!r}; {choices(name, ports)}")
         request = channels.Port(name, f"{one.role}.{one.index}")
@@ -313,6 +322,8 @@ class Client:
                 f"job {job.id} has run in no snapshot of yours, so it has nothing to fetch"
             )
         folder, got = Path(to or (job.cwd if Path(job.cwd).is_dir() else ".")), []
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file; name a folder for the results")
         for node in reversed(nodes):  # the latest first, so that its files keep their names
             with Channel(self._transport, job.id, channels.Results(node)) as channel:
                 got += fetch_from(channel, job, folder)
@@ -327,7 +338,7 @@ class Client:
 
     def drain(
         self,
-        node: str,
+        nodes: str | Sequence[str],
         *,
         reason: str | None = None,
         at: str | datetime | None = None,
@@ -335,20 +346,18 @@ class Client:
         team: str | None = None,
         requeue: bool = False,
     ) -> None:
-        """Gives the node no new tasks. With `at`, `until` or `team`, it books a window there."""
-        from rota.formats import fields, moments
+        """Gives the nodes no new tasks. With `at`, `until` or `team`, it books a window there."""
+        from rota.formats.fields import name
+        from rota.formats.moments import window
 
-        times = fields.options(
-            {"at": str(at) if at else None, "until": str(until) if until else None}
-        )
-        start, end = (times.get(key, moments.future, None) for key in ("at", "until"))
-        if start is None and (end is not None or team):  # so that a repeat books nothing more
-            start = time.time()
-        body = views.Drain(reason, start, end, team, requeue)
-        self._transport.call("POST", f"/nodes/{fields.name(node)}/drain", type(None), body)
+        if team is not None and not team.strip():
+            raise InputError("the name of the team is empty")
+        body = views.Drain(reason, *window(at, until, team is not None), team, requeue)
+        for node in [name(each) for each in ([nodes] if isinstance(nodes, str) else nodes)]:
+            self._transport.call("POST", f"/nodes/{node}/drain", type(None), body)
 
     def resume(self, node: str) -> None:
-        """Puts the node back in service. If it is in service, this cancels its windows."""
+        """Puts the node back in service. If it is in service, this cancels its next window."""
         from rota.formats import fields
 
         self._transport.call_once("POST", f"/nodes/{fields.name(node)}/resume", type(None))
@@ -376,11 +385,22 @@ class Client:
         return self._transport.call("GET", "/queues", builtins.list[views.Queue])
 
     def usage(
-        self, *, since: float | None = None, until: float | None = None
+        self, *, since: float | str | date | None = None, until: float | str | date | None = None
     ) -> builtins.list[views.Usage]:
-        """What was allocated between two Unix times, by user and queue."""
+        """What was allocated, by user and queue, between two Unix times, dates or times ago."""
+        from rota.formats.fields import Field
+        from rota.formats.moments import past
+
+        start, end = (
+            each
+            if each is None or isinstance(each, int | float)
+            else Field(str(each), key).parse(past)
+            for key, each in (("since", since), ("until", until))
+        )
+        if isinstance(until, str) and start is not None and (end or 0) <= start:
+            raise InputError("--until is not later than --since; swap them")
         return self._transport.call(
-            "GET", "/usage", builtins.list[views.Usage], since=since, until=until
+            "GET", "/usage", builtins.list[views.Usage], since=start, until=end
         )
 
     def apply_config(

@@ -21,7 +21,7 @@ def fetch_from(channel: Channel, job: views.Job, folder: Path) -> list[Path]:
                 archive.extractall(draft)
             names = sorted(files_in(Path(draft)))
             got = [
-                deliver(Path(draft, name), folder / name, job.id, job.submitted_at)
+                deliver(Path(draft, name), folder / name, job.id, job.submitted_at)[0]
                 for name in names
             ]
         channel.sendall(b"+")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from rota.formats import units
+from rota.formats.fields import Field
 from rota.model.errors import InputError
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -23,10 +24,36 @@ def future(text: str, now: datetime | None = None) -> float:
     with suppress(ValueError, OverflowError):
         if re.match(r"\d{4}-\d\d-\d\d", words):
             return max(0, min(datetime.fromisoformat(text.strip()).timestamp(), 1e11))
-        if (found := _DAY_AND_TIME.fullmatch(words)) and (found[1] or found[3] or found[5]):
+        if (
+            words
+            and (found := _DAY_AND_TIME.fullmatch(words))
+            and (found[1] or found[3] or found[5])
+        ):
             return _next(now, *found.groups()).timestamp()
         return now.timestamp() + units.seconds(re.sub(r"^(now\s*\+|\+|in\s)", "", words))
     raise InputError(f"{units.shown(text)} is not a time; {_FORMS}")
+
+
+def window(at: object, until: object, is_booked: bool) -> tuple[float | None, float | None]:
+    """Its start and its end. An end that would come first is counted from the start instead."""
+    if at is None and until is None and not is_booked:
+        return None, None
+    start = Field("now" if at is None else str(at), "at").parse(future)
+    if until is None:
+        return start, None
+    field = Field(str(until), "until")
+    if (end := field.parse(future)) <= start:
+        end = field.parse(lambda text: future(text, datetime.fromtimestamp(start)))
+    return start, end
+
+
+def past(text: str) -> float:
+    """A Unix time, from a date or from a duration that counts back from now."""
+    with suppress(ValueError, OverflowError):
+        return max(0, datetime.fromisoformat(text.strip()).timestamp())
+    with suppress(InputError):
+        return max(0, datetime.now().timestamp() - units.seconds(text))
+    raise InputError(f"{units.shown(text)} is not a date like 2026-01-31, or a time ago like 7d")
 
 
 def _next(

@@ -36,13 +36,14 @@ def read_config(text: str, source: str) -> tuple[Config, list[str]]:
     """The configuration, and warnings about it. `source` names the file in messages."""
     document, warnings = _document(text, source)
     top = document.section([*queue_tree.ROOT_KEYS, *queue_tree.FILE_KEYS], queue_tree.ALIASES)
+    teams = queue_tree.read_teams(top["teams"])
     config = Config(
-        root=queue_tree.read_root(top),
+        root=queue_tree.read_root(top, teams),
         settings=_settings(top["scheduler"]),
         server=_server(top["server"]),
         mappings_override=top.get("mappings_override", flag, False),
         maps_default=top.get("maps_default", flag, False),
-        teams=queue_tree.read_teams(top["teams"]),
+        teams=teams,
         presets=queue_tree.read_presets(top["presets"]),
         source=text,
     )

@@ -36,6 +36,7 @@ from rota.scheduler.explain.nodes_and_queues import shares
 from rota.scheduler.state.dominant_share import Measure
 
 T = TypeVar("T")
+Teams = dict[str, frozenset[str]]
 
 MAX_QUEUES = 10_000
 # Shares such as three of 33.35% are accepted, as in YARN.
@@ -63,19 +64,21 @@ _BY_GPU = ("cpus_per_gpu", "mem_per_gpu", "gpu_models")
 _priority = whole(-MAX_PRIORITY, MAX_PRIORITY)
 
 
-def read_root(top: Section) -> QueueConfig:
+def read_root(top: Section, teams: Teams) -> QueueConfig:
     places: dict[str, Field] = {}
-    root = _queue("root", top, QueueConfig(""), places)
+    root = _queue("root", top, QueueConfig(""), places, teams)
     if not root.children:
         root = replace(
-            root, children=(_queue("root.default", Section({}, top.where), root, places),)
+            root, children=(_queue("root.default", Section({}, top.where), root, places, teams),)
         )
     for label in {"", *(label for queue in root.walk() for label in queue.label_capacities)}:
         _check_shares(root, label, places)
     return root
 
 
-def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Field]) -> QueueConfig:
+def _queue(
+    path: str, keys: Section, parent: QueueConfig, places: dict[str, Field], teams: Teams
+) -> QueueConfig:
     places[path] = Field(None, keys["queues"].where if path == "root" else keys.where)
     if len(places) > MAX_QUEUES:
         raise places[path].error(f"a file has at most {MAX_QUEUES:,} queues")
@@ -92,9 +95,9 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
             for label, field in keys["on_label"].entries().items()
         },
         priority=keys.get("priority", _priority, 0),
-        max_per_user=with_exceptions(keys["max_per_user"], read_user_cap),
+        max_per_user=with_exceptions(keys["max_per_user"], read_user_cap, teams),
         budget=read_budget(keys["budget"]) if "budget" in keys else None,
-        budget_per_user=with_exceptions(keys["budget_per_user"], read_budget),
+        budget_per_user=with_exceptions(keys["budget_per_user"], read_budget, teams),
         max_running_jobs=keys.get("max_running_jobs", or_unlimited(whole(0)), None),
         max_running_jobs_per_user=by_user(keys["max_running_jobs_per_user"], whole(0)),
         stopped=keys.get("stopped", flag, parent.stopped),
@@ -122,7 +125,9 @@ def _queue(path: str, keys: Section, parent: QueueConfig, places: dict[str, Fiel
         child_path = f"{path}.{Field(child, field.where).parse(queue_name)}"
         if child_path in places:
             raise field.error("this queue is named twice; keep one")
-        children.append(_queue(child_path, field.section(_KEYS, ALIASES, FILE_KEYS), queue, places))
+        children.append(
+            _queue(child_path, field.section(_KEYS, ALIASES, FILE_KEYS), queue, places, teams)
+        )
     return replace(queue, children=tuple(children))
 
 
@@ -159,7 +164,7 @@ def _label(text: str) -> str:
     return EVERYONE if text.strip() == EVERYONE else name(text)
 
 
-def read_teams(field: Field) -> dict[str, frozenset[str]]:
+def read_teams(field: Field) -> Teams:
     def member(text: str) -> str:
         if (user := _who(text)) == EVERYONE or user.startswith("@"):
             raise InputError("a team is a list of users; a group can be named wherever a team can")

@@ -1,6 +1,6 @@
 """Guarantees, maxima and budgets: `25%`, `3w`, or resource by resource, as in `{gpus: 16}`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from math import ceil
 from typing import TypeVar, get_args
@@ -38,7 +38,7 @@ def read_resources(field: Field, default: Resources) -> Resources:
 
 
 def with_exceptions(
-    field: Field, read: Callable[[Field, T | None], T | None]
+    field: Field, read: Callable[[Field, T | None], T | None], teams: Mapping[str, frozenset[str]]
 ) -> dict[str, T | None]:
     """Terms by user. Those of a named user are read on top of those for `*`, which is everyone."""
     if field.value is None:
@@ -55,7 +55,14 @@ def with_exceptions(
         return None if is_lifted else read(each, base)
 
     base = terms(entries[EVERYONE], None)
-    return {user: terms(each, base) for user, each in entries.items()}
+    found: dict[str, T | None] = {}
+    for who, each in sorted(entries.items(), key=lambda entry: not entry[0].startswith("@")):
+        if who.startswith("@") and who[1:] not in teams:
+            raise each.error("an exception is for a user, or for a list under `teams`")
+        found |= dict.fromkeys(
+            sorted(teams[who[1:]]) if who.startswith("@") else [who], terms(each, base)
+        )
+    return found
 
 
 def read_user_cap(field: Field, base: UserCap | None) -> UserCap:

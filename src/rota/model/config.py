@@ -118,7 +118,10 @@ class Budget:
     weights: tuple[tuple[str, float], ...] = ()
 
     def weight_of(self, model: str) -> float:
-        return next((weight for name, weight in self.weights if is_model(model, name)), 1)
+        return next(
+            (weight for name, weight in self.weights if name == EVERYONE or is_model(model, name)),
+            1,
+        )
 
 
 def for_user(by_user: Mapping[str, T], user: str) -> T | None:

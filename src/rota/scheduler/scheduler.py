@@ -36,7 +36,7 @@ class Scheduler(SchedulerView):
         super().__init__(random)
         self.ledger = self._ledger
         self.preemptor = Preemptor(self.ledger)
-        self._pass_at = inf
+        self._pass_at = self._budget_runs_out_at = inf
         self._round_due = False
         self.configure(config)
 
@@ -63,7 +63,9 @@ class Scheduler(SchedulerView):
 
     # Nodes
 
-    def set_node(self, info: NodeInfo, state: NodeState, windows: tuple[Window, ...] = ()) -> None:
+    def set_node(
+        self, info: NodeInfo, state: NodeState, windows: tuple[Window, ...] = (), why_out: str = ""
+    ) -> None:
         if not (node := self.nodes.get(info.name)) or node.info.when_empty != info.when_empty:
             self.discard_empty()
         node = node or self.nodes.setdefault(info.name, Node(info, self._census))
@@ -72,10 +74,12 @@ class Scheduler(SchedulerView):
             node.describe(info)
         self.ledger.note_freed(node)
         node.state, node.online = state, state == "online"
-        changed, node.windows = {*windows} ^ {*node.windows}, windows
+        has_changed, node.windows, node.why_out = windows != node.windows, windows, why_out
         self._cluster_changed()
-        if any(each.users for each in changed):  # the backlogs must now tell users apart
-            self.configure(self.config)
+        everywhere = (each for node in self.nodes.values() for each in node.windows)
+        if has_changed and any(each.users for each in everywhere) != self._windows_name_users:
+            self._windows_name_users ^= True
+            self.configure(self.config)  # which files the backlogs anew, with users apart or not
 
     def remove_node(self, name: str) -> None:
         """Forgets a node, which must be offline and hold nothing."""
@@ -235,12 +239,15 @@ class Scheduler(SchedulerView):
         self.ledger.history.now = self._census.now = now
         if now >= self._pass_at:
             self._pass_due, self._pass_at = True, inf
+        if now >= self._budget_runs_out_at:
+            self._pass_due, self._budget_runs_out_at = True, inf
+            self.preemptor.note_outside_event()
         if now >= self.preemptor.wake_at:
             self._round_due, self.preemptor.wake_at = True, inf
 
     @property
     def wake_at(self) -> float:
-        return min(self._pass_at, self.preemptor.wake_at)
+        return min(self._pass_at, self.preemptor.wake_at, self._budget_runs_out_at)
 
     @property
     def is_settled(self) -> bool:
@@ -270,6 +277,7 @@ class Scheduler(SchedulerView):
             return []
         this_pass = self._begin_pass()
         self._pass_due, self._round_due = False, True
+        self._budget_runs_out_at = self.ledger.spending.next_runs_out_at(self.now)
         if not on_change:
             leaves = (queue for queue in self.queues.values() if queue.asking)
             heads = [group[0] for leaf in leaves for group in self.backlog(leaf)]
@@ -288,6 +296,7 @@ class Scheduler(SchedulerView):
         # A job that was passed over may have been waiting for one of these to be its neighbour.
         self._pass_due |= any(map(has_groups, this_pass.granted))
         self._pass_at = this_pass.wake_at
+        self._budget_runs_out_at = self.ledger.spending.next_runs_out_at(self.now)
         return this_pass.finish() + self.schedule(most)
 
     def heartbeat(self, name: str, *, one_offer: bool = False) -> list[Allocation]:

@@ -54,7 +54,7 @@ async def drain(name: str, data: views.Drain, hub: Hub, caller: Who) -> None:
 
 @post("/nodes/{name:str}/resume", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
 async def resume(name: str, hub: Hub, caller: Who) -> None:
-    """Put a node back in service. If it is in service, cancel its windows."""
+    """Put a node back in service. If it is in service, cancel its next window."""
     await hub.act(
         events.Drain(name, None), caller, "node-resumed", f"resumed node {name}", node=name
     )

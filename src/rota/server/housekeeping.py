@@ -30,6 +30,8 @@ async def keep_house(hub: Hub) -> None:
     for second in takewhile(lambda _: not hub.stopping.is_set(), count()):
         try:
             hub.store.database.renew_lease()
+            if hub.cluster.jobs:  # so that reasons such as "for another 5m" stay true
+                hub.writer.post(events.Tick(time.time()))
             if second % _IDLE_CHECK_EVERY_S == 0:
                 _watch_idle_gpus(hub)
                 told, spent = spent, _spent_budgets(hub)

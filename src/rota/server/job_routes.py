@@ -54,7 +54,10 @@ async def submit(
 ) -> views.Job:
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
     job = hub.job(await hub.submit(data, caller, key))
-    warnings = [*adjustments.warnings(data, job.admitted), *notify.warnings(hub, data, caller.name)]
+    warnings = [
+        *adjustments.warnings(data, job.admitted, time.time()),
+        *notify.warnings(hub, data, caller.name),
+    ]
     return replace(job_views.job(hub.cluster, job), warnings=warnings)
 
 
@@ -67,7 +70,7 @@ async def dry_run(data: JobSpec, hub: Hub, caller: Who, request: AnyRequest) -> 
     async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
         fork = Fork(hub.cluster, time.time(), checkpoint)
         forecast = await asyncio.to_thread(why.before_submitting, fork, submission)
-    return job_views.dry_run(admitted, forecast, adjustments.warnings(data, admitted))
+    return job_views.dry_run(admitted, forecast, adjustments.warnings(data, admitted, time.time()))
 
 
 @put(

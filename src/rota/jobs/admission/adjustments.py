@@ -7,14 +7,17 @@ from rota.model.placeholders import names_in
 from rota.model.records import Admitted
 from rota.model.spec import DEFAULT_GRACE_S, JobSpec
 
+_PAST_S = 300
 _SET_BY_ROTA = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROTA_JOB_ID", "ROTA_ROLE", "ROTA_TASK_INDEX"),
     *("ROTA_ATTEMPT", "ROTA_NODE", "ROTA_CPUS", "ROTA_STOP_FILE"),
 )
 
 
-def warnings(asked: JobSpec, admitted: Admitted) -> list[str]:
-    return list(dict.fromkeys(_differences(asked, admitted)))
+def warnings(asked: JobSpec, admitted: Admitted, now: float) -> list[str]:
+    late_s = now - (asked.begin_at or now)
+    late = [f"its earliest start was {phrases.duration(late_s)} ago"] if late_s > _PAST_S else []
+    return [*dict.fromkeys(_differences(asked, admitted)), *late]
 
 
 def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
@@ -28,6 +31,11 @@ def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
             yield "the job names a GPU model but asks for no GPU; add --gpus"
         if any(role.gpu_mem_bytes for role in asked.roles):
             yield "the job names GPU memory but asks for no GPU; add --gpus"
+    yield from _unused(asked, admitted)
+
+
+def _unused(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
+    given = admitted.spec
     if given.warn and not given.time_s:
         yield "the job has no time limit, so its warning signal comes only if it is preempted"
     if asked.sweep:
@@ -35,6 +43,9 @@ def _differences(asked: JobSpec, admitted: Admitted) -> Iterator[str]:
         for name in asked.sweep.values.keys() - names_in([*role.command, *role.env.values()]):
             yield f"the command has no {{{name}}}, so trials get that setting only as a variable"
     for role in asked.roles:
+        for name in sorted(names_in(role.command)):
+            if name.startswith("port.") and name.removeprefix("port.") not in role.ports:
+                yield f"the job has no such port, so {{{name}}} stays as it is; see --port"
         for name in _SET_BY_ROTA:
             if name in role.env and not admitted.pods:
                 hint = "; ask for GPUs with --gpus" * name.startswith("CUDA")

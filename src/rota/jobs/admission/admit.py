@@ -34,7 +34,17 @@ def admit(
     sizes = {role.name: size_to_charge(scheduler, spec, role, leaf) for role in spec.roles}
     name = spec.name or ("pod" if pods else _default_name(spec))
     admitted = Admitted(spec, name, leaf.path, sizes, pods or {}, user.name if spec.hold else "")
-    check_job(scheduler, admitted, user.name)
+    try:
+        check_job(scheduler, admitted, user.name)
+    except InputError as refusal:
+        by_gpu = leaf.config.defaults.cpus_per_gpu or leaf.config.defaults.mem_per_gpu_bytes
+        if by_gpu and any(
+            role.gpus and not (role.cpus and role.mem_bytes) for role in stated.roles
+        ):
+            raise InputError(
+                f"{refusal}; its queue adds CPUs or memory for each GPU, unless you state them"
+            ) from None
+        raise
     return admitted
 
 

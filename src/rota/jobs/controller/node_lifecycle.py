@@ -137,14 +137,14 @@ class NodeLifecycle:
     def drain(self, name: str, reason: str | None, requeue: bool) -> None:
         """Drains the node, or resumes it if `reason` is None.
 
-        Resuming ends what keeps the node out of service. If nothing does, it cancels the windows.
+        Resuming ends what holds the node now. If nothing does, it cancels the next window.
         """
         node = self._known(name)
         record, windows = node.record, node.record.windows
         if reason is None:
-            is_out = record.drained or node.maintenance or node.trouble or node.away_since
-            now = self._context.now
-            windows = tuple(each for each in windows if is_out and (each.team or now < each.start))
+            later = tuple(each for each in windows if self._context.now < each.start)
+            is_held = record.drained or node.trouble or node.away_since or later != windows
+            windows = later if is_held else later[1:]
         node.set_aside_for = node.streak = None
         self._save(replace(record, drained=reason, fault=reason and record.fault, windows=windows))
         if requeue:
@@ -157,7 +157,9 @@ class NodeLifecycle:
         if window in record.windows:
             return
         if len(record.windows) >= MAX_WINDOWS:
-            raise InputError(f"{name} has {MAX_WINDOWS} windows; `rota node resume` cancels them")
+            raise InputError(
+                f"{name} has {MAX_WINDOWS} windows; `rota node resume` cancels the next"
+            )
         windows = sorted([*record.windows, window], key=attrgetter("start"))
         self._save(replace(record, windows=tuple(windows)))
         self._watch(name, window)
@@ -267,7 +269,12 @@ class NodeLifecycle:
             self._context.tell(ClusterEvent("node-changed", message, node=name, state=node.state))
         if node.told_state or node.state != "unknown":
             node.told_state = node.state
-        self._context.scheduler.set_node(node.record.info, node.state, node.record.windows)
+        self._context.scheduler.set_node(
+            node.record.info,
+            node.state,
+            node.record.windows,
+            node.record.drained or node.trouble or "",
+        )
 
     def _give_up(self, name: str, since: float) -> None:
         node = self._nodes.get(name)

@@ -140,7 +140,7 @@ def config_report(
 def absent_models(scheduler: SchedulerView, config: Config) -> Iterator[str]:
     present = {gpu.model for node in scheduler.nodes.values() for gpu in node.info.gpus}
     for queue in config.root.walk() if scheduler.nodes else ():
-        weighted = (model for each in queue.budgets for model, _ in each.weights)
+        weighted = (model for each in queue.budgets for model, _ in each.weights if model != "*")
         defaults = () if queue.children else queue.defaults.gpu_models
         for model in dict.fromkeys([*queue.models, *weighted, *defaults]):
             if not any(is_model(each, model) for each in present):

@@ -128,6 +128,8 @@ class Diagnosis:
 
     def in_words(self, misfit: Misfit, nodes: list[Node]) -> str:
         """The misfit in words, with the numbers of the node that comes closest."""
+        if misfit is Misfit.OUT_OF_SERVICE and (whys := sorted({n.why_out for n in nodes} - {""})):
+            return f"{misfit} ({phrases.listing(whys, most=2)})"
         if misfit is Misfit.WINDOW:
             return in_words(self._application, nodes)
         if misfit is Misfit.EXTRAS:

@@ -15,7 +15,7 @@ from rota.scheduler.state.spending import Account, Meter, accounts_of
 class Budget(Limit):
     """Once it is spent, jobs with GPUs start no more tasks. Those that run go on, and count."""
 
-    stage = Stage.TURN
+    stage, goes_by_the_clock = Stage.TURN, True
     over: ClassVar[str] = "wait"
 
     account: Account = field(kw_only=True)
@@ -34,7 +34,7 @@ class Budget(Limit):
         who = (
             f"{self.user} is over budget in {path}" if self.user else f"queue {path} is over budget"
         )
-        amounts = f"{meter.hours:,.1f} of {budget.gpu_hours:,g} GPU-hours this {budget.per}"
+        amounts = f"{round(meter.hours, 3):,g} of {budget.gpu_hours:,g} GPU-hours this {budget.per}"
         return f"{who} ({amounts}) for another {phrases.duration(meter.renews_at - meter.read_at)}"
 
     def refusal(self, need: Need, what: str) -> str | None:

@@ -72,6 +72,8 @@ class Limit(ABC):
     stage: ClassVar[Stage]
     # Whether more nodes could lift the limit.
     grows_with_cluster: ClassVar[bool] = False
+    # Whether it fills as time passes, and no job's end makes room in it.
+    goes_by_the_clock: ClassVar[bool] = False
 
     scope: Scope
     queue: Queue

@@ -1,6 +1,7 @@
 """`rota node drain --at`: no task starts on a node if it could still run in another's window."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from math import inf
 
 from rota.model import phrases
@@ -14,14 +15,20 @@ class Windows(Limit):
 
     stage = Stage.ALLOCATION
 
+    _last_open = 0  # where the search for an open node ended, which is where the next begins
+
     @classmethod
     def find(cls, scope: Scope) -> Iterator[Limit]:
-        if windows := scope.partition.windows:
-            user = scope.user if any(each.users for each in windows) else None
-            yield cls(scope, scope.leaf, user, scope.partition.label)
+        if scope.partition.windows:
+            yield cls(scope, scope.leaf, label=scope.partition.label)
 
     def has_room(self, need: Need) -> bool:
-        return not all(in_the_way(need.application, node) for node in self.scope.partition.nodes)
+        nodes = self.scope.partition.nodes
+        for at in chain([self._last_open], range(len(nodes))):
+            if not in_the_way(need.application, nodes[at]):
+                self._last_open = at
+                return True
+        return False
 
     def reason(self, need: Need) -> str:
         nodes = self.scope.partition.nodes
@@ -43,6 +50,12 @@ def in_the_way(job: Application, node: Node, start: float = 0) -> Window | None:
     """The first window that a task could run into, if it started on the node now, or at `start`."""
     start = max(start, node.census.now)
     return next(windows_against(job, node, start, start + job.span_s), None)
+
+
+def closes_at(job: Application, node: Node) -> float:
+    """When it will be too late for a task to start on the node before its next window."""
+    ahead = windows_against(job, node, node.census.now, inf)
+    return min((each.start - job.span_s for each in ahead), default=inf)
 
 
 def earliest_start(job: Application, node: Node, not_before: float) -> float | None:

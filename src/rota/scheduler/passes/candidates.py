@@ -24,6 +24,7 @@ class Candidates:
         self.backfill = Backfill(this_pass, application, request)
         self._pass = this_pass
         self._holding_back = False
+        self._only = this_pass.nodes_left_to(application, self.limits)
         # True if no limit needs checking for each allocation.
         self.is_unlimited = not (self.limits.allocation or this_pass.settings.reservations.firm)
 
@@ -52,6 +53,8 @@ class Candidates:
         application, request = self.application, self.request
         size = request.step_on(node.name)
         if size is None or not size.fits_in(node.free):
+            return False
+        if self._only and node not in self._only:
             return False
         if len(node.reservations) > 1 and self.backfill.would_spoil_a_claim(node):
             return False

@@ -9,7 +9,7 @@ from typing import Any
 
 from rota.model.node import NO_LABEL
 from rota.model.resources import NOTHING, ONE_CORE, Resources
-from rota.scheduler.limits.limit import Limit, Need, Stage, without_room
+from rota.scheduler.limits.limit import Limit, Limits, Need, Stage, without_room
 from rota.scheduler.passes.service_order import application_rank
 from rota.scheduler.placement.gpus_and_ports import InWay, choose_gpus, choose_ports
 from rota.scheduler.state.backlog import Rank, ServiceOrder
@@ -115,6 +115,14 @@ class Pass:
             self.wake_at = min(self.wake_at, limit.room_at(need))
             self.has_met_scavengers |= limit.stage is Stage.PRECEDENCE
         return limit
+
+    def nodes_left_to(self, application: Application, limits: Limits) -> set[Node | None] | None:
+        """The claimed nodes, if the job has run out of budget since its claim. None means all."""
+        if application.reservations and not self.is_scavenging:
+            timed = (each for each in limits.turn + limits.precedence if each.goes_by_the_clock)
+            if without_room(timed, Need(application)):
+                return {each.node for each in Claim.among(application.reservations)} or None
+        return None
 
     def why_a_scavenger(self, application: Application) -> str | None:
         limits, need = self.limits(application.queue, application.user, NO_LABEL), Need(application)

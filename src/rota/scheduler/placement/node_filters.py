@@ -40,7 +40,7 @@ class Misfit(StrEnum):
     GPU_MEMORY = "without enough GPUs that it accepts with that much memory"
     GPU_KIND = "unable to serve it, as MIG instances go singly and exclusive GPUs whole"
     WINDOW = "booked"
-    MODEL_CAP = "past a limit on the GPU model"
+    MODEL_CAP = "past a maximum for the GPU model"
     PORTS = "short of the ports"
     EXTRAS = "short of"  # and then which
     GPUS = "short of free GPUs"

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from operator import attrgetter
 
 from rota.model.resources import NOTHING
-from rota.scheduler.limits.limit import Need, Pool, Stage
+from rota.scheduler.limits.limit import Need, Pool, Stage, without_room
 from rota.scheduler.passes.candidates import Candidates, Choices, Options, least_need, need_of
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.passes.service_order import queue_rank
@@ -165,7 +165,7 @@ class Claims:
         application, request, limits = parts[0].application, parts[0].request, parts[0].limits
         claims, need = Claim.among(self._shares.root.reservations), need_of(parts)
         own = sum(each.count for each in claims if each.request is request)
-        if own >= (request.gang or request.outstanding):
+        if own >= (request.gang or request.outstanding) or without_room(limits.precedence, need):
             return False
         for limit in limits.turn + limits.allocation:
             under = [each for each in claims if limit.covers(each.application, each.label)]
@@ -228,6 +228,7 @@ class Claims:
                 ledger.note_leaving(allocation, now + allocation.application.grace_s)
                 if allocation.node.label == self._label:
                     self._shares.add(allocation.application.queue, allocation.size * -1)
+                    self._shares.by_model.add(allocation, -1)
         in_way = [each for node in plan.tasks for each in node.reservations]
         own = [r for r in application.reservations if r.request is part.request or r.gang]
         for each in in_way + own:
@@ -240,3 +241,4 @@ class Claims:
                 claim = Claim(application, request, node, count, until=until)
                 ledger.reserve(claim)
                 self._shares.add(application.queue, claim.size)
+                self._shares.by_model.add_claim(claim)

@@ -108,7 +108,15 @@ class Planner:
                 plan.victims.remove(victim)
                 self._reconsider([victim])
         plan.cost = self._cost(plan.victims, Losses(self._partition.label))
-        return plan
+        start = self._cleared_at(plan.victims)
+        return (
+            None
+            if any(n.windows and in_the_way(self._application, n, start) for n in plan.tasks)
+            else plan
+        )
+
+    def _cleared_at(self, victims: list[Victim]) -> float:
+        return self._pass.now + max((each.application.grace_s for each in victims), default=0)
 
     def is_needed(self, plan: Plan) -> bool:
         """Whether the plan does anything. It does not if the job can start as things are."""
@@ -193,7 +201,7 @@ class Planner:
         allowed = allowed_gpus(application, gpus, count * tasks, each_gpu, with_claims=True)
         return not (
             unsuitable(application, request, node)
-            or (node.windows and in_the_way(application, node, self._cleared_at(node)))
+            or (node.windows and in_the_way(application, node, self._cleared_at(self._on[node])))
             or (application.one_per_node and (node in planned or node in self._claimed))
             or (application.same_rack and node.rack != sibling.rack)
             or len(allowed) < len(gpus)
@@ -201,10 +209,6 @@ class Planner:
                 isinstance(each, Claim) or self._may_take(each) for each in node.reservations
             )
         )
-
-    def _cleared_at(self, node: Node) -> float:
-        graces_s = (each.application.grace_s for each in node.allocations.values())
-        return self._pass.now + max(graces_s, default=0)
 
     def _may_take(self, other: Reservation) -> bool:
         return other.application is self._application or self._grounds.may_displace(other)

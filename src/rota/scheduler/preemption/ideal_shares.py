@@ -22,8 +22,15 @@ class Shares:
     With a `model`, GPUs are counted and guaranteed only of that model.
     """
 
-    def __init__(self, this_pass: Pass, partition: Partition, model: str = "") -> None:
-        self.partition, self.model, self.by_model = partition, model, ModelGuarantees(partition)
+    def __init__(
+        self,
+        this_pass: Pass,
+        partition: Partition,
+        model: str = "",
+        by_model: ModelGuarantees | None = None,
+    ) -> None:
+        self.partition, self.model = partition, model
+        self.by_model = by_model or ModelGuarantees(partition)
         self.root = root = partition.root
         self._pass = this_pass
         self._label = label = partition.label

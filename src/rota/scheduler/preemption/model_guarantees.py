@@ -40,12 +40,26 @@ class ModelGuarantees:
         """How much of its guarantees the queue holds."""
         return sum(min(n, self.held[queue][model]) for model, n in self.promised[queue].items())
 
-    def protect(self, leaf: Queue, allocations: Sequence[Allocation]) -> bool:
-        """Whether the tasks have GPUs of a model of which the leaf holds only its guarantee."""
+    def protect(
+        self, queue: Queue, allocations: Sequence[Allocation], gone: Iterable[Allocation]
+    ) -> bool:
+        """Whether the tasks have a model of which the queue, less `gone`, has none to spare."""
+        lost = [each for each in gone if queue in each.application.queue.lineage]
         return any(
-            self.held[leaf][model] <= most and _of_model(allocations, model)
-            for model, most in self.promised.get(leaf, {}).items()
+            _of_model(allocations, model)
+            and self.held[queue][model] - _of_model(lost, model) <= most
+            for model, most in self.promised[queue].items()
         )
+
+    def add(self, allocation: Allocation, sign: int) -> None:
+        if self.models and allocation.gpus:
+            amounts = {model: sign * _of_model([allocation], model) for model in self.models}
+            self._add(allocation.application.queue, amounts)
+
+    def add_claim(self, claim: Claim) -> None:
+        there = claim.node.info.gpus if claim.node else ()
+        models = (model for model in self.models if of_models(there, [model]))
+        self._add(claim.application.queue, dict.fromkeys(models, claim.size.milligpus))
 
     def _promise(self, partition: Partition, queue: Queue) -> None:
         if stated := queue.config.capacity_in(partition.label).guarantee.milligpus_by_model:
@@ -59,20 +73,17 @@ class ModelGuarantees:
 
     def _count(self, partition: Partition) -> None:
         """Leaving tasks count as gone, and claims as running."""
-        jobs = (job for leaf in partition.root.walk() for job in leaf.holding)
-        claims = [
-            each
-            for each in Claim.among(partition.root.reservations)
-            if each.label == partition.label
-        ]
-        for job in jobs:
-            own = job.allocations.values()
-            here = [a for a in own if a.node.label == partition.label and not a.is_leaving]
-            self._add(job.queue, {model: _of_model(here, model) for model in self.models})
-        for claim in claims:
-            there = claim.node.info.gpus if claim.node else ()
-            models = (model for model in self.models if of_models(there, [model]))
-            self._add(claim.application.queue, dict.fromkeys(models, claim.size.milligpus))
+        for leaf in partition.root.walk():
+            held = (each for job in leaf.holding for each in job.allocations.values())
+            by_model = Counter[str]()
+            for each in held:
+                if each.gpus and each.node.label == partition.label and not each.is_leaving:
+                    by_model[each.gpu_model] += each.size.milligpus
+            for name, amount in by_model.items():
+                self._add(leaf, {model: amount for model in self.models if is_model(name, model)})
+        for claim in Claim.among(partition.root.reservations):
+            if claim.label == partition.label:
+                self.add_claim(claim)
 
     def _add(self, leaf: Queue, amounts: dict[str, int]) -> None:
         for queue in leaf.lineage:

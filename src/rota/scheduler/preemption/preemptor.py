@@ -69,7 +69,6 @@ class Preemptor:
         if work or chosen or has_more:  # after a long search, a longer rest
             self._rests_until = now + rules.interval_s * max(1, work // WORK_PER_ROUND)
         lapses = [each.until for each in Claim.among(root.reservations)]
-        lapses.append(self._ledger.spending.next_scavengers_at(now))
         self.wake_at = min(
             this_pass.wake_at, *lapses, self._rests_until if has_more or chosen else inf
         )
@@ -105,4 +104,4 @@ def _standings(this_pass: Pass, partition: Partition) -> Iterator[Shares]:
     """One for all GPUs, and one for each guaranteed model. Each sees the evictions before it."""
     yield (whole := Shares(this_pass, partition))
     for model in whole.by_model.models:
-        yield Shares(this_pass, partition, model)
+        yield Shares(this_pass, partition, model, whole.by_model)

@@ -37,6 +37,10 @@ class Losses:
     def __contains__(self, allocation: Allocation) -> bool:
         return bool(self._times.get(allocation)) or bool(self._base and allocation in self._base)
 
+    def __iter__(self) -> Iterator[Allocation]:
+        own = (each for each, times in self._times.items() if times and not each.is_leaving)
+        return iter(dict.fromkeys([*own, *(self._base or ())]))
+
     def fork(self) -> "Losses":
         return Losses(self._label, self)
 

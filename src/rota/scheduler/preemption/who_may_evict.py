@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from itertools import takewhile
 
+from rota.model.node import is_model
 from rota.model.resources import NOTHING, Resources
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.preemption.ideal_shares import Shares
@@ -63,10 +64,14 @@ class Grounds:
         if Claim.among(victim.application.reservations):
             return False  # or others would have been evicted for it in vain
         if victim.scavenges:
-            return True
+            return bool(self._need.milligpus) or victim.application.user != self._application.user
         if leaf is self._leaf:
             return self.is_less_urgent(victim.application)
-        if self._need.milligpus and shares.by_model.protect(leaf, victim.allocations):
+        if (
+            self._need.milligpus
+            and shares.by_model.models
+            and self._is_kept_by_model(victim, losses)
+        ):
             return False
         grounds = self.against(leaf)
         if grounds != self._need:
@@ -80,6 +85,19 @@ class Grounds:
         for queue in _apart(leaf, self._leaf):
             grounds = grounds.only(shares.above_guarantee(queue, losses.of(queue) * -1))
         return bool(grounds)
+
+    def _is_kept_by_model(self, victim: Victim, losses: Losses) -> bool:
+        """Whether the victim's GPUs are guaranteed to it, or are not of the model at stake."""
+        by_model, model = self._shares.by_model, self._shares.model
+        models = [each.gpu_model for each in victim.allocations if each.gpus]
+        if model and models and not any(is_model(each, model) for each in models):
+            return True
+        apart = (
+            each
+            for each in _apart(victim.application.queue, self._leaf)
+            if each in by_model.promised
+        )
+        return any(by_model.protect(each, victim.allocations, losses) for each in apart)
 
     def is_less_urgent(self, other: Application) -> bool:
         return self._leaf.config.preempt_by_priority and other.priority < self._application.priority

@@ -5,7 +5,7 @@ whole gang or not at all, so two gangs cannot each sit on half of the cluster.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heapify, heappop
 from itertools import chain, repeat
 from math import inf
@@ -14,7 +14,7 @@ from operator import attrgetter
 from rota.model.config import Reservations
 from rota.model.resources import A_LITTLE
 from rota.scheduler.limits.limit import Limit, Pool
-from rota.scheduler.limits.windows import earliest_start
+from rota.scheduler.limits.windows import closes_at, earliest_start, in_the_way
 from rota.scheduler.passes.candidates import (
     Candidates,
     Choices,
@@ -42,6 +42,7 @@ _Plan = dict[Node, list[Request]]
 _Found = tuple[list[Cost], _Plan]
 
 _MOST_HEDGES = 2
+_JUST_AFTER_S = 0.001
 
 
 def most_nodes(rules: Reservations, cluster_size: int) -> int:
@@ -67,6 +68,8 @@ class Reserver:
         if not (request.gang or request.may_reserve) or Claim.among(self._own):
             return False
         placed = NodeReservation.among(self._own)
+        if placed and self._lead.partition.windows and self._gives_way_to_windows(placed):
+            return False
         if full := full_limits(self._parts):
             # Backfill may fill a limit for a while, and must not cost the job its nodes.
             room_at = self._room_at(full) if placed else inf
@@ -87,6 +90,21 @@ class Reserver:
             if plan and max(plan[0])[0] < inf:
                 return self._book(plan, HeadStart)
         return self._is_wide() and self._is_within_share() and self._book(self._best_plan(()))
+
+    def _gives_way_to_windows(self, placed: list[NodeReservation]) -> bool:
+        """Gives up the nodes on which it is now too late to start. True if there were any."""
+        late = [each for each in placed if in_the_way(self._application, each.node)]
+        for each in late:
+            self._pass.give_up(each)
+        if not late:
+            self._wake_as_windows_close(each.node for each in placed)
+        return bool(late)
+
+    def _wake_as_windows_close(self, nodes: Iterable[Node]) -> None:
+        times = (
+            closes_at(self._application, node) + _JUST_AFTER_S for node in nodes if node.windows
+        )
+        self._pass.wake_at = min([self._pass.wake_at, *times])
 
     def _reserve_in_limits(self, full: list[Limit]) -> bool:
         """Gives up the job's nodes, and reserves part of the full limits if they allow that."""
@@ -210,6 +228,16 @@ class Reserver:
                     left -= 1
             if left:
                 return None
+        # The tasks start together, which may be too late for a node that would be free sooner.
+        start = max(costs)[0]
+        late = {
+            node
+            for node in plan
+            if node.windows and start < inf and in_the_way(self._application, node, start)
+        }
+        if late and len(plan) > 1:
+            others = {part: [n for n in nodes if n not in late] for part, nodes in choices.items()}
+            return self._plan(others, moving)
         return sorted(costs, reverse=True), plan
 
     def _costs(self, request: Request, node: Node, before: Sequence[Request]) -> list[Cost]:
@@ -237,6 +265,7 @@ class Reserver:
             for request, count in Counter(tasks).items():
                 reservation = kind(self._application, request, node, count, since=since)
                 self._pass.ledger.reserve(reservation)
+        self._wake_as_windows_close(found[1])
         return retime(self._pass, reservation.group)
 
 

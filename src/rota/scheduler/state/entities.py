@@ -55,6 +55,7 @@ class Node:
         self.ports_held: set[int] = set()
         self.extras_held: dict[str, int] = {}
         self.windows: tuple[Window, ...] = ()  # in order of their starts
+        self.why_out = ""  # of service
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:

@@ -92,10 +92,9 @@ class Spending:
                 if (budget := account.budget).per == each.per:
                     self.read(account, now).hours += each.gpu_hours * budget.weight_of(each.model)
 
-    def next_scavengers_at(self, now: float) -> float:
-        """When the next budget with `over: borrow` runs out."""
-        soft = (each for each in self.holdings() if each.budget.over == "borrow")
-        return min((self.read(each, now).runs_out_at for each in soft), default=inf)
+    def next_runs_out_at(self, now: float) -> float:
+        in_use = self.holdings() if self.meters else ()
+        return min((self.read(each, now).runs_out_at for each in in_use), default=inf)
 
     def holdings(self) -> dict[Account, Counter[float]]:
         return {key: each.held for key, each in self.meters.items() if any(each.held.values())}

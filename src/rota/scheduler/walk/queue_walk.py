@@ -10,7 +10,7 @@ from math import inf
 from operator import itemgetter
 
 from rota.model.resources import Resources
-from rota.scheduler.limits.limit import Limit
+from rota.scheduler.limits.limit import Limit, Need
 from rota.scheduler.passes.one_pass import Step
 from rota.scheduler.passes.service_order import queue_rank
 from rota.scheduler.state.backlog import Place, Rank, ServiceOrder
@@ -78,7 +78,7 @@ class Walk:
             if limit := self._denies_turn(application):
                 tradable = self._pass.tradable(application, self._partition.label)
                 parked.setdefault((limit, tradable), []).append(place)
-                self._review_reservations(application)
+                self._review_reservations(application, limit)
                 continue
             self._pass.longest_gap_s = 0
             if self._partition.windows:
@@ -104,10 +104,11 @@ class Walk:
     def _denies_turn(self, application: Application) -> Limit | None:
         return self._pass.denies_turn(application, self._partition.label, self._offer.borrowing)
 
-    def _review_reservations(self, application: Application) -> None:
+    def _review_reservations(self, application: Application, limit: Limit) -> None:
         """A job that is denied its turn keeps a reservation only until its start, if it has one."""
+        not_before = limit.room_at(Need(application)) if limit.goes_by_the_clock else self._pass.now
         for reservation in SoftReservation.among(application.reservations):
-            if self._pass.now < reservation.start < inf:  # the limit may have room again by then
+            if not_before < reservation.start < inf:  # the limit may have room again by then
                 self._pass.wake_at = min(self._pass.wake_at, reservation.start)
             elif reservation.label == self._partition.label and not self._offer.borrowing:
                 self._pass.give_up(reservation)
