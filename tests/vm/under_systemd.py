@@ -164,6 +164,7 @@ def try_containers(runtime):
     assert (shown := output(job)).endswith("inside\n"), shown
     assert client.status(job).tasks[0].exit_code == 7
     assert registry.pulls[name] == 1
+    assert not (folder / ".local/share/containers/storage").exists()
     left = "pgrep -au alice; ls /var/tmp/rota-work-1000 | grep container; true"
     assert not (found := run(left)), found
 

@@ -23,28 +23,22 @@ _GPU_DEVICES = {"nvidia": ["nvidia.com/gpu=all"], "amd": ["/dev/kfd", "/dev/dri"
 _ULIMIT_CEILINGS: dict[UlimitName, str] = {"nofile": "fs/nr_open", "nproc": "kernel/pid_max"}
 # In an image that Apptainer built, this sets the image's variables and then runs its arguments.
 _SIF_PRELUDE = "/.singularity.d/actions/exec"
-_STORAGE = """[storage]
-driver = "overlay"
-graphroot = {}
-runroot = {}
-options.overlay.skip_mount_home = "true"
-"""
 
 
 class Podman(Runtime):
     def __init__(self, program: str, state: Path, launch: Launch) -> None:
         super().__init__(program, state, launch)
-        options = ("--cgroup-manager=cgroupfs", "--events-backend=file", "--log-level=error")
-        self._podman = (program, *options, "--runtime=crun", f"--tmpdir={state}/libpod")
         # Podman cannot clear up after a task if this path has over 50 characters.
         self._run = (
             private_folder(Path(f"/tmp/rota-podman-{os.getuid()}")) / f"{crc32(bytes(state)):x}"
         )
-        folders = (
-            json.dumps(str(each), ensure_ascii=False) for each in (state / "store", self._run)
+        self._podman = (
+            *(program, "--cgroup-manager=cgroupfs", "--events-backend=file", "--log-level=error"),
+            *("--runtime=crun", f"--tmpdir={state}/libpod"),
+            # Rootless Podman 4 would not take these from a storage.conf.
+            *(f"--root={state}/store", f"--runroot={self._run}", "--storage-driver=overlay"),
+            "--storage-opt=overlay.skip_mount_home=true",
         )
-        if not (settings := state / "storage.conf").exists():
-            settings.write_text(_STORAGE.format(*folders), encoding="utf-8")
 
     def can_run(self, path: Path) -> bool:
         return path.is_dir()
@@ -104,7 +98,6 @@ class Podman(Runtime):
         return super()._own_variables() | {
             "USER": psutil.Process().username(),  # by which it finds the user's range of ids
             "XDG_RUNTIME_DIR": str(self._state),
-            "CONTAINERS_STORAGE_CONF": f"{self._state}/storage.conf",
             # With the user's bus, it would move processes out of the task's cgroup.
             "DBUS_SESSION_BUS_ADDRESS": f"unix:path={self._state}/no-bus",
         }
