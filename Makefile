@@ -3,7 +3,7 @@ BIN := .venv/bin
 FROM_CONDA := .ci/conda-packages .venv/kubernetes kubernetes-server=1.34 etcd \
 	&& .ci/conda-packages .venv/apptainer apptainer=1.4
 
-.PHONY: demo test test-vm check bench proto setup-all clean
+.PHONY: demo test test-vm check bench docs proto setup-all clean
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -35,15 +35,21 @@ check: .venv/installed
 bench: .venv/installed
 	for name in dispatch core server packing kube dashboard chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
 
+docs: .venv/installed
+	$(BIN)/python -m rota.slurm.manual docs/slurm.md
+
 proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto
 
 # The rest of what the full tests need. The C compiler builds stand-ins for GPUs' libraries.
 setup-all: .venv/installed
 	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux \
-		busybox-static catatonit crun fakeroot fuse-overlayfs podman squashfs-tools tzdata
+		busybox-static catatonit crun fakeroot fuse-overlayfs podman squashfs-tools tzdata \
+		libmpich-dev mpich perl
 	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0 \
-		lightning==2.6.6 accelerate==1.16.0
+		lightning==2.6.6 accelerate==1.16.0 submitit==1.5.4 hydra-core==1.3.2 \
+		hydra-submitit-launcher==1.2.0 dask-jobqueue==0.9.0 snakemake==9.15.0 \
+		snakemake-executor-plugin-slurm==2.8.0
 	$(FROM_CONDA)
 
 .venv/installed: pyproject.toml constraints.txt

@@ -132,6 +132,7 @@ OPEN_TO_USERS = {
         for path in ("info", "nodes", "queues", "usage", "jobs", "jobs/{id}", "jobs/{id}/wait")
     ),
     *(("get", "/v1/jobs/{id}/why"), ("get", "/v1/top")),
+    *(("get", "/v1/overview"), ("get", "/v1/presets")),
     *(("post", "/v1/jobs"), ("post", "/v1/jobs/dry-run"), ("put", "/v1/snapshots/{digest}")),
 }
 
@@ -158,7 +159,12 @@ def test_every_route_refuses_strangers_other_users_and_nodes(head):
 
         def ask(token, method=method, path=path):
             target = re.sub(r"\{\w+\}", job, path) + "?timeout_s=0"
-            bodies = {"input": '{"size": {}}', "stdin": '{"number": 1}', "{id}": '{"name": "x"}'}
+            bodies = {
+                "input": '{"size": {}}',
+                "stdin": '{"number": 1}',
+                "{id}": '{"name": "x"}',
+                "signal": '{"number": 1}',
+            }
             body = bodies.get(path.strip("/").rpartition("/")[2], '{"tasks": {"main": 2}}')
             return request(head, method.upper(), target, token, body)
 

@@ -13,7 +13,9 @@ PROJECT, WORK = Path.cwd(), Path("/var/tmp/checks")
 
 
 def run(command):
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
+    done = subprocess.run(command, shell=True, stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, done
+    return done.stdout
 
 
 def until(condition):

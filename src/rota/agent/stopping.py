@@ -11,6 +11,7 @@ be only a shell whose child is still saving. So the runtime is paused until they
 import os
 import re
 import signal
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -43,10 +44,12 @@ class Stopping:
         alive = processes.still_alive(filter(None, set(self._untold.values())))
         due = [each for each, served in self._untold.items() if served not in alive]
         processes.signal_all(due, signal.SIGTERM)
-        processes.signal_all(tree * self._hang_up, signal.SIGHUP)
-        processes.signal_all(tree, signal.SIGCONT)
+        if tree:
+            processes.signal_all(self._born_meanwhile(), signal.SIGTERM)
         for each in due:
             del self._untold[each]
+        processes.signal_all(tree * self._hang_up, signal.SIGHUP)
+        processes.signal_all(tree, signal.SIGCONT)
         if self._paused and not any(map(_is_contained, processes.descendants())):
             processes.signal_all(self._paused, signal.SIGCONT)
             self._paused = []
@@ -69,6 +72,15 @@ class Stopping:
         self._untold |= {each: None if self._all_at_once else _served_by(each) for each in tree}
         self._has_begun = True
         return tree
+
+    def _born_meanwhile(self) -> Iterator[psutil.Process]:
+        """Processes that the list missed, but none that a handler of SIGTERM may have begun."""
+        for each in processes.descendants():
+            if each not in self._untold and (not self._runtime_pid or _is_contained(each)):
+                with suppress(psutil.Error, OSError):  # it has ended
+                    parent = each.parent()
+                    if parent and (parent.pid == os.getpid() or not _handles_sigterm(parent)):
+                        yield each
 
 
 def _is_contained(process: psutil.Process) -> bool:

@@ -1,0 +1,16 @@
+"""Batch scripts give the files and the exit codes that they gave under Slurm 22.05."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from tests.support.needs import require
+
+
+def test_the_recorded_cases(slurm):
+    require(shutil.which("perl"), "perl")
+    slurm.server()
+    slurm.agent("node", "--cpus", "16")
+    runner, cases = (Path(__file__).with_name(each) for each in ("run_cases.py", "cases.jsonl"))
+    done = slurm.sh(f"{sys.executable} {runner} {cases} -j4 --host node", timeout_s=280)
+    assert done.stdout == "40 of 40 passed\n"

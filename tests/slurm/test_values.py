@@ -1,0 +1,103 @@
+"""Slurm's spellings, with no cluster."""
+
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rota.model.errors import InputError
+from rota.slurm import directives, manual, values
+from tests.support.needs import PROJECT
+
+
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    {
+        "90": 90,
+        "1:30": 2,
+        "00:10:0": 10,
+        "0-3": 180,
+        "1-2:03": 1563,
+        "00-23:00:01": 1381,
+        **dict.fromkeys(["0", "-1", "UNLIMITED", "0-00:00:00"]),
+    }.items(),
+)
+def test_times(text, minutes):
+    assert values.minutes(text) == minutes
+
+
+def test_sizes_and_gpus():
+    assert [*map(values.mebibytes, ["100", "48Gb", "1k", "2T"])] == [100, 49152, 1, 2 * 1024**2]
+    assert [*map(values.gres, ["gpu", "gpu:a100", "gpu:2", "gpu:1g.5gb:2,gpumem:11g", "none"])] == [
+        *(
+            (None, 1, None),
+            ("a100", 1, None),
+            (None, 2, None),
+            ("1g.5gb", 2, 11264),
+            (None, 0, None),
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        *((values.minutes, each) for each in ("1h", "1.5", "", "1:2:3:4")),
+        *((values.mebibytes, each) for each in ("1.5G", "2GiB", "-1")),
+        *((values.gres, each) for each in ("GPU:1", "shard:32", "gpu:a:b")),
+        *((values.hosts, each) for each in ("n[3-1]", "n[1", "n[0-999]m[0-999]", "n[a]")),
+    ],
+)
+def test_bad_values_are_refused(read, text):
+    with pytest.raises(InputError):
+        read(text)
+
+
+def test_lists_of_hosts():
+    assert values.hosts("n[01-03,7],m5") == ["n01", "n02", "n03", "n7", "m5"]
+    assert values.hosts("r[1-2]n[1-2]") == ["r1n1", "r1n2", "r2n1", "r2n2"]
+    assert values.host_list(["n08", "n09", "n10", "n12", "m5", "head"]) == "n[08-10,12],m5,head"
+
+
+@given(st.lists(st.from_regex(r"[ab]-?[0-9]{0,3}", fullmatch=True), max_size=12))
+def test_a_list_of_hosts_reads_back(names):
+    assert values.hosts(values.host_list(names)) == names
+
+
+def read(data):
+    warnings = []
+    script = directives.read_script(io.BytesIO(data), "job.sh", warnings.append)
+    return directives.read_directives(script, "job.sh", warnings.append), script, warnings
+
+
+def test_a_script_from_windows_or_a_word_processor_is_read():
+    given, script, [warning] = read(
+        "\ufeff#!/bin/sh\r\n#SBATCH \u2013constrain=a\r\ntrue\r\n".encode()
+    )
+    assert (given, "\r" in script, "Windows" in warning) == ({"constraint": "a"}, False, True)
+
+
+def test_late_directives_are_warned_of():
+    assert "after its first command" in read(b"#!/bin/sh\nset -e\n#SBATCH -n 2\n")[2][0]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--partition=basic, gpu", "'gpu' in an #SBATCH line is no option"),
+        ("--job-name = x", "stray space"),
+        ("--job_name=x", "did you mean '--job-name'"),
+        ("--me=4G", "it could be --mem or"),
+        ("-J 'open", "a quote is not closed"),
+        ("--hold=yes", "takes no value"),
+        ("--time", "needs a value"),
+    ],
+)
+def test_a_bad_directive_is_named(line, message):
+    with pytest.raises(InputError, match=message):
+        read(f"#!/bin/sh\n#SBATCH {line}\n".encode())
+
+
+def test_the_manuals_table_is_that_of_the_code():
+    assert manual.table() in (PROJECT / "docs/slurm.md").read_text(), "run `make docs`"
