@@ -1,4 +1,4 @@
-"""How long short tasks take, beside HyperQueue and bare `posix_spawn` in the same run."""
+"""How long short tasks take, beside HyperQueue, Slurm and bare `posix_spawn` in the same run."""
 
 import argparse
 import compileall
@@ -12,23 +12,32 @@ from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
 
+import real_slurm
 from figures import report
 from hyperqueue import Job
 from hyperqueue.cluster import LocalCluster, WorkerConfig
+from private_network import enter_private_network
 
 import rota
 
 SLOTS = 16
 STAMP = ["date", "+%s%N"]
+MAP = """
+import logging, submitit, sys
+logging.disable()  # it warns at each poll that this Slurm keeps no accounts
+executor = submitit.SlurmExecutor(sys.argv[1])
+executor.update_parameters(array_parallelism=256)
+assert [job.result() for job in executor.map_array(abs, range(200))] == [*range(200)]
+"""
 ROTA = str(Path(sys.executable).with_name("rota"))
 
 
-def spawn_makespan_s(tasks):
+def spawn_makespan_s(tasks, command=("/bin/true",)):
     start, running = time.perf_counter(), deque()
     for _ in range(tasks):
         if len(running) == SLOTS:
             os.waitpid(running.popleft(), 0)
-        running.append(os.posix_spawn("/bin/true", ["true"], os.environ))
+        running.append(os.posix_spawn(command[0], command, os.environ))
     for pid in running:
         os.waitpid(pid, 0)
     return time.perf_counter() - start
@@ -81,9 +90,9 @@ def hyperqueue_latency_ms(client, file):
     return (stamp_in(file) - start) / 1e6
 
 
-def process_s(*command):
+def process_s(*command, env=None):
     start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
@@ -122,6 +131,47 @@ def measure(peer, file, tasks, repeats):
     }
 
 
+def measure_slurms_commands(folder, options):
+    repeats = options.repeats
+    process_s(ROTA, "slurm", "install", commands := folder / "commands")
+    client = rota.Client()
+    job = client.wait(client.submit(["/bin/true"]).id).id
+
+    def sacct_s():
+        return medians(4 * repeats, lambda: process_s(commands / "sacct", "-j", job))[0]
+
+    before = sacct_s()
+    for _ in range(5000):
+        client.cancel(client.submit(["/bin/true"], hold=True).id)
+    after = sacct_s()
+    waiting = [client.submit(["/bin/true"], hold=True).id for _ in range(100)]
+    squeue, ps = medians(
+        4 * repeats, lambda: process_s(commands / "squeue"), lambda: process_s(ROTA, "ps")
+    )
+    for each in waiting:
+        client.cancel(each)
+    return {"squeue_ratio_to_ps": squeue / ps, "sacct_ratio_to_no_history": after / before}
+
+
+def measure_submitit(folder, _):
+    if not real_slurm.is_installed():
+        print("No submitit figures: install slurmctld, slurmd and munge", file=sys.stderr)
+        return {}
+    process_s(ROTA, "slurm", "install", commands := folder / "commands")
+    with real_slurm.real_slurm(folder, SLOTS) as env:
+        slurms = process_s(sys.executable, "-c", MAP, folder / "slurm-logs", env=env)
+    env = os.environ | {"PATH": f"{commands}:{os.environ['PATH']}"}
+    rotas = process_s(sys.executable, "-c", MAP, folder / "rota-logs", env=env)
+    # What no scheduler can save: each call is a new Python, which imports submitit.
+    floor = spawn_makespan_s(200, [sys.executable, "-c", "import submitit.core._submit"])
+    return {
+        "submitit_ratio_to_slurm": rotas / slurms,
+        "submitit_floor_ratio_to_slurm": floor / slurms,
+        "submitit_s": rotas,
+        "slurm_submitit_s": slurms,
+    }
+
+
 @contextmanager
 def output_to_stderr():
     """HyperQueue prints a table as it starts."""
@@ -131,22 +181,44 @@ def output_to_stderr():
     os.dup2(stdout, 1)
 
 
+def measure_beside_hyperqueue(folder, options):
+    with output_to_stderr(), LocalCluster(str(folder), WorkerConfig(cores=SLOTS)) as peer:
+        return measure(peer.client(), folder / "stamp", options.tasks, options.repeats)
+
+
+PARTS = {
+    "hyperqueue": measure_beside_hyperqueue,
+    "polling": measure_slurms_commands,
+    "submitit": measure_submitit,
+}
+
+
+@contextmanager
+def own_cluster():
+    """Yields a scratch folder."""
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
+        os.environ.update(ROTA_HOME=home, ROTA_SERVER="", ROTA_MACHINE_SOCKET="")
+        subprocess.run([ROTA, "up", "--cpus", str(SLOTS)], check=True)
+        try:
+            yield Path(folder)
+        finally:
+            subprocess.run([ROTA, "down", "--force"], check=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--only", choices=PARTS, help="measure only this part")
     options = parser.parse_args()
+    enter_private_network()
     compileall.compile_dir(Path(rota.__file__).parent, quiet=1)  # as pip does, except in a checkout
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as peers_home:
-        os.environ.update(ROTA_HOME=home, ROTA_SERVER="", ROTA_MACHINE_SOCKET="")
-        subprocess.run([ROTA, "up", "--cpus", str(SLOTS)], check=True)
-        try:
-            with output_to_stderr(), LocalCluster(peers_home, WorkerConfig(cores=SLOTS)) as peer:
-                stamp = Path(peers_home) / "stamp"
-                figures = measure(peer.client(), stamp, options.tasks, options.repeats)
-        finally:
-            subprocess.run([ROTA, "down", "--force"], check=True)
+    figures = {}
+    for name, part in PARTS.items():
+        if options.only in (None, name):
+            with own_cluster() as folder:
+                figures |= part(folder, options)
     report(figures, options.json)
 
 
