@@ -165,7 +165,7 @@ def try_containers(runtime):
     assert client.status(job).tasks[0].exit_code == 7
     assert registry.pulls[name] == 1
     assert not (folder / ".local/share/containers/storage").exists()
-    left = "pgrep -au alice; ls /var/tmp/rota-work-1000 | grep container; true"
+    left = "pgrep -au alice; find /var/tmp/rota-work-1000 -path '*-container*' -ls; true"
     assert not (found := run(left)), found
 
 
