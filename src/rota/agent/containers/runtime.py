@@ -64,6 +64,7 @@ class Runtime(ABC):
         if folder.exists():
             script = 'chmod -R u+rwX "$0"; rm -rf "$0"'
             self._call(*self._as_owner(), "sh", "-c", script, folder)
+            shutil.rmtree(folder, ignore_errors=True)  # Podman 5 has made its lock files again
 
     def _as_owner(self) -> list[str]:
         return []
