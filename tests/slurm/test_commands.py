@@ -188,8 +188,32 @@ def test_a_job_signals_and_requeues_itself(lab):
     """
     said = lab.sbatch("-e /dev/null", script).splitlines()
     assert said == ["run 0", "task", "shell", "run 1"]
-    script = "echo once; scontrol requeue $SLURM_JOB_ID; sleep 300"
-    assert lab.sbatch("--no-requeue", script, code=1).count("once") == 1
+    script = "echo once; ! scontrol requeue $SLURM_JOB_ID 2>/dev/null && echo refused"
+    assert lab.sbatch("--no-requeue", script) == "once\nrefused\n"
+
+
+def test_a_model_in_a_partition_binds_also_a_job_that_asks_for_no_gpus(lab):
+    where = "echo $SLURM_JOB_PARTITION ${SLURMD_NODENAME%?} $CUDA_VISIBLE_DEVICES"
+    assert lab.sbatch("-p nosuch,gpu", where) == "gpu n\n"
+    assert lab.sbatch("-C A100 --exclusive", where) == "default n 0,1,2,3\n"
+    assert "model A100" in lab.sh("sbatch -C A100 -w fat --wrap true", code=1).stderr
+    assert "also h100" in lab.sh("sbatch -p gpu --gres gpu:h100:1 --wrap true", code=1).stderr
+
+
+def test_a_login_shell_keeps_the_commands(lab):
+    lab.write("login.sh", "#!/bin/bash -l\n#SBATCH -o login.out\n\necho $LINENO; command -v srun")
+    said = lab.sh("sbatch -WQ login.sh; tail -2 login.out").stdout
+    assert said.split() == ["4", str(lab.folder / "bin" / "srun")]
+
+
+def test_a_held_array_shows_its_files_and_is_released_one_by_one(lab):
+    lab.write("held.sh", "#!/bin/sh\n#SBATCH -H -a 0-2 -J x -o %x-%A_%2a.out\n")
+    job = lab.sh("sbatch --parsable held.sh").stdout.strip()
+    shown = lab.sh(f"scontrol show job {job}_1").stdout.split()
+    assert {f"StdOut={lab.folder}/x-{job}_01.out", f"Command={lab.folder}/held.sh"} < {*shown}
+    lab.sh(f"scontrol release {job}_1")
+    lab.client.wait(f"{job}.1")
+    assert lab.sh(f"squeue -hj {job} -o '%K %r'").stdout == "0,2 JobHeldUser\n"
 
 
 def test_scontrol_changes_jobs_and_nodes(lab):

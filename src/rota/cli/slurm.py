@@ -59,7 +59,9 @@ def with_directives(
         warn([text])
 
     with Path(file).open("rb") as source:
-        read = batch.Script(read_script(source, file, tell), Path(file).name, command)
+        read = batch.Script(
+            read_script(source, file, tell), Path(file).name, command, str(Path(file).absolute())
+        )
     given = batch.all_options(read, Given(), tell)
     words, options = batch.translate(Site(Client()), read, given, tell, has_default_output=False)
     own = {key: value for key, value in stated.items() if value is not None and key != "file"}

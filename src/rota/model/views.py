@@ -436,6 +436,7 @@ class Queue(QueueLoad, frozen=True):
     labels: list[QueueLoad]
     warnings: list[str]
     budgets: list[Budget] = []
+    max_time_s: float | None = None
 
 
 class CheckedQueue(QueueShare, frozen=True):

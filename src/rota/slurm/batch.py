@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rota.formats import units
 from rota.model.errors import InputError
-from rota.slurm import directives, options, prologue
+from rota.slurm import directives, jobs, options, prologue
 from rota.slurm.command_line import Given, UsageError, settle
 from rota.slurm.install import with_commands
 from rota.slurm.partitions import Site
@@ -18,6 +20,7 @@ from rota.slurm.request import Request, exported, from_variables
 MAX_ARRAY_SIZE = 100_000
 # What a login would give a job that takes none of the submitter's variables.
 _OF_A_LOGIN = ("HOME", "USER", "LOGNAME", "SHELL")
+_LOGIN_SHELL = re.compile(r"#![^\n]*\b(ba|z|k|da)?sh\s[^\n]*?(?<!-)(-[a-z]*l|--login)")
 _PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
@@ -27,6 +30,7 @@ class Script(NamedTuple):
     text: str
     name: str | None
     arguments: Sequence[str] = ()
+    path: str | None = None
 
 
 def all_options(script: Script, command_line: Given, warn: Callable[[str], None]) -> Given:
@@ -64,12 +68,13 @@ def translate(
         if "%" not in str(folder) and not folder.is_dir():
             warn(f"there is no folder {folder}; the job fails unless it is made first")
     requeues = [name for name in given if name in ("requeue", "no-requeue")]
+    may_requeue = requeues[-1:] != ["no-requeue"]
     start = prologue.prologue(
         output,
         given.get("error"),
         given.get("input"),
         appends=appends,
-        may_requeue=requeues[-1:] != ["no-requeue"],
+        may_requeue=may_requeue,
     )
     env = {name: os.environ[name] for name in _OF_A_LOGIN if name in os.environ}
     env |= exported(export := given.get("export", "ALL")) | request.variables
@@ -77,8 +82,11 @@ def translate(
     env.pop("ROTA_SLURM_BIN", None)
     env |= {"SLURM_EXPORT_ENV": export} if "export" in given else {}
     env |= {"SLURM_OPEN_MODE": "a" if appends else "t"} if "open-mode" in given else {}
+    files = {"command": script.path, "stdout": output, "stderr": given.get("error") or output}
+    kept = {key: each for key, each in files.items() if len(each or "") <= jobs.MOST_IN_A_TAG}
     stated: dict[str, Any] = {
-        "script": script.text,
+        "tags": request.options["tags"] + jobs.as_tags(kept | {"requeue": str(int(may_requeue))}),
+        "script": _with_path_kept(script.text, env["PATH"]),
         "environ": env,
         "env": {prologue.VARIABLE: start},
     }
@@ -86,6 +94,15 @@ def translate(
         env |= _array_variables(array)
         stated |= {"array": array, "task_ids": True}
     return [*prologue.COMMAND, script.name or "script", *script.arguments], request.options | stated
+
+
+def _with_path_kept(script: str, path: str) -> str:
+    """A login shell resets `PATH`, and would lose rota's commands. No line changes its number."""
+    srun = shutil.which("srun", path=path)
+    if not (srun and _LOGIN_SHELL.match(script)):
+        return script
+    at = len("\n".join(directives.header(script)))
+    return f"{script[:at]}PATH={shlex.quote(str(Path(srun).parent))}:$PATH; {script[at:]}"
 
 
 def is_append(text: str) -> bool:

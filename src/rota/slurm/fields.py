@@ -3,12 +3,14 @@
 import pwd
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from rota.model.resources import MIB
 from rota.model.text import safe
 from rota.slurm import values
 from rota.slurm.jobs import STATES, Job
 from rota.slurm.partitions import CLUSTER
+from rota.slurm.patterns import as_format
 from rota.slurm.tables import Column
 
 NULL = "(null)"
@@ -58,6 +60,21 @@ def _clock(seconds: float | None) -> str:
     return values.duration(seconds, is_padded=True)
 
 
+def _file(key: str) -> Callable[[Job], str]:
+    def path(job: Job) -> str:
+        if key not in job.tags:
+            return NULL
+        known = dict.fromkeys("jJ", job.raw_id) | dict.fromkeys("nt", 0) | {"A": int(job.view.id)}
+        texts = {"x": job.view.name, "u": job.view.user, "s": "batch"}
+        texts |= {"N": job.nodes[0]} if job.nodes else {}
+        known |= {"a": job.index} if job.index is not None else {}
+        format, letters = as_format(job.tags[key], {*known, *texts})
+        filled = format % tuple(known.get(each, texts.get(each)) for each in letters)
+        return safe(str(Path(job.view.cwd, filled)))
+
+    return path
+
+
 FIELDS: dict[str, Column[Job]] = {
     "jobarrayid": Column("JOBID", lambda job: job.id),
     "jobid": Column("JOBID", lambda job: job.raw_id),
@@ -93,6 +110,11 @@ FIELDS: dict[str, Column[Job]] = {
     "tres-alloc": Column("TRES_ALLOC", _tres),
     "prioritylong": Column("PRIORITY", lambda job: job.view.priority),
     "workdir": Column("WORK_DIR", lambda job: safe(job.view.cwd)),
+    "command": Column("COMMAND", _tag("command")),
+    "stdout": Column("STDOUT", _file("stdout")),
+    "stderr": Column("STDERR", _file("stderr")),
+    "dependency": Column("DEPENDENCY", _tag("dependency")),
+    "requeue": Column("REQUEUE", _tag("requeue", "1")),
     "timeused": Column("TIME", lambda job: values.duration(job.elapsed_s)),
     "timelimit": Column("TIME_LIMIT", lambda job: values.duration(job.view.time_s)),
     "timeleft": Column("TIME_LEFT", lambda job: values.duration(_left_s(job))),
@@ -111,5 +133,6 @@ FIELDS: dict[str, Column[Job]] = {
         "TOTAL_CPU", lambda job: _clock(sum(each.used.cpu_s for each in job.placed if each.used))
     ),
     "cputime": Column("CPU_TIME", lambda job: _clock(int(job.elapsed_s) * _cpus(job))),
+    "cputimeraw": Column("CPU_TIME", lambda job: int(job.elapsed_s) * _cpus(job)),
     "reqmem": Column("REQ_MEM", lambda job: _memory(job.view.size.mem_bytes * job.size)),
 }

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,9 +12,11 @@ from rota.model import views
 from rota.model.errors import InputError, NotFoundError
 from rota.model.records import Cause, State
 from rota.model.spec import task_id
+from rota.model.text import safe
 from rota.slurm.partitions import DEFAULT, account_of
 
-TAG = "slurm."
+_TAG = "slurm."
+MOST_IN_A_TAG = 180
 STATES = {
     "PENDING": "PD",
     "RUNNING": "R",
@@ -59,13 +61,18 @@ _REASONS = {
 }
 
 
+def as_tags(kept: Mapping[str, str | None]) -> list[str]:
+    texts = {key: safe(" ".join(value.split())) for key, value in kept.items() if value}
+    return [f"{_TAG}{key}={text[:MOST_IN_A_TAG]}" for key, text in texts.items()]
+
+
 class Whole:
     """One of rota's jobs, with what all of its rows share."""
 
     def __init__(self, view: views.Overview) -> None:
         self.view = view
         pairs = (
-            each.removeprefix(TAG).partition("=") for each in view.tags if each.startswith(TAG)
+            each.removeprefix(_TAG).partition("=") for each in view.tags if each.startswith(_TAG)
         )
         self.tags = {key: value for key, _, value in pairs}
 

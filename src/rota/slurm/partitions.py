@@ -47,16 +47,31 @@ class Site:
         ]
 
     def nodes_in(self, preset: views.Preset) -> list[views.Node]:
-        return [
-            node
-            for node in self.nodes
-            if node.label == preset.label
-            and (not preset.gpu_models or gpus_of(node, preset.gpu_models))
-        ]
+        return [node for node in self.nodes if self.is_in(node, preset)]
+
+    @staticmethod
+    def is_in(node: views.Node, preset: views.Preset) -> bool:
+        has_model = not preset.gpu_models or gpus_of(node, preset.gpu_models)
+        return node.label == preset.label and bool(has_model)
+
+    def limit_s(self, partition: str) -> float | None:
+        """The longest time that a job may ask for there, if the partition names a queue."""
+        name = self.partitions[partition].queue
+        return next((each.max_time_s for each in self._leaves_called(name)), None) if name else None
+
+    def chosen_partition(self, given: Given) -> str | None:
+        """Of those that `--partition` lists, the first that exists."""
+        for name in (names := given.listed("partition")):
+            if name in self.partitions or self._preset_or_queue(name):
+                return name
+        if names:
+            raise _unknown("partition", names[0], [*self.partitions])
+        return None
 
     def terms(self, given: Given, warn: Callable[[str], None]) -> views.Preset:
         """What the options come to together. A later one of them wins."""
-        found = [self._partition(given.listed("partition"))] if given.listed("partition") else []
+        name = self.chosen_partition(given)
+        found = [self.partitions.get(name) or views.Preset(queue=name)] if name else []
         for option in ("account", "qos"):
             if not (name := given.get(option)):
                 continue
@@ -69,21 +84,20 @@ class Site:
         found += map(
             self._constraint, filter(None, given.get("constraint", "").replace(",", "&").split("&"))
         )
+        queues = [*dict.fromkeys(each.queue for each in found if each.queue)]
+        if len(queues) > 1:
+            warn(f"the options name the queues {' and '.join(queues)}; it goes to {queues[-1]}")
         return views.Preset(
             **{key: value for each in found for key, value in to_builtins(each).items()}
         )
 
-    def _partition(self, names: list[str]) -> views.Preset:
-        for name in names:
-            if preset := self.partitions.get(name) or self._preset_or_queue(name):
-                return preset
-        raise _unknown("partition", names[0], [*self.partitions])
-
     def _preset_or_queue(self, name: str) -> views.Preset | None:
         if name in self.presets:
             return self.presets[name]
-        is_queue = any(f".{each.path}".endswith(f".{name}") for each in self.leaves)
-        return views.Preset(queue=name) if is_queue else None
+        return views.Preset(queue=name) if self._leaves_called(name) else None
+
+    def _leaves_called(self, name: str) -> list[views.Queue]:
+        return [each for each in self.leaves if f".{each.path}".endswith(f".{name}")]
 
     def _constraint(self, text: str) -> views.Preset:
         if text in self.partitions:

@@ -3,19 +3,20 @@
 import os
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from rota.formats.signals import signal_number
+from rota.model import views
 from rota.model.errors import InputError
 from rota.slurm import jobs, options, values
 from rota.slurm.command_line import Given, Option, UsageError
 from rota.slurm.layout import Layout, Wish, lay_out
-from rota.slurm.partitions import CLUSTER, DEFAULT, Site
+from rota.slurm.partitions import CLUSTER, DEFAULT, Site, gpus_of
 
-_GRACE = "30s"  # Slurm's KillWait
-_MOST_COMMENT = 180
+KILL_WAIT_S = 30
+_KEPT_OPTIONS = ("account", "qos", "comment", "wckey", "dependency")
 _CONDITIONS = {
     "after": "after_start",
     "afterok": "after",
@@ -59,8 +60,12 @@ class Request:
         nodes = [each for each in site.nodes if each.name in hosts]
         labels = {each.label for each in nodes} if wish.hosts and not terms.label else set()
         label = terms.label or (labels.pop() if len(labels) == 1 else None)
-        self.layout = layout = lay_out(wish, [n for n in nodes if n.label == label], models, warn)
-        self.partition = next(iter(given.listed("partition")), label or DEFAULT)
+        nodes = [each for each in nodes if each.label == label]
+        fitting = _with_models(nodes, terms.gpu_models, wish.model)
+        self.layout = layout = lay_out(wish, fitting, models, warn)
+        if len(fitting) < len(nodes) and not layout.gpus:  # models alone would bind nothing
+            wish.hosts = [each.name for each in fitting]
+        self.partition = site.chosen_partition(given) or label or DEFAULT
         self.options |= {
             "queue": terms.queue,
             "label": label,
@@ -78,7 +83,7 @@ class Request:
             **dict.fromkeys(["once", "one_per_node"], len(layout.tasks) > 1),
             "rank": "none",
             "access": True,
-            "grace": _GRACE,
+            "grace": f"{KILL_WAIT_S}s",
         }
         self.variables = self._variables(site, wish, layout)
 
@@ -90,17 +95,13 @@ class Request:
 
     def _tags(self, wish: Wish) -> list[str]:
         """What srun and squeue need to know, and rota does not."""
-        kept = {key: self.given.get(key) for key in ("account", "qos", "comment", "wckey")}
+        kept = {key: self.given.get(key) for key in _KEPT_OPTIONS}
         kept |= {"partition": self.partition, "ntasks": str(sum(self.layout.tasks))}
         kept |= {
             "cpus-per-task": str(wish.cpus_per_task or ""),
             "gpus-per-task": str(wish.gpus_per_task or ""),
         }
-        return [
-            f"{jobs.TAG}{key}={' '.join(value.split())[:_MOST_COMMENT]}"
-            for key, value in kept.items()
-            if value
-        ]
+        return jobs.as_tags(kept)
 
     def _variables(self, site: Site, wish: Wish, layout: Layout) -> dict[str, str]:
         given, nodes = self.given, len(layout.tasks)
@@ -132,6 +133,21 @@ class Request:
             "GPUS_PER_TASK": given.get("gpus-per-task"),
         }
         return {f"SLURM_{name}": str(value) for name, value in variables.items() if value}
+
+
+def _with_models(
+    nodes: list[views.Node], named: Sequence[str] | None, asked: str | None
+) -> list[views.Node]:
+    """The nodes that a partition or constraint leaves. `asked` is the model in `--gres`."""
+    if not named:
+        return nodes
+    left = [
+        each for each in nodes if gpus_of(each, named) and gpus_of(each, [asked] if asked else None)
+    ]
+    if not left:
+        models = " or ".join(named) + f", and also {asked}" * bool(asked)
+        raise InputError(f"no node that it may use has GPUs of the model {models}; see `sinfo`")
+    return left
 
 
 def from_variables(prefix: str, known: list[Option]) -> Given:

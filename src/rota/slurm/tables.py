@@ -25,6 +25,8 @@ class Cell(NamedTuple, Generic[Row]):
 
 def by_letters(format: str, columns: Mapping[str, Column[Row]]) -> list[Cell[Row]]:
     cells: list[Cell[Row]] = []
+    if format == "%all":
+        format = "|".join(f"%{letter}" for letter in columns)
     for before, spec, right, width, letter in re.findall(
         r"((?:[^%]|%%)*)(%(\.?)(\d{0,4})#?(.?)|$)", format
     ):

@@ -5,13 +5,15 @@ from msgspec.structs import replace
 from rota.jobs.controller.job import Job
 from rota.model import events
 from rota.model.errors import InputError, NotFoundError, RotaError
-from rota.model.records import Cause, State, TaskId, Verdict, with_tasks
+from rota.model.records import Admitted, Cause, State, TaskId, Verdict, with_tasks
 from rota.model.spec import role_and_index
 
 
 def hold(job: Job, event: events.Hold) -> None:
     admitted = job.record.admitted
     if task := _task_apart(job, event.task, "held"):
+        if admitted.held_by and not event.by:
+            admitted = _held_one_by_one(job)
         job.amend(
             replace(admitted, held_tasks=with_tasks(admitted.held_tasks, [task], bool(event.by)))
         )
@@ -19,6 +21,14 @@ def hold(job: Job, event: events.Hold) -> None:
         job.amend(replace(admitted, held_by=event.by))
     else:
         job.amend(replace(admitted, held_by="", held_tasks={}))
+
+
+def _held_one_by_one(job: Job) -> Admitted:
+    admitted = job.record.admitted
+    if admitted.held_by != job.record.user:  # or its owner could then release the rest
+        raise RotaError(f"{admitted.held_by} holds job {job.id} as a whole; release it as a whole")
+    every = {name: frozenset(role.indices) for name, role in job.roles.items()}
+    return replace(admitted, held_by="", held_tasks=every)
 
 
 def requeue(job: Job, event: events.Requeue) -> None:

@@ -85,6 +85,7 @@ def queues(scheduler: SchedulerView, now: float = 0) -> list[views.Queue]:
             labels=[load(queue, label) for label in labels if label],
             warnings=list(filter(None, broken)),
             budgets=budgets[queue.path],
+            max_time_s=queue.config.max_time_s,
         )
 
     return list(map(view, scheduler.root.walk()))

@@ -67,6 +67,7 @@ _FIELDS: dict[str, tuple[int, Callable[[jobs.Job], object]]] = {
         title: (10, _shared(title.lower()))
         for title in ("Partition", "Account", "QOS", "Cluster", "WCKey", "Elapsed")
     },
+    "CPUTimeRAW": (10, _shared("cputimeraw")),
     **{
         title: (10, _shared(title.lower())) for title in ("MaxRSS", "TotalCPU", "CPUTime", "ReqMem")
     },

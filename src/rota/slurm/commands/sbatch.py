@@ -42,7 +42,10 @@ def _script(given: Given, rest: list[str]) -> batch.Script:
     try:
         with Path(rest[0]).open("rb") as file:
             return batch.Script(
-                read_script(file, rest[0], say_warning), Path(rest[0]).name, rest[1:]
+                read_script(file, rest[0], say_warning),
+                Path(rest[0]).name,
+                rest[1:],
+                str(Path(rest[0]).absolute()),
             )
     except OSError as error:
         raise InputError(f"Unable to open file {rest[0]}: {error.strerror}") from None

@@ -7,11 +7,12 @@ from importlib.metadata import version
 from typing import Any
 
 from rota.client.client import Client
+from rota.model import views
 from rota.model.errors import InputError, NotFoundError
 from rota.model.resources import MIB
 from rota.slurm import jobs, values
 from rota.slurm.command_line import VERSION, Given, Option, read_options
-from rota.slurm.commands.sinfo import gres_of, state_of
+from rota.slurm.commands.sinfo import features_of, gres_of, state_of
 from rota.slurm.fields import FIELDS
 from rota.slurm.partitions import CLUSTER, DEFAULT, Site
 from rota.slurm.selection import MIN_JOB_AGE_S
@@ -20,14 +21,14 @@ OPTIONS = [*map(Option, ["o oneliner", "d details", "a all", "M clusters=", "Q q
 _OF_A_JOB = (
     "JobId=jobid JobName=name",
     "UserId=username Priority=prioritylong Account=account QOS=qos",
-    "JobState=state Reason=reason Restarts=restartcnt ExitCode=exit_code",
+    "JobState=state Reason=reason Dependency=dependency",
+    "Requeue=requeue Restarts=restartcnt ExitCode=exit_code",
     "RunTime=elapsed TimeLimit=limit",
     "SubmitTime=submittime StartTime=starttime EndTime=endtime",
     "Partition=partition NodeList=nodelist BatchHost=batchhost",
     "NumNodes=numnodes NumCPUs=numcpus NumTasks=numtasks CPUs/Task=cpus-per-task",
     "TRES=tres-alloc MinMemoryNode=minmemory",
-    "WorkDir=workdir",
-    "Comment=comment",
+    *("Command=command", "WorkDir=workdir", "Comment=comment", "StdErr=stderr", "StdOut=stdout"),
 )
 _Record = list[Mapping[str, object]]
 
@@ -40,6 +41,8 @@ def run(words: list[str]) -> int:
         case "requeue" | "requeuehold" | "hold" | "uhold" | "release" as change:
             _change(Client(), change, jobs.split_ids(rest))
         case "update":
+            if len(rest) > 1 and "=" not in rest[0] + rest[1]:  # as in `update job 12`
+                rest[:2] = ["=".join(rest[:2])]
             pairs = (each.partition("=") for each in rest)
             _update(Client(), Given({key.lower(): value for key, _, value in pairs}))
         case "ping":
@@ -120,10 +123,12 @@ def _jobs(client: Client, names: list[str]) -> Iterable[_Record]:
 
 
 def _nodes(client: Client, names: list[str]) -> Iterable[_Record]:
-    known = {each.name: each for each in client.nodes()}
+    site = Site(client)
+    known = {each.name: each for each in site.nodes}
     for name in values.hosts(",".join(names)) or known:
         if (node := known.get(name)) is None:
             raise NotFoundError(f"Node {name[:60]} not found")
+        partitions = (key for key, each in site.partitions.items() if site.is_in(node, each))
         yield [
             {"NodeName": name, "NodeAddr": node.address or name, "NodeHostName": name},
             {
@@ -132,8 +137,16 @@ def _nodes(client: Client, names: list[str]) -> Iterable[_Record]:
                 "Gres": gres_of(node),
             },
             {"RealMemory": node.total.mem_bytes // MIB, "AllocMem": node.used.mem_bytes // MIB},
-            {"State": state_of(node).upper(), "Partitions": node.label or DEFAULT},
+            {"AvailableFeatures": features_of(node)},
+            {"State": state_of(node).upper(), "Partitions": ",".join(partitions)},
+            {"CfgTRES": _tres(node.total)},
+            {"AllocTRES": _tres(node.used) * bool(node.tasks)},
         ]
+
+
+def _tres(size: views.Amounts) -> str:
+    gpus = f",gres/gpu={size.gpus:g}" * bool(size.gpus)
+    return f"cpu={size.cpus:g},mem={size.mem_bytes // MIB}M{gpus}"
 
 
 def _partitions(client: Client, names: list[str]) -> Iterable[_Record]:
@@ -144,7 +157,8 @@ def _partitions(client: Client, names: list[str]) -> Iterable[_Record]:
         nodes = site.nodes_in(site.partitions[name])
         yield [
             {"PartitionName": name},
-            {"Default": "YES" if name == DEFAULT else "NO", "MaxTime": "UNLIMITED", "State": "UP"},
+            {"Default": "YES" if name == DEFAULT else "NO", "State": "UP"},
+            {"MaxTime": values.duration(site.limit_s(name), is_padded=True)},
             {"Nodes": values.host_list(each.name for each in nodes), "TotalNodes": len(nodes)},
             {"TotalCPUs": sum(int(each.total.cpus) for each in nodes)},
         ]
@@ -181,7 +195,10 @@ def _change(client: Client, change: str, ids: list[str]) -> None:
 def _requeue(client: Client, target: str, hold: bool) -> None:
     """A job that is being stopped, or that waits, needs no requeueing."""
     job, _, index = target.partition(".")
-    states = {row.state for row in jobs.listed(client, [f"{job}_{index}" if index else job])}
+    rows = jobs.listed(client, [f"{job}_{index}" if index else job])
+    if any(row.tags.get("requeue") == "0" for row in rows):
+        raise InputError(f"job {job} was submitted with --no-requeue, so it is left as it is")
+    states = {row.state for row in rows}
     if "RUNNING" in states:
         client.requeue(target, hold=hold)
     elif not states & {"PENDING", "COMPLETING"}:

@@ -1,5 +1,6 @@
 """sinfo"""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,6 +35,7 @@ STATES = {
 
 class _Row(NamedTuple):
     partition: str
+    limit_s: float | None
     nodes: list[views.Node]
 
 
@@ -52,6 +54,12 @@ def state_of(node: views.Node) -> str:
 def gres_of(node: views.Node) -> str:
     models = Counter(safe(gpu.model).replace(" ", "_") for gpu in node.devices)
     return ",".join(f"gpu:{model}:{count}" for model, count in models.items()) or "(null)"
+
+
+def features_of(node: views.Node) -> str:
+    """What `--constraint` can name."""
+    names = [node.label, *(safe(gpu.model).replace(" ", "_") for gpu in node.devices)]
+    return ",".join(dict.fromkeys(filter(None, names))) or "(null)"
 
 
 def _cpus(row: _Row) -> str:
@@ -90,7 +98,9 @@ _COLUMNS: dict[str, Column[_Row]] = {
     ),
     "R partitionname": Column("PARTITION", lambda row: row.partition),
     "a available": Column("AVAIL", lambda _: "up"),
-    "l time": Column("TIMELIMIT", lambda _: "infinite"),
+    "l time": Column(
+        "TIMELIMIT", lambda row: values.duration(row.limit_s) if row.limit_s else "infinite"
+    ),
     "n nodehost": _of_each("HOSTNAMES", lambda node: node.name),
     "o nodeaddr": _of_each("NODE_ADDR", lambda node: node.address or node.name),
     "T statelong": _of_each("STATE", state_of),
@@ -98,14 +108,16 @@ _COLUMNS: dict[str, Column[_Row]] = {
     "c cpus": _of_each("CPUS", lambda node: int(node.total.cpus)),
     "m memory": _of_each("MEMORY", lambda node: node.total.mem_bytes // MIB),
     "e freemem": _of_each("FREE_MEM", lambda n: (n.total.mem_bytes - n.used.mem_bytes) // MIB),
+    " allocmem": _of_each("ALLOCMEM", lambda node: node.used.mem_bytes // MIB),
     "G gres": _of_each("GRES", gres_of),
     " gresused": _of_each("GRES_USED", lambda node: f"gpu:{node.used.gpus:g}"),
-    "f features": _of_each("AVAIL_FEATURES", lambda node: node.label or "(null)"),
+    "f features": _of_each("AVAIL_FEATURES", features_of),
     "E reason": _of_each("REASON", lambda node: safe(node.reason) or "none"),
 }
 _FORMATS = {
     "list-reasons": "%40E %N",
     "summarize": "%12P %.5a %.10l %.16F %N",
+    "Node long": "%16N %.6D %.12P %.10T %.5c %.8m %16f %E",
     "Node": "%16N %.6D %.12P %t",
     "long": "%12P %.5a %.10l %.6D %.10T %.5c %.8m %24G %N",
 }
@@ -119,9 +131,8 @@ def run(words: list[str]) -> int:
     if "Format" in given:
         cells = tables.by_names(given["Format"], {k.split(" ")[1]: v for k, v in _COLUMNS.items()})
     else:
-        format = given.get("format") or next(
-            (_FORMATS[k] for k in _FORMATS if k in given), _DEFAULT
-        )
+        usual = (each for flags, each in _FORMATS.items() if given.keys() >= {*flags.split()})
+        format = given.get("format") or os.environ.get("SINFO_FORMAT") or next(usual, _DEFAULT)
         cells = tables.by_letters(format, {k[0]: v for k, v in _COLUMNS.items() if k[0] != " "})
     telling = [each.column for each in cells if each.column and each.column not in _TOTALS.values()]
     site, hosts = Site(Client()), given.read("nodes", values.hosts, None)
@@ -130,6 +141,7 @@ def run(words: list[str]) -> int:
     )
     rows: dict[tuple[object, ...], _Row] = {}
     for name, preset in site.partitions.items():
+        limit_s = site.limit_s(name)
         for node in site.nodes_in(preset) if name in (given.listed("partition") or [name]) else ():
             is_wanted = (
                 not states
@@ -138,10 +150,10 @@ def run(words: list[str]) -> int:
             )
             if is_wanted and (hosts is None or node.name in hosts):
                 key = (
-                    *(each.value(_Row(name, [node])) for each in telling),
+                    *(each.value(_Row(name, limit_s, [node])) for each in telling),
                     "Node" in given and node.name,
                 )
-                if node not in (row := rows.setdefault(key, _Row(name, []))).nodes:
+                if node not in (row := rows.setdefault(key, _Row(name, limit_s, []))).nodes:
                     row.nodes.append(node)
     for line in tables.lines(cells, rows.values(), "noheader" not in given):
         print(line)

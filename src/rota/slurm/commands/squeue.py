@@ -20,46 +20,14 @@ OPTIONS = [
     Option("i iterate=", "use `watch squeue`", "refused"),
     *(Option(each, "use `rota ps --json`", "refused") for each in ("json", "yaml")),
 ]
-_LETTERS = {
-    letter: FIELDS[name]
-    for letter, _, name in (
-        each.partition("=")
-        for each in [
-            "i=jobarrayid",
-            "A=jobid",
-            "F=arrayjobid",
-            "K=arraytaskid",
-            "j=name",
-            "u=username",
-            "U=userid",
-            "P=partition",
-            "a=account",
-            "q=qos",
-            "k=comment",
-            "w=wckey",
-            "T=state",
-            "t=statecompact",
-            "r=reason",
-            "R=reasonlist",
-            "N=nodelist",
-            "B=batchhost",
-            "D=numnodes",
-            "C=numcpus",
-            "c=mincpus",
-            "m=minmemory",
-            "b=tres-per-node",
-            "Q=prioritylong",
-            "p=prioritylong",
-            "Z=workdir",
-            "M=timeused",
-            "l=timelimit",
-            "L=timeleft",
-            "V=submittime",
-            "S=starttime",
-            "e=endtime",
-        ]
-    )
-}
+_NAMES = """
+    i=jobarrayid A=jobid F=arrayjobid K=arraytaskid j=name u=username U=userid P=partition a=account
+    q=qos k=comment w=wckey T=state t=statecompact r=reason R=reasonlist N=nodelist B=batchhost
+    D=numnodes C=numcpus c=mincpus m=minmemory b=tres-per-node Q=prioritylong p=prioritylong
+    Z=workdir o=command E=dependency M=timeused l=timelimit L=timeleft V=submittime S=starttime
+    e=endtime
+"""
+_LETTERS = {each[0]: FIELDS[each[2:]] for each in _NAMES.split()}
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 _UNFINISHED = {"PENDING", "RUNNING", "COMPLETING", "SUSPENDED", "CONFIGURING"}

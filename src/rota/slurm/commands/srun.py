@@ -20,7 +20,7 @@ from rota.model.views import StepResult
 from rota.slurm import jobs, mpi, options, values
 from rota.slurm.command_line import Given, parse, say, say_warning, settle
 from rota.slurm.partitions import Site
-from rota.slurm.request import Request, exported, from_variables
+from rota.slurm.request import KILL_WAIT_S, Request, exported, from_variables
 from rota.slurm.slots import Slots
 from rota.slurm.step_plan import Rank, StepPlan
 from rota.slurm.step_streams import StepStreams
@@ -38,6 +38,7 @@ _BY_VARIABLE = {
     "SLURM_EXACT": "exact",
     "SLURM_MPI_TYPE": "mpi",
 }
+_OF_THE_JOB = {"mem", "mem-per-cpu", "mem-per-gpu", "constraint"}
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # For a program that could not start, Slurm gives the number of the error.
 _ERRORS = {127: 2, 126: 13}
@@ -59,6 +60,9 @@ def run(words: list[str]) -> int:
     if id := given.get("jobid") or os.environ.get("SLURM_JOB_ID"):
         is_around = id == os.environ.get("SLURM_JOB_ID")
         inherited = {k: v for k, v in os.environ.items() if is_around and k.startswith("SLURM_")}
+        inherited.pop("SLURM_TASK_PID", None)
+        for name in given.keys() & _OF_THE_JOB:
+            say_warning(f"--{name} is ignored, as a step shares the nodes and memory of its job")
         return _step(client, jobs.element(client, id), given, command, inherited)
     given = Given(from_variables("SLURM_", options.OF_ALL) | given)
     request = Request(Site(client), given, Path(command[0]).name, say_warning)
@@ -150,13 +154,15 @@ def _pass_signals_on(group: StepGroup) -> None:
 def _follow(group: StepGroup, plan: StepPlan, streams: StepStreams, given: Given) -> int:
     """Returns the highest exit code, or that of the failure for which the others were killed."""
 
-    def kill_in(seconds: float | None) -> None:
+    def kill_in(seconds: float | None, number: int = signal.SIGKILL) -> None:
         if seconds:
-            timer = threading.Timer(seconds, group.signal, [signal.SIGKILL])
+            timer = threading.Timer(seconds, group.signal, [number])
             timer.daemon = True
             timer.start()
 
-    kill_in((given.read("time", values.minutes, None) or 0) * 60)
+    if minutes := given.read("time", values.minutes, None):
+        kill_in(minutes * 60, signal.SIGTERM)
+        kill_in(minutes * 60 + KILL_WAIT_S)
     codes, fatal = list[int](), None
     in_lines = "label" in given or (
         len(plan.ranks) > 1 and not given.keys() & {"unbuffered", "pty"}
