@@ -33,7 +33,7 @@ check: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed
-	for name in dispatch core server packing kube dashboard chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in dispatch core backlog server packing kube dashboard chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 docs: .venv/installed
 	$(BIN)/python -m rota.slurm.manual docs/slurm.md

@@ -1,7 +1,8 @@
 """One real server, with many light agents on its real protocol: over TLS, on loopback.
 
 The agents run nothing. Each reports that a task has started as soon as it is launched, and that it
-has ended too, unless its command is `hold`. They share one process, which competes with the server.
+has ended too, unless its command is `hold`. With `print`, it has a line of output. They share one
+process, which competes with the server.
 """
 
 import asyncio
@@ -76,6 +77,8 @@ async def serve(connection, heartbeat_s, heartbeat):
             for order in decode_orders(message):
                 if isinstance(order, Launch):
                     reports.append(protocol.Started(order.attempt, now))
+                    if order.command == ("print",):
+                        reports.append(protocol.Output(order.attempt, "stdout", 5, b"done\n"))
                     if order.command != ("hold",):
                         reports.append(protocol.Exited(order.attempt, now, SUCCESS))
             if reports:

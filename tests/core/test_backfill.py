@@ -57,7 +57,7 @@ def test_a_short_job_is_found_far_back_among_its_like():
     longer = [lab.submit(gpus=1, time=f"{hours}h") for hours in (9, 3, 5)]
     short, shorter = lab.submit(gpus=1, time="1h"), lab.submit(gpus=1, time="10m")
     lab.finish(running + 3)
-    assert lab.counts(*longer, short, shorter) == [0, 0, 0, 1, 0]
+    assert lab.counts(*longer, short, shorter) == [0, 0, 0, 0, 1]
 
 
 def test_a_gang_starts_when_its_last_node_does_and_leaves_the_others_in_use_until_then():

@@ -1,8 +1,10 @@
 """Each index, cache and short cut gives what the plain rule does, on random clusters."""
 
+import json
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from rota.model import events
 from rota.model.node import Gpu, NodeInfo
@@ -14,13 +16,14 @@ from rota.scheduler.passes.candidates import Candidates
 from rota.scheduler.placement.least_waste import added_waste, least_waste
 from rota.scheduler.placement.search import Search
 from rota.scheduler.preemption.claims import Claims
+from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import backlog
 from rota.scheduler.state.entities import Queue
 from rota.scheduler.state.node_index import scan
-from rota.scheduler.walk import offer
+from rota.scheduler.walk.prospects import Prospects
 from tests.core.test_planning_properties import contested_lab, random_job, try_to_submit
 from tests.support.lab import Lab
-from tests.support.untidy import submit_untidy, untidy_lab
+from tests.support.untidy import USERS, some, submit_untidy, untidy_lab
 
 
 def random_size(random):
@@ -75,6 +78,11 @@ def test_the_node_index_finds_the_nodes_that_a_scan_does_and_the_one_of_least_wa
     assert chosen > 500
 
 
+def decisions(lab):
+    """Ports are left out, since even a gang that is only tried draws some at random."""
+    return {id: replace(each, ports={}) for id, each in lab.attempts.items()}
+
+
 def tidy_history(seed):
     lab, refused = contested_lab(random := Random(seed)), []
     for _ in range(40):
@@ -86,7 +94,7 @@ def tidy_history(seed):
             refused += [try_to_submit(lab, job) is None for _ in range(random.choice([1, 1, 3]))]
         lab.pass_time(random.choice([2, 100]))
         lab.finish_stopping()
-    return refused, lab.attempts
+    return refused, decisions(lab)
 
 
 def untidy_history(seed):
@@ -99,12 +107,30 @@ def untidy_history(seed):
             ids += [submit_untidy(Random(like), lab) for _ in range(random.randint(1, 3))]
         lab.pass_time(random.choice([2, 100]))
         lab.finish_stopping()
-    return ids, lab.attempts
+    return ids, decisions(lab)
 
 
-@pytest.mark.parametrize("history", [tidy_history, untidy_history])
-def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch, history):
-    seeds = range(25)
+def backlog_history(seed):
+    """Users with habits, and many waiting jobs of few shapes, so that backfill has a choice."""
+    random = Random(seed)
+    order = random.choice(["priority", "priority", "usage", "shortest", "fair", "fifo"])
+    keys = some(random, {"max_per_user": [{"gpus": 8}], "max": ["75%"]}, 0.3) | {"order": order}
+    lab = Lab(json.dumps({"queues": {"default": keys}}), random.choice([1, 3, 12]), gpus=8, cpus=16)
+    limits = random.choice([[None], ["10m", "1h", "5h"], [None, "10m", "5h"]])
+    for _ in range(40):
+        lab.pass_time(random.choice([20, 300, 2000]))
+        # An order that drifts with time is looked at anew only when something has changed.
+        lab.end_together(random.sample(sorted(lab.running), min(len(lab.running), 2)))
+        for _ in range(3):
+            sizes = {"gpus": random.choice([0, 1, 1, 2, 4, 8]), "cpus": random.choice([2, 6])}
+            job = some(random, {"tasks": [2], "priority": [1], "name": ["a", "b"]}, 0.15) | sizes
+            try_to_submit(lab, job | {"time": random.choice(limits), "user": random.choice(USERS)})
+    return decisions(lab)
+
+
+@pytest.mark.parametrize("history", [tidy_history, untidy_history, backlog_history])
+def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch, history, request):
+    seeds = range(max(20, request.config.getoption("seeds") // 4))
     quick = [history(seed) for seed in seeds]
 
     planner = Claims._planner
@@ -112,7 +138,10 @@ def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch, hist
     def always(kind, name, value):
         monkeypatch.setattr(kind, name, property(value, lambda *_: None), raising=False)
 
-    monkeypatch.setattr(offer.Offer, "has_nothing_for", lambda *_: False)
+    monkeypatch.setattr(Prospects, "among", lambda _, lane: lane.groups.values())
+    monkeypatch.setattr(Prospects, "wants", lambda *_: True)
+    monkeypatch.setattr(Scheduler, "_is_only_news", lambda *_: False)
+    monkeypatch.setattr(backlog.Backlog, "_lane_key", lambda _, job: job)
     monkeypatch.setattr(Claims, "_may_have_grounds", lambda *_: True)
     monkeypatch.setattr(Claims, "_planner", lambda self, _, *rest: planner(self, object(), *rest))
     always(Candidates, "is_unlimited", lambda _: False)

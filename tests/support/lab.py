@@ -33,6 +33,7 @@ class Lab:
         self.cluster = Cluster(Saved(self.config), self.now, Random(0))
         # What a store would hold.
         self.records, self.attempts, self.nodes = {}, {}, {}
+        self.runs = []
         # What the agents have been told.
         self.launches, self.running, self.stopping = [], {}, set()
         self._leaders = set()
@@ -52,6 +53,7 @@ class Lab:
         outcome = self.cluster.apply(events.Tick(self.now), *batch)
         self.records |= outcome.changes.jobs
         self.attempts |= outcome.changes.attempts
+        self.runs += outcome.changes.runs
         self.nodes = {
             name: node for name, node in (self.nodes | outcome.changes.nodes).items() if node
         }
@@ -197,6 +199,7 @@ class Lab:
             len(self.records),
             ended=self._ended(),
             spent=self.spent(),
+            runs=self.runs,
         )
         self.cluster = Cluster(saved, self.now, Random(0))
         self.apply()
@@ -222,7 +225,12 @@ class Lab:
         answer = why.present(self.cluster, record)
         if not why.has_future(self.cluster.jobs.get(job)):
             return answer
-        return why.foresee(Fork(self.cluster, self.now), answer, record, User(record.user))
+        return why.foresee(
+            Fork(self.cluster, self.now, why.in_the_way_of(self.cluster, job)),
+            answer,
+            record,
+            User(record.user),
+        )
 
     def dry_run(self, **options):
         spec = build_spec(["work"], options)

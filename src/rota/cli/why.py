@@ -1,5 +1,6 @@
 """rota why, and the same answer for --dry-run"""
 
+import sys
 import time
 
 import click
@@ -23,21 +24,42 @@ def why(id: str, as_json: bool) -> None:
     Example:
       rota why 12
     """
-    (print_json if as_json else print_why)(Client().why(id))
+    client = Client()
+    if as_json:
+        print_json(client.why(id))
+        return
+    _print_reason(client.why(id, forecast=False))
+    sys.stdout.flush()
+    _print_forecast(client.why(id))
 
 
 def print_why(answer: views.Why) -> None:
     if answer.id is None and answer.state is State.RUNNING:
         click.echo("it would start now")
-        return
+    else:
+        _print_reason(answer)
+        _print_forecast(answer)
+
+
+def _print_reason(answer: views.Why) -> None:
     subject = f"job {answer.id}" if answer.id else "it would be"
     state = f"{answer.state}: {answer.reason}".removesuffix(": ")
     state = answer.reason if answer.reason.startswith(answer.state) else state
-    facts = [[subject, state], ["queue", _standing(answer)], ["start", _start(answer)]]
+    _print_facts([[subject, state], ["queue", _standing(answer)]])
+
+
+def _print_facts(facts: list[list[str]]) -> None:
+    print_table(None, [[label.ljust(len("to start now")), text] for label, text in facts if text])
+
+
+def _print_forecast(answer: views.Why) -> None:
+    facts = [["likely start", _likely_start(answer)], ["start", _start(answer)]]
+    if answer.is_cut_short:
+        facts.append(["note", "the forecast was cut short, as so many jobs wait"])
     for at, each in enumerate(answer.suggestions):
         how = f"{_verb(answer.id, each)} {each.text}"
         facts.append(["", f"or {how}"] if at else ["to start now", how])
-    print_table(None, [fact for fact in facts if fact[1]])
+    _print_facts(facts)
     holders = [[*_who(each), amounts(each.size), _until(each)] for each in answer.holders]
     _print_jobs(["HELD BY", "NAME", "USER", "QUEUE", "HAS", "UNTIL"], holders, answer.holders_total)
     ahead = [[*_who(each), amounts(each.size)] for each in answer.ahead]
@@ -61,6 +83,12 @@ def _standing(answer: views.Why) -> str:
     like = views.to_resources(load.demand)
     guarantee = phrases.resources(views.to_resources(load.guarantee), like)
     return f"{answer.queue} uses {phrases.resources(used, like)}, and is guaranteed {guarantee}"
+
+
+def _likely_start(answer: views.Why) -> str:
+    if answer.likely_at is None or answer.likely_at == answer.start_at:
+        return ""
+    return f"{_when(answer.likely_at)} or sooner, by how long such jobs have run"
 
 
 def _start(answer: views.Why) -> str:

@@ -91,9 +91,10 @@ class Client:
         """Here and below, `id` may name one task: `12.3`, or `12.worker.3`."""
         return self._about("GET", id, "", views.JobStatus)
 
-    def why(self, id: str) -> views.Why:
-        """Why the job waits, when it will start, and what would start it now."""
-        return self._transport.call("GET", f"{job_path(job_and_task(str(id))[0])}/why", views.Why)
+    def why(self, id: str, *, forecast: bool = True) -> views.Why:
+        """Why the job waits. The `forecast` adds when it will start, and what would start it."""
+        path = f"{job_path(job_and_task(str(id))[0])}/why"
+        return self._transport.call("GET", path, views.Why, forecast=forecast)
 
     def list(
         self,

@@ -230,7 +230,7 @@ def _locality(settings: Section) -> LocalityWaits:
 def _reservations(settings: Section) -> Reservations:
     default = Reservations()
     keys = settings["reservations"].section(
-        ["max_nodes", "firm", "keep_looking", "timed", "head_start"]
+        ["max_nodes", "firm", "keep_looking", "timed", "predicted", "head_start"]
     )
     return Reservations(
         max_nodes_share=keys.get("max_nodes", units.percent, default.max_nodes_share),
@@ -238,6 +238,7 @@ def _reservations(settings: Section) -> Reservations:
         keep_looking=keys.get("keep_looking", flag, default.keep_looking),
         head_start_share=keys.get("head_start", units.percent, default.head_start_share),
         timed=keys.get("timed", flag, default.timed),
+        predicted=keys.get("predicted", flag, default.predicted),
     )
 
 

@@ -1,7 +1,7 @@
 """The way into the core. Events go in, and records to store and orders to send come out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
@@ -33,6 +33,7 @@ from rota.model.records import (
     Ending,
     JobRecord,
     MasterRecord,
+    PastRun,
     PastUse,
     Spent,
     State,
@@ -62,6 +63,7 @@ class Saved:
     kubernetes: Kubernetes | None = None
     ended: Mapping[int, Ending] = field(default_factory=dict)
     spent: Iterable[Spent] = ()
+    runs: Iterable[PastRun] = ()
 
 
 class Cluster:
@@ -82,6 +84,7 @@ class Cluster:
         for use in saved.past_use:
             self._scheduler.recall(use)
         self._scheduler.recall_spending(saved.spent)
+        self._scheduler.ledger.predictions.recall(saved.runs)
         for node in saved.nodes:
             self.lifecycle.restore(node)
         for record, attempts in saved.jobs:
@@ -130,15 +133,18 @@ class Cluster:
         self._just_submitted.clear()
         return self._context.take_outcome()
 
-    def snapshot(self) -> tuple[Saved, Snapshot]:
-        """All that a copy of this cluster needs: its records, and what only the scheduler knows."""
-        jobs = [(job.record, list(job.latest_attempts())) for _, job in sorted(self.jobs.items())]
+    def snapshot(self, ids: Collection[int]) -> tuple[Saved, Snapshot]:
+        """What a copy with those jobs needs: its records, and what only the scheduler knows."""
+        kept = map(self.jobs.__getitem__, sorted(ids))
+        jobs = [(job.record, list(job.latest_attempts())) for job in kept]
+        runs = [*self._scheduler.ledger.predictions.runs()]
         nodes, config = self.lifecycle.records(), self.scheduler.config
-        saved = Saved(config, nodes, jobs, (), self.last_job_id, self.kubernetes)
-        return saved, Snapshot(self._scheduler)
+        saved = Saved(config, nodes, jobs, (), self.last_job_id, self.kubernetes, runs=runs)
+        return saved, Snapshot(self._scheduler, ids)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Completes a copy that has been made from the records."""
+        self._context.is_real = False
         for name, state in snapshot.node_states.items():
             self.lifecycle.assume(name, state)
         self.settle()
@@ -393,6 +399,9 @@ class Cluster:
         how = ENDINGS[state] + f" with code {code}" * bool(code and state is not State.CANCELLED)
         self._context.tell(replace(job.event("job-ended", how), state=state, exit_code=code))
         self._scheduler.remove(job.application)
+        if self._context.is_real and (run := job.as_past_run()):
+            self._scheduler.learn(run)
+            self._context.outcome.changes.runs.append(run)
         del self.jobs[job.id]
         self._dependencies.note_end(job)
 

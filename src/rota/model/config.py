@@ -63,6 +63,12 @@ class Order(StrEnum):
     FAIR_MEMORY = "fair-memory"
     FAIR_MEMORY_BY_SIZE = "fair-memory-by-size"
     USAGE = "usage"
+    SHORTEST = "shortest"
+
+    @cached_property
+    def is_by_holding(self) -> bool:
+        """Whether a job's place depends on what it holds."""
+        return self in (Order.FAIR, Order.FAIR_MEMORY, Order.FAIR_MEMORY_BY_SIZE)
 
 
 @dataclass(frozen=True)
@@ -240,6 +246,7 @@ class Reservations:
     firm: bool = False
     keep_looking: bool = True
     timed: bool = True
+    predicted: bool = True
     head_start_share: Fraction = Fraction(1, 5)
 
 
@@ -280,6 +287,17 @@ class Settings:
     reservations: Reservations = Reservations()
     preemption: Preemption = Preemption()
     masters: Masters = Masters()
+
+    @cached_property
+    def asks_jobs_apart(self) -> bool:
+        """Whether asking a job that gets nothing has no effect, on it or on those behind it."""
+        in_step = self.trigger == "heartbeat" or self.strict_order or not self.overtaking
+        return not (in_step or self.reservations.firm)
+
+    @cached_property
+    def uses_predictions(self) -> bool:
+        """Whether backfill goes by predicted run times too. Under YARN's settings it does not."""
+        return self.asks_jobs_apart and self.reservations.timed and self.reservations.predicted
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.protocol import Stream
-from rota.model.records import Attempt, AttemptId, Cause, JobRecord
+from rota.model.records import Attempt, AttemptId, Cause, JobRecord, PastRun
 from rota.model.resources import Resources
 from rota.model.spec import (
     Chunk,
@@ -149,6 +149,7 @@ class Changes(Struct):
     events: list[ClusterEvent] = []
     new_jobs: list[int] = []
     moves: list[Move] = []
+    runs: list[PastRun] = []
 
     def __bool__(self) -> bool:
         records = self.jobs or self.attempts or self.nodes or self.promised_id or self.events

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -181,6 +182,7 @@ class Admitted(Struct, frozen=True):
     skipped: TaskSet = {}  # as what they waited for has failed, or a retry has left them out
     is_past_dependencies: bool = False
     is_retimed: bool = False  # its time limit has changed while it ran
+    first_time_s: float | None = None  # the limit that it had until then
     access_key: str = ""  # of the token that its tasks have
 
     def is_dropped(self, role: str, index: int) -> bool:
@@ -267,6 +269,27 @@ class PastUse(Struct, frozen=True):
     size: Resources
     since: float
     until: float
+
+
+class Work(NamedTuple):
+    """What a job's run time is predicted from. `size` is of all tasks that must run at once."""
+
+    name: str
+    limit_s: float | None
+    size: Resources
+
+
+# Of each user.
+REMEMBERED_RUNS = 128
+
+
+class PastRun(Struct, frozen=True):
+    """A finished job, and how long the longest of its attempts ran."""
+
+    job: int
+    user: str
+    work: Work
+    ran_s: float
 
 
 class Spent(Struct, frozen=True):

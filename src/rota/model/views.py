@@ -382,6 +382,7 @@ class Why(Struct, frozen=True):
     """`start_at` is when its next task starts if all run to their limits and no more are submitted.
 
     Where that is unknown, `no_start` says why. `preempts` has the jobs that would make way.
+    `likely_at` goes by predicted run times. With `is_cut_short`, the forecast left something out.
     """
 
     id: str | None
@@ -399,6 +400,8 @@ class Why(Struct, frozen=True):
     no_start: str = ""
     preempts: list[str] = []
     suggestions: list[Suggestion] = []
+    likely_at: float | None = None
+    is_cut_short: bool = False
 
 
 class DryRun(Struct, frozen=True):

@@ -8,7 +8,7 @@ from random import Random
 from rota.model.config import Config, QueueConfig
 from rota.model.node import NO_LABEL, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs
-from rota.model.records import PastUse, Spent
+from rota.model.records import PastRun, PastUse, Spent, Work
 from rota.model.resources import NOTHING, Resources
 from rota.model.windows import Window
 from rota.scheduler.limits.limit import Need, without_room
@@ -38,6 +38,7 @@ class Scheduler(SchedulerView):
         self.preemptor = Preemptor(self.ledger)
         self._pass_at = self._budget_runs_out_at = inf
         self._round_due = False
+        self._is_at_rest = False  # whether the last pass changed nothing
         self.configure(config)
 
     # Queues
@@ -66,7 +67,10 @@ class Scheduler(SchedulerView):
     def set_node(
         self, info: NodeInfo, state: NodeState, windows: tuple[Window, ...] = (), why_out: str = ""
     ) -> None:
-        if not (node := self.nodes.get(info.name)) or node.info.when_empty != info.when_empty:
+        node, stated = self.nodes.get(info.name), (info, state, windows, why_out)
+        if node and stated == (node.info, node.state, node.windows, node.why_out) and not windows:
+            return
+        if not node or node.info.when_empty != info.when_empty:
             self.discard_empty()
         node = node or self.nodes.setdefault(info.name, Node(info, self._census))
         self.ledger.unreserve_all(node.reservations)
@@ -122,6 +126,18 @@ class Scheduler(SchedulerView):
                 self.ledger.note_staying(allocation)
         self._note_changed(application)
 
+    def describe(self, application: Application, work: Work) -> None:
+        """Tells what to predict the job's run time from."""
+        before = application.prediction
+        self.ledger.predictions.describe(application, work)
+        if application.prediction != before:
+            self._note_changed(application)
+
+    def learn(self, run: PastRun) -> None:
+        for application in self.ledger.predictions.learn(run):
+            self.ledger.backlog(application.queue).note_prediction(application)
+        self._pass_due = True
+
     def move(self, application: Application, queue: str, priority: int) -> None:
         before, requests = application.queue, dict(application.requests)
         is_running = bool(application.allocations)
@@ -141,6 +157,7 @@ class Scheduler(SchedulerView):
         self.ledger.unreserve_all(application.reservations)
         self.preemptor.note_outside_event()
         self.ledger.leave(application)
+        self.ledger.predictions.forget(application)
         del self.applications[application.id]
         self._activation_due = self._pass_due = True
         self._drop_if_drained(application.queue)
@@ -251,19 +268,21 @@ class Scheduler(SchedulerView):
 
     @property
     def is_settled(self) -> bool:
-        return not self._pass_due
+        return not (self._pass_due or self._activation_due)
 
-    def activate(self) -> None:
+    def activate(self) -> list[Application]:
         """Activates waiting jobs by priority and then age, and skips any that a limit keeps out."""
         has_caps_loosened, self._activation_due = self._activation_due, False
         leaves = [queue for queue in self.queues.values() if queue.inactive]
         inactive = (each for leaf in leaves for each in leaf.inactive.values() if each.is_eligible)
         waiting = [each for each in inactive if has_caps_loosened or each.master_size]
+        activated = []
         for each in sorted(waiting, key=lambda each: (-each.priority, each.id)):
             limits = self.limits(each.queue, each.user, each.master_label)
             if not without_room(limits.activation, Need(each)):
                 self.ledger.activate(each)
-                self._pass_due = True
+                activated.append(each)
+        return activated
 
     def schedule(self, most: float = inf) -> list[Allocation]:
         """Makes the allocations that a change has made possible, or on heartbeats only plans them.
@@ -271,12 +290,15 @@ class Scheduler(SchedulerView):
         After `most` allocations it stops early, and the scheduler is then not settled.
         """
         on_change = self.settings.trigger == "change"
-        if self._activation_due or (on_change and self._pass_due):
-            self.activate()
-        if not self._pass_due:
+        newcomers = (
+            self.activate() if self._activation_due or (on_change and self._pass_due) else []
+        )
+        if not (self._pass_due or newcomers):
             return []
+        only = newcomers[0] if len(newcomers) == 1 and self._is_only_news(*newcomers) else None
         this_pass = self._begin_pass()
         self._pass_due, self._round_due = False, True
+        this_pass.wake_at, version = self._pass_at if only else inf, self.ledger.version
         self._budget_runs_out_at = self.ledger.spending.next_runs_out_at(self.now)
         if not on_change:
             leaves = (queue for queue in self.queues.values() if queue.asking)
@@ -286,7 +308,8 @@ class Scheduler(SchedulerView):
         for reservation in FirmReservation.among(self.root.reservations):
             if reservation.node:
                 yarn_firm.revisit(this_pass, reservation.node)
-        while not self._walk_everywhere(this_pass, most):
+        while not self._walk_everywhere(this_pass, most, only):
+            only = None
             if len(this_pass.granted) >= most:
                 self._pass_due = True
                 self.ledger.freed |= dict.fromkeys(this_pass.freed)
@@ -295,7 +318,7 @@ class Scheduler(SchedulerView):
         self._pass_due = self._drop_spare_reservations() or bool(self.ledger.unsettled)
         # A job that was passed over may have been waiting for one of these to be its neighbour.
         self._pass_due |= any(map(has_groups, this_pass.granted))
-        self._pass_at = this_pass.wake_at
+        self._pass_at, self._is_at_rest = this_pass.wake_at, self.ledger.version == version
         self._budget_runs_out_at = self.ledger.spending.next_runs_out_at(self.now)
         return this_pass.finish() + self.schedule(most)
 
@@ -337,30 +360,39 @@ class Scheduler(SchedulerView):
         ledger.freed.clear()
         return this_pass
 
-    def _walk_everywhere(self, this_pass: Pass, most: float) -> bool:
-        """Walks each partition. False if it stopped, at `most` or as a reservation ended."""
-        this_pass.has_loosened = False
+    def _is_only_news(self, newcomer: Application) -> bool:
+        """Whether the other jobs, which got nothing in the last pass, would get nothing now."""
+        has_changed = (
+            self._pass_due or self.ledger.freed or self.ledger.unsettled or not self._is_at_rest
+        )
+        lifts_limits = newcomer.queue.config.user_shares.sets_limits
+        return self.settings.asks_jobs_apart and not (has_changed or lifts_limits)
+
+    def _offers(self, this_pass: Pass) -> Iterator[Offer]:
+        """Of all the nodes of each partition, once for each phase of the pass."""
         shared = [label for label in self.labels if label in self.settings.shared_labels]
         for borrowing in this_pass.phases():
-            for label in shared if borrowing else self.labels:
-                walk = self._walk(this_pass, label, self.partition(label).nodes, borrowing)
-                while walk.step() and not this_pass.has_loosened:
-                    if len(this_pass.granted) >= most:
-                        return False
-                if this_pass.has_loosened:
-                    return False
+            for partition in map(self.partition, shared if borrowing else self.labels):
+                yield Offer(this_pass, partition, partition.nodes, borrowing)
+
+    def _walk_everywhere(self, this_pass: Pass, most: float, only: Application | None) -> bool:
+        """Walks each partition. False if it stopped, at `most` or as a reservation ended."""
+        this_pass.has_loosened = False
+        for offer in self._offers(this_pass):
+            walk = Walk(offer, only)
+            while len(this_pass.granted) < most and walk.step() and not this_pass.has_loosened:
+                pass
+            if this_pass.has_loosened or len(this_pass.granted) >= most:
+                return False
         return True
 
     def _offer(self, this_pass: Pass, node: Node) -> Step | None:
         for borrowing in this_pass.phases():
             if borrowing and node.label not in self.settings.shared_labels:
                 continue
-            if step := self._walk(this_pass, node.label, [node], borrowing).step():
+            if step := Walk(Offer(this_pass, self.partition(node.label), [node], borrowing)).step():
                 return step
         return None
-
-    def _walk(self, this_pass: Pass, label: str, nodes: list[Node], borrowing: bool) -> Walk:
-        return Walk(Offer(this_pass, self.partition(label), nodes, borrowing))
 
     def _drop_spare_reservations(self) -> bool:
         """Ends the firm reservations of requests that were served elsewhere. True if any were."""
@@ -373,7 +405,7 @@ class Scheduler(SchedulerView):
         self.ledger.note_demand(application)
         if application.reservations:
             self.ledger.unsettled[application] = None
-        self._pass_due = True
+        self._pass_due |= application.active  # or else its activation will see to that
 
     def _cluster_changed(self) -> None:
         self._forget_derived()

@@ -1,5 +1,6 @@
 """A copy of what the scheduler knows beyond the stored records, for a forecast to start from."""
 
+from collections.abc import Iterable
 from copy import copy, deepcopy
 
 from rota.scheduler.scheduler import Scheduler
@@ -8,11 +9,11 @@ from rota.scheduler.scheduler import Scheduler
 class Snapshot:
     """Past use, activations and reservations. It shares nothing that changes with the scheduler."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, jobs: Iterable[int]) -> None:
         self.node_states = {name: node.state for name, node in scheduler.nodes.items()}
         self._learnt = deepcopy((scheduler.ledger.history.accounts, scheduler.ledger.workload))
         self._spending = deepcopy(scheduler.ledger.spending)
-        self._active = {id for id, each in scheduler.applications.items() if each.active}
+        self._active = {id for id in jobs if scheduler.applications[id].active}
         self._reservations = list(map(copy, scheduler.root.reservations))
 
     def restore(self, scheduler: Scheduler) -> None:

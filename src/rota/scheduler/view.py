@@ -1,6 +1,6 @@
 """The scheduler's read interface, which is all that code outside the core is given."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from copy import copy
 from dataclasses import replace
 from functools import reduce
@@ -106,6 +106,11 @@ class SchedulerView:
     def backlog(self, leaf: Queue) -> list[list[Application]]:
         """The active jobs that wait in a leaf, in groups of those that are alike, oldest first."""
         return [group.members for group in self._ledger.backlog(leaf).current()]
+
+    def one_of_each_shape(self, leaf: Queue) -> Iterable[Application]:
+        """One of each kind of job that waits in a leaf, whoever's it is."""
+        groups = self._ledger.backlog(leaf).current()
+        return {group.shape: group.members[0] for group in groups}.values()
 
     def headroom(self, application: Application) -> Resources:
         """How much more the job's user could have in its leaf, summed over the job's labels."""

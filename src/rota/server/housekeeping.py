@@ -113,6 +113,7 @@ def _purge(hub: Hub) -> None:
         for job in hub.store.purge_jobs(now - rules.keep_jobs_s):
             hub.logs.remove(job)
         hub.store.events.purge(now - rules.keep_jobs_s)
+    hub.store.runs.purge()
     if needed := hub.snapshots_in_use():
         hub.store.snapshots.note_use(needed, now)
     hub.store.snapshots.purge(now - _SNAPSHOT_KEPT_S, needed)

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Iterable
+from functools import cache
 from hashlib import sha256
 from typing import Annotated, Literal, NamedTuple
 
@@ -41,6 +43,7 @@ from rota.store.store import JobFilter
 MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 _UPLOAD_GRACE_S = 3600  # for a snapshot to be named by a submission
 _MOST_UNSENT = 1000
+_FORECAST_S, _BRIEF_FORECAST_S, _BUSY_JOBS = 5, 0.5, 200
 _MANY_TASKS, _MOST_WITH_SERIES = 2000, 100
 _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
 
@@ -68,7 +71,7 @@ async def dry_run(data: JobSpec, hub: Hub, caller: Who, request: AnyRequest) -> 
     with hub.allowances.adding(caller.name, data, hub.settings):
         admitted = hub.cluster.check(submission)
     async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
-        fork = Fork(hub.cluster, time.time(), checkpoint)
+        fork = _fork(hub, (int(each.job) for each in data.dependencies), checkpoint)
         forecast = await asyncio.to_thread(why.before_submitting, fork, submission)
     return job_views.dry_run(admitted, forecast, adjustments.warnings(data, admitted, time.time()))
 
@@ -149,15 +152,35 @@ def _status(hub: Hub, caller: Caller, job: JobRecord, task: str | None) -> views
 
 
 @get("/{id:int}/why")
-async def explain(id: JobId, hub: Hub, caller: Who, request: AnyRequest) -> views.Why:
-    """Say why a job waits, when it will start, and what would start it now."""
-    async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
-        record = hub.job(id)
-        answer = why.present(hub.cluster, record)
-        if why.has_future(hub.cluster.jobs.get(id)):
-            fork, owner = Fork(hub.cluster, time.time(), checkpoint), user_called(record.user)
-            answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
+async def explain(
+    id: JobId, hub: Hub, caller: Who, request: AnyRequest, forecast: bool = True
+) -> views.Why:
+    """Say why a job waits, when it will start, and what would start it now.
+
+    Without the `forecast`, the answer has only the first of these, and comes at once.
+    """
+    if forecast and why.has_future(hub.cluster.jobs.get(id)):
+        async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
+            answer = why.present(hub.cluster, record := hub.job(id))
+            if why.has_future(hub.cluster.jobs.get(id)):
+                fork = _fork(hub, why.in_the_way_of(hub.cluster, id), checkpoint)
+                owner = user_called(record.user)
+                answer = await asyncio.to_thread(why.foresee, fork, answer, record, owner)
+    else:
+        answer = why.present(hub.cluster, record := hub.job(id))
     return answer if hub.may_manage(caller, record) else redaction.for_others(answer)
+
+
+def _fork(hub: Hub, wanted: Iterable[int], checkpoint: Callable[[], None]) -> Fork:
+    """Its time is that of the thread that works on it. On a busy cluster it gets less."""
+    allowed_s = _BRIEF_FORECAST_S if len(hub.cluster.jobs) > _BUSY_JOBS else _FORECAST_S
+    began = cache(time.thread_time)
+
+    def time_spent() -> float:
+        since = began()
+        return (time.thread_time() - since) / allowed_s
+
+    return Fork(hub.cluster, time.time(), wanted, checkpoint, time_spent)
 
 
 @get("/{id:int}/wait")

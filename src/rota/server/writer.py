@@ -179,6 +179,7 @@ def load_cluster(
             jobs=jobs,
             past_use=store.usage.past(now - recalled_s, now),
             spent=store.usage.spent(config, now),
+            runs=store.runs.remembered(),
             last_job_id=store.last_job_id(),
             kubernetes=kubernetes,
             ended=store.endings(each for job, _ in jobs for each in job.admitted.spec.dependencies),

@@ -20,6 +20,7 @@ from rota.model.records import Attempt, Cause, Ending, Exit, JobRecord, State
 from rota.model.resources import MILLI, Resources
 from rota.model.trace import Arrival, Skipped
 from rota.scheduler.state.entities import Queue
+from rota.sim.likely_starts import LikelyStarts
 from rota.sim.workload import Workload
 
 _AT_LIMIT = Exit(Cause.TIME_LIMIT, 143, "reached its time limit")
@@ -50,6 +51,7 @@ class Record:
     under_guarantee_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     preemptions: int = 0
     lost_s: float = 0
+    likely_starts: LikelyStarts = field(default_factory=LikelyStarts)
 
 
 class Replay:
@@ -107,6 +109,9 @@ class Replay:
                 self._note_refusal(arrival, str(reply))
         for outcome in outcomes:
             self._note(outcome)
+        for id in outcomes[0].changes.new_jobs:
+            if record.lives[id].started_at is None and id in self._cluster.jobs:
+                record.likely_starts.note_waiting(self._cluster, id)
         in_use = self._cluster.scheduler.root
         held = self._measured(in_use.used.total() - in_use.reserved.total())
         record.samples.append((now, held, self._waiting))
@@ -194,7 +199,7 @@ class Replay:
     def _is_starved(self, leaf: Queue) -> bool:
         """Whether a job waits that would fit within the queue's guarantee."""
         scheduler = self._cluster.scheduler
-        for application in (group[0] for group in scheduler.backlog(leaf)):
+        for application in scheduler.one_of_each_shape(leaf):
             for request in application.requests.values():
                 label = request.label
                 need = application.gang_size[label] if request.gang else request.size

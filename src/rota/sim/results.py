@@ -51,6 +51,8 @@ class Run(Struct, frozen=True):
     lost_hours: float
     utilisation_series: list[float]
     waiting_series: list[float]
+    forecasts: int
+    started_by_likely_percent: float | None
 
 
 class Comparison(Struct, frozen=True):
@@ -118,6 +120,10 @@ def _run(name: str, workload: Workload, record: Record) -> Run:
         lost_hours=round(record.lost_s / 3600, 2),
         utilisation_series=_means(in_use, makespan_s, _POINTS),
         waiting_series=_means(waiting, makespan_s, _POINTS),
+        forecasts=len(record.likely_starts.told),
+        started_by_likely_percent=record.likely_starts.percent_true(
+            {id: life.started_at for id, life in record.lives.items()}
+        ),
     )
 
 

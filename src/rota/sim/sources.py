@@ -125,7 +125,7 @@ def _adjusted(workload: Workload, options: Section) -> Workload:
     if factor := options.get("limits", lambda text: units.number(text, 1, 1000), None):
         return workload.with_limits(float(factor))
     if not any(each.spec.time_s for each in workload.arrivals):
-        note = "no job has a time limit, so none can be backfilled; --limits 2 makes limits up"
+        note = "no job has a time limit, so backfill goes by predictions; --limits 2 makes some up"
         return changed(workload, notes=[*workload.notes, note])
     return workload
 

@@ -64,6 +64,7 @@ def tables(result: Comparison) -> list[Table]:
         row("p95 wait", lambda run: phrases.duration(run.wait.p95_s)),
         row("longest wait", lambda run: phrases.duration(run.wait.max_s)),
         row("mean slowdown", lambda run: f"{run.mean_slowdown:,.2f}"),
+        row("started by the likely time", lambda run: _percent(run.started_by_likely_percent)),
         row("nodes per job", lambda run: f"{run.nodes_per_job:.3f}"),
         row("tasks preempted", lambda run: f"{run.preemptions:,}"),
         row(f"{unit}-hours lost to that", lambda run: f"{run.lost_hours:,.1f}"),

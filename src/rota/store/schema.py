@@ -116,6 +116,16 @@ stays = Table(
     Index("stays_by_job", "job"),
 )
 
+# The latest finished jobs of each user, from which run times are predicted.
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("job", BigInteger, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+)
+
 events = Table(
     "events",
     metadata,

@@ -22,7 +22,8 @@ from rota.store import job_rows
 from rota.store.cluster_events import EventTable, event_row
 from rota.store.database import Database
 from rota.store.environments import Environments, StoredEnvironments
-from rota.store.schema import attempts, events, jobs, nodes, settings, stays, summaries
+from rota.store.past_runs import PastRuns, run_row
+from rota.store.schema import attempts, events, jobs, nodes, runs, settings, stays, summaries
 from rota.store.side_tables import Snapshots, Tokens
 from rota.store.usage import Usage, keep_use_of, record_move
 
@@ -62,6 +63,7 @@ class Store:
         self.snapshots = Snapshots(self.database)
         self.environments = Environments(self.database)
         self.events = EventTable(self.database)
+        self.runs = PastRuns(self.database)
         self.usage = Usage(self.database)
         self.damaged_jobs: list[int] = []  # those that this process has had to end
         self._read = self.database.read
@@ -94,6 +96,8 @@ class Store:
                     connection.execute(self.database.upsert(table), values)
             for move in changes.moves:
                 record_move(connection, move)
+            if changes.runs:
+                connection.execute(runs.insert(), list(map(run_row, changes.runs)))
             if changes.events:
                 connection.execute(events.insert(), list(map(event_row, changes.events)))
             if removed := [name for name, node in changes.nodes.items() if node is None]:
@@ -130,6 +134,7 @@ class Store:
                 connection.execute(delete(attempts).where(attempts.c.job.in_(ids)))
                 self.environments.remove(connection, ids)
                 connection.execute(delete(stays).where(stays.c.job.in_(ids)))
+                connection.execute(delete(runs).where(runs.c.job.in_(ids)))
                 connection.execute(delete(summaries).where(summaries.c.job.in_(ids)))
                 connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
         return ids

@@ -17,6 +17,7 @@ class Context:
         self.scheduler = scheduler
         self.now = 0.0
         self.expires = True
+        self.is_real = True  # a forecast's made-up ends must teach nothing
         self.outcome = Outcome(Changes())
         self.changed: dict[int, None] = {}  # the ids of jobs that may need to ask again, or to end
         self._timers: list[tuple[float, int, Callable[[], None]]] = []

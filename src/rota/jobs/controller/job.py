@@ -27,9 +27,11 @@ from rota.model.records import (
     Cause,
     Exit,
     JobRecord,
+    PastRun,
     Retry,
     State,
     Verdict,
+    Work,
 )
 from rota.model.resources import NOTHING
 from rota.model.spec import NO_RETRY, Dependency, JobSpec
@@ -59,7 +61,7 @@ class Job:
         self._context = context
         self._roles_at = {r.priority: r for r in sorted(self.roles.values(), key=_by_priority)}
         self._avoidance = Avoidance()
-        self._wake_at = 0.0
+        self._wake_at = self._longest_run_s = 0.0
         self.application = context.scheduler.add(
             record.id,
             record.user,
@@ -70,11 +72,27 @@ class Job:
             is_eligible=False,
         )
         self.application.grace_s, self.application.span_s = spec.grace_s, span_of(spec)
+        self.application.submitted_at = record.submitted_at
         self._restore(attempts)
 
     @property
     def spec(self) -> JobSpec:
         return self.record.admitted.spec
+
+    @property
+    def work(self) -> Work:
+        size = sum((role.size * role.spec.fixed_tasks for role in self.roles.values()), NOTHING)
+        return Work(self.record.name, self.spec.time_s, size)
+
+    def as_past_run(self) -> PastRun | None:
+        """What the job teaches once it has ended. A limit counts as it was before any extension."""
+        if not self._longest_run_s:
+            return None
+        admitted, work = self.record.admitted, self.work
+        ran_s = min(self._longest_run_s, work.limit_s or inf)
+        if admitted.is_retimed:
+            work = work._replace(limit_s=admitted.first_time_s)
+        return PastRun(self.id, self.record.user, work, ran_s)
 
     @property
     def is_running(self) -> bool:
@@ -188,6 +206,7 @@ class Job:
         if not (self.record.verdict or self.record.admitted.is_dropped(role.spec.name, task.index)):
             again = self._next_try(role, task, exit, ran_s)
         attempt = replace(attempt, ended_at=at, exit=exit, retry=again)
+        self._longest_run_s = max(self._longest_run_s, ran_s)
         self.save_attempt(attempt)
         task.conclude(attempt, self.record)
         role.file(task)
@@ -396,6 +415,9 @@ class Job:
             task = role.known.setdefault(index, Task(index))
             task.replay(attempt, self.record)
             self._avoidance.learn(role.spec, attempt)
+            if attempt.started_at is not None and attempt.ended_at is not None:
+                ran_s = attempt.ended_at - attempt.started_at
+                self._longest_run_s = max(self._longest_run_s, ran_s)
             if attempt.exit is None:
                 role.live[index] = task
                 task.allocation = self._adopt(attempt)
@@ -422,6 +444,7 @@ class Job:
             for task in role.live.values():
                 assert task.allocation
                 task.allocation.vital = self._is_vital(role, task)
+        self._context.scheduler.describe(application, self.work)
         self.note_change()
 
     def _task(self, attempt: Attempt) -> Task:

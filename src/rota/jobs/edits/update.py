@@ -39,7 +39,8 @@ def updated(
         check_job(scheduler, after, owner.name)
     if spec.time_s != job.spec.time_s and job.is_running:
         warnings += _check_retiming(scheduler, job, spec, change.force)
-        after = replace(after, is_retimed=True)
+        first_time_s = before.first_time_s if before.is_retimed else job.spec.time_s
+        after = replace(after, is_retimed=True, first_time_s=first_time_s)
     return after, warnings
 
 

@@ -17,6 +17,8 @@ from rota.model.spec import Array, JobSpec, Places, RoleSpec
 
 _MOST = 3
 _MOST_QUEUES = 10
+# None of the waiting jobs can start just now, so those far back make little difference to a trial.
+_MOST_WAITING = 200
 # Time to read the answer and submit again.
 _MARGIN_S = 60
 _TIMES_S = [
@@ -47,7 +49,9 @@ class _Trials:
     """A copy of the cluster in which the job that is `replaced` has been cancelled."""
 
     def __init__(self, fork: Fork, submission: events.Submit, replaced: int | None) -> None:
-        self._copy, self._submission = fork.open(), submission
+        self._fork, self._submission = fork, submission
+        self._keep_time()
+        self._copy = fork.open(most_waiting=_MOST_WAITING)
         self.cluster = self._copy.cluster
         self._apply(*[events.Cancel(replaced, "")] if replaced else [])
         self._copy.may_preempt = False  # or one trial's victims would serve the next
@@ -64,12 +68,20 @@ class _Trials:
         self._apply(events.Cancel(job.id, ""), *exits)
         return bool(exits)
 
+    def _keep_time(self) -> None:
+        if self._fork.time_spent() >= 1:
+            raise TimeoutError
+
     def _apply(self, *batch: events.Event) -> object:
+        self._keep_time()
         return self._copy.advance(self.cluster.now, *batch)[0].replies[-1]
 
 
 def suggest(fork: Fork, submission: events.Submit, replaced: int | None) -> list[views.Suggestion]:
-    """Up to three changes, the smallest first. A single change is preferred to a pair."""
+    """Up to three changes, the smallest first. A single change is preferred to a pair.
+
+    It raises TimeoutError once the fork's time is spent.
+    """
     trials, spec = _Trials(fork, submission, replaced), submission.spec
     if spec.array:  # one task tells as much as all of them
         spec = replace(spec, array=Array((0,)))

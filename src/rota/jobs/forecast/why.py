@@ -1,18 +1,20 @@
 """Why a job waits, when it will start, and what would start it now."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from math import inf
 
 from msgspec.structs import replace
 
 from rota.jobs.cluster import Cluster
 from rota.jobs.controller.job import Job
-from rota.jobs.forecast.fork import Fork
+from rota.jobs.forecast.fork import MOST_WAITING, Fork
+from rota.jobs.forecast.start import next_start
 from rota.jobs.forecast.suggestions import suggest
 from rota.jobs.forecast.virtual_time import VirtualTime
 from rota.jobs.views import job_views
-from rota.model import events, phrases, views
-from rota.model.effects import Launch
+from rota.model import events, views
+from rota.model.effects import Outcome
 from rota.model.errors import RotaError
 from rota.model.records import JobRecord, State, User
 from rota.model.resources import NOTHING, Resources
@@ -22,10 +24,8 @@ from rota.scheduler.state.entities import Allocation, Application, Reservation
 
 _MOST_LISTED = 10
 _MOST_NAMES = 100
-# How far a forecast goes, in passes, starts and ends.
-_MAX_WORK = 20_000
-# Budgets renew for ever. So once no task will end, a forecast stops here.
-_HORIZON_S = 400 * 86400
+# Parts of a fork's time. The rest is for the suggestions.
+_TIME_FOR_LATEST, _TIME_FOR_BOTH = 0.4, 0.7
 
 
 def present(cluster: Cluster, record: JobRecord) -> views.Why:
@@ -35,18 +35,15 @@ def present(cluster: Cluster, record: JobRecord) -> views.Why:
     if job is None or not job.application.demand:
         return why
     scheduler, diagnosis = cluster.scheduler, Diagnosis(cluster.scheduler, job.application)
-    holders, ahead = _holders(cluster, job, diagnosis), diagnosis.ahead()
+    holders, (ahead, ahead_total) = _holders(cluster, job, diagnosis), diagnosis.ahead(_MOST_LISTED)
     label = next(iter(job.application.demand))
     return replace(
         why,
         load=queue_load(scheduler, job.application.queue, label),
         holders=holders[:_MOST_LISTED],
         holders_total=len(holders),
-        ahead=[
-            views.Waiter(*_about(cluster.jobs[each.id], each.demand.total()))
-            for each in ahead[:_MOST_LISTED]
-        ],
-        ahead_total=len(ahead),
+        ahead=[views.Waiter(*_about(cluster.jobs[each.id], each.demand.total())) for each in ahead],
+        ahead_total=ahead_total,
         nodes=[
             views.NodeGroup(
                 diagnosis.in_words(misfit, nodes) if misfit else None,
@@ -59,6 +56,15 @@ def present(cluster: Cluster, record: JobRecord) -> views.Why:
     )
 
 
+def in_the_way_of(cluster: Cluster, id: int) -> Iterator[int]:
+    """The job, and then those ahead of it. A fork of a long backlog needs these most."""
+    yield id
+    if (application := cluster.jobs[id].application).demand:
+        yield from (
+            each.id for each in Diagnosis(cluster.scheduler, application).ahead(MOST_WAITING)[0]
+        )
+
+
 def has_future(job: Job | None) -> bool:
     """Whether some of the job's tasks have yet to start."""
     return bool(
@@ -68,7 +74,7 @@ def has_future(job: Job | None) -> bool:
 
 def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views.Why:
     """Adds the start and the suggestions. This is the slow part."""
-    why = _with_start(fork.open(), why, record.id)
+    why = _with_starts(fork, why, record.id, fork.open)
     if why.state is not State.WAITING or not why.nodes or record.admitted.spec.unmanaged:
         return why
     spec = replace(
@@ -81,73 +87,70 @@ def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views
     )
     pods = record.admitted.pods if record.admitted.is_of_pods else {}
     again = events.Submit(spec, owner, pods=pods)
-    return replace(why, suggestions=suggest(fork, again, record.id))
+    return _with_suggestions(fork, why, again, record.id)
 
 
 def before_submitting(fork: Fork, submission: events.Submit) -> views.Why:
-    copy = fork.open()
-    # The answer tells of things as they are. Evictions belong to the forecast.
-    cluster, copy.may_preempt = copy.cluster, False
-    outcomes = copy.advance(fork.now, submission)
-    copy.may_preempt = True
-    if isinstance(id := outcomes[0].replies[-1], RotaError):
+    def submitted(as_predicted: bool) -> tuple[VirtualTime, Outcome]:
+        copy = fork.open(as_predicted=as_predicted)
+        # The answer tells of things as they are. Evictions belong to the forecast.
+        copy.may_preempt = False
+        outcome = copy.advance(fork.now, submission)[0]
+        copy.may_preempt = True
+        return copy, outcome
+
+    copy, outcome = submitted(as_predicted=False)
+    if isinstance(id := outcome.replies[-1], RotaError):
         raise id
     assert id
-    record = cluster.jobs[id].record if id in cluster.jobs else outcomes[0].changes.jobs[id]
+    cluster = copy.cluster
+    record = cluster.jobs[id].record if id in cluster.jobs else outcome.changes.jobs[id]
     why = replace(present(cluster, record), id=None)
     if why.state is State.RUNNING:
-        return replace(why, start_at=fork.now)
+        return replace(why, start_at=fork.now, likely_at=fork.now)
     if not has_future(cluster.jobs.get(id)):
         return why
-    suggestions = suggest(fork, submission, None) if why.nodes else []
-    return replace(_with_start(copy, why, id), suggestions=suggestions)
+    why = replace(why, ahead_total=why.ahead_total + fork.left_out)  # it would be the newest
+    why = _with_starts(
+        fork, why, id, lambda as_predicted: submitted(True)[0] if as_predicted else copy
+    )
+    return _with_suggestions(fork, why, submission, None) if why.nodes else why
 
 
-def _with_start(copy: VirtualTime, why: views.Why, id: int) -> views.Why:
-    """Runs the copy on until the job next starts a task."""
-    cluster = copy.cluster
-    began = now = cluster.now
-    evicted = {
-        job.id
-        for job in cluster.jobs.values()
-        if any(each.preempted_for == id for each in job.live_attempts())
-    }
-    work = 0
-    while work < _MAX_WORK:
-        for outcome in copy.advance(now):
-            work += 1 + len(outcome.orders)
-            attempts = outcome.changes.attempts.values()
-            evicted |= {each.id.job for each in attempts if each.preempted_for == id}
-            if id in (each.attempt.job for _, each in outcome.orders if isinstance(each, Launch)):
-                return replace(why, start_at=now, preempts=[*map(str, sorted(evicted))])
-        now = copy.next_at
-        if (now > began + _HORIZON_S and not copy.expects_exits) or id not in cluster.jobs:
-            return replace(why, no_start=_why_no_start(cluster, id))
-    wait = phrases.duration(now - began)
-    return replace(why, no_start=f"too much goes before it to follow; by the limits, over {wait}")
+def _with_starts(
+    fork: Fork, why: views.Why, id: int, open_copy: Callable[..., VirtualTime]
+) -> views.Why:
+    """Adds the latest start and the likely one."""
+    if why.ahead_total >= MOST_WAITING:
+        no_start = f"{why.ahead_total:,} jobs are ahead of it, which is too many to follow"
+        return replace(why, no_start=no_start, is_cut_short=True)
+    copy = open_copy(as_predicted=False)
+    jobs = copy.cluster.jobs.values()
+    has_history = any(
+        job.application.prediction.longest_s < (job.spec.time_s or inf) for job in jobs
+    )
+    latest = likely = next_start(
+        fork, copy, id, _TIME_FOR_LATEST if has_history else _TIME_FOR_BOTH
+    )
+    if has_history and fork.time_spent() < _TIME_FOR_BOTH:
+        likely = next_start(fork, open_copy(as_predicted=True), id, _TIME_FOR_BOTH)
+    return replace(
+        why,
+        start_at=latest.at,
+        likely_at=min((each.at for each in (latest, likely) if each.at is not None), default=None),
+        no_start=latest.why_not,
+        preempts=[*map(str, sorted(latest.preempts))],
+        is_cut_short=latest.is_cut_short or likely.is_cut_short or bool(fork.left_out),
+    )
 
 
-def _why_no_start(cluster: Cluster, id: int) -> str:
-    """Why the job has no start, in a copy where everything with a time limit has ended."""
-    job = cluster.jobs.get(id)
-    if job is None:
-        return "it would end without starting more"
-    waiting = job
-    while waiting.awaited:
-        waiting = cluster.jobs[min(int(each.job) for each in waiting.awaited)]
-    endless = [waiting.id] if waiting.is_running else []
-    if waiting.application.demand:
-        holders = Diagnosis(cluster.scheduler, waiting.application).holders()
-        endless += sorted({each.application.id for each in holders if isinstance(each, Allocation)})
-    if set(endless) == {id}:
-        return "its own running tasks have no time limit"
-    if ids := [str(each) for each in dict.fromkeys(endless) if each != id]:
-        which = f"job {ids[0]} has" if len(ids) == 1 else f"jobs {phrases.listing(ids)} have"
-        return f"{which} no time limit"
-    reason = job_views.job(cluster, job.record, in_full=True).reason
-    if waiting is not job and waiting.why_held:
-        reason += f", and job {waiting.id} is held"
-    return f"waiting alone will not start it: {reason}"
+def _with_suggestions(
+    fork: Fork, why: views.Why, submission: events.Submit, replaced: int | None
+) -> views.Why:
+    try:
+        return replace(why, suggestions=suggest(fork, submission, replaced))
+    except TimeoutError:
+        return replace(why, is_cut_short=True)
 
 
 def _holders(cluster: Cluster, job: Job, diagnosis: Diagnosis) -> list[views.Holder]:

@@ -1,8 +1,11 @@
 """Why an application waits, in the words of the checks that the walk itself makes."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, partial
+from heapq import merge
+from itertools import islice
 
 from rota.model import phrases
 from rota.model.resources import NOTHING, Resources
@@ -105,8 +108,11 @@ class Diagnosis:
                     yield from (each for each in node.allocations.values() if each.size.only(like))
                     yield from part.in_way(node)
 
-    def ahead(self) -> list[Application]:
-        """The jobs that are served before this one: in less served queues, and then in its own."""
+    def ahead(self, most: int) -> tuple[list[Application], int]:
+        """The first of the jobs that are served before this one, and how many there are in all.
+
+        They are those in less served queues, and then in its own.
+        """
         application, partition = self._application, self._parts[0].partition
         by_rank = partial(queue_rank, partition=partition, nodes=partition.nodes)
         leaves: list[Queue] = []
@@ -115,16 +121,18 @@ class Diagnosis:
             for sibling in siblings[: siblings.index(queue)]:
                 leaves += sibling.walk()
         rank = partial(self._pass.rank, label=partition.label)
-        found, own = [], rank(application)
+        found, total, own = list[Application](), 0, rank(application)
         for leaf in (*leaves, application.queue):
-            asking = (each for mine in leaf.asking.values() for each in mine.values())
-            found += [
-                each
-                for each in sorted(asking, key=rank)
-                if each.demand[partition.label]
-                and (leaf is not application.queue or rank(each) < own)
-            ]
-        return found
+            (backlog := self._pass.ledger.backlog(leaf)).refile()
+            lines = []
+            for lane in backlog.lanes.values():
+                end = (
+                    bisect_left(lane.members, own, key=rank) if leaf is application.queue else None
+                )
+                lines.append(backlog.on_label(lane.members[:end], partition.label))
+            total += sum(map(len, lines))
+            found += islice(merge(*lines, key=rank), most - len(found))
+        return found, total
 
     def in_words(self, misfit: Misfit, nodes: list[Node]) -> str:
         """The misfit in words, with the numbers of the node that comes closest."""

@@ -5,6 +5,7 @@ from math import inf
 
 from rota.model.resources import MILLI
 from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.state.backlog import Gap
 from rota.scheduler.state.entities import Application, Node, Reservation
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import Claim, FirmReservation, SoftReservation
@@ -12,7 +13,8 @@ from rota.scheduler.state.reservation_kinds import Claim, FirmReservation, SoftR
 
 class Backfill:
     """The rules for one request. A soft reservation gives way to work that ends before its start,
-    and to a job that is ahead of it in its own queue. A firm one or a claim gives way to neither.
+    or if that is unknown, to work that is predicted to end in time. It also gives way to a job that
+    is ahead of it in its own queue. A firm one or a claim gives way to none of these.
     """
 
     def __init__(self, this_pass: Pass, application: Application, request: Request) -> None:
@@ -61,6 +63,7 @@ class Backfill:
         """
         found, own, this_pass = [], None, self._pass
         ends_at = this_pass.now + self._application.span_s
+        likely_ends_at = this_pass.now + self._application.prediction.longest_s
         for each in reservations:
             if self.is_own(each):
                 own = own or each
@@ -68,13 +71,11 @@ class Backfill:
                 pass
             elif not isinstance(each, SoftReservation):
                 found.append(each)
-            elif ends_at <= each.start < inf:
+            elif ends_at <= each.start < inf or likely_ends_at <= each.lends_until:
                 pass
             elif not self.outranks(each):
                 found.append(each)
-                if each.start < inf:
-                    gap_s = each.start - this_pass.now
-                    this_pass.longest_gap_s = max(this_pass.longest_gap_s, gap_s)
+                this_pass.gap = this_pass.gap.widened(Gap.before(each, this_pass.now))
             elif holding_back:
                 found.append(each)
                 self.has_held_back = True

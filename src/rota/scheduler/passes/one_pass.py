@@ -1,18 +1,20 @@
 """One scheduling pass over a set of nodes: all of them on a change, or one on its heartbeat."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from enum import Enum, auto
 from functools import partial
 from math import inf
 from operator import attrgetter
 from typing import Any
 
+from rota.model.config import Order
 from rota.model.node import NO_LABEL
 from rota.model.resources import NOTHING, ONE_CORE, Resources
 from rota.scheduler.limits.limit import Limit, Limits, Need, Stage, without_room
-from rota.scheduler.passes.service_order import application_rank
+from rota.scheduler.passes.line import Line
+from rota.scheduler.passes.service_order import Rank, standing, urgency
 from rota.scheduler.placement.gpus_and_ports import InWay, choose_gpus, choose_ports
-from rota.scheduler.state.backlog import Rank, ServiceOrder
+from rota.scheduler.state.backlog import NO_GAP
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.request_table import Locality, Request
 from rota.scheduler.state.reservation_kinds import (
@@ -46,11 +48,12 @@ class Pass:
         self.freed: list[Node] = []
         # Set when a reservation ends. The walk then starts again, as a refused job may now fit.
         self.has_loosened = False
-        # The longest time until the start of a reservation that blocked the last job to be asked.
-        self.longest_gap_s = 0.0
+        # The longest gap before a reservation that blocked the last job to be asked.
+        self.gap = NO_GAP
         self.wake_at = inf
         # Scavengers are passed over at first. If any was, a last walk serves them.
         self.has_met_scavengers = self.is_scavenging = False
+        self._standings: dict[Hashable, Rank] = {}
         self._memos: dict[int, tuple[list[Node], dict[str, Any]]] = {}
 
     def memo(self, nodes: list[Node]) -> dict[str, Any]:
@@ -69,12 +72,33 @@ class Pass:
 
     def rank(self, application: Application, label: str) -> Rank:
         """The job's place in its leaf's order of service. A lower rank is served first."""
-        goes_first = self.settings.masters.first and application.awaits_master
-        key = application_rank(application, self.partition(label), self.ledger.history)
-        return (not goes_first, *key, application.id)
+        if application.queue.config.order is Order.SHORTEST:
+            key = urgency(application, self.now)
+            return (*self._standing(application, label), *key, application.id)
+        return (*self._standing(application, label), application.id)
 
-    def service_order(self, leaf: Queue, label: str) -> ServiceOrder:
-        return ServiceOrder(self.ledger.backlog(leaf), partial(self.rank, label=label))
+    def backfill_rank(self, application: Application, label: str) -> Rank:
+        """The same among the jobs that can only backfill, where length takes the place of age."""
+        return (
+            *self._standing(application, label),
+            application.prediction.typical_s,
+            application.id,
+        )
+
+    def _standing(self, application: Application, label: str) -> Rank:
+        goes_first = self.settings.masters.first and application.awaits_master
+        leaf, history = application.queue, self.ledger.history
+        if leaf.config.order.is_by_holding:
+            return (not goes_first, *standing(application, self.partition(label), history))
+        key = (leaf, application.user, application.priority, label, goes_first)
+        if (known := self._standings.get(key)) is None:
+            known = (not goes_first, *standing(application, self.partition(label), history))
+            self._standings[key] = known
+        return known
+
+    def service_order(self, leaf: Queue, label: str) -> Line:
+        (backlog := self.ledger.backlog(leaf)).refile()
+        return Line(backlog.lanes.values(), partial(self.rank, label=label))
 
     def outranks(self, application: Application, reservation: Reservation) -> bool:
         """Whether the job is ahead of the reservation's holder, so that it may take the room."""
@@ -131,7 +155,9 @@ class Pass:
 
     def gap_before_window(self, application: Application, label: str) -> float:
         """The longest time until a window that is too short for the job; 0 if there is none."""
-        gaps = (each.start - self.now for each in self.partition(label).windows)
+        if not (windows := self.partition(label).windows):
+            return 0
+        gaps = (each.start - self.now for each in windows)
         return max((gap_s for gap_s in gaps if 0 < gap_s < application.span_s), default=0)
 
     def allocate(
@@ -161,6 +187,7 @@ class Pass:
             since=self.now,
             extras=request.needs.extras,
             ends_at=self.now + application.span_s,
+            expected_s=application.prediction.longest_s,
         )
         self.ledger.charge(allocation)
         return allocation

@@ -1,15 +1,21 @@
 """Who is served first: sort keys for sibling queues, and for the applications of a leaf."""
 
-from math import log2
+from math import inf, log2
 
 from rota.model.config import Order
 from rota.model.node import is_model
-from rota.model.resources import MIB
+from rota.model.resources import MIB, NOTHING
 from rota.scheduler.limits.gpu_model_maximum import milligpus_of_model
-from rota.scheduler.state.backlog import Rank
 from rota.scheduler.state.entities import Application, Node, Queue
 from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.usage_history import UsageHistory
+
+Rank = tuple[float, ...]
+
+# Under `order: shortest`, a job that has waited this long is served in order of submission.
+_OVERDUE_AFTER_S = 86400
+# A job counts as at least this long, so that the very briefest do not decide everything.
+_BRIEF_S = 10
 
 
 def queue_rank(queue: Queue, partition: Partition, nodes: list[Node]) -> Rank:
@@ -43,12 +49,21 @@ def _longest_waiting(queue: Queue) -> int:
     return min(firsts, default=0)
 
 
-def application_rank(application: Application, partition: Partition, history: UsageHistory) -> Rank:
-    """A sort key by the leaf's `order`. The caller breaks ties by the time of submission."""
+def urgency(application: Application, now: float) -> Rank:
+    """A sort key for `order: shortest`: first the job that has waited longest, for its length."""
+    waited_s, typical_s = now - application.submitted_at, application.prediction.typical_s
+    if waited_s >= _OVERDUE_AFTER_S:
+        return -inf, 0
+    return -waited_s / max(typical_s, _BRIEF_S), typical_s
+
+
+def standing(application: Application, partition: Partition, history: UsageHistory) -> Rank:
+    """A sort key by the leaf's `order`. The caller breaks ties, by age or by length."""
     order = application.queue.config.order
-    if order is Order.PRIORITY:
+    if order is Order.PRIORITY or order is Order.SHORTEST:
         return (-application.priority,)
-    measure, used = partition.measure, application.used.total()
+    measure = partition.measure
+    used = application.used.total() if order.is_by_holding else NOTHING
     match order:
         case Order.FIFO:
             return ()
@@ -61,6 +76,6 @@ def application_rank(application: Application, partition: Partition, history: Us
             return (used.mem_bytes / log2(1 + demand_mib) if used.mem_bytes else 0,)
         case Order.USAGE:
             average = history.average(application.queue.path, application.user)
-            pairs = zip(average, measure.total.only(measure.counted), strict=True)
+            pairs = zip(average, measure.counted_total, strict=True)
             past = max((held / whole for held, whole in pairs if whole), default=0)
             return (past, -application.priority)

@@ -8,6 +8,7 @@ from operator import attrgetter
 from rota.model.resources import NOTHING
 from rota.scheduler.limits.limit import Need, Pool, Stage, without_room
 from rota.scheduler.passes.candidates import Candidates, Choices, Options, least_need, need_of
+from rota.scheduler.passes.line import Place
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.passes.service_order import queue_rank
 from rota.scheduler.preemption.eviction_plan import Plan, Planner
@@ -15,7 +16,7 @@ from rota.scheduler.preemption.ideal_shares import Shares
 from rota.scheduler.preemption.victim_order import Eviction, Victim, victims
 from rota.scheduler.preemption.who_may_evict import Grounds
 from rota.scheduler.state.alike import places_tasks_jointly
-from rota.scheduler.state.backlog import Group, Place
+from rota.scheduler.state.backlog import Gap, Group
 from rota.scheduler.state.devices import of_models, wished_by
 from rota.scheduler.state.entities import Application, Node, Queue
 from rota.scheduler.state.reservation_kinds import Claim
@@ -79,7 +80,7 @@ class Claims:
                 if not self._pass.settings.overtaking and application.waits_on(self._label):
                     break
                 if gap_s := self._pass.gap_before_window(application, self._label):
-                    order.call_next(place, within_s=gap_s)
+                    order.call_next(place, Gap(gap_s))
 
     @cached_property
     def _scavenging(self) -> list[Victim]:
@@ -87,7 +88,7 @@ class Claims:
         return [each for leaf in leaves for each in self._victims_in(leaf) if each.scavenges]
 
     def _may_have_grounds(self, leaf: Queue) -> bool:
-        least = self._pass.ledger.backlog(leaf).outline().least
+        least = self._pass.ledger.backlog(leaf).least()
         is_past_guarantee = self._shares.above_guarantee(leaf, least).only(least).milligpus
         if self._shares.model:
             return leaf in self._shares.by_model.promised and not is_past_guarantee

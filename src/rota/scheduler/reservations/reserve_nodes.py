@@ -6,6 +6,7 @@ whole gang or not at all, so two gangs cannot each sit on half of the cluster.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from heapq import heapify, heappop
 from itertools import chain, repeat
 from math import inf
@@ -26,6 +27,7 @@ from rota.scheduler.passes.candidates import (
 from rota.scheduler.passes.one_pass import Pass
 from rota.scheduler.placement.node_filters import unsuitable
 from rota.scheduler.state.entities import Application, Cost, Node, Reservation
+from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import (
     Claim,
@@ -43,12 +45,23 @@ _Found = tuple[list[Cost], _Plan]
 
 _MOST_HEDGES = 2
 _JUST_AFTER_S = 0.001
+# Predictions can fail again and again. So after this long, a reservation lends nothing on them.
+_LENDS_FOR_S = 86400
 
 
 def most_nodes(rules: Reservations, cluster_size: int) -> int:
     """How many nodes may be reserved ahead of a job, by `max_nodes_share`."""
     share = rules.max_nodes_share
     return max(1, share.numerator * cluster_size // share.denominator) if share else 0
+
+
+def head_starts_left(this_pass: Pass, partition: Partition) -> Fraction | int:
+    """How many more nodes may be reserved before their job's turn, by `head_start_share`."""
+    rules = this_pass.settings.reservations
+    early = {each.node for each in HeadStart.among(this_pass.root.reservations)}
+    return (
+        rules.head_start_share * len(partition.nodes) - len(early) if rules.max_nodes_share else 0
+    )
 
 
 class Reserver:
@@ -74,7 +87,9 @@ class Reserver:
             # Backfill may fill a limit for a while, and must not cost the job its nodes.
             room_at = self._room_at(full) if placed else inf
             for each in placed:
-                self._pass.ledger.set_start(each, max(each.start, room_at))
+                if each.start < room_at < inf:
+                    self._pass.ledger.set_start(each, room_at)
+                    self._pass.has_loosened = True
             return room_at == inf and self._reserve_in_limits(full)
         for kept in LimitReservation.among(self._own):
             kept.start = self._pass.now
@@ -138,18 +153,15 @@ class Reserver:
 
     def _has_head_start(self) -> bool:
         """Whether the job may reserve before its turn, as a whole node takes long to empty."""
-        rules, partition = self._pass.settings.reservations, self._lead.partition
+        partition = self._lead.partition
         nodes = partition.measure.ratio(least_need(self._parts), partition.largest_node)
         if nodes < 1 or not (self._pass.settings.overtaking and self._application.span_s < inf):
             return False
-        early = {each.node for each in HeadStart.among(self._pass.root.reservations)}
-        share = rules.head_start_share if rules.max_nodes_share else 0
-        if len(early) + nodes > share * len(partition.nodes):
+        if nodes > head_starts_left(self._pass, partition):
             return False
         # A job far back in the backlog would start long before its turn, and starve small jobs.
-        backlog = self._pass.ledger.backlog(self._application.queue)
-        before = backlog.demand_before(self._application, partition.label)
-        return partition.measure.ratio(before, partition.total) <= 1
+        front = self._pass.ledger.backlog(self._application.queue).front(partition)
+        return self._application in front
 
     def _is_within_share(self) -> bool:
         ahead = {
@@ -300,9 +312,23 @@ def retime(this_pass: Pass, group: list[Reservation]) -> bool:
             if each.cost < before:
                 each.gained_at = this_pass.now
     start = max(each.cost[0] for each in placed)
+    is_guessed = start == inf and this_pass.settings.uses_predictions
+    lends_until = _likely_start(this_pass.now, by_node) if is_guessed else -inf
     for each in placed:
-        this_pass.ledger.set_start(each, start)
+        this_pass.ledger.set_start(each, start, lends_until)
     return True
+
+
+def _likely_start(now: float, by_node: dict[Node, list[NodeReservation]]) -> float:
+    """Until when their room can be lent, by the predictions. It is -inf if it cannot be."""
+    latest = -inf
+    for node, here in by_node.items():
+        for each in node.allocations.values():
+            each.expected_s = each.application.prediction.longer_than(now - each.since)
+        first, tasks = here[0], [each.request for each in here for _ in range(each.count)]
+        latest = max(latest, *fitting_times(node, first.application, tasks, first.expects_end_at))
+    until = min(latest, first.since + _LENDS_FOR_S)
+    return until if now < until and latest < inf else -inf
 
 
 def review(this_pass: Pass, application: Application) -> None:

@@ -1,72 +1,138 @@
-"""The backlog: the jobs that wait in a leaf, in groups of those that are alike.
+"""The backlog: the jobs that wait in a leaf, filed so that a walk need look at few of them.
 
-Whatever stops the first job of a group also stops those behind it, so a walk asks only the first.
-The cost of a walk therefore grows with the number of shapes, and not of jobs. A later member is
-asked only if its time limit is shorter, since that may let it backfill.
+Jobs that ask for the same things have one *shape*. Jobs that are served in order of submission
+among themselves, such as one user's of one priority, are in one *lane*. Those of one shape in one
+lane form a *group*. Whatever stops the first job of a group also stops those behind it, unless one
+is shorter and can backfill. So a walk goes through the lanes, and in each asks only the first job
+of each group whose shape has a chance.
 """
 
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import reduce
-from heapq import heapify, heappop, heappush
 from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
 from rota.model.config import Order, Settings
-from rota.model.resources import NOTHING, ONE_CORE, UNLIMITED, Resources
+from rota.model.resources import A_LITTLE, NOTHING, ONE_CORE, UNLIMITED, Resources
 from rota.scheduler.state.alike import likeness
-from rota.scheduler.state.entities import Application, Queue, Tally
+from rota.scheduler.state.entities import Application, Queue, Reservation, Tally
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.run_times import Prediction
 
-Rank = tuple[float, ...]
 IsSetApart = Callable[[Application], bool]
 
-_by_id = attrgetter("id")
+by_id = attrgetter("id")
+_ROUNDING_S = 0.001
 
 
-class Group:
-    """Waiting jobs that are alike. Each needs at least `least` to start, and `widest` at most."""
+class Gap(NamedTuple):
+    """Room for a while: for a job whose time limit, or else whose prediction, is within these."""
 
-    def __init__(self, first: Application) -> None:
+    limit_s: float = 0
+    predicted_s: float = 0
+
+    @classmethod
+    def before(cls, reservation: Reservation, now: float) -> "Gap":
+        """It errs on the long side, as the times are rounded."""
+        limit_s = reservation.start - now + _ROUNDING_S if reservation.start < inf else 0
+        return cls(max(0, limit_s), max(0, reservation.lends_until - now + _ROUNDING_S))
+
+    def widened(self, other: "Gap") -> "Gap":
+        return Gap(max(self.limit_s, other.limit_s), max(self.predicted_s, other.predicted_s))
+
+    def admits(self, job: Application) -> bool:
+        return job.span_s <= self.limit_s or job.prediction.longest_s <= self.predicted_s
+
+
+NO_GAP, ENDLESS = Gap(), Gap(inf, inf)
+
+
+class _Lengths:
+    """The time limits and the predictions of some jobs, each in rising order."""
+
+    def __init__(self) -> None:
+        self._spans_s: list[float] = []
+        self._longest_s: list[float] = []
+
+    def has_any_within(self, gap: Gap) -> bool:
+        return self._spans_s[0] <= gap.limit_s or self._longest_s[0] <= gap.predicted_s
+
+    def add(self, filed: "_Filed") -> None:
+        insort(self._spans_s, filed.span_s)
+        insort(self._longest_s, filed.prediction.longest_s)
+
+    def replace_longest(self, old_s: float, new_s: float) -> None:
+        if old_s != new_s:
+            del self._longest_s[bisect_left(self._longest_s, old_s)]
+            insort(self._longest_s, new_s)
+
+    def remove(self, filed: "_Filed") -> bool:
+        """True if that was the last."""
+        del self._spans_s[bisect_left(self._spans_s, filed.span_s)]
+        del self._longest_s[bisect_left(self._longest_s, filed.prediction.longest_s)]
+        return not self._spans_s
+
+
+class Shape(_Lengths):
+    """What like jobs need: `tasks` of at least `least` to start, and never more than `widest`.
+
+    `some` is a little of each resource in `least`.
+    """
+
+    def __init__(self, key: Hashable, first: Application) -> None:
+        super().__init__()
         requests = [each for each in first.requests.values() if each.outstanding]
         sizes = [each.size.only(ONE_CORE) if each.stretches else each.size for each in requests]
+        self.key = key
         self.least = reduce(Resources.at_most, sizes)
-        self.widest = reduce(Resources.at_least, sizes, first.gang_size.total())
+        self.some = A_LITTLE.only(self.least)
+        self.tasks = sum(each.gang for each in requests) or 1
+        self.need = self.least * self.tasks
+        self.widest = reduce(Resources.at_least, sizes, self.need)
+        if len(requests) > 1:
+            self.widest = self.widest.at_least(first.gang_size.total())
+        # What a partition's free room says of other shapes does not hold for these.
+        self.is_odd = bool(first.reservations) or len({each.label for each in requests}) > 1
+
+
+class Group(_Lengths):
+    def __init__(self, shape: Shape, lane: "Lane") -> None:
+        super().__init__()
+        self.shape, self.lane = shape, lane
         self.members: list[Application] = []  # in order of submission
-        self.spans_s: list[float] = []  # shortest first
+        self.shortest_first: list[tuple[float, int, Application]] = []
+
+
+class Lane:
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+        self.members: list[Application] = []  # in order of submission
+        self.groups: dict[Shape, Group] = {}
 
 
 class _Filed(NamedTuple):
-    key: Hashable
+    group: Group
     span_s: float
+    prediction: Prediction
     demand: Tally
-
-
-class Outline(NamedTuple):
-    """A summary of a leaf's backlog, from which a walk can tell that nothing in it could start.
-
-    Every job needs at least `least` and takes at least `shortest_s`. No job needs more than
-    `widest` at once, and no job with a time limit needs more than `widest_timed`.
-    """
-
-    least: Resources
-    shortest_s: float
-    widest: Resources
-    widest_timed: Resources
 
 
 class Backlog:
     """The active jobs of one leaf that ask for something. `pending` is their total demand.
 
-    A job for which `is_set_apart` is true is grouped only with those of the same user.
+    A job for which `is_set_apart` is true shares a lane only with those of the same user.
     """
 
     def __init__(self, leaf: Queue, settings: Settings, is_set_apart: IsSetApart) -> None:
         self._leaf = leaf
-        self._groups: dict[Hashable, Group] = {}
-        self._outline: Outline | None = None
+        self.shapes: dict[Hashable, Shape] = {}
+        self.lanes: dict[Hashable, Lane] = {}
+        self._members: list[Application] = []  # in order of submission
         self._filed: dict[Application, _Filed] = {}
+        self._fronts: dict[Partition, list[Application]] = {}
         self.pending: defaultdict[str, Tally] = defaultdict(Tally)
         self._is_set_apart = is_set_apart
         # On heartbeats, each job counts the offers that it has missed before it may borrow a label.
@@ -74,99 +140,92 @@ class Backlog:
 
     def current(self) -> list[Group]:
         self.refile()
-        return list(self._groups.values())
+        return [group for lane in self.lanes.values() for group in lane.groups.values()]
 
     def refile(self) -> None:
         """Moves the jobs that have changed since the last call into their right groups."""
-        for application in self._leaf.changed:
-            self._take_out(application)
-            if application.active and (demand := application.demand):
-                self._put_in(application, demand)
-        self._leaf.changed.clear()
+        if changed := self._leaf.changed:
+            for application in changed:
+                self._take_out(application)
+                if application.active and (demand := application.demand):
+                    self._put_in(application, demand)
+            changed.clear()
+            self._fronts.clear()
 
-    def outline(self) -> Outline:
+    def note_prediction(self, job: Application) -> None:
+        """Files a job by its new prediction, which is quicker than filing it anew."""
+        if self._leaf.config.order is Order.SHORTEST:
+            self._leaf.changed[job] = None
+        elif filed := self._filed.get(job):
+            group, old, new = filed.group, filed.prediction, job.prediction
+            del group.shortest_first[bisect_left(group.shortest_first, (old.typical_s, job.id))]
+            insort(group.shortest_first, (new.typical_s, job.id, job))
+            group.replace_longest(old.longest_s, new.longest_s)
+            group.shape.replace_longest(old.longest_s, new.longest_s)
+            self._filed[job] = _Filed(group, filed.span_s, new, filed.demand)
+
+    def least(self) -> Resources:
+        """What every job needs, at the least."""
         self.refile()
-        if self._outline is None:
-            least, shortest_s, widest, widest_timed = UNLIMITED, inf, NOTHING, NOTHING
-            for group in self._groups.values():
-                least, shortest_s = least.at_most(group.least), min(shortest_s, group.spans_s[0])
-                widest = widest.at_least(group.widest)
-                if group.spans_s[0] < inf:
-                    widest_timed = widest_timed.at_least(group.widest)
-            self._outline = Outline(least, shortest_s, widest, widest_timed)
-        return self._outline
+        return reduce(Resources.at_most, (each.least for each in self.shapes.values()), UNLIMITED)
 
-    def demand_before(self, application: Application, label: str) -> Resources:
-        """The demand of the jobs that were submitted earlier. Each group is judged by its first
-        job.
-        """
-        total = NOTHING
-        for group in self._groups.values():
-            earlier = bisect_left(group.members, application.id, key=_by_id)
-            total += self._filed[group.members[0]].demand[label] * earlier
-        return total
+    def shape_of(self, application: Application) -> Shape:
+        return self._filed[application].group.shape
 
-    def _put_in(self, application: Application, demand: Tally) -> None:
-        key = self._key(application)
-        filed = self._filed[application] = _Filed(key, application.span_s, demand)
-        group = self._groups.get(key) or self._groups.setdefault(key, Group(application))
-        insort(group.members, application, key=_by_id)
-        insort(group.spans_s, filed.span_s)
-        self._outline = None
+    def on_label(self, jobs: list[Application], label: str) -> list[Application]:
+        return [each for each in jobs if label in self._filed[each].demand]
+
+    def front(self, partition: Partition) -> list[Application]:
+        """The oldest jobs, for as long as those before each want no more than all the nodes."""
+        if (front := self._fronts.get(partition)) is None:
+            front, before = self._fronts.setdefault(partition, []), NOTHING
+            for application in self._members:
+                if partition.measure.ratio(before, partition.total) > 1:
+                    break
+                front.append(application)
+                before += self._filed[application].demand[partition.label]
+        return front
+
+    def _put_in(self, job: Application, demand: Tally) -> None:
+        key: Hashable = job if self._all_apart else (likeness(job), job.span_s < inf)
+        shape = self.shapes.get(key) or self.shapes.setdefault(key, Shape(key, job))
+        key = self._lane_key(job)
+        lane = self.lanes.get(key) or self.lanes.setdefault(key, Lane(key))
+        group = lane.groups.get(shape) or lane.groups.setdefault(shape, Group(shape, lane))
+        filed = self._filed[job] = _Filed(group, job.span_s, job.prediction, demand)
+        for members in (group.members, lane.members, self._members):
+            insort(members, job, key=by_id)
+        insort(group.shortest_first, (job.prediction.typical_s, job.id, job))
+        group.add(filed)
+        shape.add(filed)
         for label, amount in demand.items():
-            self.pending[application.user].add(label, amount)
+            self.pending[job.user].add(label, amount)
 
-    def _take_out(self, application: Application) -> None:
-        if filed := self._filed.pop(application, None):
-            group, self._outline = self._groups[filed.key], None
-            del group.members[bisect_left(group.members, application.id, key=_by_id)]
-            del group.spans_s[bisect_left(group.spans_s, filed.span_s)]
-            if not group.members:
-                del self._groups[filed.key]
-            for label, amount in filed.demand.items():
-                self.pending[application.user].add(label, amount * -1)
+    def _take_out(self, job: Application) -> None:
+        if (filed := self._filed.pop(job, None)) is None:
+            return
+        group, lane = filed.group, filed.group.lane
+        for members in (group.members, lane.members, self._members):
+            del members[bisect_left(members, job.id, key=by_id)]
+        by_length = group.shortest_first
+        del by_length[bisect_left(by_length, (filed.prediction.typical_s, job.id))]
+        if group.remove(filed):
+            del lane.groups[group.shape]
+        if group.shape.remove(filed):
+            del self.shapes[group.shape.key]
+        if not lane.members:
+            del self.lanes[lane.key]
+        for label, amount in filed.demand.items():
+            self.pending[job.user].add(label, amount * -1)
 
-    def _key(self, application: Application) -> Hashable:
-        alike = application if self._all_apart else likeness(application)
-        by_user = self._leaf.config.order is Order.USAGE or self._is_set_apart(application)
-        return alike, by_user and application.user
-
-
-class Place(NamedTuple):
-    """A job's place in the order of service. `group` is None once its next member has a place."""
-
-    rank: Rank
-    application: Application
-    group: Group | None = None
-
-
-class ServiceOrder:
-    """A leaf's jobs in the order of service, for one walk. No two jobs may have the same rank."""
-
-    def __init__(self, backlog: Backlog, rank: Callable[[Application], Rank]) -> None:
-        self._rank = rank
-        groups = backlog.current()
-        self._heap = [Place(rank(each.members[0]), each.members[0], each) for each in groups]
-        heapify(self._heap)
-
-    def pop(self) -> Place | None:
-        return heappop(self._heap) if self._heap else None
-
-    def put_back(self, place: Place) -> None:
-        heappush(self._heap, place._replace(rank=self._rank(place.application)))
-
-    def serve_again(self, place: Place) -> None:
-        """Puts back a job that has been given something, and so is no longer like its group."""
-        if place.group:
-            self.call_next(place)
-        heappush(self._heap, Place(self._rank(place.application), place.application))
-
-    def call_next(self, place: Place, within_s: float = inf) -> None:
-        """Gives a place to the next job of the group whose time limit is within `within_s`."""
-        group = place.group
-        if group and group.members and group.spans_s[0] <= within_s:
-            members = group.members  # which may have been filed anew meanwhile
-            for at in range(bisect_right(members, place.application.id, key=_by_id), len(members)):
-                if members[at].span_s <= within_s:
-                    heappush(self._heap, Place(self._rank(members[at]), members[at], group))
-                    return
+    def _lane_key(self, job: Application) -> Hashable:
+        """All that its place in the order of service depends on, but for its age."""
+        order = self._leaf.config.order
+        if order.is_by_holding and job.used:
+            return job
+        return (
+            job.priority,
+            job.awaits_master,
+            (order is Order.USAGE or self._is_set_apart(job)) and job.user,
+            order is Order.SHORTEST and job.prediction.typical_s,
+        )

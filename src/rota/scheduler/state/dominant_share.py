@@ -18,7 +18,7 @@ class Measure:
         self.total = total
         self.step = settings.round_to
         self.counted = UNLIMITED if settings.shares == "dominant" else Resources(mem_bytes=1)
-        self._counted_total = total.only(self.counted)
+        self.counted_total = total.only(self.counted)
         # Where sizes are rounded, limits are worked out in whole cores and MiB, as in YARN.
         self.units = [
             gcd(step, unit) if step else 1
@@ -27,7 +27,7 @@ class Measure:
 
     def rank(self, amount: Resources) -> list[float]:
         """A sort key for the amount. Equal fractions give equal floats, so ties are exact."""
-        pairs = zip(amount, self._counted_total, strict=True)
+        pairs = zip(amount, self.counted_total, strict=True)
         return sorted((part / whole for part, whole in pairs if whole), reverse=True)
 
     def exceeds(self, amount: Resources, limit: Resources) -> bool:

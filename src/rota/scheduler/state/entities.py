@@ -12,6 +12,7 @@ from rota.model.pods import Extras, Needs, NeighbourRule
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.model.windows import Window
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Locality, Request, rack_location
+from rota.scheduler.state.run_times import UNKNOWN, Prediction
 from rota.scheduler.state.tasks_per_node import SLOTS, slots_of
 
 # How good a node is for a waiting task: when the task would fit, and what part of it is not free.
@@ -176,7 +177,9 @@ class Application:
     master_size: Resources = NOTHING
     master_label: str = NO_LABEL
     is_eligible: bool = True
+    submitted_at: float = 0
     span_s: float = inf
+    prediction: Prediction = UNKNOWN
     grace_s: float = 0
     held_by: str = ""
     begin_at: float = 0
@@ -251,6 +254,7 @@ class Allocation:
     extras: Extras = ()
     safe_until: float = 0
     ends_at: float = inf
+    expected_s: float = inf  # how long it is likely to last, as of the last look
     vital: bool = False
     is_leaving: bool = False
     locality: Locality = Locality.ANYWHERE
@@ -280,7 +284,8 @@ class Allocation:
 class Reservation:
     """Room that is kept for `count` tasks that do not fit yet. See `reservation_kinds.py`.
 
-    `start` is when the tasks will fit, by the time limits, and is infinite if that is unknown.
+    `start` is when the tasks will fit, by the time limits, and is infinite if that is unknown. Then
+    the room may be lent to work that is predicted to end by `lends_until`.
     """
 
     application: Application
@@ -289,6 +294,7 @@ class Reservation:
     count: int = 1
     start: float = inf
     since: float = 0
+    lends_until: float = -inf
     # The part of the node's free resources that others may not use, and the GPUs that are awaited.
     kept: Resources = NOTHING
     gpus: frozenset[int] = frozenset()
@@ -302,6 +308,11 @@ class Reservation:
     def among(cls, reservations: Iterable["Reservation"]) -> list[Self]:
         """The reservations that are of this kind."""
         return [each for each in reservations if isinstance(each, cls)]
+
+    def expects_end_at(self, allocation: Allocation) -> float:
+        """When a task is likely to have gone. One that it waited for from the start gets double."""
+        length_s = allocation.expected_s * (2 if allocation.since <= self.since else 1)
+        return min(allocation.ends_at, allocation.since + length_s)
 
     @property
     def group(self) -> list["Reservation"]:

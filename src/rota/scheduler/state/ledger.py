@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import count, product
+from math import inf
 from typing import TypeVar
 
 from rota.model.config import Settings
@@ -9,6 +10,7 @@ from rota.model.resources import Resources
 from rota.scheduler.state.backlog import Backlog, IsSetApart
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
 from rota.scheduler.state.gpu_waste import Workload
+from rota.scheduler.state.predictions import Predictions
 from rota.scheduler.state.reservation_kinds import FirmReservation
 from rota.scheduler.state.spending import Spending
 from rota.scheduler.state.usage_history import UsageHistory
@@ -40,6 +42,7 @@ class Ledger:
         self._is_set_apart = is_set_apart
         self.history = UsageHistory()
         self.spending = Spending()
+        self.predictions = Predictions()
         self.settings = Settings()
         self.workload = Workload()
         self.version = 0  # rises with each change to what is held, reserved or asked for
@@ -128,9 +131,11 @@ class Ledger:
             if each in each.application.reservations:  # or it has ended with its group
                 self.unreserve(each)
 
-    def set_start(self, reservation: Reservation, start: float) -> None:
-        if reservation.node and start != reservation.start:
-            reservation.start, self.version = start, self.version + 1
+    def set_start(self, reservation: Reservation, start: float, lends_until: float = -inf) -> None:
+        was_or_is_lent = max(lends_until, reservation.lends_until) > -inf
+        if reservation.node and (start != reservation.start or was_or_is_lent):
+            reservation.start, reservation.lends_until = start, lends_until
+            self.version += 1
             divide_free(reservation.node)
 
     def enter(self, application: Application) -> None:

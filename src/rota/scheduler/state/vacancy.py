@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from rota.model.resources import MILLI, Resources
 from rota.scheduler.state.devices import accepted_by, devices_for, extra_copies
-from rota.scheduler.state.entities import Allocation, Application, Node
+from rota.scheduler.state.entities import Allocation, Application, Node, Reservation
 from rota.scheduler.state.request_table import Request
 from rota.scheduler.state.reservation_kinds import FirmReservation, SoftReservation
 
@@ -94,6 +94,17 @@ def fitting_times(
         yield time
 
 
+def _gone_by_its_start(
+    reservation: Reservation, here: Iterable[Allocation]
+) -> tuple[bool, list[Allocation]]:
+    """Whether it has a start, be it only a likely one, and the tasks that it counts on to end."""
+    if isinstance(reservation, SoftReservation) and reservation.start < inf:
+        return True, [each for each in here if each.ends_at <= reservation.start]
+    if (until := reservation.lends_until) > -inf:
+        return True, [each for each in here if reservation.expects_end_at(each) <= until]
+    return False, [each for each in here if each.is_leaving]
+
+
 def divide_free(node: Node) -> None:
     """Sets what each reservation keeps of the node's free resources, which is the least it can."""
     left, spoken_for, closed = node.free, Resources(), set[int]()
@@ -101,12 +112,7 @@ def divide_free(node: Node) -> None:
         if isinstance(reservation, FirmReservation):
             reservation.kept = node.free
             continue
-        is_timed = isinstance(reservation, SoftReservation) and reservation.start < inf
-        gone = [
-            each
-            for each in node.allocations.values()
-            if (each.ends_at <= reservation.start if is_timed else each.is_leaving)
-        ]
+        is_timed, gone = _gone_by_its_start(reservation, node.allocations.values())
         now, then = Vacancy(node), Vacancy(node, gone)
         count, each = devices_for(reservation.request.size)
         wanted, gpus = count * reservation.count, set()

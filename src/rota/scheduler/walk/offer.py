@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import partial
-from math import inf
 
-from rota.model.resources import A_LITTLE, Resources
+from rota.model.resources import Resources
 from rota.scheduler.limits.queue_maximum import queue_room
 from rota.scheduler.passes.candidates import Candidates, Options
 from rota.scheduler.passes.one_pass import Pass, Step
 from rota.scheduler.placement import locality
-from rota.scheduler.placement.node_filters import is_avoided, left_by
+from rota.scheduler.placement.node_filters import is_avoided
 from rota.scheduler.reservations import yarn_firm
 from rota.scheduler.reservations.reserve_nodes import Reserver
-from rota.scheduler.state.backlog import Outline
-from rota.scheduler.state.entities import Application, Node, Queue
+from rota.scheduler.state.entities import Application, Node
 from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.request_table import Locality, Request
 from rota.scheduler.walk.gang import Gang
@@ -47,8 +45,6 @@ class Offer:
         self._settings = this_pass.settings
         self._cluster_size = this_pass.cluster_size
         self._least = self._settings.round_to.at_least(Resources(millicores=1))
-        self._openings: dict[tuple[Resources, int], float] = {}
-        self._outlines: dict[Queue, Outline] = {}
         self._roomy: Node | None = None
         self._parts: dict[Request, Candidates] = {}
         self._searches: dict[Request, Iterator[tuple[Node, Locality]]] = {}
@@ -58,45 +54,6 @@ class Offer:
             roomiest = self.partition.index_of(self.nodes).emptiest(self._least)
             self._roomy = next(roomiest, None)
         return self._roomy is not None
-
-    def has_nothing_for(self, leaf: Queue) -> bool:
-        """Whether no job in the leaf could start or reserve, except on the leaf's reserved nodes.
-
-        This spares a full cluster a look at each job of a long backlog.
-        """
-        rules = self._settings.reservations
-        if rules.firm or self._settings.trigger == "heartbeat" or self._settings.shared_labels:
-            return False
-        if leaf not in self._outlines:  # read once, as the backlog must keep still during a walk
-            self._outlines[leaf] = self.this_pass.ledger.backlog(leaf).outline()
-        least, shortest_s, widest, widest_timed = self._outlines[leaf]
-        partition = self.partition
-        if widest_timed and partition.measure.ratio(widest_timed, partition.largest_node) >= 1:
-            return False  # a whole-node job may get a head start
-        some = A_LITTLE.only(least)
-        if self.this_pass.now + shortest_s <= self._open_until(some):
-            return False
-        # Near a queue's maximum, a job may reserve what is left of that.
-        return not any(
-            some.fits_in(left := pool.headroom())
-            and not sum((each.size for each in pool.queue.reservations), widest).fits_in(left)
-            for pool in self.this_pass.limits(leaf, "", self._label).pools
-            if pool.is_reservable
-        )
-
-    def _open_until(self, some: Resources) -> float:
-        """The latest that a task may end, if it is to find `some` unreserved on any node."""
-        key = (some, self.this_pass.ledger.version)
-        if key not in self._openings:
-            latest = -inf
-            for node in self.partition.index.emptiest(some):
-                if some.fits_in(left_by(node, node.reservations)):
-                    latest = inf
-                    break
-                timed = (each.start for each in node.reservations if each.start < inf)
-                latest = max(latest, *timed, -inf)
-            self._openings[key] = latest
-        return self._openings[key]
 
     def serve_gang(self, application: Application) -> Step | Skip:
         """Starts or reserves the job's gang. It looks at all nodes, whichever are on offer."""

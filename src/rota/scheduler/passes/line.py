@@ -1,0 +1,136 @@
+"""A leaf's jobs in the order in which one walk asks them. It is worked out as it is needed."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterable, Iterator
+from heapq import heappop, heappush
+from operator import itemgetter
+from typing import NamedTuple
+
+from rota.scheduler.passes.service_order import Rank
+from rota.scheduler.state.backlog import ENDLESS, Gap, Group, Lane, by_id
+from rota.scheduler.state.entities import Application
+
+_Firsts = Iterator[tuple[Application, Group]]
+
+
+class Place(NamedTuple):
+    """A job's place in the line. `group` is None once its next member has a place.
+
+    `rest` has the first jobs of the later groups of its lane, which have no place yet.
+    """
+
+    rank: Rank
+    application: Application
+    group: Group | None = None
+    rest: _Firsts | None = None
+
+
+class Choice:
+    """Which groups get a place. It may only become stricter during a walk."""
+
+    def among(self, lane: Lane) -> Iterable[Group]:
+        """A first sifting, as the lane is reached."""
+        return lane.groups.values()
+
+    def wants(self, group: Group, first: Application) -> bool:
+        return True
+
+
+ALL = Choice()
+
+
+class Line:
+    """The order of service. No two jobs may have the same rank."""
+
+    def __init__(
+        self, lanes: Iterable[Lane], rank: Callable[[Application], Rank], choice: Choice = ALL
+    ) -> None:
+        self._rank, self._choice = rank, choice
+        self._heap: list[Place] = []
+        self._lanes = [(self._best_rank_in(lane), lane) for lane in lanes]
+        self._lanes.sort(key=itemgetter(0), reverse=True)
+        self._rest: _Firsts | None = None
+
+    def pop(self) -> Place | None:
+        heap, lanes, wants = self._heap, self._lanes, self._choice.wants
+        while True:
+            if self._rest:  # only now, as the job before them may have left them nothing
+                self._add_next(self._rest)
+                self._rest = None
+            while lanes and not (heap and heap[0].rank < lanes[-1][0]):
+                if groups := self._choice.among(lanes.pop()[1]):
+                    self._add_next(self._firsts(groups))
+            if not heap:
+                return None
+            self._rest = (place := heappop(heap)).rest
+            if place.group is None or wants(place.group, place.application):
+                return place
+
+    def add(self, application: Application, group: Group | None = None) -> None:
+        heappush(self._heap, Place(self._rank(application), application, group))
+
+    def serve_again(self, place: Place) -> None:
+        """Puts back a job that has been given something, and so is no longer like its group."""
+        self.call_next(place)
+        self.add(place.application)
+
+    def call_next(self, place: Place, gap: Gap = ENDLESS) -> None:
+        """Gives a place to the next job of the group that is short enough for the gap."""
+        group = place.group
+        if group and group.members and group.has_any_within(gap):
+            behind = self._behind(group, place.application)
+            if application := next(filter(gap.admits, behind), None):
+                self.add(application, group)
+
+    def _add_next(self, firsts: _Firsts) -> None:
+        for application, group in firsts:
+            if self._choice.wants(group, application):
+                heappush(self._heap, Place(self._rank(application), application, group, firsts))
+                return
+
+    def _best_rank_in(self, lane: Lane) -> Rank:
+        return self._rank(lane.members[0])
+
+    def _firsts(self, groups: Iterable[Group]) -> _Firsts:
+        firsts = [(group.members[0], group) for group in groups]
+        return iter(sorted(firsts, key=lambda first: first[0].id))
+
+    def _behind(self, group: Group, job: Application) -> Iterator[Application]:
+        members = group.members  # which may have been filed anew meanwhile
+        first = bisect_right(members, job.id, key=by_id)
+        return map(members.__getitem__, range(first, len(members)))
+
+
+class ShortestFirst(Line):
+    """The order of backfill, whose ranks end with the typical run time and the id.
+
+    It leaves out the jobs that have been `asked` in their turn.
+    """
+
+    def __init__(
+        self,
+        lanes: Iterable[Lane],
+        rank: Callable[[Application], Rank],
+        choice: Choice,
+        asked: Container[Application],
+    ) -> None:
+        self._asked = asked
+        super().__init__(lanes, rank, choice)
+
+    def _best_rank_in(self, lane: Lane) -> Rank:
+        waiting = (each for each in lane.members if each not in self._asked)
+        return self._rank(next(waiting, lane.members[0]))[:-2]
+
+    def _firsts(self, groups: Iterable[Group]) -> _Firsts:
+        firsts = [(job, group) for group in groups if (job := next(self._from(group, 0), None))]
+        return iter(sorted(firsts, key=lambda first: (first[0].prediction.typical_s, first[0].id)))
+
+    def _behind(self, group: Group, job: Application) -> Iterator[Application]:
+        return self._from(
+            group, bisect_right(group.shortest_first, (job.prediction.typical_s, job.id + 0.5))
+        )
+
+    def _from(self, group: Group, first: int) -> Iterator[Application]:
+        for at in range(first, len(group.shortest_first)):
+            if (job := group.shortest_first[at][-1]) not in self._asked:
+                yield job

@@ -1,0 +1,132 @@
+"""The part of a walk that goes through one leaf's jobs.
+
+Jobs are asked in their order of service. Those that are behind every reservation of the leaf, and
+could not make one, can only backfill. They are asked last, and the shortest first.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from math import inf
+
+from rota.model.config import Order
+from rota.model.resources import Resources
+from rota.scheduler.limits.limit import Limit, Need
+from rota.scheduler.passes.line import ALL, Choice, Line, Place, ShortestFirst
+from rota.scheduler.passes.one_pass import Pass, Step
+from rota.scheduler.state.backlog import Gap, Group, Lane
+from rota.scheduler.state.entities import Application, Queue
+from rota.scheduler.state.reservation_kinds import SoftReservation
+from rota.scheduler.walk.offer import Offer, Skip
+from rota.scheduler.walk.prospects import Prospects
+
+# Behind a reservation whose start no time limit bounds, the line may stand still for long. So a job
+# that has waited this long there keeps its place, whatever its length.
+_PATIENCE_S = 3600
+
+
+class _InTurn(Choice):
+    """Chooses as the prospects do, but leaves out the jobs that can only backfill."""
+
+    def __init__(self, this_pass: Pass, leaf: Queue, prospects: Prospects) -> None:
+        self._now, self._leaf, self._prospects = this_pass.now, leaf, prospects
+
+    def among(self, lane: Lane) -> Iterable[Group]:
+        return self._prospects.among(lane)
+
+    def wants(self, group: Group, first: Application) -> bool:
+        return self._prospects.wants(group, first) and not self._can_only_backfill(group, first)
+
+    def _can_only_backfill(self, group: Group, job: Application) -> bool:
+        now = self._prospects.now
+        if group.shape.is_odd or not now.is_past_reservations or now.may_reserve(group.shape):
+            return False
+        is_patient = self._now < job.submitted_at + _PATIENCE_S
+        return is_patient or all(each.start < inf for each in self._leaf.reservations)
+
+
+class LeafWalk:
+    """With `only`, no other job is asked."""
+
+    def __init__(self, offer: Offer, leaf: Queue, only: Application | None = None) -> None:
+        self._offer, self._pass, self._label = offer, offer.this_pass, offer.partition.label
+        self._leaf, self._backlog = leaf, self._pass.ledger.backlog(leaf)
+        self._asked: set[Application] = set()
+        self._passed: set[Application] = set()
+        # The jobs that a limit has denied their turn, in lists that it will let go together.
+        self._parked: dict[tuple[Limit, Resources], list[tuple[Line, Place]]] = {}
+        self._backlog.refile()
+        settings = self._pass.settings
+        may_skip = settings.asks_jobs_apart and not (offer.borrowing or only)
+        prospects = Prospects(self._pass, offer.partition, leaf, self._passed) if may_skip else None
+        defers = settings.uses_predictions and leaf.config.order is not Order.FIFO
+        self._for_backfill = prospects if defers else None
+        choice = _InTurn(self._pass, leaf, prospects) if prospects and defers else prospects or ALL
+        lanes = () if only else self._backlog.lanes.values()
+        self._line = Line(lanes, partial(self._pass.rank, label=self._label), choice)
+        self._backfill: Line | None = None
+        if only:
+            self._line.add(only)
+
+    def step(self) -> Step | None:
+        for key in list(self._parked):
+            if not self._denies_turn(self._parked[key][0][1].application):
+                for line, place in self._parked.pop(key):
+                    line.add(place.application, place.group)
+        result = self._serve(self._line)
+        if result is None and self._for_backfill and self._leaf.reservations:
+            if self._backfill is None:
+                rank = partial(self._pass.backfill_rank, label=self._label)
+                lanes = self._backlog.lanes.values()
+                self._backfill = ShortestFirst(lanes, rank, self._for_backfill, self._asked)
+            result = self._serve(self._backfill)
+        return result if isinstance(result, Step) else None
+
+    def _serve(self, line: Line) -> Step | Skip | None:
+        """Returns None once the line is used up."""
+        while place := line.pop():
+            application = place.application
+            self._asked.add(application)
+            self._passed.add(application)
+            if limit := self._denies_turn(application):
+                tradable = self._pass.tradable(application, self._label)
+                self._parked.setdefault((limit, tradable), []).append((line, place))
+                self._review_reservations(application, limit)
+                continue
+            self._pass.gap = Gap(self._pass.gap_before_window(application, self._label))
+            result = self._serve_application(application)
+            if isinstance(result, Step):
+                self._passed.remove(application)
+                line.serve_again(place)
+                return result
+            if result is Skip.QUEUE or self._blocks_the_rest(application):
+                return Skip.QUEUE
+            line.call_next(place, self._pass.gap)
+        return None
+
+    def _denies_turn(self, application: Application) -> Limit | None:
+        return self._pass.denies_turn(application, self._label, self._offer.borrowing)
+
+    def _review_reservations(self, application: Application, limit: Limit) -> None:
+        """A job that is denied its turn keeps a reservation only until its start, if it has one."""
+        not_before = limit.room_at(Need(application)) if limit.goes_by_the_clock else self._pass.now
+        for reservation in SoftReservation.among(application.reservations):
+            if not_before < reservation.start < inf:  # the limit may have room again by then
+                self._pass.wake_at = min(self._pass.wake_at, reservation.start)
+            elif reservation.label == self._label and not self._offer.borrowing:
+                self._pass.give_up(reservation)
+
+    def _blocks_the_rest(self, application: Application) -> bool:
+        return not self._pass.settings.overtaking and application.waits_on(self._offer.asked_label)
+
+    def _serve_application(self, application: Application) -> Step | Skip:
+        if application.gang:
+            return self._offer.serve_gang(application)
+        if self._offer.borrowing and application.awaits_master:
+            return Skip.APPLICATION
+        for priority in sorted(application.requests):
+            result = self._offer.serve(application, application.requests[priority])
+            if isinstance(result, Step):
+                return result
+            if result is not Skip.REQUEST and self._pass.settings.strict_order:
+                return result
+        return Skip.APPLICATION

@@ -1,0 +1,210 @@
+"""What the jobs of a leaf that a walk has yet to reach could still get, by their shapes alone.
+
+An answer of no is certain, and spares a look at every job of that shape. The walk goes in order of
+service, so a reservation whose holder it has passed *binds* every job that is still to come. Room
+and the chances to reserve therefore only shrink, and a shape that is ruled out stays so.
+"""
+
+from functools import cached_property
+from itertools import islice
+from math import inf
+from typing import NamedTuple
+
+from rota.model.resources import A_LITTLE, NOTHING, UNLIMITED, Resources
+from rota.scheduler.passes.line import Choice
+from rota.scheduler.passes.one_pass import Pass
+from rota.scheduler.placement.node_filters import left_by
+from rota.scheduler.reservations.reserve_nodes import head_starts_left, most_nodes
+from rota.scheduler.state.backlog import ENDLESS, NO_GAP, Gap, Group, Lane, Shape
+from rota.scheduler.state.entities import Application, Node, Queue, Reservation
+from rota.scheduler.state.partition import Partition
+from rota.scheduler.state.reservation_kinds import HeadStart, NodeReservation, SoftReservation
+
+# With room on more nodes than this, it is quicker to ask the jobs than to look at the nodes.
+_MOST_HOLES = 64
+
+
+class _Hole(NamedTuple):
+    """What a node has `free`, and `left` by the reservations that bind. Those leave `gap`."""
+
+    free: Resources
+    left: Resources
+    gap: Gap
+
+
+class Prospects(Choice):
+    """Chooses the groups in which some job might start or reserve.
+
+    `passed` has the jobs that have had their turn in this walk, and can get no more from it.
+    """
+
+    def __init__(
+        self, this_pass: Pass, partition: Partition, leaf: Queue, passed: set[Application]
+    ) -> None:
+        self._pass, self._partition, self._leaf, self._passed = this_pass, partition, leaf, passed
+        self._hopeful = dict.fromkeys(this_pass.ledger.backlog(leaf).shapes.values())
+        self._now: _AsThingsStand | None = None
+        self._version = -1
+
+    @property
+    def now(self) -> "_AsThingsStand":
+        """It lasts until the walk gives something, or passes the holder of a reservation."""
+        now, version = self._now, self._pass.ledger.version
+        if not (now and version == self._version and now.unreached.isdisjoint(self._passed)):
+            unreached = {each.application for each in self._leaf.reservations} - self._passed
+            now = self._now = _AsThingsStand(self._pass, self._partition, self._leaf, unreached)
+            self._version = version
+        return now
+
+    def among(self, lane: Lane) -> list[Group]:
+        if not (now := self.now).is_sifted and now.is_closed:
+            self._sift(now)
+        if len(self._hopeful) < len(lane.groups):
+            return [*filter(None, map(lane.groups.get, self._hopeful))]
+        return [*lane.groups.values()]
+
+    def wants(self, group: Group, first: Application) -> bool:
+        if (shape := group.shape) not in self._hopeful:
+            return False
+        now = self.now
+        if shape.is_odd or now.may_reserve_in_limit(shape):
+            return True
+        if not shape.need.fits_in(now.headroom(first.user)):
+            return False
+        if not now.is_sifted and now.is_closed:
+            self._sift(now)
+        return now.may_reserve(shape) or group.has_any_within(now.gap(shape))
+
+    def _sift(self, now: "_AsThingsStand") -> None:
+        now.is_sifted = True
+        self._hopeful = {
+            shape: None
+            for shape in self._hopeful
+            if shape.is_odd or shape.has_any_within(now.gap(shape)) or now.may_reserve(shape)
+        }
+
+
+class _AsThingsStand:
+    """Answers for one moment of the walk. `unreached` has the holders that it has yet to pass."""
+
+    def __init__(
+        self, this_pass: Pass, partition: Partition, leaf: Queue, unreached: set[Application]
+    ) -> None:
+        self._pass, self._partition, self._leaf = this_pass, partition, leaf
+        self.unreached = unreached
+        self._rules = this_pass.settings.reservations
+        self.is_sifted = False
+        self._holes: dict[tuple[int, int], list[_Hole]] = {}
+        self._hole_on: dict[Node, _Hole] = {}
+        self._is_wide: dict[Resources, bool] = {}
+        self._headrooms: dict[str, Resources] = {}
+
+    @cached_property
+    def is_past_reservations(self) -> bool:
+        """Whether the leaf has reserved room, and no job that is still to come outranks that."""
+        held = self._leaf.reservations
+        return bool(held) and all(map(self._binds, held))
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether most shapes can no longer reserve a node, so that sifting them pays."""
+        return not (self._is_within_share and self._finds_node_to_reserve(A_LITTLE))
+
+    def gap(self, shape: Shape) -> Gap:
+        """For how long the shape's tasks might have room, if there is any."""
+        size = shape.least
+        if (holes := self._holes.get(key := (size.millicores, size.milligpus))) is None:
+            nodes = self._partition.index.with_room(Resources(key[0], 0, key[1]))
+            holes = self._holes[key] = [*map(self._hole, islice(nodes, _MOST_HOLES))]
+        if not holes or len(holes) == _MOST_HOLES:
+            return ENDLESS if holes else NO_GAP
+        gap, room_for, open_for = NO_GAP, 0, 0
+        for free, left, before in holes:
+            if size.fits_in(free):
+                room_for += _copies(size, free, shape.tasks)
+                if (
+                    size.fits_in(left)
+                    and (open_for := open_for + _copies(size, left, shape.tasks)) >= shape.tasks
+                ):
+                    return ENDLESS
+                gap = before if gap is NO_GAP else gap.widened(before)
+        return gap if room_for >= shape.tasks else NO_GAP
+
+    def may_reserve(self, shape: Shape) -> bool:
+        return (
+            (self._is_within_share and self._finds_node_to_reserve(shape.some))
+            or shape in self._due_a_head_start
+            or self.may_reserve_in_limit(shape)
+        )
+
+    def may_reserve_in_limit(self, shape: Shape) -> bool:
+        """Near a queue's maximum, a job may reserve what is left of that."""
+        for left, reserved in self._maximums:
+            if shape.some.fits_in(left) and not (reserved + shape.widest).fits_in(left):
+                return True
+        return False
+
+    def headroom(self, user: str) -> Resources:
+        if (room := self._headrooms.get(user)) is None:
+            room = UNLIMITED
+            for pool in self._pass.limits(self._leaf, user, self._partition.label).pools:
+                room = room.at_most(pool.headroom())
+            self._headrooms[user] = room
+        return room
+
+    def _binds(self, reservation: Reservation) -> bool:
+        holder = reservation.application
+        if holder not in self.unreached or not isinstance(reservation, SoftReservation):
+            return True
+        return isinstance(reservation, HeadStart) and holder.priority >= self._top_priority
+
+    def _hole(self, node: Node) -> _Hole:
+        if (hole := self._hole_on.get(node)) is None:
+            in_way, gap = [*filter(self._binds, node.reservations)], NO_GAP
+            for each in SoftReservation.among(in_way):
+                gap = gap.widened(Gap.before(each, self._pass.now))
+            hole = self._hole_on[node] = _Hole(node.free, left_by(node, in_way), gap)
+        return hole
+
+    def _finds_node_to_reserve(self, some: Resources) -> bool:
+        if (found := self._is_wide.get(some)) is None:
+            nodes = self._partition.index.with_room(some)
+            found = any(not any(map(self._binds, node.reservations)) for node in nodes)
+            self._is_wide[some] = found
+        return found
+
+    @cached_property
+    def _top_priority(self) -> int:
+        lanes = self._pass.ledger.backlog(self._leaf).lanes.values()
+        return max(lane.members[0].priority for lane in lanes)
+
+    @cached_property
+    def _is_within_share(self) -> bool:
+        held = NodeReservation.among(self._leaf.reservations)
+        ahead = {each.node for each in held if self._binds(each) and type(each) is not HeadStart}
+        return len(ahead) < most_nodes(self._rules, self._pass.cluster_size)
+
+    @cached_property
+    def _due_a_head_start(self) -> set[Shape]:
+        partition, backlog = self._partition, self._pass.ledger.backlog(self._leaf)
+        if head_starts_left(self._pass, partition) < 1:
+            return set()
+        shapes = {backlog.shape_of(job) for job in backlog.front(partition) if job.span_s < inf}
+        ratio = partition.measure.ratio
+        return {each for each in shapes if ratio(each.widest, partition.largest_node) >= 1}
+
+    @cached_property
+    def _maximums(self) -> list[tuple[Resources, Resources]]:
+        """What is left of each, and what is reserved under it."""
+        return [
+            (pool.headroom(), sum((each.size for each in pool.queue.reservations), NOTHING))
+            for pool in self._pass.limits(self._leaf, "", self._partition.label).pools
+            if pool.is_reservable and self._rules.max_nodes_share
+        ]
+
+
+def _copies(size: Resources, room: Resources, most: int) -> int:
+    """How many of a size that fits in the room do so, as far as it matters."""
+    if most == 1:
+        return 1
+    return min((has // needs for needs, has in zip(size, room, strict=True) if needs), default=most)
