@@ -53,6 +53,18 @@ def rota_makespan_s(client, tasks):
     return elapsed
 
 
+def separate_jobs_s(client, jobs):
+    start = time.perf_counter()
+    submitted = client.submit_many([{"command": ["/bin/true"]}] * jobs)
+    client.wait(submitted[-1].id)
+    for job in client.list(ended=False):
+        client.wait(job.id)
+    elapsed = time.perf_counter() - start
+    if {job.state for job in client.list(limit=jobs)} != {"succeeded"}:
+        sys.exit("not every job succeeded")
+    return elapsed
+
+
 def stamp_in(file):
     while not (file.exists() and (text := file.read_text()).endswith("\n")):
         time.sleep(0.01)
@@ -104,26 +116,30 @@ def medians(repeats, *measures):
 
 def measure(peer, file, tasks, repeats):
     client = rota.Client()
-    floor, peers_makespan, makespan = medians(
-        repeats,
-        lambda: spawn_makespan_s(tasks),
-        lambda: hyperqueue_makespan_s(peer, tasks, file),
-        lambda: rota_makespan_s(client, tasks),
-    )
-    peers_latency, latency = medians(
-        4 * repeats, lambda: hyperqueue_latency_ms(peer, file), lambda: rota_latency_ms(client)
-    )
+    client.wait(client.submit(STAMP).id)
     python, cli = medians(
         4 * repeats,
         lambda: process_s(sys.executable, "-c", "pass"),
         lambda: process_s(ROTA, "ps", "--json"),
     )
+    floor, peers_makespan, makespan, separate = medians(
+        repeats,
+        lambda: spawn_makespan_s(tasks),
+        lambda: hyperqueue_makespan_s(peer, tasks, file),
+        lambda: rota_makespan_s(client, tasks),
+        lambda: separate_jobs_s(client, tasks),
+    )
+    peers_latency, latency = medians(
+        4 * repeats, lambda: hyperqueue_latency_ms(peer, file), lambda: rota_latency_ms(client)
+    )
     return {
         "makespan_ratio_to_hyperqueue": makespan / peers_makespan,
+        "separate_jobs_ratio_to_hyperqueue": separate / peers_makespan,
         "latency_ratio_to_hyperqueue": latency / peers_latency,
         "cli_ratio_to_python": cli / python,
         "makespan_ratio_to_posix_spawn": makespan / floor,
         "makespan_s": makespan,
+        "separate_jobs_s": separate,
         "hyperqueue_makespan_s": peers_makespan,
         "latency_ms": latency,
         "hyperqueue_latency_ms": peers_latency,
@@ -141,8 +157,9 @@ def measure_slurms_commands(folder, options):
         return medians(4 * repeats, lambda: process_s(commands / "sacct", "-j", job))[0]
 
     before = sacct_s()
-    for _ in range(5000):
-        client.cancel(client.submit(["/bin/true"], hold=True).id)
+    client.submit_many([{"command": ["/bin/true"]}] * 5000)
+    while unfinished := client.list(ended=False, limit=1):
+        client.wait(unfinished[0].id)
     after = sacct_s()
     waiting = [client.submit(["/bin/true"], hold=True).id for _ in range(100)]
     squeue, ps = medians(

@@ -132,7 +132,7 @@ class World:
             if self.unanswered
             else (f"k{self.now}", self.random.choice(SPECS))
         )
-        if earlier := self.store.job_with_key("ada", key):
+        if earlier := self.store.jobs_with_keys("ada", [key]).get(key):
             self.acknowledged[key] = earlier
         elif (replies := self.apply(events.Submit(spec, User("ada"), key=key), **fate)) is None:
             self.unanswered[key] = spec

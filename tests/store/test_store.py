@@ -218,7 +218,7 @@ def test_submissions_with_one_key_are_one_job_even_in_one_batch(store):
         return await asyncio.gather(writer.request(keyed), writer.request(keyed))
 
     assert asyncio.run(submit_twice()) == [1, 1]
-    assert (store.job_with_key("ada", "k"), store.job_with_key("grace", "k")) == (1, None)
+    assert [store.jobs_with_keys(user, ["k", "x"]) for user in ("ada", "grace")] == [{"k": 1}, {}]
 
 
 def test_old_jobs_are_purged_but_no_id_is_given_twice(store):

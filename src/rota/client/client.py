@@ -8,20 +8,28 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, cast
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from rota.client.address import find_server
 from rota.client.logs import LogReader
-from rota.client.transport import LONG_POLL_S, Transport
+from rota.client.transport import LONG_POLL_S, Transport, UnreachableError, only_once
 from rota.host.home import Home
 from rota.model import views
-from rota.model.errors import AccessError, InputError, NotFoundError, RotaError, choices
+from rota.model.errors import (
+    AccessError,
+    DeposedError,
+    InputError,
+    NotFoundError,
+    RotaError,
+    choices,
+)
 from rota.model.spec import JobSpec, Scaling, TerminalSize, job_and_task, job_id
 from rota.model.text import to_portable
 from rota.model.tokens import NO_PIN, Token, TokenInfo
@@ -70,9 +78,12 @@ class Client:
 
         Where the user has no server, this starts their own cluster.
         """
-        spec, archive = self._prepare(command, options)
-        once = _once()
+        spec, archive = self._read(command, options)
+        once = only_once()
         try:
+            with suppress(UnreachableError, DeposedError):  # the server is usually there
+                return self._transport.call_once("POST", "/jobs", views.Job, spec, once)
+            self.start_if_needed()
             return self._transport.call("POST", "/jobs", views.Job, spec, once)
         except NotFoundError:
             if archive is None:
@@ -80,11 +91,34 @@ class Client:
         self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
         return self._transport.call("POST", "/jobs", views.Job, spec, once)
 
+    def submit_many(self, jobs: Iterable[Mapping[str, Any]]) -> builtins.list[views.Job]:
+        """Queues many jobs, far sooner than one by one. Each has `command` and `submit`'s options.
+
+        If the server refuses one, this raises, and the error's `submitted` has those that it took.
+        """
+        from rota.client.batches import submit_in_batches
+
+        specs, inherited = [], {"environ": dict(os.environ)}
+        for number, options in enumerate(({**inherited, **each} for each in jobs), 1):
+            try:
+                spec, archive = self._read(
+                    options.pop("command", None), cast("JobOptions", options)
+                )
+            except InputError as error:
+                raise InputError(f"job {number} of the list: {error}") from None
+            if archive is not None:
+                self.start_if_needed()
+                self._transport.call("PUT", f"/snapshots/{spec.snapshot}", type(None), archive)
+            specs.append(spec)
+        self.start_if_needed()
+        return submit_in_batches(self._transport, specs)
+
     def dry_run(
         self, command: Sequence[str] | None = None, **options: Unpack[JobOptions]
     ) -> views.DryRun:
         """Checks a job as `submit` would, and says how it was read and when it would start."""
-        spec, _ = self._prepare(command, options)
+        spec, _ = self._read(command, options)
+        self.start_if_needed()
         return self._transport.call("POST", "/jobs/dry-run", views.DryRun, spec)
 
     def status(self, id: str) -> views.JobStatus:
@@ -427,9 +461,10 @@ class Client:
         job, task = job_and_task(str(id))
         return self._transport.call(method, job_path(job) + route, answer, task=task, **query)
 
-    def _prepare(
+    def _read(
         self, command: Sequence[str] | None, options: JobOptions
     ) -> tuple[JobSpec, bytes | None]:
+        """The job, and the archive of its snapshot if it has one."""
         from rota.client.submission import build_spec, with_snapshot
 
         if name := options.get("preset"):
@@ -440,9 +475,7 @@ class Client:
             stated = {key: value for key, value in options.items() if value is not None}
             options = to_builtins(known[name]) | stated
         spec = build_spec(command or (), options)
-        prepared = with_snapshot(spec) if options.get("snapshot") else (spec, None)
-        self.start_if_needed()
-        return prepared
+        return with_snapshot(spec) if options.get("snapshot") else (spec, None)
 
     def start_if_needed(self) -> None:
         """Starts the user's own cluster, where they have no server. `submit` does this itself."""
@@ -455,15 +488,11 @@ class Client:
         """Gives the server and the token that its master is to use."""
         self.start_if_needed()
         call, address = self._transport.call, self._transport.address
-        job = call("POST", "/jobs", views.Job, replace(spec, unmanaged=True), _once())
+        job = call("POST", "/jobs", views.Job, replace(spec, unmanaged=True), only_once())
         secret = call("GET", f"{job_path(job.id)}/master-secret", dict[str, str])["secret"]
         return str(address), str(
             Token("master", address.token.pin if address.token else NO_PIN, secret)
         )
-
-
-def _once() -> dict[str, str]:
-    return {"Idempotency-Key": os.urandom(16).hex()}
 
 
 def job_path(id: str) -> str:

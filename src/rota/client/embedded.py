@@ -102,6 +102,8 @@ class Embedded:
     def _server_is_up(self) -> bool:
         """One that is starting or stopping is waited for."""
         home = self._home
+        if sockets.answers(home.socket):
+            return True
         _await(
             lambda: sockets.answers(home.socket) or not locks.holder(home.server_lock), "the server"
         )

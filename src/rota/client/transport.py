@@ -1,13 +1,13 @@
 """JSON over HTTP. Each request has its own connection, so threads can share a transport."""
 
+import os
 import time
 from collections.abc import Mapping
-from http.client import HTTPConnection, HTTPException
-from io import BytesIO
 from socket import socket
 from typing import TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
+from httptools import HttpParserError, HttpResponseParser
 from msgspec import DecodeError, json
 
 from rota.host.endpoints import Address, Place
@@ -28,6 +28,31 @@ _BLOCK_BYTES = 256 * 1024
 
 class UnreachableError(UnavailableError):
     """No answer came, so the request may or may not have taken effect."""
+
+
+def only_once() -> dict[str, str]:
+    """The header with which a submission is safe to repeat."""
+    return {"Idempotency-Key": os.urandom(16).hex()}
+
+
+class _Response:
+    """Read with the server's own parser, as importing `http.client` would slow every command."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._is_whole = False
+        self.on_body = self._pieces.append
+
+    def on_message_complete(self) -> None:
+        self._is_whole = True
+
+    def read(self, connection: socket) -> tuple[int, bytes]:
+        parser = HttpResponseParser(self)
+        while not self._is_whole:
+            if not (data := connection.recv(_BLOCK_BYTES)):
+                raise ConnectionError("it closed the connection")
+            parser.feed_data(data)
+        return parser.get_status_code(), b"".join(self._pieces)
 
 
 class Transport:
@@ -96,7 +121,10 @@ class Transport:
                     f"the job is over {phrases.size(MAX_REQUEST_BYTES)}; pass inputs in a file"
                 )
         status, reply = self._exchange(
-            method, f"/v1{path}?{urlencode(stated)}", data, {"Content-Type": kind, **headers}
+            method,
+            f"/v1{quote(path, safe='/%')}?{urlencode(stated)}",
+            data,
+            {"Content-Type": kind, **headers},
         )
         try:
             if status >= 400:
@@ -110,21 +138,21 @@ class Transport:
     def _exchange(
         self, method: str, target: str, data: bytes, headers: dict[str, str]
     ) -> tuple[int, bytes]:
-        connection = HTTPConnection("localhost", blocksize=_BLOCK_BYTES)
-        # As a file, so that the time-out is for each block, and a slow upload can finish.
-        body = BytesIO(data) if len(data) > _BLOCK_BYTES else data or None
-        headers = headers | {"Content-Length": str(len(data))} if data else headers
-        place, connection.sock = self.connect()
+        place, connection = self.connect()
         self._has_connected = True
-        try:
-            connection.sock.settimeout(self._answer_timeout_s)
-            connection.request(method, target, body, headers | self.address.headers(place))
-            response = connection.getresponse()
-            return response.status, response.read()
-        except (OSError, HTTPException) as error:
-            raise UnreachableError(f"the server at {place} did not answer ({error})") from None
-        finally:
-            connection.close()
+        headers |= {"Host": "localhost", "Content-Length": str(len(data))}
+        lines = map(": ".join, (headers | self.address.headers(place)).items())
+        head = "\r\n".join([f"{method} {target} HTTP/1.1", *lines, "", ""]).encode()
+        with connection:
+            try:
+                connection.settimeout(self._answer_timeout_s)
+                # In blocks, so that the time-out is for each, and a slow upload can finish.
+                connection.sendall(head + data[:_BLOCK_BYTES])
+                for at in range(_BLOCK_BYTES, len(data), _BLOCK_BYTES):
+                    connection.sendall(data[at : at + _BLOCK_BYTES])
+                return _Response().read(connection)
+            except (OSError, HttpParserError) as error:
+                raise UnreachableError(f"the server at {place} did not answer ({error})") from None
 
     def connect(self) -> tuple[Place, socket]:
         """The address that answered last is tried first."""

@@ -45,6 +45,7 @@ def prepare(home: Home) -> None:
     ulimits.set_soft_limits({name: hard[name] for name in ("as", "cpu", "data", "fsize")})
     home.create()
     tune_collector()
+    sys.setswitchinterval(0.0005)  # or work in a thread would delay each step of a request
 
 
 def allow_many_files() -> None:
@@ -55,4 +56,4 @@ def allow_many_files() -> None:
 def tune_collector() -> None:
     """By default it would go over a large cluster's live objects again and again."""
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(20_000, 4, 250)

@@ -2,13 +2,15 @@
 
 import re
 import socket
-import ssl
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rota.host import sockets
 from rota.model.errors import AccessError, InputError
 from rota.model.tokens import Token
+
+if TYPE_CHECKING:  # a Unix socket does without, and its import is slow
+    import ssl
 
 DEFAULT_PORT = 7682
 _CONNECT_TIMEOUT_S = 2
@@ -81,8 +83,10 @@ class Address(NamedTuple):
             )
         return secure
 
-    def pinned_context(self, place: HostPort) -> ssl.SSLContext:
+    def pinned_context(self, place: HostPort) -> "ssl.SSLContext":
         """For a library that makes its own connection: trusts the pinned certificate alone."""
+        import ssl
+
         with self.connect(place) as probe:
             assert isinstance(probe, ssl.SSLSocket)
             certificate = probe.getpeercert(binary_form=True)
@@ -93,7 +97,9 @@ class Address(NamedTuple):
         return context
 
 
-def _unverified() -> ssl.SSLContext:
+def _unverified() -> "ssl.SSLContext":
+    import ssl
+
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

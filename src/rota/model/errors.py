@@ -1,10 +1,15 @@
 """Errors whose message is written for the person who will read it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class RotaError(Exception):
     """Something that rota could not do. The message names the cause and the fix."""
+
+    submitted: Sequence[
+        Any
+    ] = ()  # from `Client.submit_many`, the jobs that were taken all the same
 
 
 class InputError(RotaError, ValueError):

@@ -7,12 +7,13 @@ from operator import gt
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.text import PORTABLE_PATTERN
 
+MAX_BATCH = 100
 MAX_TASKS = 100_000
 MAX_ROLES = 100
 MAX_GANG = 4096
@@ -535,3 +536,17 @@ def role_and_index(job: JobSpec, task: str) -> tuple[str, int]:
     """A task that names no role is of the first."""
     role, _, index = task.rpartition(".")
     return role or job.roles[0].name, int(index)
+
+
+class Batch(Spec, frozen=True):
+    """Jobs that are submitted together. Each has `env`, and whatever variables it adds to that."""
+
+    jobs: Annotated[tuple[JobSpec, ...], Meta(min_length=1, max_length=MAX_BATCH)]
+    env: dict[Text, Text] = {}
+
+    def __post_init__(self) -> None:
+        _check_variable_names(self.env)
+
+    @property
+    def whole_jobs(self) -> list[JobSpec]:
+        return [replace(job, env=self.env | job.env if job.env else self.env) for job in self.jobs]

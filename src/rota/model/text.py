@@ -14,6 +14,8 @@ PORTABLE_PATTERN = r"^[^\x00]*(\x00[89a-f][0-9a-f][^\x00]*)*$"
 
 def to_portable(text: str) -> str:
     """Takes text as Python reads it from the system, with stray bytes as surrogates."""
+    if text.isascii() and "\0" not in text:
+        return text
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
         raise InputError(f"{text[:60]!r} holds a character that no program can be given; remove it")
     return re.sub("[\udc80-\udcff]", lambda stray: f"\0{ord(stray[0]) & 0xFF:02x}", text)

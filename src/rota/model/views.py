@@ -404,6 +404,14 @@ class Why(Struct, frozen=True):
     is_cut_short: bool = False
 
 
+class Submitted(Struct, frozen=True):
+    """What became of one job of a batch: the `job`, or else the `error` with its HTTP status."""
+
+    job: Job | None = None
+    error: str = ""
+    status: int = 201
+
+
 class DryRun(Struct, frozen=True):
     """A job as it would be accepted, and how it would fare."""
 

@@ -7,7 +7,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from rota.host.callers import Caller
@@ -24,7 +24,7 @@ from rota.model.errors import AccessError, NotFoundError, RotaError, Unavailable
 from rota.model.node import LOOPBACK
 from rota.model.pods import Kubernetes
 from rota.model.protocol import HEARTBEAT_S, OUTPUT_FILES, RETIME, SCRIPTS, STDIN, Exited, Output
-from rota.model.records import AttemptId, Cause, Exit, JobRecord, JobSummary
+from rota.model.records import AttemptId, Cause, Exit, JobRecord, JobSummary, User
 from rota.model.spec import JobSpec
 from rota.model.tokens import TokenInfo
 from rota.server.allowances import Allowances
@@ -151,25 +151,49 @@ class Hub:
         return Caller(job.record.user, "user", f"job-{job.id}") if job and is_its_own else None
 
     def submission(
-        self, spec: JobSpec, caller: Caller, key: str | None = None, id: int | None = None
+        self, spec: JobSpec, user: User, key: str | None = None, id: int | None = None
     ) -> events.Submit:
         ended = self.store.endings(spec.dependencies)
-        return events.Submit(spec, caller.as_user(), ended, key, id, secrets.token_hex(32))
+        return events.Submit(spec, user, ended, key, id, secrets.token_hex(32))
 
     async def submit(
         self, spec: JobSpec, caller: Caller, key: str | None, id: int | None = None
     ) -> int:
         """A repeat with the same key is the job that it first made."""
-        if key and (earlier := self.store.job_with_key(caller.name, key)):
-            return earlier
-        self.check_disk()
+        [made] = await self.submit_all([(spec, key)], caller, id)
+        if isinstance(made, RotaError):
+            raise made
+        return made
+
+    async def submit_all(
+        self, jobs: Sequence[tuple[JobSpec, str | None]], caller: Caller, id: int | None = None
+    ) -> list[int | RotaError]:
+        """For each job with its key, the id or the refusal. They are stored in one commit."""
+        earlier = self.store.jobs_with_keys(caller.name, [key for _, key in jobs if key])
+        made: dict[int, int | RotaError | None] = {
+            at: earlier[key] for at, (_, key) in enumerate(jobs) if key in earlier
+        }
+        if len(made) < len(jobs):
+            self.check_disk()
+        submissions, user = {}, caller.as_user()
+        with ExitStack() as room:
+            for at, (spec, key) in enumerate(jobs):
+                try:
+                    if at not in made:
+                        spec = self._taken_in(spec, caller, room)
+                        submissions[at] = self.submission(spec, user, key, id)
+                except RotaError as refusal:
+                    made[at] = refusal
+            replies = await self.request_all([*submissions.values()]) if submissions else []
+        made |= zip(submissions, replies, strict=True)
+        return [each for _, each in sorted(made.items()) if each is not None]
+
+    def _taken_in(self, spec: JobSpec, caller: Caller, room: ExitStack) -> JobSpec:
         if spec.snapshot and not self.store.snapshots.has(caller.name, spec.snapshot):
             raise NotFoundError("the server does not have this snapshot; upload it first")
         spec = self.allowances.compacted(caller.name, spec)
-        with self.allowances.adding(caller.name, spec, self.settings):
-            made = await self.request(self.submission(spec, caller, key, id))
-        assert made is not None
-        return made
+        room.enter_context(self.allowances.adding(caller.name, spec, self.settings))
+        return spec
 
     async def request(self, event: events.Event) -> int | None:
         return await self.writer.request(event)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from typing import Annotated, Literal, NamedTuple
 
@@ -20,14 +20,23 @@ from rota.jobs.forecast.fork import Fork
 from rota.jobs.views import job_views
 from rota.model import redaction, views
 from rota.model.effects import Feed, Input
-from rota.model.errors import AccessError, InputError, NotFoundError, RotaError
+from rota.model.errors import AccessError, InputError, NotFoundError, RotaError, status_of
 from rota.model.protocol import STDIN
 from rota.model.records import AttemptId, JobRecord, State
-from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, Chunk, JobSpec, Typed, role_and_index
+from rota.model.spec import (
+    MAX_SNAPSHOT_BYTES,
+    NAME_PATTERN,
+    Batch,
+    Chunk,
+    JobSpec,
+    Typed,
+    role_and_index,
+)
 from rota.server import edit_routes, notify
 from rota.server.gate import Who
 from rota.server.hub import Hub
 from rota.server.job_search import as_seen_by, find
+from rota.server.large_answers import in_pieces, is_large, one_by_one
 from rota.server.link import Link
 from rota.server.parameters import (
     AnyRequest,
@@ -44,22 +53,38 @@ MAX_SNAPSHOTS_BYTES = 1024**3  # of one user
 _UPLOAD_GRACE_S = 3600  # for a snapshot to be named by a submission
 _MOST_UNSENT = 1000
 _FORECAST_S, _BRIEF_FORECAST_S, _BUSY_JOBS = 5, 0.5, 200
-_MANY_TASKS, _MOST_WITH_SERIES = 2000, 100
+_MOST_WITH_SERIES = 100
 _FEED_PATIENCE_S, _NO_WAY_PAUSE_S = 20, 0.5
+
+_Key = Annotated[str | None, Parameter(header="Idempotency-Key", pattern=NAME_PATTERN)]
 
 
 @post()
-async def submit(
-    data: JobSpec,
-    hub: Hub,
-    caller: Who,
-    key: Annotated[str | None, Parameter(header="Idempotency-Key", pattern=NAME_PATTERN)] = None,
-) -> views.Job:
+async def submit(data: JobSpec, hub: Hub, caller: Who, key: _Key = None) -> views.Job:
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
-    job = hub.job(await hub.submit(data, caller, key))
+    return _as_submitted(hub, caller, data, await hub.submit(data, caller, key))
+
+
+@post("/batch", status_code=HTTP_200_OK)
+async def submit_batch(
+    data: Batch, hub: Hub, caller: Who, key: _Key = None
+) -> list[views.Submitted]:
+    """Submit up to 100 jobs in one commit. Each is accepted or refused by itself."""
+    specs = data.whole_jobs
+    keyed = [(spec, key and f"{key}/{at}") for at, spec in enumerate(specs)]
+    return [
+        views.Submitted(error=str(made), status=status_of(made))
+        if isinstance(made, RotaError)
+        else views.Submitted(_as_submitted(hub, caller, spec, made))
+        for spec, made in zip(specs, await hub.submit_all(keyed, caller), strict=True)
+    ]
+
+
+def _as_submitted(hub: Hub, caller: Caller, spec: JobSpec, id: int) -> views.Job:
+    job = hub.job(id)
     warnings = [
-        *adjustments.warnings(data, job.admitted, time.time()),
-        *notify.warnings(hub, data, caller.name),
+        *adjustments.warnings(spec, job.admitted, time.time()),
+        *notify.warnings(hub, spec, caller.name),
     ]
     return replace(job_views.job(hub.cluster, job), warnings=warnings)
 
@@ -67,7 +92,7 @@ async def submit(
 @post("/dry-run", status_code=HTTP_200_OK)
 async def dry_run(data: JobSpec, hub: Hub, caller: Who, request: AnyRequest) -> views.DryRun:
     """Check a job, and say how it would be understood and when it would start."""
-    submission = hub.submission(data, caller)
+    submission = hub.submission(data, caller.as_user())
     with hub.allowances.adding(caller.name, data, hub.settings):
         admitted = hub.cluster.check(submission)
     async with hub.forecasts.take(caller.name, request.receive) as checkpoint:
@@ -121,7 +146,7 @@ async def list_jobs(
     """
     wanted = JobFilter(caller.name if mine else user, queue, name, in_state, ended)
     found = find(hub, wanted, before, limit, caller if manageable else None)
-    return [as_seen_by(caller, hub, record) for record in found]
+    return await one_by_one(partial(as_seen_by, caller, hub), found)
 
 
 @get("/{id:int}")
@@ -129,26 +154,41 @@ async def status(
     id: JobId, hub: Hub, caller: Who, request: AnyRequest, task: TaskName = None
 ) -> views.JobStatus:
     """Show a job with its tasks and their attempts, or with only one `task`."""
-    job, live = hub.job(id), hub.cluster.jobs.get(id)
-    if sum((live.counts if live else job.final_counts or {}).values()) <= _MANY_TASKS:
-        return _status(hub, caller, job, task)
+    if task or not is_large(hub, hub.job(id)):
+        return _status(hub, caller, hub.job(id), task)()
     async with hub.large_statuses.take(caller.name, request.receive):
-        return _status(hub, caller, hub.job(id), task)
+        finish = _status(hub, caller, hub.job(id), None, apart=True)
+        return await in_pieces(finish, "tasks")  # type: ignore[return-value]
 
 
-def _status(hub: Hub, caller: Caller, job: JobRecord, task: str | None) -> views.JobStatus:
+def _status(
+    hub: Hub, caller: Caller, job: JobRecord, task: str | None, apart: bool = False
+) -> Callable[[], views.JobStatus]:
+    """Reads the cluster now. With `apart`, any thread may call for the rest."""
     only = role_and_index(job.admitted.spec, task) if task else None
-    attempts = list(map(hub.meters.with_use, hub.store.attempts(job.id, task=only)))
-    if len(attempts) > _MOST_WITH_SERIES:
-        attempts = [
-            replace(each, used=each.used and replace(each.used, series=())) for each in attempts
-        ]
-    status = job_views.job_status(hub.cluster, job, attempts, only)
-    if task and not status.tasks:
-        raise NotFoundError(f"job {job.id} has no task {task}; `rota status {job.id}` lists them")
-    if threat := hub.gpu_use.threat_to(job.id, hub.cluster, time.time()):
-        status = replace(status, advice=[*status.advice, f"it has idle GPUs; {threat}"])
-    return status if hub.may_manage(caller, job) else redaction.for_others(status)
+    draft, live = job_views.StatusDraft(hub.cluster, job), hub.cluster.jobs.get(job.id)
+    running = {each.id: hub.meters.with_use(each) for each in live.live_attempts()} if live else {}
+    threat = hub.gpu_use.threat_to(job.id, hub.cluster, time.time())
+    is_own = hub.may_manage(caller, job)
+
+    def finish() -> views.JobStatus:
+        stored = hub.store.attempts(job.id, task=only, apart=apart)
+        attempts = [running.get(each.id, each) for each in stored]
+        if len(attempts) > _MOST_WITH_SERIES:
+            attempts = [
+                replace(each, used=replace(each.used, series=())) if each.used else each
+                for each in attempts
+            ]
+        status = draft.finish(attempts, only)
+        if task and not status.tasks:
+            raise NotFoundError(
+                f"job {job.id} has no task {task}; `rota status {job.id}` lists them"
+            )
+        if threat:
+            status = replace(status, advice=[*status.advice, f"it has idle GPUs; {threat}"])
+        return status if is_own else redaction.for_others(status)
+
+    return finish
 
 
 @get("/{id:int}/why")
@@ -211,7 +251,7 @@ async def wait(
     job = as_seen_by(caller, hub, hub.job(id))
     if not task:
         return job
-    [one] = _status(hub, caller, hub.job(id), task).tasks
+    [one] = _status(hub, caller, hub.job(id), task)().tasks
     how = one.attempts[-1].message if one.node else ""
     reason = how if one.state.ended else job.reason
     return replace(job, id=f"{id}.{task}", state=one.state, exit_code=one.exit_code, reason=reason)
@@ -298,6 +338,7 @@ router = Router(
     "/jobs",
     route_handlers=[
         submit,
+        submit_batch,
         dry_run,
         list_jobs,
         status,

@@ -12,6 +12,8 @@ from rota.store.store import JobFilter
 
 
 def as_seen_by(caller: Caller, hub: Hub, record: JobRecord | JobSummary) -> views.Job:
+    if record.ended_at is None and record.id not in hub.cluster.jobs:  # it has ended meanwhile
+        record = hub.job(record.id)
     job = job_views.job(hub.cluster, record)
     return job if hub.may_manage(caller, record) else redaction.for_others(job)
 

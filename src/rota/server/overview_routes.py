@@ -1,6 +1,7 @@
 """/v1/overview and /v1/presets, which are what a front end such as Slurm's commands polls."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable, Iterator
 from typing import Annotated
 
 from litestar import get
@@ -14,6 +15,7 @@ from rota.model.records import JobRecord
 from rota.server.gate import Who
 from rota.server.hub import Hub
 from rota.server.job_search import find
+from rota.server.large_answers import is_large, one_by_one
 from rota.server.parameters import Instant, OptionalId, PageSize, SearchText
 from rota.store.store import JobFilter
 
@@ -38,12 +40,12 @@ async def list_overviews(
     `since` leaves out jobs that had ended by then. `ended=false` leaves out tasks that have ended.
     """
     if ids:
-        records = {each.id: each for each in _named(hub, ids)}
+        found = sorted({each.id for each in _named(hub, ids)}, reverse=True)
     else:
-        found = find(hub, JobFilter(user, "", name, None, ended, since), before, limit)
-        records = {each.id: hub.job(each.id) for each in found}
-    newest_first = (records[id] for id in sorted(records, reverse=True))
-    return [_view(hub, caller, each, ended is not False) for each in newest_first]
+        wanted = JobFilter(user, "", name, None, ended, since)
+        found = [each.id for each in find(hub, wanted, before, limit)]
+    made = await one_by_one(lambda id: _view(hub, caller, hub.job(id), ended is not False), found)
+    return [each if isinstance(each, views.Overview) else await each for each in made]
 
 
 def _named(hub: Hub, ids: str) -> Iterator[JobRecord]:
@@ -60,11 +62,20 @@ def _named(hub: Hub, ids: str) -> Iterator[JobRecord]:
                     yield record
 
 
-def _view(hub: Hub, caller: Caller, record: JobRecord, with_ended: bool) -> views.Overview:
-    live = hub.cluster.jobs.get(record.id)
-    attempts = live.latest_attempts() if live else hub.store.attempts(record.id)
-    view = overview(job_views.job(hub.cluster, record), record, attempts, with_ended)
-    return view if hub.may_manage(caller, record) else redaction.for_others(view)
+def _view(
+    hub: Hub, caller: Caller, record: JobRecord, with_ended: bool
+) -> views.Overview | Awaitable[views.Overview]:
+    """That of a large job is finished in a thread."""
+    live, apart = hub.cluster.jobs.get(record.id), is_large(hub, record)
+    latest = [*live.latest_attempts()] if live else None
+    job, is_own = job_views.job(hub.cluster, record), hub.may_manage(caller, record)
+
+    def finish() -> views.Overview:
+        attempts = hub.store.attempts(record.id, apart=apart) if latest is None else latest
+        view = overview(job, record, attempts, with_ended)
+        return view if is_own else redaction.for_others(view)
+
+    return asyncio.to_thread(finish) if apart else finish()
 
 
 @get("/presets", tags=["cluster"])

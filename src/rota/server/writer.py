@@ -21,13 +21,14 @@ from rota.jobs.cluster import Cluster, Saved
 from rota.model.cluster_events import ClusterEvent
 from rota.model.effects import Outcome
 from rota.model.errors import DamagedJobError, DeposedError, RotaError, UnavailableError
-from rota.model.events import Event, Tick
+from rota.model.events import AttemptStarted, Event, Tick
 from rota.model.pods import Kubernetes
 from rota.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _HALF_LIVES_RECALLED = 8
+_COMPANY_S = 0.01
 _REPORTS_AT_ONCE, _PLACEMENTS_AT_ONCE = 200, 100
 
 _Reply = int | RotaError | None
@@ -63,8 +64,9 @@ class Writer:
         self._flush_in(0)
 
     def post(self, event: Event) -> None:
+        """A start frees nothing, so it waits a moment to share a commit with whatever follows."""
         self._reports.append(event)
-        self._flush_in(0)
+        self._flush_in(_COMPANY_S if isinstance(event, AttemptStarted) else 0)
 
     def record(self, deed: ClusterEvent) -> None:
         """With the next batch."""

@@ -112,9 +112,11 @@ class Database:
                     raise DeposedError("another server has taken over")
             yield connection
 
-    def read(self, query: Executable) -> list[Row[*tuple[Any, ...]]]:
+    def read(
+        self, query: Executable, values: dict[str, Any] | None = None
+    ) -> list[Row[*tuple[Any, ...]]]:
         with self._transaction("read") as connection:
-            return list(connection.execute(query))
+            return list(connection.execute(query, values))
 
     def read_apart(self, query: Executable) -> list[Row[*tuple[Any, ...]]]:
         """On a connection of its own, so any thread may."""

@@ -55,13 +55,21 @@ class Environments:
 
     def add(self, connection: Connection, new_jobs: Sequence[JobRecord]) -> None:
         by_digest, rows = {}, []
+        known: dict[int, list[str]] = {}  # by identity, as jobs of a batch share their variables
+
+        def digests_of(env: dict[str, str]) -> list[str]:
+            if id(env) not in known:
+                encoded = [json.encode(piece) for piece in _cut(env) if piece]
+                known[id(env)] = [sha256(each).hexdigest() for each in encoded]
+                for digest, variables in zip(known[id(env)], encoded, strict=True):
+                    by_digest[digest] = {"digest": digest, "variables": variables}
+            return known[id(env)]
+
         for job in new_jobs:
             spec = job.admitted.spec
             holders = {_WHOLE_JOB: spec.env} | {role.name: role.env for role in spec.roles}
-            cut = ((role, piece) for role, env in holders.items() for piece in _cut(env) if piece)
-            for position, (role, piece) in enumerate(cut):
-                digest = sha256(variables := json.encode(piece)).hexdigest()
-                by_digest[digest] = {"digest": digest, "variables": variables}
+            cut = ((role, each) for role, env in holders.items() for each in digests_of(env))
+            for position, (role, digest) in enumerate(cut):
                 rows.append({"job": job.id, "position": position, "role": role, "digest": digest})
         if rows:
             # A piece that is there already is rewritten only if it has been damaged.

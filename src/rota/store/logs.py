@@ -28,6 +28,7 @@ from rota.store.ballast import Ballast
 log = logging.getLogger(__name__)
 
 PAGE_BYTES = 1024**2
+_CHUNKS_IN_A_PAGE = 4000
 _LONG_BYTES = 1024**2
 _UNEXPLAINED = "a server that had it has failed, or a file was damaged"
 
@@ -125,7 +126,7 @@ class Logs:
                         id.role, id.index, id.number, output.stream, output.data, output.end
                     )
                 )
-                if position - cursor >= PAGE_BYTES:
+                if position - cursor >= PAGE_BYTES or len(chunks) >= _CHUNKS_IN_A_PAGE:
                     return chunks, position, True
         except (DecodeError, ValueError):
             if not chunks:

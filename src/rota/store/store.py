@@ -2,14 +2,14 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
-from sqlalchemy import Select, Table, delete, func, select, update
+from sqlalchemy import Select, Table, bindparam, delete, func, select, update
 
 from rota.jobs.controller.dependencies import is_about_tasks, stored_ending
 from rota.model.cluster_events import ClusterEvent
@@ -33,6 +33,9 @@ _DATABASE_ID = "database_id"
 _QUEUE_FILE = "queue_file"
 _PROMISED_ID = "promised_id"
 _AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "/%", "_": "/_", "/": "//"})
+_WITH_KEYS = select(jobs.c.key, jobs.c.id).where(
+    jobs.c.owner == bindparam("owner"), jobs.c.key.in_(bindparam("keys", expanding=True))
+)
 _PURGE_BATCH, _IDS_AT_ONCE = 2000, 10_000
 
 
@@ -139,9 +142,9 @@ class Store:
                 connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
         return ids
 
-    def job_with_key(self, user: str, key: str) -> int | None:
-        rows = self._read(select(jobs.c.id).filter_by(owner=user, key=key))
-        return rows[0].id if rows else None
+    def jobs_with_keys(self, user: str, keys: Sequence[str]) -> dict[str, int]:
+        rows = self._read(_WITH_KEYS, {"owner": user, "keys": keys}) if keys else []
+        return {row.key: row.id for row in rows}
 
     def id_up_to(self, number: int) -> int | None:
         """The highest id of a job that is no higher than that."""
@@ -190,7 +193,7 @@ class Store:
         job = job_rows.read_record(row)
         with job_rows.decoding(job.id):
             spec = stored.put_back(job.id, job.admitted.spec)
-            tried = [json.decode(each, type=Attempt) for each in self._attempts(job.id)]
+            tried = [json.decode(each, type=Attempt) for [each] in self._read(_attempts_of(job.id))]
         return replace(job, admitted=replace(job.admitted, spec=spec)), tried
 
     def end_damaged(self, damage: DamagedJobError, now: float) -> None:
@@ -256,11 +259,17 @@ class Store:
         return list(map(job_rows.read_summary, self._read(found.order_by(jobs.c.id.desc()))))
 
     def attempts(
-        self, job: int, offset: int = 0, limit: int | None = None, task: TaskId | None = None
+        self,
+        job: int,
+        offset: int = 0,
+        limit: int | None = None,
+        task: TaskId | None = None,
+        *,
+        apart: bool = False,
     ) -> list[Attempt]:
-        """For showing. A damaged one is left out, and logged."""
-        found = []
-        for record in self._attempts(job, offset, limit, task):
+        """For showing. A damaged one is left out, and logged. With `apart`, any thread may ask."""
+        read, found = self.database.read_apart if apart else self._read, []
+        for [record] in read(_attempts_of(job, task).offset(offset).limit(limit)):
             try:
                 with job_rows.decoding(job):
                     found.append(json.decode(record, type=Attempt))
@@ -268,15 +277,10 @@ class Store:
                 log.error("an attempt of job %d is left out: %s", job, damage)
         return found
 
-    def _attempts(
-        self, job: int, offset: int = 0, limit: int | None = None, task: TaskId | None = None
-    ) -> list[bytes]:
-        query = (
-            select(attempts.c.record).where(attempts.c.job == job).order_by(*attempts.primary_key)
-        )
-        if task:
-            query = query.filter_by(role=task[0], task=min(task[1], MAX_INDEX + 1))
-        return [row.record for row in self._read(query.offset(offset).limit(limit))]
+
+def _attempts_of(job: int, task: TaskId | None = None) -> Select[*tuple[Any, ...]]:
+    query = select(attempts.c.record).where(attempts.c.job == job).order_by(*attempts.primary_key)
+    return query.filter_by(role=task[0], task=min(task[1], MAX_INDEX + 1)) if task else query
 
 
 def _page(

@@ -1,7 +1,7 @@
 """Jobs, as the API shows them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -117,34 +117,50 @@ def _what_it_awaits(job: Job) -> str:
 def job_status(
     cluster: Cluster, record: JobRecord, attempts: Sequence[Attempt], only: TaskId | None = None
 ) -> views.JobStatus:
-    spec, live = record.admitted.spec, cluster.jobs.get(record.id)
-    plans = _plans(live)
-    tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
-    for one in attempts:
-        if not (live or one.exit):  # its job's record was damaged, so no exit was ever stored
-            one = replace(one, ended_at=record.ended_at, exit=_GIVEN_UP)
-        tried[one.id.role].setdefault(one.id.index, []).append(one)
-    tasks = []
-    for role in spec.roles:
-        own = tried[role.name]
-        gained = (index for index, each in own.items() if is_gained(role, each[-1], record.round))
-        for index in sorted({*fixed_indices(spec, role), *gained}):
-            if only in (None, (role.name, index)):
-                planned = plans.get((role.name, index))
-                tasks.append(_task(record, role.name, index, own.get(index, []), planned))
-    return views.JobStatus(
-        **asdict(job(cluster, record, in_full=True)),
-        gang=spec.is_gang,
-        headroom=views.to_amounts(cluster.scheduler.headroom(live.application)) if live else None,
-        restarts=record.round - 1,
-        first_failure=_first_failure(attempts),
-        cwd=readable(spec.cwd),
-        time_s=spec.time_s,
-        roles=roles(record.admitted),
-        tasks=tasks,
-        used=use_report.total(attempts),
-        advice=use_report.advice(record.admitted, attempts, cluster.now),
-    )
+    return StatusDraft(cluster, record).finish(attempts, only)
+
+
+class StatusDraft:
+    """What a job's status takes from the cluster. The rest can be added in another thread."""
+
+    def __init__(self, cluster: Cluster, record: JobRecord) -> None:
+        live = cluster.jobs.get(record.id)
+        self._record, self._now, self._plans = record, cluster.now, _plans(live)
+        self._row = job(cluster, record, in_full=True)
+        room = cluster.scheduler.headroom(live.application) if live else None
+        self._headroom = None if room is None else views.to_amounts(room)
+
+    def finish(self, attempts: Sequence[Attempt], only: TaskId | None) -> views.JobStatus:
+        record, spec = self._record, self._record.admitted.spec
+        return views.JobStatus(
+            **asdict(self._row),
+            gang=spec.is_gang,
+            headroom=self._headroom,
+            restarts=record.round - 1,
+            first_failure=_first_failure(attempts),
+            cwd=readable(spec.cwd),
+            time_s=spec.time_s,
+            roles=roles(record.admitted),
+            tasks=[*self._tasks(attempts, only)],
+            used=use_report.total(attempts),
+            advice=use_report.advice(record.admitted, attempts, self._now),
+        )
+
+    def _tasks(self, attempts: Sequence[Attempt], only: TaskId | None) -> Iterator[views.Task]:
+        record, spec = self._record, self._record.admitted.spec
+        tried: defaultdict[str, dict[int, list[Attempt]]] = defaultdict(dict)
+        for one in attempts:
+            if record.ended_at and not one.exit:  # its job's record was damaged, so none was stored
+                one = replace(one, ended_at=record.ended_at, exit=_GIVEN_UP)
+            tried[one.id.role].setdefault(one.id.index, []).append(one)
+        for role in spec.roles:
+            own = tried[role.name]
+            gained = (at for at, each in own.items() if is_gained(role, each[-1], record.round))
+            indices = {*fixed_indices(spec, role), *gained}
+            for index in sorted(indices) if only is None else indices & {only[1]}:
+                if only in (None, (role.name, index)):
+                    planned = self._plans.get((role.name, index))
+                    yield _task(record, role.name, index, own.get(index, []), planned)
 
 
 def _plans(job: Job | None) -> dict[tuple[str, int], str]:

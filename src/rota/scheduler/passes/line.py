@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator
 from heapq import heappop, heappush
+from math import inf
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -51,16 +52,17 @@ class Line:
         self._lanes.sort(key=itemgetter(0), reverse=True)
         self._rest: _Firsts | None = None
 
-    def pop(self) -> Place | None:
+    def pop(self, before: Rank = (inf,)) -> Place | None:
+        """The next place, if its rank is lower than that."""
         heap, lanes, wants = self._heap, self._lanes, self._choice.wants
         while True:
             if self._rest:  # only now, as the job before them may have left them nothing
                 self._add_next(self._rest)
                 self._rest = None
-            while lanes and not (heap and heap[0].rank < lanes[-1][0]):
+            while lanes and lanes[-1][0] < (min(heap[0].rank, before) if heap else before):
                 if groups := self._choice.among(lanes.pop()[1]):
                     self._add_next(self._firsts(groups))
-            if not heap:
+            if not (heap and heap[0].rank < before):
                 return None
             self._rest = (place := heappop(heap)).rest
             if place.group is None or wants(place.group, place.application):

@@ -12,7 +12,7 @@ from rota.model.node import NO_LABEL
 from rota.model.resources import NOTHING, ONE_CORE, Resources
 from rota.scheduler.limits.limit import Limit, Limits, Need, Stage, without_room
 from rota.scheduler.passes.line import Line
-from rota.scheduler.passes.service_order import Rank, standing, urgency
+from rota.scheduler.passes.service_order import Rank, by_order, urgency
 from rota.scheduler.placement.gpus_and_ports import InWay, choose_gpus, choose_ports
 from rota.scheduler.state.backlog import NO_GAP
 from rota.scheduler.state.entities import Allocation, Application, Node, Queue, Reservation
@@ -74,25 +74,26 @@ class Pass:
         """The job's place in its leaf's order of service. A lower rank is served first."""
         if application.queue.config.order is Order.SHORTEST:
             key = urgency(application, self.now)
-            return (*self._standing(application, label), *key, application.id)
-        return (*self._standing(application, label), application.id)
+            return (*self.standing(application, label), *key, application.id)
+        return (*self.standing(application, label), application.id)
 
     def backfill_rank(self, application: Application, label: str) -> Rank:
         """The same among the jobs that can only backfill, where length takes the place of age."""
         return (
-            *self._standing(application, label),
+            *self.standing(application, label),
             application.prediction.typical_s,
             application.id,
         )
 
-    def _standing(self, application: Application, label: str) -> Rank:
+    def standing(self, application: Application, label: str) -> Rank:
+        """How both ranks begin: with the job's priority or its share, as the `order` has it."""
         goes_first = self.settings.masters.first and application.awaits_master
         leaf, history = application.queue, self.ledger.history
         if leaf.config.order.is_by_holding:
-            return (not goes_first, *standing(application, self.partition(label), history))
+            return (not goes_first, *by_order(application, self.partition(label), history))
         key = (leaf, application.user, application.priority, label, goes_first)
         if (known := self._standings.get(key)) is None:
-            known = (not goes_first, *standing(application, self.partition(label), history))
+            known = (not goes_first, *by_order(application, self.partition(label), history))
             self._standings[key] = known
         return known
 

@@ -57,7 +57,7 @@ def urgency(application: Application, now: float) -> Rank:
     return -waited_s / max(typical_s, _BRIEF_S), typical_s
 
 
-def standing(application: Application, partition: Partition, history: UsageHistory) -> Rank:
+def by_order(application: Application, partition: Partition, history: UsageHistory) -> Rank:
     """A sort key by the leaf's `order`. The caller breaks ties, by age or by length."""
     order = application.queue.config.order
     if order is Order.PRIORITY or order is Order.SHORTEST:

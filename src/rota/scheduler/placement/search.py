@@ -1,6 +1,6 @@
 """What a strategy is given, and what it gives back."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -16,7 +16,7 @@ class Siblings:
     """The rest of a job whose tasks should stay together. It stays current during the search."""
 
     # Where the job's tasks are, or are about to be.
-    nodes: Collection[Node]
+    nodes: dict[Node, int]
     # How many allocations this request still wants, and what the whole job does.
     left: Callable[[], int]
     everything_left: Callable[[], Resources]

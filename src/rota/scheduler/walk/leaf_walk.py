@@ -1,7 +1,8 @@
 """The part of a walk that goes through one leaf's jobs.
 
 Jobs are asked in their order of service. Those that are behind every reservation of the leaf, and
-could not make one, can only backfill. They are asked last, and the shortest first.
+could not make one, can only backfill. Among jobs of one priority or share they are asked last, and
+the shortest first.
 """
 
 from collections.abc import Iterable
@@ -28,16 +29,21 @@ class _InTurn(Choice):
     """Chooses as the prospects do, but leaves out the jobs that can only backfill."""
 
     def __init__(self, this_pass: Pass, leaf: Queue, prospects: Prospects) -> None:
-        self._now, self._leaf, self._prospects = this_pass.now, leaf, prospects
+        self._now, self._leaf, self.prospects = this_pass.now, leaf, prospects
+        self.has_left_out = False
 
     def among(self, lane: Lane) -> Iterable[Group]:
-        return self._prospects.among(lane)
+        return self.prospects.among(lane)
 
     def wants(self, group: Group, first: Application) -> bool:
-        return self._prospects.wants(group, first) and not self._can_only_backfill(group, first)
+        if not self.prospects.wants(group, first):
+            return False
+        is_left_out = self._can_only_backfill(group, first)
+        self.has_left_out |= is_left_out
+        return not is_left_out
 
     def _can_only_backfill(self, group: Group, job: Application) -> bool:
-        now = self._prospects.now
+        now = self.prospects.now
         if group.shape.is_odd or not now.is_past_reservations or now.may_reserve(group.shape):
             return False
         is_patient = self._now < job.submitted_at + _PATIENCE_S
@@ -59,8 +65,8 @@ class LeafWalk:
         may_skip = settings.asks_jobs_apart and not (offer.borrowing or only)
         prospects = Prospects(self._pass, offer.partition, leaf, self._passed) if may_skip else None
         defers = settings.uses_predictions and leaf.config.order is not Order.FIFO
-        self._for_backfill = prospects if defers else None
-        choice = _InTurn(self._pass, leaf, prospects) if prospects and defers else prospects or ALL
+        self._in_turn = _InTurn(self._pass, leaf, prospects) if prospects and defers else None
+        choice = self._in_turn or prospects or ALL
         lanes = () if only else self._backlog.lanes.values()
         self._line = Line(lanes, partial(self._pass.rank, label=self._label), choice)
         self._backfill: Line | None = None
@@ -72,36 +78,46 @@ class LeafWalk:
             if not self._denies_turn(self._parked[key][0][1].application):
                 for line, place in self._parked.pop(key):
                     line.add(place.application, place.group)
-        result = self._serve(self._line)
-        if result is None and self._for_backfill and self._leaf.reservations:
+        while found := self._next():
+            if isinstance(result := self._ask(*found), Step):
+                return result
+            if result is Skip.QUEUE:
+                break
+        return None
+
+    def _next(self) -> tuple[Line, Place] | None:
+        place = self._line.pop()
+        if self._in_turn and self._in_turn.has_left_out:
             if self._backfill is None:
                 rank = partial(self._pass.backfill_rank, label=self._label)
-                lanes = self._backlog.lanes.values()
-                self._backfill = ShortestFirst(lanes, rank, self._for_backfill, self._asked)
-            result = self._serve(self._backfill)
-        return result if isinstance(result, Step) else None
+                lanes, prospects = self._backlog.lanes.values(), self._in_turn.prospects
+                self._backfill = ShortestFirst(lanes, rank, prospects, self._asked)
+            before = self._pass.standing(place.application, self._label) if place else (inf,)
+            if earlier := self._backfill.pop(before):
+                if place:
+                    self._line.add(place.application, place.group)
+                return self._backfill, earlier
+        return place and (self._line, place)
 
-    def _serve(self, line: Line) -> Step | Skip | None:
-        """Returns None once the line is used up."""
-        while place := line.pop():
-            application = place.application
-            self._asked.add(application)
-            self._passed.add(application)
-            if limit := self._denies_turn(application):
-                tradable = self._pass.tradable(application, self._label)
-                self._parked.setdefault((limit, tradable), []).append((line, place))
-                self._review_reservations(application, limit)
-                continue
-            self._pass.gap = Gap(self._pass.gap_before_window(application, self._label))
-            result = self._serve_application(application)
-            if isinstance(result, Step):
-                self._passed.remove(application)
-                line.serve_again(place)
-                return result
-            if result is Skip.QUEUE or self._blocks_the_rest(application):
-                return Skip.QUEUE
+    def _ask(self, line: Line, place: Place) -> Step | Skip:
+        application = place.application
+        self._asked.add(application)
+        self._passed.add(application)
+        if limit := self._denies_turn(application):
+            tradable = self._pass.tradable(application, self._label)
+            self._parked.setdefault((limit, tradable), []).append((line, place))
+            self._review_reservations(application, limit)
+            return Skip.APPLICATION
+        self._pass.gap = Gap(self._pass.gap_before_window(application, self._label))
+        result = self._serve_application(application)
+        if isinstance(result, Step):
+            self._passed.remove(application)
+            line.serve_again(place)
+        elif self._blocks_the_rest(application):
+            return Skip.QUEUE
+        else:
             line.call_next(place, self._pass.gap)
-        return None
+        return result
 
     def _denies_turn(self, application: Application) -> Limit | None:
         return self._pass.denies_turn(application, self._label, self._offer.borrowing)

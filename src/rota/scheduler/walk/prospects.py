@@ -103,7 +103,9 @@ class _AsThingsStand:
     def is_past_reservations(self) -> bool:
         """Whether the leaf has reserved room, and no job that is still to come outranks that."""
         held = self._leaf.reservations
-        return bool(held) and all(map(self._binds, held))
+        return bool(held) and all(
+            each.application not in self.unreached or self._binds(each) for each in held
+        )
 
     @cached_property
     def is_closed(self) -> bool:
@@ -154,9 +156,12 @@ class _AsThingsStand:
 
     def _binds(self, reservation: Reservation) -> bool:
         holder = reservation.application
-        if holder not in self.unreached or not isinstance(reservation, SoftReservation):
-            return True
-        return isinstance(reservation, HeadStart) and holder.priority >= self._top_priority
+        is_passed = holder not in self.unreached
+        if isinstance(reservation, HeadStart) and holder.queue is self._leaf:
+            # Under a fair order, a job of a higher priority may have been left for backfill.
+            is_passed &= not self._leaf.config.order.is_by_holding
+            return is_passed or holder.priority >= self._top_priority
+        return is_passed or not isinstance(reservation, SoftReservation)
 
     def _hole(self, node: Node) -> _Hole:
         if (hole := self._hole_on.get(node)) is None:
