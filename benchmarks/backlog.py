@@ -34,18 +34,21 @@ NODES, USERS, WAITING = 32, 40, 10_000
 ENVIRONMENT = {f"VARIABLE_{at}": "x" * 90 for at in range(50)}
 
 
-def shape(random):
-    return {
+def shape(random, queue_file):
+    """One that the queue file does not refuse."""
+    sizes = {
         "gpus": random.choice([0, 1, 1, 1, 2, 4, 8]),
         "cpus": random.choice([1, 2, 4, 8]),
         "mem_bytes": random.choice([2, 4, 8, 12, 16, 24, 32, 48]) * GIB,
         "tasks": random.choice([2, 4]) if random.random() < 0.1 else 1,
     }
+    is_refused = "max_per_user" in queue_file and sizes["gpus"] * sizes["tasks"] > 8
+    return shape(random, queue_file) if is_refused else sizes
 
 
-def job(random, sizes=None):
+def job(random, queue_file, sizes=None):
     """With `sizes`, all jobs are the same."""
-    role = RoleSpec("main", ("hold",), **(sizes or shape(random)))
+    role = RoleSpec("main", ("hold",), **(sizes or shape(random, queue_file)))
     time_s = 3600 if sizes else random.randint(2, 96) * 1800
     return JobSpec((role,), time_s=time_s, env=ENVIRONMENT)
 
@@ -61,7 +64,7 @@ class Lab:
     def __init__(self, queue_file="", nodes=NODES, sizes=None):
         self.random, self.now, self.sizes = Random(0), 1000.0, sizes
         self.cluster = Cluster(Saved(read_config(queue_file, "")[0]), self.now, Random(0))
-        self.running = []
+        self.queue_file, self.running = queue_file, []
         self.apply(*(events.NodeJoined(node(at), frozenset()) for at in range(nodes)))
 
     def apply(self, *batch, after_s=1):
@@ -77,7 +80,7 @@ class Lab:
 
     def submission(self):
         user = User(f"user{self.random.randrange(USERS)}")
-        return events.Submit(job(self.random, self.sizes), user)
+        return events.Submit(job(self.random, self.queue_file, self.sizes), user)
 
     def fill(self, waiting):
         self.apply(*(self.submission() for _ in range(waiting + 4 * NODES)))
@@ -189,7 +192,7 @@ def measure_answers(name, _):
         tokens = [Admin().create_token(TokenRequest("user", f"user{at}")) for at in range(USERS)]
         clients = [rota.Client(str(server.place), each.token) for each in tokens]
         for at in range(WAITING // 25):
-            jobs = [as_options(job(random)) for _ in range(25)]
+            jobs = [as_options(job(random, QUEUE_FILES[name])) for _ in range(25)]
             ids += [each.id for each in clients[at % USERS].submit_many(jobs)]
         asked = [ids[at] for at in (150, 300, 600, 1000, 5000, -1)]
 

@@ -25,8 +25,8 @@ class AttachedClient(Client):
             answer = self._transport.call("POST", f"{job_path(id)}/stdin", FeedAnswer, chunk).chunk
         return answer == "taken"
 
-    def _prepare(
+    def _read(
         self, command: Sequence[str] | None, options: JobOptions
     ) -> tuple[JobSpec, bytes | None]:
-        spec, archive = super()._prepare(command, options)
+        spec, archive = super()._read(command, options)
         return spec.changed(terminal=self.terminal, stdin=self.terminal is None), archive

@@ -89,7 +89,9 @@ class Database:
         if table not in self._upserts:
             statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
             changing = {
-                each.name: statement.excluded[each.name] for each in table.c if not each.primary_key
+                each.name: statement.excluded[each.name]
+                for each in table.c
+                if not (each.primary_key or each.info.get("is_fixed"))
             }
             self._upserts[table] = statement.on_conflict_do_update(
                 index_elements=list(table.primary_key),

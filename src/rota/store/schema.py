@@ -13,6 +13,8 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
+# Such a column is left out when its row is written again, which spares its indexes.
+_FIXED = {"is_fixed": True}
 
 # What is only ever read whole is JSON, in a binary column.
 jobs = Table(
@@ -21,12 +23,12 @@ jobs = Table(
     Column(
         "id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False
     ),
-    Column("owner", Text, nullable=False),
+    Column("owner", Text, nullable=False, info=_FIXED),
     Column("queue", Text, nullable=False),
     Column("submitted_at", Double, nullable=False),
     Column("started_at", Double),
     Column("ended_at", Double),
-    Column("key", Text),
+    Column("key", Text, info=_FIXED),
     Column("round", Integer, nullable=False),
     Column("retry", LargeBinary, nullable=False),
     Column("verdict", LargeBinary),
