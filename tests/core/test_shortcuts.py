@@ -121,7 +121,9 @@ def backlog_history(seed):
         lab.pass_time(random.choice([20, 300, 2000]))
         # An order that drifts with time is looked at anew only when something has changed.
         lab.end_together(random.sample(sorted(lab.running), min(len(lab.running), 2)))
-        for _ in range(3):
+        if waiting := [id for id, job in lab.cluster.jobs.items() if not job.is_running][5:]:
+            lab.cancel(random.choice(waiting))
+        for _ in range(4):
             sizes = {"gpus": random.choice([0, 1, 1, 2, 4, 8]), "cpus": random.choice([2, 6])}
             job = some(random, {"tasks": [2], "priority": [1], "name": ["a", "b"]}, 0.15) | sizes
             try_to_submit(lab, job | {"time": random.choice(limits), "user": random.choice(USERS)})

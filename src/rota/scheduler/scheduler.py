@@ -154,12 +154,13 @@ class Scheduler(SchedulerView):
     def remove(self, application: Application) -> None:
         for allocation in list(application.allocations.values()):
             self.release(allocation)
+        self._note_withdrawal(application)
         self.ledger.unreserve_all(application.reservations)
         self.preemptor.note_outside_event()
         self.ledger.leave(application)
         self.ledger.predictions.forget(application)
         del self.applications[application.id]
-        self._activation_due = self._pass_due = True
+        self._activation_due = True
         self._drop_if_drained(application.queue)
 
     def _drop_if_drained(self, leaf: Queue) -> None:
@@ -360,12 +361,12 @@ class Scheduler(SchedulerView):
         ledger.freed.clear()
         return this_pass
 
-    def _is_only_news(self, newcomer: Application) -> bool:
+    def _is_only_news(self, job: Application) -> bool:
         """Whether the other jobs, which got nothing in the last pass, would get nothing now."""
         has_changed = (
             self._pass_due or self.ledger.freed or self.ledger.unsettled or not self._is_at_rest
         )
-        lifts_limits = newcomer.queue.config.user_shares.sets_limits
+        lifts_limits = job.queue.config.user_shares.sets_limits
         return self.settings.asks_jobs_apart and not (has_changed or lifts_limits)
 
     def _offers(self, this_pass: Pass) -> Iterator[Offer]:
@@ -405,7 +406,26 @@ class Scheduler(SchedulerView):
         self.ledger.note_demand(application)
         if application.reservations:
             self.ledger.unsettled[application] = None
-        self._pass_due |= application.active  # or else its activation will see to that
+        if application.active and application.id in application.queue.asking.get(
+            application.user, ()
+        ):
+            self._pass_due = True
+        elif application.active:  # or else its activation will see to a pass
+            self._note_withdrawal(application)
+
+    def _note_withdrawal(self, application: Application) -> None:
+        """A job that held nothing, far back in its queue, leaves nothing that others could use."""
+        self._round_due = True
+        if (
+            application.reservations
+            or application.allocations
+            or not self._is_only_news(application)
+        ):
+            self._pass_due = True
+        else:
+            backlog = self.ledger.backlog(application.queue)
+            fronts = (backlog.front(self.partition(label)) for label in self.labels)
+            self._pass_due = any(application in each for each in fronts)
 
     def _cluster_changed(self) -> None:
         self._forget_derived()

@@ -79,7 +79,7 @@ class _Lengths:
 class Shape(_Lengths):
     """What like jobs need: `tasks` of at least `least` to start, and never more than `widest`.
 
-    `some` is a little of each resource in `least`.
+    `some` is a little of each resource in `least`, and `size` is its cores and GPUs.
     """
 
     def __init__(self, key: Hashable, first: Application) -> None:
@@ -89,6 +89,7 @@ class Shape(_Lengths):
         self.key = key
         self.least = reduce(Resources.at_most, sizes)
         self.some = A_LITTLE.only(self.least)
+        self.size = Resources(self.least.millicores, 0, self.least.milligpus)
         self.tasks = sum(each.gang for each in requests) or 1
         self.need = self.least * self.tasks
         self.widest = reduce(Resources.at_least, sizes, self.need)
@@ -129,6 +130,8 @@ class Backlog:
     def __init__(self, leaf: Queue, settings: Settings, is_set_apart: IsSetApart) -> None:
         self._leaf = leaf
         self.shapes: dict[Hashable, Shape] = {}
+        self.odd_shapes: set[Shape] = set()
+        self.shapes_by_size: dict[Resources, set[Shape]] = {}  # the others
         self.lanes: dict[Hashable, Lane] = {}
         self._members: list[Application] = []  # in order of submission
         self._filed: dict[Application, _Filed] = {}
@@ -188,7 +191,9 @@ class Backlog:
 
     def _put_in(self, job: Application, demand: Tally) -> None:
         key: Hashable = job if self._all_apart else (likeness(job), job.span_s < inf)
-        shape = self.shapes.get(key) or self.shapes.setdefault(key, Shape(key, job))
+        if (shape := self.shapes.get(key)) is None:
+            shape = self.shapes[key] = Shape(key, job)
+            self._shapes_like(shape).add(shape)
         key = self._lane_key(job)
         lane = self.lanes.get(key) or self.lanes.setdefault(key, Lane(key))
         group = lane.groups.get(shape) or lane.groups.setdefault(shape, Group(shape, lane))
@@ -213,10 +218,18 @@ class Backlog:
             del lane.groups[group.shape]
         if group.shape.remove(filed):
             del self.shapes[group.shape.key]
+            self._shapes_like(group.shape).remove(group.shape)
+            if self.shapes_by_size.get(group.shape.size) == set():
+                del self.shapes_by_size[group.shape.size]
         if not lane.members:
             del self.lanes[lane.key]
         for label, amount in filed.demand.items():
             self.pending[job.user].add(label, amount * -1)
+
+    def _shapes_like(self, shape: Shape) -> set[Shape]:
+        return (
+            self.odd_shapes if shape.is_odd else self.shapes_by_size.setdefault(shape.size, set())
+        )
 
     def _lane_key(self, job: Application) -> Hashable:
         """All that its place in the order of service depends on, but for its age."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from rota.model.records import PastRun, Work
+from rota.model.records import REMEMBERED_RUNS, PastRun, Work
 from rota.scheduler.state.entities import Application
 from rota.scheduler.state.run_times import History
 
@@ -39,7 +39,7 @@ class Predictions:
         """Returns the jobs whose predictions have changed."""
         known, jobs = self._histories[run.user].runs, self._jobs[run.user]
         (new := self._not_taken_in[run.user]).append(run)
-        if len(new) < len(known) and len(new) * _JOBS_FOR_A_RUN < len(jobs):
+        if known and len(new) < min(REMEMBERED_RUNS, len(jobs) / _JOBS_FOR_A_RUN):
             return []
         history = self._histories[run.user] = History([*known, *self._not_taken_in.pop(run.user)])
         changed = []

@@ -5,6 +5,7 @@ service, so a reservation whose holder it has passed *binds* every job that is s
 and the chances to reserve therefore only shrink, and a shape that is ruled out stays so.
 """
 
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import islice
 from math import inf
@@ -22,6 +23,7 @@ from rota.scheduler.state.reservation_kinds import HeadStart, NodeReservation, S
 
 # With room on more nodes than this, it is quicker to ask the jobs than to look at the nodes.
 _MOST_HOLES = 64
+_A_LITTLE_MEMORY = Resources(mem_bytes=1)
 
 
 class _Hole(NamedTuple):
@@ -30,6 +32,46 @@ class _Hole(NamedTuple):
     free: Resources
     left: Resources
     gap: Gap
+
+
+class _Holes:
+    """The nodes that have some number of cores and GPUs free, and the best that any has besides."""
+
+    def __init__(self, size: Resources, holes: list[_Hole]) -> None:
+        self.all, self.widest_gap = holes, NO_GAP
+        self.most_free_bytes = self.most_left_bytes = -1.0
+        for free, left, gap in holes:
+            self.most_free_bytes = max(self.most_free_bytes, free.mem_bytes, 0)
+            if size.fits_in(left):
+                self.most_left_bytes = max(self.most_left_bytes, left.mem_bytes, 0)
+            if gap is not NO_GAP:
+                self.widest_gap = self.widest_gap.widened(gap)
+        if len(holes) == _MOST_HOLES:
+            self.most_free_bytes = self.most_left_bytes = inf
+
+    def gap(self, shape: Shape) -> Gap:
+        """For how long the shape's tasks might have room, if there is any."""
+        size, tasks = shape.least, shape.tasks
+        if len(self.all) == _MOST_HOLES or (tasks == 1 and size.mem_bytes <= self.most_left_bytes):
+            return ENDLESS
+        gap, room_for, open_for = NO_GAP, 0, 0
+        for free, left, before in self.all:
+            if size.fits_in(free):
+                room_for += _copies(size, free, tasks)
+                open_for += size.fits_in(left) and _copies(size, left, tasks)
+                gap = before if gap is NO_GAP else gap.widened(before)
+        return ENDLESS if open_for >= tasks else gap if room_for >= tasks else NO_GAP
+
+    def with_room(self, shapes: Iterable[Shape]) -> list[Shape]:
+        """Those of which some job is short enough for the room that there is."""
+        free, left, gap = self.most_free_bytes, self.most_left_bytes, self.widest_gap
+        return [
+            shape
+            for shape in (shapes if self.all else ())
+            if (mem_bytes := shape.least.mem_bytes) <= free
+            and (mem_bytes <= left or shape.has_any_within(gap))
+            and shape.has_any_within(self.gap(shape))
+        ]
 
 
 class Prospects(Choice):
@@ -42,7 +84,10 @@ class Prospects(Choice):
         self, this_pass: Pass, partition: Partition, leaf: Queue, passed: set[Application]
     ) -> None:
         self._pass, self._partition, self._leaf, self._passed = this_pass, partition, leaf, passed
-        self._hopeful = dict.fromkeys(this_pass.ledger.backlog(leaf).shapes.values())
+        backlog = this_pass.ledger.backlog(leaf)
+        self._odd = backlog.odd_shapes
+        self._by_size: Mapping[Resources, Collection[Shape]] = backlog.shapes_by_size
+        self._hopeful: set[Shape] | None = None  # until the first sifting, all are
         self._now: _AsThingsStand | None = None
         self._version = -1
 
@@ -59,12 +104,13 @@ class Prospects(Choice):
     def among(self, lane: Lane) -> list[Group]:
         if not (now := self.now).is_sifted and now.is_closed:
             self._sift(now)
-        if len(self._hopeful) < len(lane.groups):
+        if self._hopeful is not None and len(self._hopeful) < len(lane.groups):
             return [*filter(None, map(lane.groups.get, self._hopeful))]
         return [*lane.groups.values()]
 
     def wants(self, group: Group, first: Application) -> bool:
-        if (shape := group.shape) not in self._hopeful:
+        shape = group.shape
+        if self._hopeful is not None and shape not in self._hopeful:
             return False
         now = self.now
         if shape.is_odd or now.may_reserve_in_limit(shape):
@@ -73,15 +119,13 @@ class Prospects(Choice):
             return False
         if not now.is_sifted and now.is_closed:
             self._sift(now)
-        return now.may_reserve(shape) or group.has_any_within(now.gap(shape))
+        return now.may_reserve(shape) or group.has_any_within(now.holes(shape.size).gap(shape))
 
     def _sift(self, now: "_AsThingsStand") -> None:
         now.is_sifted = True
-        self._hopeful = {
-            shape: None
-            for shape in self._hopeful
-            if shape.is_odd or shape.has_any_within(now.gap(shape)) or now.may_reserve(shape)
-        }
+        sifted = ((size, now.hopeful(size, shapes)) for size, shapes in self._by_size.items())
+        self._by_size = {size: shapes for size, shapes in sifted if shapes}
+        self._hopeful = self._odd.union(*self._by_size.values())
 
 
 class _AsThingsStand:
@@ -94,7 +138,7 @@ class _AsThingsStand:
         self.unreached = unreached
         self._rules = this_pass.settings.reservations
         self.is_sifted = False
-        self._holes: dict[tuple[int, int], list[_Hole]] = {}
+        self._holes: dict[Resources, _Holes] = {}
         self._hole_on: dict[Node, _Hole] = {}
         self._is_wide: dict[Resources, bool] = {}
         self._headrooms: dict[str, Resources] = {}
@@ -112,30 +156,28 @@ class _AsThingsStand:
         """Whether most shapes can no longer reserve a node, so that sifting them pays."""
         return not (self._is_within_share and self._finds_node_to_reserve(A_LITTLE))
 
-    def gap(self, shape: Shape) -> Gap:
-        """For how long the shape's tasks might have room, if there is any."""
-        size = shape.least
-        if (holes := self._holes.get(key := (size.millicores, size.milligpus))) is None:
-            nodes = self._partition.index.with_room(Resources(key[0], 0, key[1]))
-            holes = self._holes[key] = [*map(self._hole, islice(nodes, _MOST_HOLES))]
-        if not holes or len(holes) == _MOST_HOLES:
-            return ENDLESS if holes else NO_GAP
-        gap, room_for, open_for = NO_GAP, 0, 0
-        for free, left, before in holes:
-            if size.fits_in(free):
-                room_for += _copies(size, free, shape.tasks)
-                if (
-                    size.fits_in(left)
-                    and (open_for := open_for + _copies(size, left, shape.tasks)) >= shape.tasks
-                ):
-                    return ENDLESS
-                gap = before if gap is NO_GAP else gap.widened(before)
-        return gap if room_for >= shape.tasks else NO_GAP
+    def holes(self, size: Resources) -> _Holes:
+        """`size` has no memory."""
+        if (holes := self._holes.get(size)) is None:
+            nodes = islice(self._partition.index.with_room(size), _MOST_HOLES)
+            holes = self._holes[size] = _Holes(size, [*map(self._hole, nodes)])
+        return holes
+
+    def hopeful(self, size: Resources, shapes: Collection[Shape]) -> Collection[Shape]:
+        """Of shapes that differ from `size` only in their memory and in the number of tasks."""
+        some = A_LITTLE.only(size)
+        is_wide = self._is_within_share and self._finds_node_to_reserve(some)
+        if is_wide and self._finds_node_to_reserve(some + _A_LITTLE_MEMORY):
+            return shapes
+        found = {*self.holes(size).with_room(shapes), *self.due_a_head_start.intersection(shapes)}
+        if is_wide:
+            found.update(each for each in shapes if not each.least.mem_bytes)
+        return found.union(filter(self.may_reserve_in_limit, shapes)) if self._maximums else found
 
     def may_reserve(self, shape: Shape) -> bool:
         return (
             (self._is_within_share and self._finds_node_to_reserve(shape.some))
-            or shape in self._due_a_head_start
+            or shape in self.due_a_head_start
             or self.may_reserve_in_limit(shape)
         )
 
@@ -190,7 +232,7 @@ class _AsThingsStand:
         return len(ahead) < most_nodes(self._rules, self._pass.cluster_size)
 
     @cached_property
-    def _due_a_head_start(self) -> set[Shape]:
+    def due_a_head_start(self) -> set[Shape]:
         partition, backlog = self._partition, self._pass.ledger.backlog(self._leaf)
         if head_starts_left(self._pass, partition) < 1:
             return set()
