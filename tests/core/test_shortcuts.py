@@ -182,3 +182,10 @@ def test_on_a_large_cluster_a_gang_still_takes_the_fewest_nodes_and_one_rack():
     lab.apply(*(events.NodeJoined(each, frozenset()) for each in infos))
     nodes = set(lab.nodes_of(lab.submit(tasks=12, gpus=4)))
     assert (len(nodes), len({lab.infos[each].rack for each in nodes})) == (6, 1)
+
+
+def test_a_report_that_changes_nothing_spoils_nothing_that_was_worked_out():
+    lab = Lab(gpus=1)
+    before = lab.scheduler.partition("")
+    lab.apply(events.NodeChanged(lab.infos["n0"]))
+    assert lab.scheduler.partition("") is before

@@ -29,6 +29,8 @@ _SHUTDOWN_MARGIN_S = 5
 _LAST_WORDS_S = 0.5
 _HISTORY_PAGE = 500
 
+_VERSION = version("rota")
+
 
 @get("/nodes")
 async def nodes(hub: Hub) -> list[views.Node]:
@@ -78,7 +80,7 @@ async def info(hub: Hub, caller: Who) -> views.Info:
     return views.Info(
         name=caller.name,
         role=caller.role,
-        version=version("rota"),
+        version=_VERSION,
         now=time.time(),
         problem=hub.disk_problem(),
         hadoop=ports,

@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MANY_TASKS, _ROWS_IN_A_PIECE = 2000, 1000
-_STRETCH_S, _PAUSE_S = 0.005, 0.001
+_STRETCH_S, _PAUSE_S = 0.002, 0.001
 
 
 def is_large(hub: Hub, job: JobRecord) -> bool:

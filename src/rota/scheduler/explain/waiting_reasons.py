@@ -28,7 +28,7 @@ _SHORTAGES = {
     Misfit.MEMORY: Resources(mem_bytes=1),
 }
 
-_NODES_IN_BRIEF = 50
+_MOST_NODES, _MOST_JOBS = 50, 1000
 
 Groups = dict[Misfit | None, list[Node]]
 
@@ -38,7 +38,8 @@ def explain(scheduler: SchedulerView, application: Application, in_full: bool) -
 
     Unless it is `in_full`, the reason on a large cluster is brief and looks at no node.
     """
-    is_brief = not in_full and len(scheduler.nodes) > _NODES_IN_BRIEF
+    is_large = len(scheduler.nodes) > _MOST_NODES or len(scheduler.applications) > _MOST_JOBS
+    is_brief = is_large and not in_full
     return Diagnosis(scheduler, application, is_brief).reason if application.demand else None
 
 

@@ -51,7 +51,7 @@ class _InTurn(Choice):
 
 
 class LeafWalk:
-    """With `only`, no other job is asked."""
+    """With `only`, no other job is asked, unless that one has taken something."""
 
     def __init__(self, offer: Offer, leaf: Queue, only: Application | None = None) -> None:
         self._offer, self._pass, self._label = offer, offer.this_pass, offer.partition.label
@@ -70,6 +70,7 @@ class LeafWalk:
         lanes = () if only else self._backlog.lanes.values()
         self._line = Line(lanes, partial(self._pass.rank, label=self._label), choice)
         self._backfill: Line | None = None
+        self._only = only
         if only:
             self._line.add(only)
 
@@ -113,11 +114,20 @@ class LeafWalk:
         if isinstance(result, Step):
             self._passed.remove(application)
             line.serve_again(place)
+            if self._only:
+                self._call_holders_behind(self._only)
         elif self._blocks_the_rest(application):
             return Skip.QUEUE
         else:
             line.call_next(place, self._pass.gap)
         return result
+
+    def _call_holders_behind(self, newcomer: Application) -> None:
+        """What it has taken may change what they can reserve."""
+        rank, self._only = partial(self._pass.rank, label=self._label), None
+        for holder in {each.application for each in self._leaf.reservations}:
+            if rank(newcomer) < rank(holder):
+                self._line.add(holder)
 
     def _denies_turn(self, application: Application) -> Limit | None:
         return self._pass.denies_turn(application, self._label, self._offer.borrowing)

@@ -1,0 +1,50 @@
+"""Many jobs in one call, and answers about large ones."""
+
+import pytest
+
+import rota
+
+
+def test_many_jobs_are_submitted_in_order_each_with_its_own_options(cluster):
+    jobs = [
+        {"command": ["sh", "-c", "echo $A"], "name": f"j{at}", "environ": {"A": str(at // 70)}}
+        | {"hold": at not in (0, 149)}
+        for at in range(150)
+    ]
+    made = cluster.client.submit_many(jobs)
+    assert [each.name for each in made] == [f"j{at}" for at in range(150)]
+    assert [cluster.output(each.id) for each in (made[0], made[-1])] == ["0\n", "2\n"]
+
+
+def test_a_refusal_names_the_job_and_those_that_were_taken(cluster):
+    good = {"command": ["true"], "hold": True, "name": "among-many"}
+    with pytest.raises(rota.InputError, match=r"job 2 of the list: .*mem"):
+        cluster.client.submit_many([good, good | {"mem": "much"}])
+    assert not cluster.client.list(name="among-many")
+    with pytest.raises(
+        rota.InputError, match=r"job 2 of the list: no node .* 2 of the 3"
+    ) as raised:
+        cluster.client.submit_many([good, good | {"gpus": 64}, good])
+    assert raised.value.submitted[::-1] == cluster.client.list(name="among-many")
+
+
+def test_the_status_of_a_large_array_is_whole(cluster):
+    job = cluster.client.submit(["true"], array="0-2499", hold=True).id
+    cluster.client.release(f"{job}.2400")
+    cluster.client.wait(f"{job}.2400")
+    tasks = cluster.client.status(job).tasks
+    assert [task.index for task in tasks] == [*range(2500)]
+    assert [task.index for task in tasks if task.state == "succeeded"] == [2400]
+    assert len(cluster.client.overview([job])[0].tasks) == 2
+
+
+def test_run_times_are_remembered_through_a_restart(site):
+    server = site.server()
+    site.agent("n1", "--cpus", "1")
+    site.client.wait(site.client.submit(["sleep", "0"]).id)
+    site.kill(server)
+    site.server()
+    site.client.wait(site.client.submit(["sleep", "300"]).id, until="started")
+    said = site.rota("why", site.client.submit(["true"]).id).stdout
+    assert "likely start" in said
+    assert "has no time limit" in said
