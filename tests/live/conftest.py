@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.browser import browser, page  # noqa: F401
 from tests.support.live import Site
 
 

@@ -1,47 +1,15 @@
 import json
-import shutil
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import rota
+from tests.support.browser import link
 from tests.support.live import gate, until
-from tests.support.needs import require
 
 NASTY = "<script>window.owned = 1</script><img src=x onerror=alert(1)>"
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require(program := shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        args = [*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=program, args=args)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script's error, or a request to any other place."""
-    expect.set_options(timeout=20_000)
-    with closing(browser.new_context(ignore_https_errors=True)) as context:
-        page, errors, hosts = context.new_page(), [], set()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
-        yield page
-    assert (errors, len(hosts)) == ([], 1)
-
-
-def link(site, **how):
-    return site.rota("ui", "--no-browser", **how).stdout.strip()
 
 
 def test_a_person_follows_one_job_learns_why_another_waits_and_cancels_it(cluster, page, tmp_path):
@@ -128,6 +96,7 @@ def test_over_tls_it_shows_a_user_what_they_may_see_until_their_token_is_revoked
     assert [text for text in ("hush", "Cancel") if text in page.content()] == []
     site.rota("token", "revoke", ada["id"])
     expect(page.get_by_role("heading", level=1)).to_have_text("You are signed out")
+    expect(page.get_by_role("main")).to_contain_text("Your session has ended")
 
 
 def test_a_link_works_once_and_no_other_site_or_route_is_served(cluster):
@@ -156,6 +125,7 @@ def test_a_link_works_once_and_no_other_site_or_route_is_served(cluster):
         (403, ask("GET", "/ui/", Host="other.example")),
         (403, ask("POST", "/v1/jobs", {"roles": [{"name": "r", "command": ["x"]}]}, **signed)),
         (403, ask("GET", "/v1/tokens", **signed)),
+        (403, ask("PATCH", f"/v1/jobs/{job}", {"name": "x"}, **signed)),
         (401, ask("GET", "/ui/static/../../v1/jobs")),
         (200, ask("GET", "/ui/data/cluster", **signed)),
     ]:

@@ -12,13 +12,13 @@ from rota.cli.terminal import (
     amounts,
     clock,
     json_option,
-    print_csv,
     print_json,
     print_table,
     safe,
     span,
 )
 from rota.client.client import Client
+from rota.formats.spreadsheets import as_csv
 from rota.model import phrases, views
 from rota.model.records import Cause, State
 
@@ -208,7 +208,7 @@ def _print_outcomes(job: views.JobStatus) -> None:
 
     settings = job.tasks[0].settings if job.tasks else {}
     outcome = ["state", "exit_code", "attempts", "node", "seconds", "peak_mem_bytes", "result"]
-    print_csv(["role", "index", *settings, *outcome], map(row, job.tasks))
+    click.echo(as_csv(["role", "index", *settings, *outcome], map(row, job.tasks)), nl=False)
 
 
 def _in_brief(command: str) -> str:

@@ -1,7 +1,6 @@
 """Writing to the terminal. Users' text is never markup, and its control characters are escaped."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -91,20 +90,6 @@ def print_table(headers: Sequence[str] | None, rows: Iterable[Sequence[str]]) ->
         line.rstrip()
         table.append(line).append("\n")
     console.print(table, end="", soft_wrap=True)
-
-
-def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    import csv
-
-    def as_text(cell: object) -> object:
-        """A spreadsheet would run a cell that begins like a formula."""
-        if isinstance(cell, str) and re.match(r"[=+@-](?![\d.]+(e[-+]?\d+)?$)", cell, re.I):
-            cell = f"'{cell}"
-        return safe(cell) if isinstance(cell, str) else cell
-
-    csv.writer(sys.stdout, lineterminator="\n").writerows(
-        map(as_text, row) for row in [headers, *rows]
-    )
 
 
 def clock(instant: float) -> str:

@@ -5,8 +5,9 @@ from itertools import groupby
 
 import click
 
-from rota.cli.terminal import json_option, naming_options, print_csv, print_json, print_table
+from rota.cli.terminal import json_option, naming_options, print_json, print_table
 from rota.client.client import Client
+from rota.formats.spreadsheets import gpu_models, hours, usage_csv
 from rota.model import views
 
 
@@ -29,24 +30,17 @@ def usage(since: str, until: str | None, as_csv: bool, as_json: bool) -> None:
     """
     with naming_options():
         found = Client().usage(since=since, until=until)
-    models = sorted({model for each in found for model in each.gpu_hours_by_model})
+    models = gpu_models(found)
     if as_json:
         print_json(found)
     elif as_csv:
-        header = ["queue", "user", "gpu_hours", "cpu_hours", "mem_gib_hours"]
-        print_csv(
-            [*header, *(f"gpu_hours {model}" for model in models)],
-            (
-                [each.queue, each.user, *(f"{n:.6f}" for n in _hours([each], models))]
-                for each in found
-            ),
-        )
+        click.echo(usage_csv(found), nl=False)
     else:
         groups = [*_with_subtotals(found, "root"), ("total", "", found)]
         print_table(
             ["QUEUE", "USER", "GPU-HOURS", "CPU-HOURS", "GIB-HOURS", *models],
             (
-                [queue.removeprefix("root."), user, *(f"{n:,.2f}" for n in _hours(rows, models))]
+                [queue.removeprefix("root."), user, *(f"{n:,.2f}" for n in hours(rows, models))]
                 for queue, user, rows in groups
             ),
         )
@@ -69,12 +63,3 @@ def _with_subtotals(
             yield from _with_subtotals(own, path)
             if 1 < len(own) < len(rows):
                 yield path, "(all)", own
-
-
-def _hours(rows: Sequence[views.Usage], models: list[str]) -> list[float]:
-    return [
-        sum(each.gpu_hours for each in rows),
-        sum(each.cpu_hours for each in rows),
-        sum(each.mem_gib_hours for each in rows),
-        *(sum(each.gpu_hours_by_model.get(model, 0) for each in rows) for model in models),
-    ]

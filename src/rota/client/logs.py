@@ -1,5 +1,6 @@
 """Reading a job's output page by page, each piece once."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -36,6 +37,8 @@ class LogReader:
                 "timeout_s": follow * LONG_POLL_S,
             }
             page, skip = self._transport.call("GET", self._path, LogPage, None, {}, **query), False
+            if page.is_removed:
+                warnings.warn("the server no longer has this job's output", stacklevel=2)
             for chunk in filter(self._is_wanted, page.chunks):
                 attempt = (chunk.role, chunk.index, chunk.attempt)
                 if chunk.end > self._seen.get(attempt, 0):

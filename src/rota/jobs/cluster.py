@@ -353,6 +353,8 @@ class Cluster:
                     self.lifecycle.launch_failed(event.node, job, event.exit)
                 if event.used:
                     attempt = replace(attempt, used=event.used, has_results=event.has_results)
+                if event.output_bytes:
+                    attempt = replace(attempt, output_bytes=event.output_bytes)
                 if event.node_fault:
                     self.lifecycle.note_fault(event.node, event.node_fault)
                 job.exited(attempt, at, event.exit)

@@ -159,6 +159,7 @@ class AttemptExited(Struct, frozen=True):
     used: Used | None = None
     has_results: bool = False
     node_fault: str = ""
+    output_bytes: int = 0
 
 
 class AttemptMeasured(Struct, frozen=True):

@@ -135,6 +135,7 @@ class Attempt(Struct, frozen=True, gc=False):
     folder: str = ""  # its copy of the snapshot
     has_results: bool = False  # it has left files there that are nowhere else
     gpu_model: str = ""
+    output_bytes: int = 0  # known once it has ended
 
     @property
     def is_unused(self) -> bool:

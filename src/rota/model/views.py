@@ -286,13 +286,16 @@ class LogChunk(Struct, frozen=True):
 class LogPage(Struct, frozen=True):
     """Ask again from `cursor`. `more` is true if there is more to read at once.
 
-    After a fail-over, chunks may come again; their `end` tells.
+    After a fail-over, chunks may come again; their `end` tells. `has_skipped` is true if `tail` has
+    left something out, and `is_removed` if there was output, which the server no longer has.
     """
 
     chunks: list[LogChunk]
     cursor: str
     more: bool
     ended: bool
+    has_skipped: bool = False
+    is_removed: bool = False
 
 
 class GpuHolder(Struct, frozen=True):

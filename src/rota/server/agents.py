@@ -173,7 +173,7 @@ class _Conversation:
             hub.end_output(report)
             used = hub.meters.at_end(attempt, report)
         self._link.fed.pop(report.attempt, None)
-        more = (used, report.has_results, report.node_fault[:1000])
+        more = (used, report.has_results, report.node_fault[:1000], report.output_bytes)
         hub.writer.post(
             events.AttemptExited(self._name, report.attempt, report.at, report.exit, *more)
         )

@@ -5,6 +5,7 @@ import re
 from base64 import b64decode
 from contextlib import suppress
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from litestar.connection import ASGIConnection
 from litestar.enums import ScopeType
@@ -26,10 +27,10 @@ from rota.server.hub import Hub
 HEALTH = "/health"
 # These say nothing of the cluster.
 _OPEN_TO_ALL = re.compile(rf"{HEALTH}|/|/ui|/ui/static/[\w.]+|/ui/sign-in")
-# A browser may look, and cancel. It can run nothing.
+# A browser may look, and start or stop jobs that are there. It cannot run a command of its own.
 _FOR_SESSIONS = re.compile(
     r"GET (/ui/data/[\w/]+|/v1/(info|queues|events|jobs/\d+/(why|logs)))"
-    r"|POST (/ui/sign-out|/v1/jobs/\d+/cancel)"
+    r"|POST (/ui/sign-out|/v1/jobs/\d+/(cancel|hold|release|retry))"
 )
 _CHANNEL = re.compile(r"/v1/jobs/\d{1,15}/channel")
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
@@ -53,6 +54,8 @@ class Gate:
             await _refuse(scope, send, 403, "the request's Host or Origin is not this server's")
         elif scope["type"] == ScopeType.HTTP and _OPEN_TO_ALL.fullmatch(scope["path"]):
             await self._app(scope, receive, send)
+        elif _is_a_mistyped_page(scope):
+            await _redirect(send, f"/ui/#/{quote(scope['path'].removeprefix('/ui').strip('/'))}")
         elif (caller := self._identify(scope)) is None:
             unknown = "the token is missing, expired or revoked; see `rota login`"
             if scope["path"].startswith(_FOR_MASTERS):
@@ -108,6 +111,13 @@ def _host_name(scope: Scope) -> str:
     return re.sub(r":\d*$", "", host).strip("[]")
 
 
+def _is_a_mistyped_page(scope: Scope) -> bool:
+    """A browser's address bar sends no session, so the page is left to say what is wrong."""
+    headers = dict(scope["headers"])
+    is_typed = headers.get(b"sec-fetch-mode") == b"navigate" and b"authorization" not in headers
+    return is_typed and not scope["path"].startswith(("/v1/", "/ws/", "/metrics"))
+
+
 def _is_for_sessions(scope: Scope) -> bool:
     return bool(_FOR_SESSIONS.fullmatch(f"{scope.get('method')} {scope['path']}"))
 
@@ -150,6 +160,13 @@ def _may_reach(caller: Caller, scope: Scope) -> bool:
     if path in _MACHINES_ONLY:
         return caller.role == _MACHINES_ONLY[path]
     return caller.role in ("user", "admin", "master") or path == _ALL_MAY_ASK
+
+
+async def _redirect(send: Any, to: str) -> None:
+    await send(
+        {"type": "http.response.start", "status": 303, "headers": [(b"location", to.encode())]}
+    )
+    await send({"type": "http.response.body", "body": b""})
 
 
 async def _refuse(scope: Scope, send: Any, status: int, message: str) -> None:

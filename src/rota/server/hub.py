@@ -75,7 +75,7 @@ class Hub:
         self.logs = Logs(home.logs, store.database.ballast)
         self.throttle = Throttle()
         self.watchers = Watchers()
-        self.sessions = Sessions()
+        self.sessions = Sessions(store)
         self.listen_on_loopback: Callable[[int | None], int]
         self.gpu_use, self.meters = GpuUse(), Meters()
         self.channels = OpenChannels()

@@ -38,8 +38,10 @@ from rota.server.hub import Hub
 from rota.server.job_search import as_seen_by, find
 from rota.server.large_answers import in_pieces, is_large, one_by_one
 from rota.server.link import Link
+from rota.server.output_filter import OutputFilter
 from rota.server.parameters import (
     AnyRequest,
+    AttemptNumber,
     JobId,
     OptionalId,
     PageSize,
@@ -265,19 +267,24 @@ async def logs(
     cursor: Annotated[str | None, Parameter(pattern="^[0-9a-f]{8}-[0-9]{1,13}$")] = None,
     timeout_s: WaitSeconds = 0,
     tail: bool = False,
+    task: TaskName = None,
+    attempt: AttemptNumber = None,
 ) -> views.LogPage:
     """Read output from `cursor` on. If there is none yet, wait for some until the time-out.
 
-    With `tail`, skip all but the last megabyte or two.
+    With `tail`, skip all but the last megabyte or two. `task` and `attempt` keep to their output.
     """
-    hub.managed(caller, id)
+    wanted = OutputFilter.of(hub.managed(caller, id), task, attempt)
     source, _, offset = (cursor or "").partition("-")
     start = int(offset) if source == hub.logs.id else 0
     await hub.watchers.until(
         id, lambda: id not in hub.cluster.jobs or hub.logs.size(id) > start, timeout_s
     )
-    chunks, end, more = hub.logs.read(id, max(start, hub.logs.near_end(id) if tail else 0))
-    return views.LogPage(chunks, f"{hub.logs.id}-{end}", more, ended=id not in hub.cluster.jobs)
+    first, has_ended = max(start, hub.logs.near_end(id) if tail else 0), id not in hub.cluster.jobs
+    chunks, end, more = hub.logs.read(id, first)
+    is_removed = has_ended and not end and wanted.had_output(hub)
+    chunks, cursor = [*filter(wanted.allows, chunks)], f"{hub.logs.id}-{end}"
+    return views.LogPage(chunks, cursor, more, has_ended, first > start, is_removed)
 
 
 @post("/{id:int}/input", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)

@@ -26,6 +26,7 @@ from rota.model.node import LOOPBACK
 from rota.model.pods import CLUSTER_ID_SETTING, Kubernetes
 from rota.server.app import create_app
 from rota.server.connections import HttpServer
+from rota.server.dashboard.ports import Ports
 from rota.server.gate import Gate
 from rota.server.housekeeping import CHORES
 from rota.server.hub import Hub
@@ -37,7 +38,6 @@ from rota.store.store import Store
 log = logging.getLogger(__name__)
 
 _PRINTED = "printed-at-start"
-_MOST_LOOPBACK_PORTS, _FIRST_USERS_PORT = 32, 1024
 
 
 @dataclass(frozen=True)
@@ -67,33 +67,6 @@ def sole_server(home: Home) -> Iterator[None]:
     daemon.prepare(home)
     with locks.sole(home.server_lock, f"a server for {home.path}", "stop it with `rota down`"):
         yield
-
-
-class _Loopback:
-    """Ports for the dashboard, opened only when `rota ui` asks."""
-
-    def __init__(self, gate: Gate, servers: list[HttpServer], group: asyncio.TaskGroup) -> None:
-        self._gate, self._servers, self._group = gate, servers, group
-        self._ports: list[int] = []
-
-    def listen(self, port: int | None) -> int:
-        if port in self._ports or (self._ports and not port):
-            return port or self._ports[0]
-        if len(self._ports) >= _MOST_LOOPBACK_PORTS or 0 < (port or 0) < _FIRST_USERS_PORT:
-            raise InputError(
-                f"the dashboard takes {_MOST_LOOPBACK_PORTS} ports at most, and none below "
-                f"{_FIRST_USERS_PORT}; leave out --port"
-            )
-        try:
-            listener = sockets.listen_on(LOOPBACK, port or 0)
-        except OSError as error:
-            raise RotaError(
-                f"cannot listen on port {port}: {error.strerror}; choose another"
-            ) from None
-        self._servers.append(server := HttpServer(self._gate, [listener]))
-        self._group.create_task(server.serve())
-        self._ports.append(listener.getsockname()[1])
-        return self._ports[-1]
 
 
 async def serve(
@@ -134,12 +107,17 @@ async def serve(
         announce_ready()
 
         async with asyncio.TaskGroup() as group:
-            hub.listen_on_loopback = _Loopback(gate, servers, group).listen
             deliveries = (WebhookDelivery.keep_delivering, Notices.keep_delivering)
             chores = [group.create_task(_keep_at(each, hub)) for each in (*CHORES, *deliveries)]
             chores += [group.create_task(each.keep(local)) for each in listeners]
             for server in servers:
                 group.create_task(server.serve())
+
+            def serve_dashboard(listener: socket.socket) -> None:
+                servers.append(HttpServer(gate, [listener]))
+                group.create_task(servers[-1].serve())
+
+            hub.listen_on_loopback = Ports(hub, serve_dashboard).listen
             await hub.stopping.wait()
             for chore in chores:
                 chore.cancel()

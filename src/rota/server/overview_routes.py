@@ -44,7 +44,9 @@ async def list_overviews(
     else:
         wanted = JobFilter(user, "", name, None, ended, since)
         found = [each.id for each in find(hub, wanted, before, limit)]
-    made = await one_by_one(lambda id: _view(hub, caller, hub.job(id), ended is not False), found)
+    made = await one_by_one(
+        lambda id: overview_of(hub, caller, hub.job(id), ended is not False), found
+    )
     return [each if isinstance(each, views.Overview) else await each for each in made]
 
 
@@ -62,7 +64,7 @@ def _named(hub: Hub, ids: str) -> Iterator[JobRecord]:
                     yield record
 
 
-def _view(
+def overview_of(
     hub: Hub, caller: Caller, record: JobRecord, with_ended: bool
 ) -> views.Overview | Awaitable[views.Overview]:
     """That of a large job is finished in a thread."""

@@ -1,17 +1,26 @@
-"""Who is signed in to the dashboard. None of it is stored, so a restart signs everyone out.
+"""Who is signed in to the dashboard. Sessions are stored, by their hashes, to outlast a restart.
 
 A session's secret travels in a header, and never in a cookie. So no other site can make a browser
 send it, and nor can another user's server on another port of the same machine.
 """
 
+import logging
 import secrets
 import time
+from collections.abc import Callable
+from hashlib import sha256
 from typing import NamedTuple
+
+from msgspec import DecodeError, json
 
 from rota.host.callers import Caller
 from rota.model.errors import AccessError
+from rota.store.store import Store
+
+log = logging.getLogger(__name__)
 
 PREFIX = "rota-session-"
+_SETTING = "dashboard_sessions"
 _CODE_LIFETIME_S, _SESSION_LIFETIME_S = 300, 12 * 3600
 _MOST_OF_ONE_USER = 50
 
@@ -25,30 +34,54 @@ class _Pass(NamedTuple):
 
 
 class Sessions:
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._codes: dict[str, _Pass] = {}
         self._sessions: dict[str, _Pass] = {}
+        try:
+            self._sessions = json.decode(store.setting(_SETTING) or "{}", type=dict[str, _Pass])
+        except DecodeError as error:
+            log.error("the dashboard's sessions are damaged, so they have ended: %s", error)
 
     def invite(self, caller: Caller, host: str | None) -> str:
         return _add(self._codes, "", _Pass(caller, host, time.time() + _CODE_LIFETIME_S))
 
     def sign_in(self, code: str, host: str | None) -> tuple[str, Caller]:
-        if (caller := _holder(self._codes.pop(code, None), host)) is None:
+        if (caller := _holder(self._codes.pop(_hash(code), None), host)) is None:
             raise AccessError("this link has been used, or has expired; run `rota ui` for another")
-        lasting = _Pass(caller, host, time.time() + _SESSION_LIFETIME_S)
-        return _add(self._sessions, PREFIX, lasting), caller
+        secret = _add(
+            self._sessions, PREFIX, _Pass(caller, host, time.time() + _SESSION_LIFETIME_S)
+        )
+        self._save()
+        return secret, caller
 
     def find(self, secret: str, host: str | None) -> Caller | None:
-        return _holder(self._sessions.get(secret), host)
+        return _holder(self._sessions.get(_hash(secret)), host)
 
     def sign_out(self, secret: str) -> None:
-        self._sessions.pop(secret, None)
+        if self._sessions.pop(_hash(secret), None):
+            self._save()
 
     def revoke(self, tokens: set[str]) -> None:
         """Those that were had with these."""
-        for passes in (self._codes, self._sessions):
-            for secret in [key for key, each in passes.items() if each.caller.token in tokens]:
-                del passes[secret]
+        self._end(lambda each: each.caller.token in tokens)
+
+    def end_those_on_loopback(self) -> None:
+        self._end(lambda each: each.host is None)
+
+    def _end(self, condition: Callable[[_Pass], bool]) -> None:
+        self._codes = {key: each for key, each in self._codes.items() if not condition(each)}
+        if any(map(condition, self._sessions.values())):
+            self._sessions = {key: it for key, it in self._sessions.items() if not condition(it)}
+            self._save()
+
+    def _save(self) -> None:
+        live = {key: each for key, each in self._sessions.items() if time.time() < each.expires_at}
+        self._store.set_setting(_SETTING, json.encode(live).decode())
+
+
+def _hash(secret: str) -> str:
+    return sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _holder(found: _Pass | None, host: str | None) -> Caller | None:
@@ -56,8 +89,8 @@ def _holder(found: _Pass | None, host: str | None) -> Caller | None:
 
 
 def _add(passes: dict[str, _Pass], prefix: str, new: _Pass) -> str:
-    own = [secret for secret, each in passes.items() if each.caller.name == new.caller.name]
+    own = [key for key, each in passes.items() if each.caller.name == new.caller.name]
     for oldest in own[: -_MOST_OF_ONE_USER + 1]:
         del passes[oldest]
-    passes[secret := prefix + secrets.token_hex(24)] = new
+    passes[_hash(secret := prefix + secrets.token_hex(24))] = new
     return secret

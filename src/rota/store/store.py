@@ -48,11 +48,13 @@ class JobFilter(NamedTuple):
     state: State | None = None
     ended: bool | None = None
     since: float | None = None  # leaves out those that had ended by then
+    part_of_user: str = ""  # in any case
 
     def allows(self, job: JobRecord) -> bool:
         """Whether the job matches, but for its state."""
         return (
             self.user in ("", job.user)
+            and self.part_of_user.lower() in job.user.lower()
             and (not self.queue or f".{self.queue}." in f".{job.admitted.queue}.")
             and fnmatchcase(job.name.casefold(), self.name.casefold().replace("[", "[[]") or "*")
         )
@@ -247,6 +249,8 @@ class Store:
             query = query.where(jobs.c.id.in_(recent))
         if wanted.user:
             query = query.where(jobs.c.owner == wanted.user)
+        if wanted.part_of_user:
+            query = query.where(jobs.c.owner.icontains(wanted.part_of_user, autoescape=True))
         if wanted.queue:
             query = query.where(
                 ("." + jobs.c.queue + ".").contains(f".{wanted.queue}.", autoescape=True)

@@ -1,33 +1,40 @@
-"""What the pages draw, in pieces whose size does not grow with the number of jobs."""
+"""What the pages about the cluster draw. None of it grows with the number of jobs."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from rota.host.callers import Caller
-from rota.jobs.controller.task import task_state
-from rota.jobs.views import job_views
-from rota.model import redaction, views
+from rota.model import views
+from rota.model.errors import NotFoundError
 from rota.model.node import NodeState
-from rota.model.records import Attempt, Cause, State
+from rota.model.records import State
 from rota.model.resources import MILLI
+from rota.model.windows import Window
+from rota.scheduler.explain import nodes_and_queues
 from rota.scheduler.state.entities import Node
+from rota.scheduler.state.reservation_kinds import FirmReservation
 from rota.server.gpu_use import Use
 from rota.server.hub import Hub
 from rota.server.job_search import as_seen_by, find
 from rota.store.store import JobFilter
 
-_JOBS_PER_PAGE, _ATTEMPTS_PER_PAGE = 50, 50
+_JOBS_PER_PAGE = 50
+
+
+class Share(Struct):
+    job: int
+    part: float
 
 
 class Gpu(Struct, omit_defaults=True):
-    """`jobs` has the largest holder first, and `queue` is that one's. `percent` is measured."""
+    """`shares` has the largest first. `percent` is measured."""
 
     index: int
-    held: float = 0
-    jobs: list[int] = []
-    queue: str = ""
+    shares: list[Share] = []
+    reserved_for: int | None = None
     percent: int | None = None
     mem_bytes: int | None = None
     idle_s: int | None = None  # if it is held and idle
@@ -44,18 +51,22 @@ class NodeMap(Struct):
     total: views.Amounts
     used: views.Amounts
     gpus: list[Gpu]
+    windows: tuple[Window, ...]
 
 
-class Idler(Struct):
+class Holder(Struct):
     name: str
     user: str
+    queue: str
 
 
 class Overview(Struct):
+    """`holders` has the jobs that hold GPUs, or have reserved them."""
+
     leaves: list[str]
     jobs: dict[State, int]
     nodes: list[NodeMap]
-    idlers: dict[int, Idler]
+    holders: dict[int, Holder]
 
 
 class JobList(Struct):
@@ -64,20 +75,11 @@ class JobList(Struct):
     has_more: bool
 
 
-class TaskAttempt(Struct):
-    task: str
-    allocated_at: float
-    attempt: views.Attempt
-    outcome: str
+class Queues(Struct):
+    """`jobs` has the number of unfinished jobs by label, and then by queue."""
 
-
-class JobPage(Struct):
-    job: views.Job
-    may_manage: bool
-    roles: list[views.Role]
-    time_s: float | None
-    attempts: list[TaskAttempt]
-    next_offset: int | None
+    queues: list[views.Queue]
+    jobs: dict[str, Counter[str]]
 
 
 def overview(hub: Hub, now: float) -> Overview:
@@ -94,16 +96,18 @@ def overview(hub: Hub, now: float) -> Overview:
             views.to_amounts(node.capacity),
             views.to_amounts(node.allocated),
             _gpus(node, hub.gpu_use.of(node), idle_s),
+            node.windows,
         )
         for name, node in cluster.scheduler.nodes.items()
     ]
-    idle = {gpu.jobs[0] for node in nodes for gpu in node.gpus if gpu.idle_s is not None}
-    records = (cluster.jobs[id].record for id in idle)
+    gpus = [gpu for node in nodes for gpu in node.gpus]
+    ids = {each.job for gpu in gpus for each in gpu.shares} | {gpu.reserved_for for gpu in gpus}
+    records = (cluster.jobs[id].record for id in ids if id)
     return Overview(
         _leaves(hub),
         Counter(job.state for job in cluster.jobs.values()),
         nodes,
-        {each.id: Idler(each.admitted.name, each.user) for each in records},
+        {each.id: Holder(each.name, each.user, each.queue) for each in records},
     )
 
 
@@ -113,50 +117,32 @@ def _gpus(node: Node, uses: dict[int, Use], idle_s: dict[tuple[Node, int], int])
         gpus[index].percent, gpus[index].mem_bytes, _ = uses[index]
     for allocation in sorted(node.allocations.values(), key=lambda each: -each.milligpus_each):
         for gpu in filter(None, map(gpus.get, allocation.gpus)):
-            gpu.held = node.gpus_held[gpu.index] / MILLI
-            gpu.queue = gpu.queue or allocation.application.queue.path
-            gpu.jobs.append(allocation.application.id)
+            gpu.shares.append(Share(allocation.application.id, allocation.milligpus_each / MILLI))
             gpu.idle_s = idle_s.get((node, gpu.index))
+    for each in reversed(node.reservations):
+        for index in gpus.keys() & (gpus if isinstance(each, FirmReservation) else each.gpus):
+            gpus[index].reserved_for = each.application.id
     return list(gpus.values())
 
 
+def queues(hub: Hub, now: float) -> Queues:
+    scheduler, jobs = hub.cluster.scheduler, defaultdict[str, Counter[str]](Counter)
+    for job in scheduler.applications.values():
+        for label in {*job.used, *(each.label for each in job.requests.values())}:
+            jobs[label].update(each.path for each in job.queue.lineage)
+    return Queues(nodes_and_queues.queues(scheduler, now), jobs)
+
+
 def job_list(hub: Hub, caller: Caller, wanted: JobFilter, before: int | None) -> JobList:
+    """A search for a number finds the job with that id first, and then those with it in a name."""
     records = find(hub, wanted, before, _JOBS_PER_PAGE + 1)
     jobs = [as_seen_by(caller, hub, record) for record in records[:_JOBS_PER_PAGE]]
+    if not before and (id := re.fullmatch(r"\*#?([0-9]{1,15})(\.[\w.]*)?\*", wanted.name)):
+        with suppress(NotFoundError):
+            job = as_seen_by(caller, hub, record := hub.job(int(id[1])))
+            if wanted._replace(name="").allows(record) and wanted.state in (None, job.state):
+                jobs = [job, *(each for each in jobs if each.id != job.id)]
     return JobList(_leaves(hub), jobs, len(records) > _JOBS_PER_PAGE)
-
-
-def job_page(hub: Hub, caller: Caller, id: int, offset: int) -> JobPage:
-    record, stored = hub.job(id), hub.store.attempts(id, offset, _ATTEMPTS_PER_PAGE + 1)
-    page = JobPage(
-        as_seen_by(caller, hub, record),
-        hub.may_manage(caller, record),
-        job_views.roles(record.admitted),
-        record.admitted.spec.time_s,
-        [
-            TaskAttempt(
-                f"{each.id.role}.{each.id.index}",
-                each.allocated_at,
-                job_views.attempt(each),
-                _outcome(each),
-            )
-            for each in stored[:_ATTEMPTS_PER_PAGE]
-        ],
-        offset + _ATTEMPTS_PER_PAGE if len(stored) > _ATTEMPTS_PER_PAGE else None,
-    )
-    if not page.may_manage:
-        page.roles = list(map(redaction.role_for_others, page.roles))
-        page.attempts = [
-            replace(each, attempt=redaction.attempt_for_others(each.attempt))
-            for each in page.attempts
-        ]
-    return page
-
-
-def _outcome(attempt: Attempt) -> str:
-    if attempt.exit and attempt.exit.cause is Cause.PREEMPTED:
-        return Cause.PREEMPTED
-    return task_state(replace(attempt, retry=None), attempt.round, job_decided=False)
 
 
 def _leaves(hub: Hub) -> list[str]:

@@ -2,24 +2,30 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Annotated
 
 from litestar import Response, Router, get, post
 from litestar.params import Parameter
-from litestar.response import Redirect
+from litestar.response import Redirect, Stream
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
 from msgspec import Meta, Struct, json
 
+from rota.formats.spreadsheets import usage_csv
 from rota.model import views
 from rota.model.errors import AccessError, InputError, NotFoundError
+from rota.model.output_text import as_text
 from rota.model.records import State
 from rota.server import gate
 from rota.server.dashboard import data as pages
+from rota.server.dashboard.job_page import JobPage, job_page
 from rota.server.gate import Who
 from rota.server.hub import Hub, deed
-from rota.server.parameters import AnyRequest, JobId, OptionalId
+from rota.server.output_filter import OutputFilter
+from rota.server.parameters import AnyRequest, AttemptNumber, Instant, JobId, OptionalId, TaskName
+from rota.store.logs import PAGE_BYTES
 from rota.store.store import JobFilter
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -32,6 +38,7 @@ _HEADERS = {
 }
 
 _Words = Annotated[str, Parameter(max_length=200, pattern=r"^[^\x00]*$")]
+_StateFilter = Annotated[State | None, Parameter(query="state")]
 
 
 class _Code(Struct):
@@ -92,6 +99,11 @@ def _overview(hub: Hub, second: int) -> bytes:
     return json.encode(pages.overview(hub, second))
 
 
+@get("/data/queues")
+async def queues(hub: Hub) -> pages.Queues:
+    return pages.queues(hub, time.time())
+
+
 @get("/data/jobs")
 async def jobs(
     hub: Hub,
@@ -99,17 +111,58 @@ async def jobs(
     user: _Words = "",
     queue: _Words = "",
     name: _Words = "",
-    wanted: Annotated[State | None, Parameter(query="state")] = None,
+    wanted: _StateFilter = None,
     before: OptionalId = None,
 ) -> pages.JobList:
-    return pages.job_list(hub, caller, JobFilter(user, queue, name and f"*{name}*", wanted), before)
+    """`user` is a part of a name, or a whole one in double quotes."""
+    name, user = name.strip(), user.strip()
+    whole = user[1:-1] if len(user) > 2 and user[0] == user[-1] == '"' else ""
+    which = JobFilter(whole, queue, name and f"*{name}*", wanted, part_of_user=user * (not whole))
+    return pages.job_list(hub, caller, which, before)
 
 
 @get("/data/jobs/{id:int}")
 async def job(
-    id: JobId, hub: Hub, caller: Who, offset: Annotated[int, Parameter(ge=0, le=10**9)] = 0
-) -> pages.JobPage:
-    return pages.job_page(hub, caller, id, offset)
+    id: JobId,
+    hub: Hub,
+    caller: Who,
+    wanted: _StateFilter = None,
+    offset: Annotated[int, Parameter(ge=0, le=10**9)] = 0,
+    task: TaskName = None,
+) -> JobPage:
+    return await job_page(hub, caller, id, wanted, offset, task)
+
+
+@get("/data/jobs/{id:int}/output")
+async def output(
+    id: JobId, hub: Hub, caller: Who, task: TaskName = None, attempt: AttemptNumber = None
+) -> Stream:
+    """The whole log, as `rota logs` prints it."""
+    wanted = OutputFilter.of(hub.managed(caller, id), task, attempt)
+
+    def chunks() -> Iterator[views.LogChunk]:
+        cursor, more = 0, True
+        while more:
+            page, cursor, more = hub.logs.read(id, cursor)
+            yield from filter(wanted.allows, page)
+
+    def blocks() -> Iterator[bytes]:
+        block = bytearray()
+        for stream, data in as_text(chunks(), prefixed=not task):
+            block += b"\nrota: %s\n" % data if stream == "note" else data
+            if len(block) >= PAGE_BYTES:
+                yield bytes(block)
+                block.clear()
+        yield bytes(block)
+
+    return Stream(blocks(), media_type="application/octet-stream")
+
+
+class _Usage(Struct):
+    since: float
+    until: float
+    period_s: float
+    used: list[list[views.Usage]]
 
 
 @get("/data/usage")
@@ -117,18 +170,40 @@ async def usage(
     hub: Hub,
     caller: Who,
     request: AnyRequest,
-    since: Annotated[float, Parameter(ge=0, le=1e11)],
-    period_s: Annotated[float, Parameter(ge=60, le=366 * 86400)],
+    span_s: Annotated[float, Parameter(ge=60, le=366 * 86400)],
     periods: Annotated[int, Parameter(ge=1, le=100)],
-) -> list[list[views.Usage]]:
+) -> _Usage:
+    """Of the time that `rota usage --since` would cover, in equal periods."""
     async with hub.reports.take(caller.name, request.receive):
+        now, period_s = time.time(), span_s / periods
         by_period = hub.store.usage.by_period
-        return await asyncio.to_thread(by_period, since, period_s, periods, time.time())
+        used = await asyncio.to_thread(by_period, now - span_s, period_s, periods, now)
+        return _Usage(now - span_s, now, period_s, used)
+
+
+@get("/data/usage/csv")
+async def usage_as_csv(
+    hub: Hub, caller: Who, request: AnyRequest, since: Instant = None, until: Instant = None
+) -> Response[str]:
+    async with hub.reports.take(caller.name, request.receive):
+        rows = await asyncio.to_thread(hub.store.usage.totals, since or 0, until or time.time())
+    return Response(usage_csv(rows), media_type="text/csv")
 
 
 router = Router(
     "/ui",
-    route_handlers=[asset, sign_in, sign_out, cluster, jobs, job, usage],
+    route_handlers=[
+        asset,
+        sign_in,
+        sign_out,
+        cluster,
+        queues,
+        jobs,
+        job,
+        output,
+        usage,
+        usage_as_csv,
+    ],
     response_headers=_HEADERS,
     include_in_schema=False,
 )

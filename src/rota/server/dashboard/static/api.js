@@ -1,4 +1,6 @@
+// Calls to the server. The session's secret is in localStorage, which all tabs share.
 const SECRET = "rota-session";
+const PATIENCE_S = 5;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -7,32 +9,53 @@ export class Refusal extends Error {
   }
 }
 
-async function call(method, path, { body, signal } = {}) {
-  const secret = localStorage.getItem(SECRET);
+export const session = () => localStorage.getItem(SECRET);
+
+/** The server's clock less the browser's, in seconds. It is 0 unless they clearly differ. */
+export let skewS = 0;
+
+async function send(method, path, { body, signal, patienceS = PATIENCE_S, secret = session() } = {}) {
+  const deadline = patienceS < Infinity && AbortSignal.timeout(1000 * patienceS);
   const response = await fetch(path, {
     method,
-    signal,
+    signal: AbortSignal.any([signal, deadline].filter(Boolean)),
     headers: secret ? { Authorization: `Bearer ${secret}` } : {},
     body: body && JSON.stringify(body),
   });
-  const answer = response.status === 204 ? null : await response.json();
-  if (!response.ok) throw new Refusal(response.status, answer.error);
-  return answer;
+  const differsS = (Date.parse(response.headers.get("Date")) - Date.now()) / 1000;
+  skewS = Math.abs(differsS) > PATIENCE_S ? differsS : 0;
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).error);
+  return response;
 }
 
 export const queryString = (values) =>
   new URLSearchParams(Object.entries(values).filter(([, value]) => value || value === 0));
 
-export const get = (path, query = {}, signal) =>
-  call("GET", `${path}?${queryString(query)}`, { signal });
+export const get = async (path, query = {}, options = {}) =>
+  (await send("GET", `${path}?${queryString(query)}`, options)).json();
 
-export const post = (path) => call("POST", path);
+export const post = (path, query = {}) => send("POST", `${path}?${queryString(query)}`);
+
+/** A plain link would not carry the session, so the file is fetched and then handed over. */
+export async function download(path, query, name) {
+  const file = await (await send("GET", `${path}?${queryString(query)}`, { patienceS: Infinity })).blob();
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
 
 export async function signIn(code) {
-  const { secret } = await call("POST", "/ui/sign-in", { body: { code } });
+  const { secret } = await (await send("POST", "/ui/sign-in", { body: { code } })).json();
+  if (session()) signOut();
   localStorage.setItem(SECRET, secret);
 }
 
-export async function signOut() {
-  await post("/ui/sign-out").finally(() => localStorage.removeItem(SECRET));
+/** The browser forgets the session at once. It resolves to whether the server could be told too. */
+export function signOut() {
+  const secret = session();
+  localStorage.removeItem(SECRET);
+  return send("POST", "/ui/sign-out", { secret }).then(
+    () => true,
+    (error) => error.status === 401,
+  );
 }

@@ -1,32 +1,38 @@
 // Signs in, finds the page for the address, and keeps it up to date.
 // A page has `load(page)`, `draw(data, page)`, and perhaps `everyS`.
-import { get, Refusal, signIn, signOut } from "./api.js";
+import { get, Refusal, session, signIn, signOut } from "./api.js";
 import { clusterPage, nodePage } from "./cluster.js";
 import { h, patch } from "./dom.js";
 import { eventsPage } from "./events.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
-import { empty, href, sentence, withCode } from "./parts.js";
+import { clock, href, moment, sentence, withCode } from "./parts.js";
 import { queuesPage } from "./queues.js";
 import { usagePage } from "./usage.js";
 
 const TABS = { cluster: clusterPage, queues: queuesPage, jobs: jobsPage, usage: usagePage, events: eventsPage };
 const DETAILS = { jobs: jobPage, nodes: nodePage };
 const EVERY_S = 2;
+const STALE_AFTER_S = 15;
+const HOW_TO_SIGN_IN = "For a link that signs you in, run `rota ui`.";
+const noSuchPage = { load: () => Promise.reject(new Refusal(404, "the dashboard has no such page")) };
 
-let page, caller, signInProblem;
+// All of these belong to one session, and go when it does.
+let page, caller, ownSession, note;
+
+const secondsSince = (time) => (Date.now() - time) / 1000;
+const isOutage = (problem) => Boolean(problem) && !(problem instanceof Refusal && problem.status < 500 && problem.status !== 421);
 
 function open() {
-  const [, path, query] = location.hash.match(/^(?:#\/)?([^?]*)\??(.*)$/);
-  const [first, id] = path.split("/");
+  const [, path, query] = location.hash.match(/^(?:#\/?)?([^?]*)\??(.*)$/);
+  const [tab, id, ...rest] = (path || "cluster").split("/");
   const kinds = id ? DETAILS : TABS;
-  const tab = Object.hasOwn(kinds, first) ? first : "cluster";
   const isNew = page?.path !== path;
   if (isNew) {
     page?.leaving.abort();
-    const kind = tab === first ? kinds[tab] : clusterPage;
+    const kind = Object.hasOwn(kinds, tab) && !rest.length ? kinds[tab] : noSuchPage;
     // `kept` is the page's own, for as long as it is open.
-    page = { kind, tab, path, id, leaving: new AbortController(), kept: {}, draw, refresh, go };
+    page = { kind, tab, path, id, leaving: new AbortController(), kept: {}, draw, refresh, go, act };
     document.title = `${[sentence(tab), id].filter(Boolean).join(" ")} · rota`;
   }
   page.query = Object.fromEntries(new URLSearchParams(query));
@@ -35,42 +41,99 @@ function open() {
   refresh();
 }
 
+/** Forgets all that was shown, so that nobody sees what another person's session loaded. */
+function startAfresh(why) {
+  page?.leaving.abort();
+  [page, caller, ownSession, note] = [undefined, undefined, session(), why];
+  open();
+}
+
 function go(query) {
   history.replaceState(null, "", href(page.path, query));
   open();
 }
 
-async function refresh() {
+/** Does what a button is for. If that fails, a note says why until it is dismissed. */
+async function act(action) {
+  note = undefined;
+  try {
+    await action();
+  } catch (error) {
+    note = error instanceof Refusal ? sentence(error.message) : "The server did not answer, so that may not have been done.";
+  }
+  refresh();
+}
+
+/** With `isRoutine`, a page that is slow to load only checks that the server is there, until it is due. */
+async function refresh(isRoutine) {
+  if (ownSession !== session()) return startAfresh();
+  if (!ownSession) return draw();
   const asked = page;
   const turn = (asked.turn = Symbol());
+  const began = Date.now();
+  const isDue = !isRoutine || asked.problem || began >= asked.dueAt;
   clearTimeout(asked.timer);
   let data, problem;
   try {
-    caller ??= await get("/v1/info");
-    data = await asked.kind.load(asked);
+    const who = caller && isDue ? caller : await get("/v1/info");
+    if (asked === page) caller = who;
+    if (isDue) data = await asked.kind.load(asked);
   } catch (error) {
     problem = error;
   }
   if (asked !== page || turn !== asked.turn) return;
-  Object.assign(page, { data: data ?? page.data, problem });
+  if (problem?.status === 401) return endSession();
+  if (isDue) page.dueAt = began + 1000 * Math.max(page.kind.everyS ?? 0, 5 * secondsSince(began));
+  if (!isOutage(problem)) Object.assign(page, { answeredAt: Date.now(), data: problem ? undefined : (data ?? page.data) });
+  page.problem = problem;
   draw();
-  const everyS = (!problem && page.kind.everyS) || EVERY_S;
-  if (problem?.status !== 401) {
-    page.timer = setTimeout(() => asked === page && !document.hidden && refresh(), 1000 * everyS);
+  page.timer = setTimeout(() => asked === page && !document.hidden && refresh(true), 1000 * EVERY_S);
+}
+
+function endSession() {
+  if (ownSession !== session()) return startAfresh();
+  signOut();
+  // With no caller yet, a note can only be about the link that was just followed.
+  startAfresh((!caller && note) || "Your session has ended. It lasts 12 hours, or until your token is revoked.");
+}
+
+async function leave() {
+  const told = signOut();
+  startAfresh();
+  if (!(await told) && !session()) {
+    note = "This browser has forgotten your session. The server could not be told, and will end it within 12 hours.";
+    draw();
   }
 }
 
 function draw() {
-  const { problem, data, kind } = page;
-  if (problem?.status === 401) {
-    caller = undefined;
-    const why = signInProblem ? withCode(sentence(signInProblem)) : "For a link that signs you in, run ";
-    patch(document.body, [h("main.signed-out", h("h1", "You are signed out"), empty(why, !signInProblem && "rota ui"))]);
-    return;
+  if (ownSession !== session()) return startAfresh();
+  if (!ownSession) {
+    const lines = [note, !note?.includes("rota ui") && HOW_TO_SIGN_IN].filter(Boolean).map((text) => h("p", withCode(text)));
+    return patch(document.body, [h("main.signed-out", h("h1", "You are signed out"), lines)]);
   }
-  const said = problem instanceof Refusal ? withCode(sentence(problem.message)) : withCode("The server cannot be reached. If it has restarted, run `rota ui` again.");
-  const alert = h("p.alert", { role: "alert", hidden: !problem }, problem && said);
-  patch(document.body, [header(), h("main", { tabindex: -1 }, alert, h("div", { key: page.path }, data && kind.draw(data, page)))]);
+  const { problem, data, kind, answeredAt } = page;
+  const isStale = isOutage(problem) || secondsSince(answeredAt) > STALE_AFTER_S;
+  clock.stoppedAt = isStale ? answeredAt : undefined;
+  const content = problem && !isOutage(problem) ? refusal(problem) : data && kind.draw(data, page);
+  patch(document.body, [
+    h("div.top", header(), h("div", { role: "alert" }, isStale && outage(problem, data && answeredAt), note && notice())),
+    h("main", { tabindex: -1, class: isStale && "stale" }, h("div", { key: page.path }, content)),
+  ]);
+}
+
+function outage(problem, since) {
+  const what = !problem ? "Updating…" : problem instanceof Refusal ? `${sentence(problem.message)}.` : "The server is not answering.";
+  const age = since ? ` What you see is out of date: it is from ${moment(since / 1000)}.` : "";
+  return h("p.alert", withCode(`${what}${age}${problem ? " This page will recover by itself." : ""}`));
+}
+
+const notice = () => h("p.alert", withCode(note), h("button.plain", { onclick: () => ((note = undefined), draw()) }, "Dismiss"));
+
+function refusal({ status, message }) {
+  const said = status === 400 ? "The dashboard does not understand this address." : `${sentence(message)}.`;
+  const back = Object.hasOwn(TABS, page.tab) ? page.tab : "cluster";
+  return h("section.card.empty", h("h1", "Nothing to show"), h("p", withCode(said)), h("a", { href: href(back) }, `Go to ${sentence(back)}`));
 }
 
 function header() {
@@ -81,20 +144,24 @@ function header() {
     h("span.brand", h("img", { src: "/ui/static/icon.svg", alt: "" }), "rota"),
     h("nav", { "aria-label": "Pages" }, tabs),
     h("span.dim", caller?.name),
-    h("button.plain", { onclick: () => signOut().finally(refresh) }, "Sign out"),
+    h("button.plain", { onclick: leave }, "Sign out"),
   );
 }
 
-async function start() {
-  const code = location.hash.match(/^#code=(\w+)/)?.[1];
-  if (code) {
-    history.replaceState(null, "", href("cluster"));
-    caller = signInProblem = undefined;
-    await signIn(code).catch((error) => (signInProblem = error.message));
+async function follow(event) {
+  const code = location.hash.match(/^#code=(\w*)/)?.[1];
+  if (code === undefined) return page ? open() : startAfresh();
+  history.replaceState(null, "", (event && new URL(event.oldURL).hash) || href("cluster"));
+  try {
+    await signIn(code);
+    startAfresh();
+  } catch (error) {
+    const why = error instanceof Refusal ? sentence(error.message) : "The server did not answer, so the link did not work; run `rota ui` for another";
+    startAfresh(`${why}.`);
   }
-  open();
 }
 
-addEventListener("hashchange", start);
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
-start();
+addEventListener("hashchange", follow);
+for (const name of ["storage", "pageshow"]) addEventListener(name, () => page && ownSession !== session() && startAfresh());
+document.addEventListener("visibilitychange", () => document.hidden || !page || (draw(), refresh()));
+follow();

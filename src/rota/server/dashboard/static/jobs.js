@@ -15,7 +15,7 @@ export const jobsPage = {
       h("a.clipped", { href: p.href(`jobs/${job.id}`), tabindex: -1, title: job.name }, job.name),
       job.user,
       [p.swatch(leaves.indexOf(job.queue)), p.short(job.queue)],
-      p.badge(job.state),
+      p.badge(job.held_by && job.state === "waiting" ? "held" : job.state),
       tasks(job),
       p.moment(job.submitted_at),
       job.started_at && p.duration((job.ended_at ?? p.now()) - job.started_at),
@@ -51,9 +51,9 @@ function form(filters, leaves, page) {
     value: filters[key] ?? "",
     oninput: (event) => page.go({ ...filters, [key]: event.target.value }),
   });
-  const text = (key) => h("input", { type: "search", placeholder: p.sentence(key), maxlength: 200, ...bound(key) });
+  const text = (key, placeholder) => h("input", { type: "search", placeholder, maxlength: 200, ...bound(key) });
   const menu = (key, values) =>
     h("select", bound(key), h("option", { value: "" }, `Any ${key}`), values.map((value) => h("option", { value }, p.short(value))));
   const queues = [...new Set([...leaves, filters.queue].filter(Boolean))];
-  return h("div.filters", { role: "search" }, text("name"), text("user"), menu("queue", queues), menu("state", STATES));
+  return h("div.filters", { role: "search" }, text("name", "Name or id"), text("user", "User"), menu("queue", queues), menu("state", STATES));
 }

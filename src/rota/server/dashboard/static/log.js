@@ -1,74 +1,91 @@
-// A job's output, followed for as long as its page is open.
-import { get, Refusal } from "./api.js";
+// The output of a job, a task or one attempt, followed for as long as it is on the page.
+import { download, get, Refusal } from "./api.js";
 import { h } from "./dom.js";
-import { empty } from "./parts.js";
+import { empty, withCode } from "./parts.js";
+import { Screen } from "./screen.js";
 
 const MOST_LINES = 2000;
-const MOST_LINE_LENGTH = 2000;
 const PAUSE_MS = 250;
-const COLOUR_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)/g;
+const LONG_POLL_S = 20;
 
 export class Log {
   #lines = [];
-  #sources = new Map();
-  #hasDropped = false;
+  #screens = new Map();
+  #isCut = false;
+  #latest = {};
+  #closing = new AbortController();
 
-  constructor(id, page) {
-    this.id = id;
-    this.#follow(page);
+  /** `which` may have a `task` and an `attempt`. With `fromEnd`, a long log is not read from its start. */
+  constructor(id, which, fromEnd, page) {
+    Object.assign(this, { id, which, page });
+    this.#follow(fromEnd);
+  }
+
+  close() {
+    this.#closing.abort();
   }
 
   draw(namesTasks) {
-    const lines = this.#lines.filter((line) => line.text || line.isWhole);
-    if (!lines.length) return empty(this.hasEnded ? "It wrote nothing." : "Nothing yet.");
-    const text = lines.map((line) => (namesTasks ? `[${line.task}] ` : "") + shown(line.text)).join("\n");
+    const { more, ended, is_removed, problem } = this.#latest;
+    const trouble = problem && h("p.alert", withCode(`The rest cannot be read: ${problem}.`));
+    if (is_removed) return empty("The server no longer has this output. It is older than the logs that are kept, or has been deleted.");
+    if (!this.#lines.length) return trouble || empty(more !== false ? "Reading…" : ended ? "It wrote nothing." : "Nothing yet.");
+    const text = this.#lines.map((line) => (namesTasks ? `[${line.task}] ` : "") + line.text).join("\n");
+    const notes = [
+      more && "More is being read…",
+      this.#isCut && "These are its last lines.",
+      this.#lines.some((line) => line.isCut) && "Long lines have lost their start.",
+    ];
+    const name = `job-${[this.id, this.which.task, this.which.attempt].filter(Boolean).join("-")}.log`;
+    const onclick = () => this.page.act(() => download(`/ui/data/jobs/${this.id}/output`, this.which, name));
     return [
       h("pre.log", { follows: true, tabindex: 0, role: "region", "aria-label": "Output" }, text),
-      this.#hasDropped && h("p.dim", "These are its last lines. For all of it, run ", h("code", `rota logs ${this.id}`)),
+      h("p.below", h("span.warns", notes.filter(Boolean).join(" ")), h("button", { onclick }, "Download all of it")),
+      trouble,
     ];
   }
 
-  async #follow(page) {
-    const { signal } = page.leaving;
+  async #follow(tail) {
+    const signal = AbortSignal.any([this.page.leaving.signal, this.#closing.signal]);
     let cursor;
-    while (!signal.aborted && !this.hasEnded) {
+    while (!signal.aborted) {
       let pause = PAUSE_MS;
       try {
-        const answer = await get(`/v1/jobs/${this.id}/logs`, { cursor, tail: true, timeout_s: 20 }, signal);
+        const query = { ...this.which, cursor, tail: tail && !cursor, timeout_s: cursor ? LONG_POLL_S : 0 };
+        const answer = await get(`/v1/jobs/${this.id}/logs`, query, { signal, patienceS: 2 * LONG_POLL_S });
         answer.chunks.forEach((chunk) => this.#add(chunk));
-        cursor = answer.cursor;
-        this.hasEnded = answer.ended && !answer.more;
+        this.#isCut ||= answer.has_skipped;
+        [cursor, this.#latest] = [answer.cursor, answer];
         if (answer.more) pause = 0;
-        page.draw();
       } catch (error) {
-        if (error instanceof Refusal && error.status < 500) return;
+        if (error instanceof Refusal && error.status < 421 && error.status !== 401) this.#latest = { problem: error.message };
         pause *= 10;
       }
+      if (!signal.aborted) this.page.draw();
+      if (this.#latest.problem || (this.#latest.ended && !this.#latest.more)) return;
       await new Promise((resolve) => setTimeout(resolve, pause));
     }
   }
 
-  #add({ role, index, attempt, stream, data }) {
-    const key = [role, index, attempt, stream].join();
-    if (!this.#sources.has(key)) this.#sources.set(key, { decoder: new TextDecoder() });
-    const source = this.#sources.get(key);
-    const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
-    source.decoder.decode(bytes, { stream: true }).split("\n").forEach((piece, at) => {
-      if (at && source.line) source.line.isWhole = true;
-      if (at || !source.line) source.line = { task: `${role}.${index}`, text: "" };
-      const { line } = source;
-      line.text += piece;
-      if (line.text.length > MOST_LINE_LENGTH) line.text = `…${line.text.slice(-MOST_LINE_LENGTH)}`;
-      if (!line.isListed) this.#lines.push(line), (line.isListed = true);
-    });
-    // A line that has not begun takes its place only when it does.
-    if (!source.line.text) this.#lines.pop(), (source.line = undefined);
+  #add({ role, index, attempt, stream, data, end }) {
+    const task = `${role}.${index}`;
+    const key = `${task} ${attempt}`;
+    if (!this.#screens.has(key)) {
+      if (attempt > 1 && !this.which.attempt) this.#newLine(task).text = `──── attempt ${attempt} ────`;
+      this.#screens.set(key, { screen: new Screen(() => this.#newLine(task)), end: 0 });
+    }
+    const source = this.#screens.get(key);
+    // After a fail-over, chunks may come again.
+    if (end > source.end) source.screen.write(stream, Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0)));
+    source.end = Math.max(source.end, end);
     if (this.#lines.length > MOST_LINES) {
-      this.#hasDropped = true;
+      this.#isCut = true;
       this.#lines.splice(0, this.#lines.length - MOST_LINES);
     }
   }
-}
 
-/** As a terminal would leave it: a progress bar's last state, without its colours. */
-const shown = (text) => text.replace(COLOUR_CODES, "").split("\r").findLast(Boolean) ?? "";
+  #newLine(task) {
+    this.#lines.push({ task, text: "" });
+    return this.#lines.at(-1);
+  }
+}

@@ -1,24 +1,36 @@
 // Words and small pieces that the pages share.
-import { queryString } from "./api.js";
+import { queryString, skewS } from "./api.js";
 import { h } from "./dom.js";
 
-const COLOURS = 8;
-const format = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+const OWN_COLOURS = 8;
+const format = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
+const rough = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 
-export const number = (value) => (value < 1 ? precise : format).format(value);
+/** While the page is out of date, its time stands still too. */
+export const clock = { stoppedAt: undefined };
+
+export const number = (value) => format.format(value);
+export const hours = (value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sum = (items, value) => items.reduce((total, each) => total + value(each), 0);
 export const percent = (part, whole) => `${whole ? Math.min(100, (100 * part) / whole) : 0}%`;
 export const short = (queue) => queue.replace(/^root\./, "");
-export const now = () => Date.now() / 1000;
-export const colour = (at) => (at < 0 ? "var(--dim)" : `var(--series-${at % COLOURS})`);
+export const now = () => (clock.stoppedAt ?? Date.now()) / 1000 + skewS;
 export const href = (path, query = {}) => `#/${path}?${queryString(query)}`.replace(/\?$/, "");
+
+/** Past the style sheet's own, hues are a golden section apart, and keep clear of amber and red. */
+export function colour(at) {
+  if (at < OWN_COLOURS) return at < 0 ? "var(--dim)" : `var(--series-${at})`;
+  return `oklch(${at % 2 ? 0.48 : 0.62} 0.11 ${(110 + 230 * ((at * 0.618034) % 1)).toFixed(1)})`;
+}
+
+/** Goes with each colour, so that nothing is told by colour alone: A to Z, and then numbers. */
+export const mark = (at) => (at < 0 ? "" : at < 26 ? String.fromCharCode(65 + at) : String(at - 25));
 
 export function bytes(value) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-  const power = Math.min(units.length - 1, Math.floor(Math.log2(value || 1) / 10));
-  return `${number(value / 1024 ** power)} ${units[power]}`;
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, value)) / 10));
+  return `${rough.format(value / 1024 ** power)} ${units[power]}`;
 }
 
 export function duration(seconds) {
@@ -46,12 +58,19 @@ export function amounts({ gpus, cpus, mem_bytes }) {
   return parts.filter(Boolean).join(", ") || "nothing";
 }
 
+/** Rising numbers, as "0–3, 6". */
+export function ranges(numbers) {
+  const all = [...new Set(numbers)];
+  const last = (first) => (all.includes(first + 1) ? last(first + 1) : first);
+  return all.filter((each) => !all.includes(each - 1)).map((first) => (last(first) > first ? `${first}–${last(first)}` : first)).join(", ");
+}
+
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? h("code", piece) : piece));
 export const badge = (state) => h("span.badge", { class: state }, state);
 export const jobLink = (id) => h("a", { href: href(`jobs/${id}`) }, id);
 export const nodeLink = (name) => h("a", { href: href(`nodes/${encodeURIComponent(name)}`) }, name);
-export const swatch = (at) => h("span.swatch", { vars: { colour: colour(at) } });
+export const swatch = (at) => h("span.swatch.marked", { vars: { colour: colour(at) }, "data-mark": mark(at) });
 export const empty = (text, command) => h("p.empty", text, command && h("code", command));
 export const card = (title, ...content) => h("section.card", { key: title }, h("h2", title), content);
 export const commas = (items) => items.flatMap((each, at) => [at ? ", " : "", each]);
@@ -69,9 +88,10 @@ export function table(headings, rows) {
 
 /** Links that each set one key of the page's query. The first is the default. */
 export function choices(label, page, key, options) {
-  const chosen = page.query[key] ?? Object.keys(options)[0];
-  const links = Object.entries(options).map(([value, text]) =>
-    h("a", { href: href(page.path, { ...page.query, [key]: value }), "aria-current": value === chosen && "true" }, text),
+  const pairs = Array.isArray(options) ? options : Object.entries(options);
+  const chosen = page.query[key] ?? pairs[0][0];
+  const links = pairs.map(([value, text]) =>
+    h("a", { href: href(page.path, { ...page.query, [key]: value }), "aria-current": String(value) === chosen && "true" }, text),
   );
   return h("nav.choices", { "aria-label": label, hidden: links.length < 2 }, links);
 }

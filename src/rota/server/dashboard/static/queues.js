@@ -5,15 +5,15 @@ import * as p from "./parts.js";
 const RESOURCES = { gpus: "GPUs", cpus: "CPUs", mem_bytes: "Memory" };
 
 export const queuesPage = {
-  load: () => get("/v1/queues"),
-  draw(queues, page) {
+  load: () => get("/ui/data/queues"),
+  draw({ queues, jobs }, page) {
     const [root] = queues;
     const offered = Object.fromEntries(Object.entries(RESOURCES).filter(([key]) => key !== "gpus" || [root, ...root.labels].some((each) => each.max.gpus)));
     const resource = Object.hasOwn(offered, page.query.of) ? page.query.of : Object.keys(offered)[0];
     const leaves = queues.filter((queue) => queue.leaf).map((queue) => queue.path);
     const tree = ({ label, max }) => {
       const loads = queues.map((queue) => [queue, [queue, ...queue.labels].find((each) => each.label === label)]);
-      const rows = loads.filter(([, load]) => load).map(([queue, load]) => row(queue, load, resource, max[resource], leaves.indexOf(queue.path)));
+      const rows = loads.filter(([, load]) => load).map(([queue, load]) => row(queue, load, resource, max[resource], leaves.indexOf(queue.path), jobs[label ?? ""]?.[queue.path]));
       const headings = ["Queue", "Use of the whole", "Guarantee#", "Used#", "Borrowed#", "Reserved#", "Waiting#", "Maximum#", "Jobs#"];
       return p.card(label ? `Nodes labelled ${label}` : "Shares", KEY, p.table(headings, rows));
     };
@@ -21,6 +21,7 @@ export const queuesPage = {
       h("div.heading", h("h1", "Queues"), p.choices("Resource", page, "of", offered)),
       h("div", queues.flatMap((queue) => queue.warnings).map((text) => h("p.alert", p.sentence(text)))),
       [root, ...root.labels].map(tree),
+      budgets(queues),
     ];
   },
 };
@@ -32,7 +33,21 @@ const KEY = h(
   ),
 );
 
-function row(queue, load, resource, whole, at) {
+function budgets(queues) {
+  const row = (queue, { user, gpu_hours, spent_gpu_hours, per, over, renews_at }) => [
+    p.short(queue.path),
+    user ?? h("span.dim", "everyone"),
+    h("span.share", h("span.own", { vars: { part: p.percent(spent_gpu_hours, gpu_hours) } })),
+    p.hours(spent_gpu_hours),
+    `${p.number(gpu_hours)} a ${per}`,
+    p.moment(renews_at),
+    spent_gpu_hours >= gpu_hours && h("span.warns", over === "wait" ? "Spent, so jobs with GPUs wait" : "Spent, so jobs with GPUs only borrow"),
+  ];
+  const rows = queues.flatMap((queue) => queue.budgets.map((each) => row(queue, each)));
+  return rows.length > 0 && p.card("Budgets", p.table(["Queue", "User", "Spent of the whole", "GPU hours#", "Budget#", "Renews", ""], rows));
+}
+
+function row(queue, load, resource, whole, at, jobs) {
   const [guarantee, reserved, demand, max] = [load.guarantee, load.reserved, load.demand, load.max].map((each) => each[resource]);
   const used = load.used[resource] - reserved;
   const borrowed = Math.max(0, used - guarantee);
@@ -43,6 +58,7 @@ function row(queue, load, resource, whole, at) {
     h(
       "span.branch",
       { vars: { depth: parts.length - 1 } },
+      queue.leaf && p.swatch(at),
       h("a", { href: p.href("jobs", { queue: queue.path }), class: !queue.leaf && "parent" }, parts.at(-1)),
       queue.state !== "running" && p.badge(queue.state),
     ),
@@ -55,6 +71,6 @@ function row(queue, load, resource, whole, at) {
       guarantee > 0 && piece("mark", guarantee),
     ),
     ...[guarantee, used, borrowed, reserved, demand, max].map(show),
-    queue.jobs ? p.number(queue.jobs) : show(0),
+    jobs ? p.number(jobs) : show(0),
   ];
 }

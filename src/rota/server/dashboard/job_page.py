@@ -1,0 +1,113 @@
+"""What the page of one job draws: a page of its tasks, and the attempts of a chosen one."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from rota.host.callers import Caller
+from rota.jobs.controller.asks import RENDEZVOUS
+from rota.jobs.controller.task import task_state
+from rota.jobs.views import job_views
+from rota.model import redaction, views
+from rota.model.errors import NotFoundError
+from rota.model.node import LOOPBACK
+from rota.model.records import Attempt, Cause, JobRecord, State, TaskId
+from rota.model.spec import role_and_index
+from rota.server.hub import Hub
+from rota.server.overview_routes import overview_of
+
+_TASKS_PER_PAGE, _MOST_ATTEMPTS, _MOST_PORTS = 50, 50, 20
+
+
+class TaskAttempt(Struct):
+    allocated_at: float
+    attempt: views.Attempt
+    outcome: str
+
+
+class Task(Struct):
+    """`attempts` has the latest, and `settings` those of its trial in a sweep."""
+
+    name: str
+    group: views.TaskGroup
+    attempts: list[TaskAttempt]
+    settings: dict[str, str]
+
+
+class Port(Struct):
+    task: str
+    name: str
+    host: str
+    port: int
+
+
+class JobPage(Struct):
+    """`task` is the chosen one, or the only one."""
+
+    job: views.Job
+    may_manage: bool
+    roles: list[views.Role]
+    time_s: float | None
+    tasks: list[views.TaskGroup]
+    next_offset: int | None
+    task: Task | None
+    ports: list[Port]
+
+
+async def job_page(
+    hub: Hub, caller: Caller, id: int, state: State | None, offset: int, chosen: str | None
+) -> JobPage:
+    made = overview_of(hub, caller, record := hub.job(id), with_ended=True)
+    whole = made if isinstance(made, views.Overview) else await made
+    is_own = hub.may_manage(caller, record)
+    only = role_and_index(record.admitted.spec, chosen) if chosen else None
+    if not only and sum(whole.counts.values()) == 1 and whole.tasks:
+        only = whole.tasks[0].role, whole.tasks[0].spans[0][0]
+    listed = [each for each in whole.tasks if state in (None, each.state)]
+    roles, end = job_views.roles(record.admitted), offset + _TASKS_PER_PAGE
+    return JobPage(
+        views.Job(**{key: asdict(whole)[key] for key in views.Job.__struct_fields__}),
+        is_own,
+        roles if is_own else [*map(redaction.role_for_others, roles)],
+        whole.time_s,
+        listed[offset:end],
+        end if end < len(listed) else None,
+        only and _task(hub, record, whole, only, is_own),
+        [*islice(_ports(hub, id, only), _MOST_PORTS)],
+    )
+
+
+def _task(hub: Hub, job: JobRecord, whole: views.Overview, which: TaskId, is_own: bool) -> Task:
+    role, index = which
+    own = (each for each in whole.tasks if each.role == role)
+    group = next((each for each in own if any(a <= index <= b for a, b in each.spans)), None)
+    if group is None:
+        raise NotFoundError(f"job {job.id} has no task {role}.{index}")
+    stored = hub.store.attempts(job.id, max(0, group.attempt - _MOST_ATTEMPTS), task=which)
+    attempts = [
+        TaskAttempt(each.allocated_at, job_views.attempt(hub.meters.with_use(each)), _outcome(each))
+        for each in stored
+    ]
+    if not is_own:
+        for each in attempts:
+            each.attempt = redaction.attempt_for_others(each.attempt)
+    sweep = job.admitted.spec.sweep
+    settings = sweep.settings(index).items() if sweep and is_own else ()
+    return Task(f"{role}.{index}", group, attempts, {k: job_views.readable(v) for k, v in settings})
+
+
+def _outcome(attempt: Attempt) -> str:
+    if attempt.exit and attempt.exit.cause is Cause.PREEMPTED:
+        return Cause.PREEMPTED
+    return task_state(replace(attempt, retry=None), attempt.round, job_decided=False)
+
+
+def _ports(hub: Hub, id: int, only: TaskId | None) -> Iterator[Port]:
+    job, nodes = hub.cluster.jobs.get(id), hub.cluster.scheduler.nodes
+    for each in job.live_attempts() if job else ():
+        if only in (None, (each.id.role, each.id.index)):
+            task, host = f"{each.id.role}.{each.id.index}", nodes[each.node].info.address
+            for name in sorted(each.ports.keys() - {RENDEZVOUS}):
+                yield Port(task, name, host or LOOPBACK, each.ports[name][0])

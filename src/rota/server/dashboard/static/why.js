@@ -1,0 +1,61 @@
+// Why a job waits. The reason is as fresh as the page, and the forecast is asked for less often.
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import * as p from "./parts.js";
+
+const FORECAST_EVERY_S = 15;
+const MOST_ROWS = 8;
+
+export async function loadWhy(id, page) {
+  const { kept } = page;
+  const path = `/v1/jobs/${id}/why`;
+  const why = await get(path, { forecast: "false" });
+  // A reason that only counts down is no news.
+  const standing = JSON.stringify([why.reason.replace(/\d+[dhms]/g, ""), why.holders.map((each) => each.id)]);
+  if (standing !== kept.standing) Object.assign(kept, { standing, forecast: undefined, forecastAt: 0 });
+  if (!kept.isForecasting && p.now() > kept.forecastAt) {
+    const began = p.now();
+    kept.isForecasting = true;
+    get(path, {}, { signal: page.leaving.signal, patienceS: 60 })
+      .catch((error) => ({ no_start: error.status ? error.message : "the server did not answer", suggestions: [], preempts: [] }))
+      .then((forecast) => {
+        kept.isForecasting = false;
+        if (standing !== kept.standing) return;
+        Object.assign(kept, { forecast, forecastAt: p.now() + Math.max(FORECAST_EVERY_S, 10 * (p.now() - began)) });
+        page.draw();
+      });
+  }
+  return why;
+}
+
+export function whyCard(why, forecast) {
+  const others = (title, jobs, total, headings = [], more = () => []) =>
+    jobs.length > 0 && [
+      h("h3", total > MOST_ROWS ? `${title} (${MOST_ROWS} of ${p.number(total)})` : title),
+      p.table(
+        ["Job", "Name", "User", "Queue", "Size", ...headings],
+        jobs.slice(0, MOST_ROWS).map((each) => [p.jobLink(each.id), h("span.clipped", each.name), each.user, p.short(each.queue), p.amounts(each.size), ...more(each)]),
+      ),
+    ];
+  const until = ({ until, reserved }) => [`${reserved ? "reserved; " : ""}${until ? p.moment(until) : "no time limit"}`];
+  const group = ({ names, count, reason }) => [p.number(count), p.sentence(reason ?? "has room"), p.commas(names.slice(0, 5).map(p.nodeLink))];
+  return p.card(
+    "Why it waits",
+    h("p.reason", p.withCode(p.sentence(why.reason))),
+    p.facts(forecast ? starts(forecast) : [["Starts", "Looking ahead…"]]),
+    others("In its way", why.holders, why.holders_total, ["Until"], until),
+    others("Ahead of it", why.ahead, why.ahead_total),
+    why.nodes.length > 0 && [h("h3", "Nodes"), p.table(["Nodes#", "Why not", "Such as"], why.nodes.map(group))],
+  );
+}
+
+function starts({ start_at, likely_at, no_start, is_cut_short, suggestions, preempts }) {
+  const by = (time) => `By ${p.moment(time)}, in ${p.duration(time - p.now())}`;
+  return [
+    ["Likely start", likely_at && likely_at !== start_at && by(likely_at)],
+    ["Latest start", start_at ? by(start_at) : p.withCode(`Not known: ${no_start}`)],
+    ["Would start now", suggestions.map((each) => each.text).join("; or ")],
+    ["Preempts", preempts.length > 0 && p.commas(preempts.map(p.jobLink))],
+    ["Note", is_cut_short && "The forecast was cut short, as so many jobs wait"],
+  ];
+}

@@ -1,0 +1,33 @@
+"""Which of a job's output a reader wants."""
+
+import time
+from typing import NamedTuple, Self
+
+from rota.model import views
+from rota.model.records import JobRecord, TaskId
+from rota.model.spec import role_and_index
+from rota.server.hub import Hub
+
+_ATTEMPTS_LOOKED_AT = 500
+
+
+class OutputFilter(NamedTuple):
+    job: JobRecord
+    task: TaskId | None
+    attempt: int | None
+
+    @classmethod
+    def of(cls, job: JobRecord, task: str | None, attempt: int | None) -> Self:
+        return cls(job, role_and_index(job.admitted.spec, task) if task else None, attempt)
+
+    def allows(self, chunk: views.LogChunk) -> bool:
+        is_its_task = self.task in (None, (chunk.role, chunk.index))
+        return is_its_task and self.attempt in (None, chunk.attempt)
+
+    def had_output(self, hub: Hub) -> bool:
+        """For a job with no log. One that is past `keep_logs` may be too old to have counted."""
+        keep_s, job = hub.settings.keep_logs_s, self.job
+        if keep_s and job.started_at and (job.ended_at or 0) < time.time() - keep_s:
+            return True
+        tried = hub.store.attempts(job.id, limit=_ATTEMPTS_LOOKED_AT, task=self.task)
+        return any(each.output_bytes for each in tried if self.attempt in (None, each.id.number))
