@@ -36,7 +36,7 @@ bench: .venv/installed
 	for name in dispatch core backlog server packing kube dashboard chaos; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 docs: .venv/installed
-	$(BIN)/python -m rota.slurm.manual docs/slurm.md
+	$(BIN)/python docs/generate.py
 
 proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -I src/rota/hadoop -o src/rota/hadoop/yarn.binpb yarn.proto
@@ -45,11 +45,11 @@ proto: .venv/installed
 setup-all: .venv/installed
 	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux \
 		busybox-static catatonit crun fakeroot fuse-overlayfs podman squashfs-tools tzdata \
-		libmpich-dev mpich perl
+		libmpich-dev mpich perl curl openssl
 	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0 \
 		lightning==2.6.6 accelerate==1.16.0 submitit==1.5.4 hydra-core==1.3.2 \
 		hydra-submitit-launcher==1.2.0 dask-jobqueue==0.9.0 snakemake==9.15.0 \
-		snakemake-executor-plugin-slurm==2.8.0
+		snakemake-executor-plugin-slurm==2.8.0 jupyterlab==4.7.0
 	$(FROM_CONDA)
 
 .venv/installed: pyproject.toml constraints.txt

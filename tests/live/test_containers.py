@@ -12,11 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.console import console
-from tests.support.images import Registry, make_root
-from tests.support.live import BIN, Site, gate, until, words_in
+from tests.support.images import APPTAINER, Registry, make_root
+from tests.support.live import Site, gate, until, words_in
 from tests.support.needs import require
 
-APPTAINER = shutil.which("apptainer", path=f"{BIN.parent}/apptainer/bin:{os.environ['PATH']}")
 # crun refuses a machine that has both versions of cgroups, so the agent is shown only one.
 ONE_HIERARCHY = ["unshare", "--mount", "sh", "-c", 'umount /sys/fs/cgroup/unified; exec "$@"', "-"]
 IMAGE_CACHE = "3M"  # room for one or two of these images, as the runtime stores them

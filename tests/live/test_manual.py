@@ -4,27 +4,14 @@ import re
 import shlex
 from contextlib import ExitStack, closing
 
-import click
 import pytest
 
-from rota.cli.main import rota
+from docs import generate
+from tests.support import manual
 from tests.support.live import Site, until
 from tests.support.needs import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
-
-
-def blocks(page, language=r"\w+"):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
-def commands(group=rota, above=()):
-    for name in group.list_commands(None):
-        command = group.get_command(None, name)
-        if isinstance(command, click.Group):
-            yield from commands(command, (*above, name))
-        else:
-            yield " ".join((*above, name)), command
 
 
 def test_the_tutorial_can_be_followed(tmp_path):
@@ -35,22 +22,16 @@ def test_the_tutorial_can_be_followed(tmp_path):
             for name in ("head", "node", "laptop")
         }
         printed = ""
-        for block in blocks(PROJECT / "docs/tutorial.md"):
+        for block in manual.blocks((PROJECT / "docs/tutorial.md").read_text()):
             if block.startswith("# "):
                 sites["head"].write(block.split()[1], block)
-            for machine, line, shown in re.findall(
-                r"^(\w*)\$ (.*)\n((?:(?!\w*\$ ).*\n)*)", block, re.M
-            ):
+            for machine, line, shown in manual.typed(block):
                 site, line = sites[machine or "head"], line.replace("0.0.0.0:7682", "127.0.0.1:0")
                 if pasted := re.search(r"head:7682 --token (rota-\w+-)\.\.\.", line):
                     line = line.replace(
                         pasted[0], re.findall(rf"\S+ --token {pasted[1]}\S+", printed)[-1]
                     )
-                expected = (
-                    re.escape(shown.replace("head:7682", "..."))
-                    .replace(r"\.\.\.", ".*")
-                    .replace("\\\n", r"(.|\n)*")
-                )
+                expected = manual.pattern(shown.replace("head:7682", "..."))
                 words = shlex.split(line)[1:]
                 if words[-1] == "&":
                     site.daemon(machine, *words[:-1])
@@ -79,9 +60,14 @@ def test_every_example_file_is_accepted(site):
     assert len(files) >= 5
 
 
+def test_the_pages_that_come_from_the_code_are_current():
+    for page, text in generate.pages().items():
+        assert page.read_text() == text, "run `make docs`"
+
+
 def test_the_reference_names_every_command_and_each_has_an_example():
     reference = (PROJECT / "docs/reference.md").read_text()
-    for name, command in commands():
+    for name, command in generate.commands():
         assert f"`{name}`" in reference
         assert "Example" in command.help, name
 
@@ -93,10 +79,8 @@ def test_a_page_has_only_links_and_options_that_exist(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
-        assert anchor in [
-            re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings
-        ]
-    for name, command in commands():
+        assert anchor in map(generate.anchor, headings)
+    for name, command in generate.commands():
         known = {
             "--help",
             *(flag for each in command.params for flag in each.opts + each.secondary_opts),

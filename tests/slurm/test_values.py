@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rota.model.errors import InputError
-from rota.slurm import directives, manual, values
-from tests.support.needs import PROJECT
+from rota.slurm import directives, values
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,3 @@ def test_late_directives_are_warned_of():
 def test_a_bad_directive_is_named(line, message):
     with pytest.raises(InputError, match=message):
         read(f"#!/bin/sh\n#SBATCH {line}\n".encode())
-
-
-def test_the_manuals_table_is_that_of_the_code():
-    assert manual.table() in (PROJECT / "docs/slurm.md").read_text(), "run `make docs`"

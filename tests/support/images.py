@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -12,6 +13,9 @@ from collections import Counter
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.live import BIN
+
+APPTAINER = shutil.which("apptainer", path=f"{BIN.parent}/apptainer/bin:{os.environ['PATH']}")
 _OCI = "application/vnd.oci.image"
 
 

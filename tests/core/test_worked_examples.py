@@ -1,0 +1,75 @@
+"""The example at the head of each policy page, with the numbers that the page gives."""
+
+import shlex
+
+import pytest
+
+from rota.cli.submit import submit
+from tests.support import manual
+from tests.support.lab import Lab
+
+HOUR = 3600
+QUEUES, WAITING, PREEMPTION, PLACEMENT = (
+    manual.sections(f"{page}.md")["An example"]
+    for page in ("queues", "waiting", "preemption", "placement")
+)
+
+
+def settle(lab):
+    for _ in range(5):
+        lab.pass_time(70)
+        lab.finish_stopping()
+
+
+@pytest.mark.parametrize("row", manual.rows(QUEUES), ids=lambda row: row[0])
+def test_what_each_team_holds(row):
+    lab = Lab(*manual.blocks(QUEUES, "yaml"), nodes=4, cpus=64, gpus=8)
+    users = {"vision": "u1", "speech": "u3", "students": "u9"}
+    jobs = {team: lab.submit(user=users[team], gpus=1, array="0-99") for team in row[0].split(", ")}
+    settle(lab)
+    if [*jobs] == ["vision", "speech"]:
+        assert lab.counts(*jobs.values()) == [24, 8]
+    for attempt in list(lab.running):
+        lab.end(attempt)
+    assert [str(len(lab.live(jobs.get(team)))) for team in users] == row[1:4]
+
+
+def test_who_backfills():
+    lab = Lab(gpus=8)
+    jobs = [lab.submit(gpus=gpus, time=time) for _, gpus, time, _ in manual.rows(WAITING)]
+    assert lab.counts(*jobs) == [row[3].startswith("It starts") for row in manual.rows(WAITING)]
+    answer = lab.why(jobs[3])
+    assert round((answer.start_at - lab.now) / HOUR, 1) == 5
+    assert f"`rota update 4` {answer.suggestions[0].text}\n" in WAITING
+
+
+def test_what_is_predicted():
+    lab = Lab()
+    for minutes in (40, 50, 60):
+        job = lab.submit(name="train", time="24h")
+        lab.pass_time(minutes * 60)
+        lab.finish(job)
+    predicted = lab.cluster.jobs[lab.submit(name="train", time="24h")].application.prediction
+    assert predicted == (pytest.approx(50 * 60, rel=0.1), HOUR)
+
+
+@pytest.mark.parametrize("row", manual.rows(PREEMPTION), ids=lambda row: f"{row[0]} {row[1]}")
+def test_who_is_preempted(row):
+    lab = Lab(*manual.blocks(PREEMPTION, "yaml"), nodes=2, cpus=64, gpus=8)
+    jobs = [lab.submit(queue=queue, gpus=4) for queue in ("speech", *["students"] * 3)]
+    assert [lab.nodes_of(job) for job in jobs] == [["n0"], ["n0"], ["n1"], ["n1"]]
+    lab.submit(queue=row[0], gpus=row[1].split()[0])
+    settle(lab)
+    assert (", ".join(map(str, lab.evicted())) or "nobody") == row[2]
+
+
+@pytest.mark.parametrize("row", manual.rows(PLACEMENT), ids=lambda row: row[0])
+def test_where_a_job_lands(row):
+    lab = Lab(nodes=0)
+    for node, picture in map(str.split, manual.blocks(PLACEMENT, "text")[0].splitlines()):
+        lab.add_node(node, cpus=64, gpus=len(picture))
+        if "#" in picture:
+            lab.submit(gpus=picture.count("#"), require={"hosts": [node]})
+    given = submit.make_context("submit", shlex.split(row[0])).params
+    job = lab.submit(**{name: value for name, value in given.items() if value})
+    assert ", ".join(sorted(lab.nodes_of(job))) == row[1]
