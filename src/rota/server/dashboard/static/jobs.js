@@ -19,7 +19,7 @@ export const jobsPage = {
       tasks(job),
       p.moment(job.submitted_at),
       job.started_at && p.duration((job.ended_at ?? p.now()) - job.started_at),
-      h("span.why", { title: job.reason }, job.reason),
+      h("span.why", { title: job.reason }, p.withCode(job.reason)),
     ]);
     return [
       h("div.heading", h("h1", "Jobs"), form(filters, leaves, page)),

@@ -10,12 +10,13 @@ export function usedCard({ number, size, used, started_at }) {
     chart("Memory", series, started_at, (each) => each.mem_bytes, size.mem_bytes, p.bytes, `peak ${p.bytes(used.peak_mem_bytes)}`),
     used.gpu_percent != null &&
       chart("GPUs busy", series, started_at, (each) => each.gpu_percent ?? 0, 100, (value) => `${p.number(value)}%`, `mean ${used.gpu_percent}%`, p.count(size.gpus, "GPU")),
-    used.peak_gpu_mem_bytes != null &&
+    used.peak_gpu_mem_bytes > 0 &&
       chart("GPU memory", series, started_at, (each) => each.gpu_mem_bytes ?? 0, 0, p.bytes, `peak ${p.bytes(used.peak_gpu_mem_bytes)}`, ""),
   ];
   return p.card(
     number > 1 ? `Measured use of attempt ${number}` : "Measured use",
     h("div.thirds", charts),
+    used.peak_gpu_mem_bytes === 0 && h("p.dim", "It has used no GPU memory."),
     size.gpus > 0 && used.gpu_percent == null && h("p.dim", "Its GPUs' use is not measured, as the driver gives none."),
   );
 }

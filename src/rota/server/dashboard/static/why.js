@@ -40,7 +40,7 @@ export function whyCard(why, forecast) {
   const until = ({ until, reserved }) => [`${reserved ? "reserved; " : ""}${until ? p.moment(until) : "no time limit"}`];
   const group = ({ names, count, reason }) => [p.number(count), p.sentence(reason ?? "has room"), p.commas(names.slice(0, 5).map(p.nodeLink))];
   return p.card(
-    "Why it waits",
+    why.state === "running" ? "Why its next task waits" : "Why it waits",
     h("p.reason", p.withCode(p.sentence(why.reason))),
     p.facts(forecast ? starts(forecast) : [["Starts", "Looking ahead…"]]),
     others("In its way", why.holders, why.holders_total, ["Until"], until),
