@@ -75,7 +75,7 @@ def test_where_a_job_lands(row):
     assert ", ".join(sorted(lab.nodes_of(job))) == row[1]
 
 
-@pytest.mark.parametrize("gpus, victims", [(1, [6]), (4, [5])])
+@pytest.mark.parametrize(("gpus", "victims"), [(1, [6]), (4, [5])])
 def test_size_counts_before_age_and_a_set_is_as_old_as_its_oldest(gpus, victims):
     lab = Lab("queues: {owner: {guarantee: 90%}, borrower: }", nodes=2, cpus=64, gpus=4)
     for _ in range(3):
