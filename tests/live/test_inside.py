@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from urllib.request import ProxyHandler, build_opener
@@ -91,6 +92,30 @@ def test_a_port_is_brought_to_localhost_for_the_owner_alone(site):
             reach()
     site.client.cancel(job)
     forward.wait(45)
+
+
+def test_data_for_a_connection_that_the_task_has_reset_does_not_hurt_the_agent(site):
+    resets = """
+import socket, struct, sys
+listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+open("up", "w").write("up\\n")
+while True:
+    with listener.accept()[0] as connection:
+        connection.recv(1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+"""
+    site.server()
+    agent = site.agent("n", "--allow-root")
+    job = site.submit("--port", "web", "--", sys.executable, "-c", resets, "{port.web}")
+    words_in(site.folder / "up")
+    with site.client.forward(job) as forward:
+        for _ in range(3):
+            with socket.create_connection(("127.0.0.1", forward.port), 45) as connection:
+                connection.sendall(b"1")
+                assert connection.recv(1) == b""
+                connection.sendall(b"too late")
+    assert site.rota("exec", job, "--", "echo", "well").stdout == "well\n"
+    assert (agent.poll(), "Traceback" in (site.folder / "n.log").read_text()) == (None, False)
 
 
 def test_what_a_job_uses_is_shown_live_and_kept_with_advice(site):

@@ -51,8 +51,9 @@ async def serve(
         try:
             async for data in server:
                 assert isinstance(data, bytes)
-                writer.write(data) if data else writer.write_eof()
-                await writer.drain()
+                if not writer.is_closing():  # or else uvloop raises RuntimeError
+                    writer.write(data) if data else writer.write_eof()
+                    await writer.drain()
         finally:
             outward.cancel()
 

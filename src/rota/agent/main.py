@@ -189,25 +189,30 @@ async def _join(
     return answer
 
 
+async def _open_channel(
+    order: OpenChannel, runner: Runner, dial: Callable[[str], Awaitable[_Connection]]
+) -> None:
+    try:
+        async with await dial(AGENTS_PATH + order.key) as server:
+            await channels.serve(server, order, runner.door_of(order.attempt), runner.machine.info)
+    except (OSError, WebSocketException, RotaError):
+        pass  # the client finds that out itself
+    except Exception:  # one channel must not take the node down
+        log.exception("a channel to job %d has failed", order.attempt.job)
+
+
 async def _converse(
     connection: _Connection,
     runner: Runner,
     heartbeat_s: float,
     dial: Callable[[str], Awaitable[_Connection]],
 ) -> None:
-    async def open_channel(order: OpenChannel) -> None:
-        with suppress(OSError, WebSocketException, RotaError):  # the client finds that out itself
-            async with await dial(AGENTS_PATH + order.key) as server:
-                await channels.serve(
-                    server, order, runner.door_of(order.attempt), runner.machine.info
-                )
-
     async def obey() -> None:
         decoder = msgpack.Decoder(list[Order | protocol.Snapshot])
         while True:
             for order in decoder.decode(await connection.recv(decode=False)):
                 if isinstance(order, OpenChannel):
-                    group.create_task(open_channel(order))
+                    group.create_task(_open_channel(order, runner, dial))
                 else:
                     runner.obey(order)
 
