@@ -91,6 +91,14 @@ def test_nothing_is_dropped_in_silence(lab, options, code, message):
     assert re.search(message, said)
 
 
+def test_a_folder_named_after_the_job_may_be_made_just_after_submission(lab):
+    job = lab.sh("sbatch --parsable -o runs/%j/out --wrap 'echo found'").stdout.strip()
+    lab.client.wait(job, until="started")
+    (lab.folder / "runs" / job).mkdir(parents=True)
+    assert lab.client.wait(job).state == "succeeded"
+    assert (lab.folder / "runs" / job / "out").read_text() == "found\n"
+
+
 def test_steps_wait_for_each_others_cpus_and_spread_over_the_nodes(lab):
     step = "mkdir $ROTA_NODE-in && sleep 0.3 && rmdir $ROTA_NODE-in && echo $ROTA_NODE"
     script = f"for i in 1 2 3 4; do srun -N1 -n1 --exact sh -c '{step}' & done; wait"

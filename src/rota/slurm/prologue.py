@@ -3,6 +3,7 @@
 It is written for bash, which starts in a millisecond and is at the same path on every machine.
 """
 
+from posixpath import dirname
 from shlex import quote
 
 from rota.slurm.patterns import NO_INDEX, as_format
@@ -27,6 +28,8 @@ if [ -n "$CUDA_VISIBLE_DEVICES" ]; then
     export SLURM_GPUS_ON_NODE=${{#_gpus[@]}}
 fi"""
 _ONLY_ONCE = '[ "$ROTA_ATTEMPT" = 1 ] || { echo "the job may not be requeued" >&2; exit 1; }'
+# Clients such as Hydra make a folder that is named after the job just after `sbatch` returns.
+_AWAIT_FOLDER = 'for _ in {{1..150}}; do [ -d "${{_file{}%/*}}" ] && break; /bin/sleep 0.1; done'
 _LETTERS = {
     **dict.fromkeys("jJ", '"$SLURM_JOB_ID"'),
     **dict.fromkeys("nt", "0"),
@@ -53,15 +56,10 @@ def prologue(
     for number, pattern in enumerate([input, output, error]):
         if pattern:
             format, letters = as_format(pattern)
-            lines.append(
-                " ".join(
-                    [
-                        f"printf -v _file{number} --",
-                        quote(format),
-                        *map(_LETTERS.__getitem__, letters),
-                    ]
-                )
-            )
+            values = " ".join(map(_LETTERS.__getitem__, letters))
+            lines.append(f"printf -v _file{number} -- {quote(format)} {values}")
+            if set(as_format(dirname(pattern))[1]) & set("AJj"):
+                lines.append(_AWAIT_FOLDER.format(number))
             redirections.append(f'{number}{">>" if number else "<"}"$_file{number}"')
             if number and not appends:
                 lines.append(f'[ "$ROTA_ATTEMPT" != 1 ] || : >"$_file{number}" || exit 1')
