@@ -22,7 +22,6 @@ import psutil
 from figures import report
 
 import rota
-from rota.client.admin import Admin
 
 ROTA = str(Path(sys.executable).with_name("rota"))
 AGENTS, SLOTS, TASKS_A_JOB = 4, 4, 20
@@ -132,7 +131,7 @@ def fill_disks(homes, chance, is_over):
         filler.unlink()
         fills += 1
         if number:  # a node that could launch nothing has been set aside for minutes
-            patiently(Admin().resume, f"n{number - 1}")
+            patiently(rota.Client().resume, f"n{number - 1}")
     return fills
 
 

@@ -38,6 +38,37 @@ def test_a_new_name_is_judged_by_the_longest_of_the_users_runs():
     assert predicted(lab, name="renamed").typical_s == 4096
 
 
+def test_a_run_counts_under_the_name_that_it_started_with():
+    lab = Lab()
+    teach(lab, 1, name="decoy")
+    job = lab.submit(name="decoy")
+    lab.update(job, name="train")
+    lab.pass_time(4096)
+    lab.finish(job)
+    assert predicted(lab, name="decoy") == (64, 4096)
+
+
+@pytest.mark.parametrize("end", ["crash", "cancel"])
+def test_runs_that_were_cut_short_do_not_make_a_new_size_look_brief(end):
+    lab = Lab(gpus=4)
+    teach(lab, 4096, name="train", gpus=2)
+    for _ in range(4):
+        job = lab.submit(name="train", gpus=4)
+        lab.pass_time(5)
+        lab.finish(job, 1) if end == "crash" else lab.cancel(job)
+        lab.finish_stopping()
+    assert predicted(lab, name="train", gpus=4).longest_s == 4096
+
+
+def test_a_run_far_past_its_prediction_is_learnt_at_once_however_many_jobs_wait():
+    lab = Lab(gpus=1)
+    jobs = [lab.submit(gpus=1) for _ in range(60)]
+    for job, seconds in zip(jobs, (2, 4096), strict=False):
+        lab.pass_time(seconds)
+        lab.finish(job)
+    assert predicted(lab, gpus=1).longest_s == 4096
+
+
 def test_a_limit_that_was_extended_is_not_believed_again():
     lab = Lab()
     job = lab.submit(time="2m")

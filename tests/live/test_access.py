@@ -133,7 +133,8 @@ OPEN_TO_USERS = {
     ),
     *(("get", "/v1/jobs/{id}/why"), ("get", "/v1/top")),
     *(("get", "/v1/overview"), ("get", "/v1/presets")),
-    *(("post", "/v1/jobs"), ("post", "/v1/jobs/dry-run"), ("put", "/v1/snapshots/{digest}")),
+    *(("post", f"/v1/jobs{path}") for path in ("", "/batch", "/dry-run")),
+    ("put", "/v1/snapshots/{digest}"),
 }
 
 
@@ -243,3 +244,26 @@ def test_generated_requests_find_no_server_error(site):
             with suppress(Unsatisfiable, SkipTest):  # a route with no input has no wrong input
                 try_one()
     assert "Traceback" not in (site.folder / "server.log").read_text()
+
+
+def test_an_owner_cannot_release_a_task_that_an_administrator_holds(head):
+    owner = rota.Client(head.address, head.tokens["ada"])
+    job = owner.submit(["true"], array="0-2", hold=True).id
+    head.client.hold(f"{job}.1")
+    owner.release(job)
+    owner.hold(f"{job}.1")
+    with pytest.raises(rota.AccessError, match="an administrator holds"):
+        owner.release(f"{job}.1")
+    assert [task.held for task in owner.status(job).tasks] == [False, True, False]
+    head.client.release(job)
+    assert not any(task.held for task in owner.status(job).tasks)
+    owner.cancel(job)
+
+
+def test_a_session_ends_with_its_token(head):
+    token = head.token("--user", "brief", "--expires", "6s")
+    link = request(head, "POST", "/v1/dashboard-link", token, '{"host": "127.0.0.1"}')[1]
+    signed_in = request(head, "POST", "/ui/sign-in", None, link)[1]
+    secret = json.loads(signed_in)["secret"]
+    until(lambda: request(head, "GET", "/v1/info", token)[0] == 401, every_s=0.5)
+    assert request(head, "GET", "/v1/info", secret)[0] == 401

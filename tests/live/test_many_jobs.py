@@ -3,6 +3,7 @@
 import pytest
 
 import rota
+from rota.model.spec import Batch, JobSpec, RoleSpec
 
 
 def test_many_jobs_are_submitted_in_order_each_with_its_own_options(cluster):
@@ -22,9 +23,9 @@ def test_a_refusal_names_the_job_and_those_that_were_taken(cluster):
         cluster.client.submit_many([good, good | {"mem": "much"}])
     assert not cluster.client.list(name="among-many")
     with pytest.raises(
-        rota.InputError, match=r"job 2 of the list: no node .* 2 of the 3"
+        rota.InputError, match=r"job 2 of the list: no node .* also refused: 4; 2 of the 4"
     ) as raised:
-        cluster.client.submit_many([good, good | {"gpus": 64}, good])
+        cluster.client.submit_many([good, good | {"gpus": 64}] * 2)
     assert raised.value.submitted[::-1] == cluster.client.list(name="among-many")
 
 
@@ -48,3 +49,28 @@ def test_run_times_are_remembered_through_a_restart(site):
     said = site.rota("why", site.client.submit(["true"]).id).stdout
     assert "likely start" in said
     assert "has no time limit" in said
+
+
+def test_large_environments_go_in_small_batches(cluster):
+    job = {"command": ["true"], "hold": True, "environ": {"A": "x" * 100_000}}
+    assert len(cluster.client.submit_many([job] * 50)) == 50
+    spec = JobSpec((RoleSpec("main", ("true",)),))
+    with pytest.raises(rota.InputError, match="send fewer jobs at once"):
+        Batch((spec,) * 50, job["environ"])
+
+
+def test_a_batch_whose_commit_is_in_doubt_is_sent_again_and_stored_once(site):
+    doubt = """
+from rota.model.errors import DeposedError
+from rota.server.writer import Writer
+
+async def in_doubt(self, events, request_all=Writer.request_all):
+    Writer.request_all = request_all
+    return [DeposedError("the connection was lost")] * len(await request_all(self, events))
+
+Writer.request_all = in_doubt
+"""
+    site.write("sitecustomize.py", doubt)
+    site.server(env={"PYTHONPATH": str(site.folder)})
+    made = site.client.submit_many([{"command": ["true"]}] * 3)
+    assert [each.id for each in made] == [each.id for each in site.client.list()][::-1] == [*"123"]

@@ -103,6 +103,6 @@ def test_a_service_runs_with_the_options_of_its_install_and_keeps_secrets_out_of
     assert (
         agent == rf'agent --cpus=8 "--work-dir={site.folder}/50%% \"$$HOME\"" --fence-gpus --reset'
     )
-    assert command("agent", "--no-fence-gpus") == "agent"
+    assert command("agent", "--no-fence-gpus") == "agent --reset"
     assert command("server", "--database", "postgresql://u:secret@h/d") == "server --shared"
     assert "--cpus" in site.rota("service", "install", "agent", "--cpus", "many", code=2).stderr

@@ -31,6 +31,13 @@ def test_a_command_runs_once_and_reaches_the_other_tasks_by_steps(cluster):
     assert sorted(said[2::3]) == ["gpu1", "gpu2"]
 
 
+def test_a_jobs_token_cannot_open_a_session_that_would_outlast_it(site):
+    site.listen()
+    site.agent("n1", "--cpus", "1", "--allow-root")
+    said = site.rota("run", "--access", "rota", "ui", "--no-browser", code=1).stderr
+    assert "a job's token cannot sign in" in said
+
+
 def test_a_whole_node_is_shared_with_nobody(cluster):
     job = cluster.shell("sleep 300", gpus=1, whole_node=True)
     cluster.client.wait(job, until="started")

@@ -23,7 +23,7 @@ from rota.store.store import JobFilter, Store
 from tests.support.lab import Lab
 
 HOUR = 3600
-_LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays", "past_use")
+_LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays", "past_use", "runs")
 BACK_TO_0003 = (
     *(f"DROP TABLE {name}" for name in _LATER_TABLES),
     "ALTER TABLE attempts DROP COLUMN gpu_model",

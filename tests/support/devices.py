@@ -22,7 +22,8 @@ for name in sorted(os.listdir(sys.argv[1]), key=int):
     except OSError:
         pass
     reached.append(name)
-print(os.environ["CUDA_VISIBLE_DEVICES"] or "none", "opens", *reached)
+words = [os.environ["CUDA_VISIBLE_DEVICES"] or "none", "opens", *reached]
+sys.stdout.write(" ".join(words) + os.linesep)  # at once, so that two tasks' lines do not mix
 """
 
 

@@ -56,6 +56,7 @@ class Hold(Struct, frozen=True):
     job: int
     by: str
     task: str | None = None
+    may_unlock: bool = False  # whether it may release tasks that an administrator holds
 
 
 class Requeue(Struct, frozen=True):

@@ -32,6 +32,9 @@ MASTER_SERVER_VARIABLE, MASTER_TOKEN_VARIABLE = "ROTA_MASTER_SERVER", "ROTA_MAST
 # And the tasks of a job with `access`.
 JOB_SERVER_VARIABLE, JOB_TOKEN_VARIABLE = "ROTA_JOB_SERVER", "ROTA_JOB_TOKEN"
 
+# What a node is preparing, before the name of the image.
+PULLING = "pulling the image"
+
 Percent = Annotated[int, Meta(ge=0, le=100)]
 Stream = Literal["stdout", "stderr"]
 

@@ -179,11 +179,13 @@ class Admitted(Struct, frozen=True):
     pods: dict[str, PodRole] = {}  # on Kubernetes
     held_by: str = ""
     held_tasks: TaskSet = {}
+    locked_tasks: TaskSet = {}  # those of them that an administrator holds
     cancelled: TaskSet = {}  # one by one, by a person
     skipped: TaskSet = {}  # as what they waited for has failed, or a retry has left them out
     is_past_dependencies: bool = False
     is_retimed: bool = False  # its time limit has changed while it ran
     first_time_s: float | None = None  # the limit that it had until then
+    first_name: str = ""  # the name with which it started, if it has had another since
     access_key: str = ""  # of the token that its tasks have
 
     def is_dropped(self, role: str, index: int) -> bool:
@@ -285,12 +287,16 @@ REMEMBERED_RUNS = 128
 
 
 class PastRun(Struct, frozen=True):
-    """A finished job, and how long the longest of its attempts ran."""
+    """A finished job, and how long the longest of its attempts ran.
+
+    It `is_whole` if a task succeeded or reached the time limit, unlike a crash or a cancellation.
+    """
 
     job: int
     user: str
     work: Work
     ran_s: float
+    is_whole: bool = True
 
 
 class Spent(Struct, frozen=True):

@@ -5,18 +5,18 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from rota.model import views
+from rota.model.protocol import PULLING
 from rota.model.records import State
 
 AnyJob = TypeVar("AnyJob", bound=views.Job | views.Why)
 
 
 def for_others(job: AnyJob) -> AnyJob:
-    """The job without its commands, folders and output, or the messages that quote them."""
-    job = (
-        replace(job, reason="")
-        if job.state is State.FAILED or job.reason.startswith("stopping")
-        else job
-    )
+    """The job without its commands, images, folders and output, or the messages that quote them."""
+    if job.state is State.FAILED or job.reason.startswith("stopping"):
+        job = replace(job, reason="")
+    elif PULLING in job.reason:
+        job = replace(job, reason=job.reason.partition(PULLING)[0] + PULLING)
     if isinstance(job, views.Overview):
         return replace(job, cwd="")
     if not isinstance(job, views.JobStatus):

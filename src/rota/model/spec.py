@@ -6,7 +6,7 @@ from math import prod
 from operator import gt
 from typing import Annotated, Any, Literal, Self
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 from msgspec.structs import asdict, replace
 
 from rota.model import phrases
@@ -546,6 +546,8 @@ class Batch(Spec, frozen=True):
 
     def __post_init__(self) -> None:
         _check_variable_names(self.env)
+        if len(self.jobs) * len(json.encode(self.env)) > MAX_REQUEST_BYTES:
+            raise InputError("the jobs' environments come to over 4 MiB; send fewer jobs at once")
 
     @property
     def whole_jobs(self) -> list[JobSpec]:

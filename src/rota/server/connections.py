@@ -80,6 +80,16 @@ class _Connection(HttpToolsProtocol):
             self._allow(_OPENING_PATIENCE_S)
         super().on_response_complete()
 
+    def pause_writing(self) -> None:
+        """An answer that is sent in pieces never completes while it lies unread."""
+        self._allow(_OPENING_PATIENCE_S)
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        if self.cycle and not self.cycle.response_complete:
+            self._allow(None)
+        super().resume_writing()
+
     def _allow(self, patience_s: float | None) -> None:
         if self._time_out:
             self._time_out.cancel()

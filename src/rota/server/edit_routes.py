@@ -46,9 +46,10 @@ async def hold(id: JobId, hub: Hub, caller: Who, task: TaskName = None) -> views
 @post("/{id:int}/release", status_code=HTTP_200_OK)
 async def release(id: JobId, hub: Hub, caller: Who, task: TaskName = None) -> views.Job:
     """Let a held job start. Its owner cannot release an administrator's hold."""
-    if (holder := _holder(hub, caller, hub.managed(caller, id))) != caller.name:
+    record = hub.managed(caller, id)
+    if (holder := _holder(hub, caller, record)) != caller.name:
         raise AccessError(f"job {id} is held by {holder}, so only an administrator can release it")
-    event = events.Hold(id, "", task)
+    event = events.Hold(id, "", task, may_unlock=hub.administers(caller, record.queue))
     await hub.act(event, caller, "job-released", f"released {named(id, task)}", job=str(id))
     return _now(hub, id)
 

@@ -20,7 +20,14 @@ from rota.jobs.forecast.fork import Fork
 from rota.jobs.views import job_views
 from rota.model import redaction, views
 from rota.model.effects import Feed, Input
-from rota.model.errors import AccessError, InputError, NotFoundError, RotaError, status_of
+from rota.model.errors import (
+    AccessError,
+    InputError,
+    NotFoundError,
+    RotaError,
+    UnavailableError,
+    status_of,
+)
 from rota.model.protocol import STDIN
 from rota.model.records import AttemptId, JobRecord, State
 from rota.model.spec import (
@@ -74,11 +81,14 @@ async def submit_batch(
     """Submit up to 100 jobs in one commit. Each is accepted or refused by itself."""
     specs = data.whole_jobs
     keyed = [(spec, key and f"{key}/{at}") for at, spec in enumerate(specs)]
+    outcomes = await hub.submit_all(keyed, caller)
+    if failure := next((each for each in outcomes if isinstance(each, UnavailableError)), None):
+        raise failure  # they may be stored, so the client must ask again with the same key
     return [
         views.Submitted(error=str(made), status=status_of(made))
         if isinstance(made, RotaError)
         else views.Submitted(_as_submitted(hub, caller, spec, made))
-        for spec, made in zip(specs, await hub.submit_all(keyed, caller), strict=True)
+        for spec, made in zip(specs, outcomes, strict=True)
     ]
 
 

@@ -1,11 +1,12 @@
 """/v1/overview and /v1/presets, which are what a front end such as Slurm's commands polls."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from litestar import get
 from litestar.params import Parameter
+from litestar.types import Receive
 
 from rota.host.callers import Caller
 from rota.jobs.views import job_views
@@ -16,7 +17,7 @@ from rota.server.gate import Who
 from rota.server.hub import Hub
 from rota.server.job_search import find
 from rota.server.large_answers import is_large, one_by_one
-from rota.server.parameters import Instant, OptionalId, PageSize, SearchText
+from rota.server.parameters import AnyRequest, Instant, OptionalId, PageSize, SearchText
 from rota.store.store import JobFilter
 
 _Ids = Annotated[str | None, Parameter(pattern=r"^[0-9]{1,15}(,[0-9]{1,15}){0,999}$(?!\n)")]
@@ -26,6 +27,7 @@ _Ids = Annotated[str | None, Parameter(pattern=r"^[0-9]{1,15}(,[0-9]{1,15}){0,99
 async def list_overviews(
     hub: Hub,
     caller: Who,
+    request: AnyRequest,
     ids: _Ids = None,
     ended: bool | None = None,
     since: Instant = None,
@@ -44,10 +46,15 @@ async def list_overviews(
     else:
         wanted = JobFilter(user, "", name, None, ended, since)
         found = [each.id for each in find(hub, wanted, before, limit)]
-    made = await one_by_one(
-        lambda id: overview_of(hub, caller, hub.job(id), ended is not False), found
-    )
-    return [each if isinstance(each, views.Overview) else await each for each in made]
+    with_ended = ended is not False
+
+    def if_small(id: int) -> views.Overview | None:
+        return None if is_large(hub, job := hub.job(id)) else _read(hub, caller, job, with_ended)()
+
+    return [
+        small or await overview_of(hub, caller, id, with_ended, request.receive)
+        for id, small in zip(found, await one_by_one(if_small, found), strict=True)
+    ]
 
 
 def _named(hub: Hub, ids: str) -> Iterator[JobRecord]:
@@ -64,10 +71,20 @@ def _named(hub: Hub, ids: str) -> Iterator[JobRecord]:
                     yield record
 
 
-def overview_of(
+async def overview_of(
+    hub: Hub, caller: Caller, id: int, with_ended: bool, receive: Receive
+) -> views.Overview:
+    """That of a large job waits its turn, and is finished in a thread."""
+    if not is_large(hub, record := hub.job(id)):
+        return _read(hub, caller, record, with_ended)()
+    async with hub.large_statuses.take(caller.name, receive):
+        return await asyncio.to_thread(_read(hub, caller, hub.job(id), with_ended))
+
+
+def _read(
     hub: Hub, caller: Caller, record: JobRecord, with_ended: bool
-) -> views.Overview | Awaitable[views.Overview]:
-    """That of a large job is finished in a thread."""
+) -> Callable[[], views.Overview]:
+    """Reads the cluster now. For a large job, any thread may call for the rest."""
     live, apart = hub.cluster.jobs.get(record.id), is_large(hub, record)
     latest = [*live.latest_attempts()] if live else None
     job, is_own = job_views.job(hub.cluster, record), hub.may_manage(caller, record)
@@ -77,7 +94,7 @@ def overview_of(
         view = overview(job, record, attempts, with_ended)
         return view if is_own else redaction.for_others(view)
 
-    return asyncio.to_thread(finish) if apart else finish()
+    return finish
 
 
 @get("/presets", tags=["cluster"])

@@ -31,6 +31,7 @@ class _Pass(NamedTuple):
     caller: Caller
     host: str | None
     expires_at: float
+    token_expires_at: float | None = None
 
 
 class Sessions:
@@ -43,15 +44,18 @@ class Sessions:
         except DecodeError as error:
             log.error("the dashboard's sessions are damaged, so they have ended: %s", error)
 
-    def invite(self, caller: Caller, host: str | None) -> str:
-        return _add(self._codes, "", _Pass(caller, host, time.time() + _CODE_LIFETIME_S))
+    def invite(
+        self, caller: Caller, host: str | None, token_expires_at: float | None = None
+    ) -> str:
+        code = _Pass(caller, host, time.time() + _CODE_LIFETIME_S, token_expires_at)
+        return _add(self._codes, "", code)
 
     def sign_in(self, code: str, host: str | None) -> tuple[str, Caller]:
-        if (caller := _holder(self._codes.pop(_hash(code), None), host)) is None:
+        invited = self._codes.pop(_hash(code), None)
+        if not (invited and (caller := _holder(invited, host))):
             raise AccessError("this link has been used, or has expired; run `rota ui` for another")
-        secret = _add(
-            self._sessions, PREFIX, _Pass(caller, host, time.time() + _SESSION_LIFETIME_S)
-        )
+        session = invited._replace(expires_at=time.time() + _SESSION_LIFETIME_S)
+        secret = _add(self._sessions, PREFIX, session)
         self._save()
         return secret, caller
 
@@ -85,7 +89,10 @@ def _hash(secret: str) -> str:
 
 
 def _holder(found: _Pass | None, host: str | None) -> Caller | None:
-    return found.caller if found and found.host == host and time.time() < found.expires_at else None
+    if not found or found.host != host:
+        return None
+    expires_at = min(found.expires_at, found.token_expires_at or found.expires_at)
+    return found.caller if time.time() < expires_at else None
 
 
 def _add(passes: dict[str, _Pass], prefix: str, new: _Pass) -> str:

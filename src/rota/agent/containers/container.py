@@ -16,6 +16,7 @@ from rota.agent.user_folders import work_folder
 from rota.model.effects import Launch
 from rota.model.errors import RotaError
 from rota.model.node import is_within, own_folder
+from rota.model.protocol import PULLING
 from rota.model.spec import Mount
 from rota.model.text import from_portable, to_portable
 
@@ -58,7 +59,7 @@ class Container:
         else:
             source, version = str(path), f"{path.stat().st_mtime_ns} {path.stat().st_size}"
         cache = ImageCache(self._state.with_name("images"), self._setup.cache_bytes, self._runtime)
-        draft, note = self._state / "draft", f"pulling the image {name[:200]}"
+        draft, note = self._state / "draft", f"{PULLING} {name[:200]}"
         try:
             return cache.take(source, version, draft, task, lambda: announce(note))
         except (RotaError, OSError) as error:

@@ -85,14 +85,17 @@ class Job:
         return Work(self.record.name, self.spec.time_s, size)
 
     def as_past_run(self) -> PastRun | None:
-        """What the job teaches once it has ended. A limit counts as it was before any extension."""
+        """What the job teaches once it has ended, under the name and limit of its start."""
         if not self._longest_run_s:
             return None
         admitted, work = self.record.admitted, self.work
         ran_s = min(self._longest_run_s, work.limit_s or inf)
-        if admitted.is_retimed:
-            work = work._replace(limit_s=admitted.first_time_s)
-        return PastRun(self.id, self.record.user, work, ran_s)
+        is_whole = ran_s == work.limit_s or any(
+            role.completed[State.SUCCEEDED] for role in self.roles.values()
+        )
+        limit_s = admitted.first_time_s if admitted.is_retimed else work.limit_s
+        work = Work(admitted.first_name or work.name, limit_s, work.size)
+        return PastRun(self.id, self.record.user, work, ran_s, is_whole)
 
     @property
     def is_running(self) -> bool:

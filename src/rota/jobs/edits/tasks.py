@@ -4,23 +4,47 @@ from msgspec.structs import replace
 
 from rota.jobs.controller.job import Job
 from rota.model import events
-from rota.model.errors import InputError, NotFoundError, RotaError
+from rota.model.errors import AccessError, InputError, NotFoundError, RotaError
 from rota.model.records import Admitted, Cause, State, TaskId, Verdict, with_tasks
 from rota.model.spec import role_and_index
 
 
 def hold(job: Job, event: events.Hold) -> None:
-    admitted = job.record.admitted
     if task := _task_apart(job, event.task, "held"):
-        if admitted.held_by and not event.by:
-            admitted = _held_one_by_one(job)
         job.amend(
-            replace(admitted, held_tasks=with_tasks(admitted.held_tasks, [task], bool(event.by)))
+            _with_task_held(job, task, event.by)
+            if event.by
+            else _with_task_released(job, task, event)
         )
     elif event.by:
-        job.amend(replace(admitted, held_by=event.by))
+        job.amend(replace(job.record.admitted, held_by=event.by))
     else:
-        job.amend(replace(admitted, held_by="", held_tasks={}))
+        kept = {} if event.may_unlock else job.record.admitted.locked_tasks
+        job.amend(replace(job.record.admitted, held_by="", held_tasks=kept, locked_tasks=kept))
+
+
+def _with_task_held(job: Job, task: TaskId, by: str) -> Admitted:
+    admitted, to_lock = job.record.admitted, [] if by == job.record.user else [task]
+    return replace(
+        admitted,
+        held_tasks=with_tasks(admitted.held_tasks, [task], True),
+        locked_tasks=with_tasks(admitted.locked_tasks, to_lock, True),
+    )
+
+
+def _with_task_released(job: Job, task: TaskId, event: events.Hold) -> Admitted:
+    admitted, (role, index) = job.record.admitted, task
+    if index in admitted.locked_tasks.get(role, ()) and not event.may_unlock:
+        raise AccessError(
+            f"an administrator holds task {job.id}.{event.task}; ask one to release it"
+        )
+    if admitted.held_by:
+        admitted = _held_one_by_one(job)
+    return replace(
+        admitted,
+        held_tasks=with_tasks(admitted.held_tasks, [task], False),
+        locked_tasks=with_tasks(admitted.locked_tasks, [task], False),
+    )
 
 
 def _held_one_by_one(job: Job) -> Admitted:

@@ -32,6 +32,8 @@ def updated(
     if (is_moved or change.time_s) and not change.force:
         check_time(spec.time_s, leaf.config)
     after = replace(before, spec=spec, queue=leaf.path, name=change.name or before.name)
+    if after.name != before.name and job.record.started_at is not None:
+        after = replace(after, first_name=before.first_name or before.name)
     if change.sizes:
         sizes = {role.name: size_to_charge(scheduler, spec, role, leaf) for role in spec.roles}
         after = replace(after, sizes=sizes)

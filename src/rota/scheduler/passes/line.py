@@ -1,6 +1,6 @@
 """A leaf's jobs in the order in which one walk asks them. It is worked out as it is needed."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator
 from heapq import heappop, heappush
 from math import inf
@@ -121,16 +121,16 @@ class ShortestFirst(Line):
 
     def _best_rank_in(self, lane: Lane) -> Rank:
         waiting = (each for each in lane.members if each not in self._asked)
-        return self._rank(next(waiting, lane.members[0]))[:-2]
+        *without_length_and_id, _, _ = self._rank(next(waiting, lane.members[0]))
+        return tuple(without_length_and_id)
 
     def _firsts(self, groups: Iterable[Group]) -> _Firsts:
         firsts = [(job, group) for group in groups if (job := next(self._from(group, 0), None))]
         return iter(sorted(firsts, key=lambda first: (first[0].prediction.typical_s, first[0].id)))
 
     def _behind(self, group: Group, job: Application) -> Iterator[Application]:
-        return self._from(
-            group, bisect_right(group.shortest_first, (job.prediction.typical_s, job.id + 0.5))
-        )
+        after_it = job.prediction.typical_s, job.id + 1
+        return self._from(group, bisect_left(group.shortest_first, after_it))
 
     def _from(self, group: Group, first: int) -> Iterator[Application]:
         for at in range(first, len(group.shortest_first)):

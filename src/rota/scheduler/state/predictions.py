@@ -9,6 +9,7 @@ from rota.scheduler.state.entities import Application
 from rota.scheduler.state.run_times import History
 
 # Runs are taken in together if their user has many jobs, so that each costs this many predictions.
+# A run that shows the predictions to be far too short is taken in at once.
 _JOBS_FOR_A_RUN = 20
 
 
@@ -37,11 +38,13 @@ class Predictions:
 
     def learn(self, run: PastRun) -> list[Application]:
         """Returns the jobs whose predictions have changed."""
-        known, jobs = self._histories[run.user].runs, self._jobs[run.user]
+        known, jobs = self._histories[run.user], self._jobs[run.user]
         (new := self._not_taken_in[run.user]).append(run)
-        if known and len(new) < min(REMEMBERED_RUNS, len(jobs) / _JOBS_FOR_A_RUN):
+        is_news = not known.runs or run.ran_s > 2 * known.predict(run.work).longest_s
+        if not is_news and len(new) < min(REMEMBERED_RUNS, len(jobs) / _JOBS_FOR_A_RUN):
             return []
-        history = self._histories[run.user] = History([*known, *self._not_taken_in.pop(run.user)])
+        history = History([*known.runs, *self._not_taken_in.pop(run.user)])
+        self._histories[run.user] = history
         changed = []
         for application, work in jobs.items():
             if (prediction := history.predict(work)) != application.prediction:

@@ -70,11 +70,14 @@ class History:
 
     @cached_property
     def _lengths(self) -> dict[Hashable, list[float]]:
-        lengths = defaultdict(list)
+        """By likeness. Where all runs were cut short, they do not tell how long the work takes."""
+        lengths, telling = defaultdict(list), set[Hashable]([None])
         for run in self.runs:
             for likeness in _likenesses(run.work):
                 lengths[likeness].append(max(1, run.ran_s))
-        return dict(lengths)
+                if run.is_whole:
+                    telling.add(likeness)
+        return {likeness: each for likeness, each in lengths.items() if likeness in telling}
 
     @cached_property
     def _stretch(self) -> float:

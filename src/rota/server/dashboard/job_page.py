@@ -16,7 +16,6 @@ from rota.model.node import LOOPBACK
 from rota.model.records import Attempt, Cause, JobRecord, State, TaskId
 from rota.model.spec import role_and_index
 from rota.server.hub import Hub
-from rota.server.overview_routes import overview_of
 
 _TASKS_PER_PAGE, _MOST_ATTEMPTS, _MOST_PORTS = 50, 50, 20
 
@@ -56,11 +55,15 @@ class JobPage(Struct):
     ports: list[Port]
 
 
-async def job_page(
-    hub: Hub, caller: Caller, id: int, state: State | None, offset: int, chosen: str | None
+def job_page(
+    hub: Hub,
+    caller: Caller,
+    whole: views.Overview,
+    state: State | None,
+    offset: int,
+    chosen: str | None,
 ) -> JobPage:
-    made = overview_of(hub, caller, record := hub.job(id), with_ended=True)
-    whole = made if isinstance(made, views.Overview) else await made
+    record = hub.job(int(whole.id))
     is_own = hub.may_manage(caller, record)
     only = role_and_index(record.admitted.spec, chosen) if chosen else None
     if not only and sum(whole.counts.values()) == 1 and whole.tasks:
@@ -75,7 +78,7 @@ async def job_page(
         listed[offset:end],
         end if end < len(listed) else None,
         only and _task(hub, record, whole, only, is_own),
-        [*islice(_ports(hub, id, only), _MOST_PORTS)],
+        [*islice(_ports(hub, record.id, only), _MOST_PORTS)],
     )
 
 

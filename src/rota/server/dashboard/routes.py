@@ -24,6 +24,7 @@ from rota.server.dashboard.job_page import JobPage, job_page
 from rota.server.gate import Who
 from rota.server.hub import Hub, deed
 from rota.server.output_filter import OutputFilter
+from rota.server.overview_routes import overview_of
 from rota.server.parameters import AnyRequest, AttemptNumber, Instant, JobId, OptionalId, TaskName
 from rota.store.logs import PAGE_BYTES
 from rota.store.store import JobFilter
@@ -48,9 +49,13 @@ class _Code(Struct):
 @post("/dashboard-link", status_code=HTTP_200_OK, include_in_schema=False)
 async def link(data: views.LinkRequest, hub: Hub, caller: Who) -> views.Link:
     """Make a code that signs the caller in to the dashboard, at `/ui/#code=CODE`."""
+    token = next((each for each in hub.keyring.all() if each.id == caller.token), None)
+    if caller.token and not token:  # the session would outlast the job
+        raise AccessError("a job's token cannot sign in to the dashboard; run `rota ui` outside it")
     if data.host:
-        return views.Link(hub.sessions.invite(caller, data.host.lower()), None)
-    if caller.token:
+        code = hub.sessions.invite(caller, data.host.lower(), token.expires_at if token else None)
+        return views.Link(code, None)
+    if token:
         raise InputError("over the network, give the 'host' by which the browser will come")
     return views.Link(hub.sessions.invite(caller, None), hub.listen_on_loopback(data.port))
 
@@ -116,8 +121,9 @@ async def jobs(
 ) -> pages.JobList:
     """`user` is a part of a name, or a whole one in double quotes."""
     name, user = name.strip(), user.strip()
-    whole = user[1:-1] if len(user) > 2 and user[0] == user[-1] == '"' else ""
-    which = JobFilter(whole, queue, name and f"*{name}*", wanted, part_of_user=user * (not whole))
+    is_quoted = len(user) > 2 and user[0] == user[-1] == '"'
+    whole, part = (user[1:-1], "") if is_quoted else ("", user)
+    which = JobFilter(whole, queue, name and f"*{name}*", wanted, part_of_user=part)
     return pages.job_list(hub, caller, which, before)
 
 
@@ -126,11 +132,13 @@ async def job(
     id: JobId,
     hub: Hub,
     caller: Who,
+    request: AnyRequest,
     wanted: _StateFilter = None,
     offset: Annotated[int, Parameter(ge=0, le=10**9)] = 0,
     task: TaskName = None,
 ) -> JobPage:
-    return await job_page(hub, caller, id, wanted, offset, task)
+    whole = await overview_of(hub, caller, id, True, request.receive)
+    return job_page(hub, caller, whole, wanted, offset, task)
 
 
 @get("/data/jobs/{id:int}/output")
