@@ -43,5 +43,16 @@ def test_a_new_server_keeps_all_of_a_log_that_was_rotated_before_it_started():
 def test_lines_out_of_order_and_the_kubelets_own_errors_disturb_nothing():
     log, lines = PodLog(), [(1, b"a"), (3, b"b"), (2, b"c")]
     assert answer(log, *lines) == b"a\nb\nc\n"
-    assert log.take(b"failed to watch the log") == b"failed to watch the log"
+    assert log.take(b"failed to watch the log") == b""
+    assert log.end() == "failed to watch the log"
     assert (answer(log, *lines, (4, b"d")), log.has_gap) == (b"d\n", False)
+
+
+def test_a_removed_container_is_a_loss_only_if_the_answer_before_broke_off():
+    removed = "unable to retrieve container logs for containerd://1"
+    for broke_off in (False, True):
+        answer(log := PodLog(), (1, b"a"))
+        assert broke_off or log.end() == ""
+        for _ in range(2):
+            log.begin()
+            assert (log.take(removed.encode()), log.end()) == (b"", removed * broke_off)

@@ -7,6 +7,7 @@ with its time, which tells where the last answer left off.
 import re
 
 _TIME = re.compile(rb"\d{4}-\d\d-\d\dT\S+")
+_REMOVED = b"unable to retrieve container logs"
 
 
 class PodLog:
@@ -19,13 +20,24 @@ class PodLog:
         self.held, self._beginning, self._passed_over = held, beginning, b""
         # The latest time that was seen, and how many bytes have come since its first line began.
         self._time, self._length = b"", 0
+        self._is_whole = False
         self.begin()
 
     def begin(self) -> None:
         """Starts on a new answer. `has_gap` is set if it begins after the last one's end."""
         self._head: bytes | None = b""  # of a line whose time has not all come
         self._is_behind, self._is_first, self.has_gap = bool(self._time), True, False
-        self._repeated, self._is_from_the_task = 0, True
+        self._repeated, self._is_from_the_task, self._complaint = 0, True, b""
+        self._was_whole, self._is_whole = self._is_whole, False
+
+    def end(self) -> str:
+        """Ends the answer. Returns the kubelet's error, if that may have cost some output.
+
+        A deleted pod's container is removed as it exits, when the answer before has had all of it.
+        """
+        complaint = self._complaint
+        self._is_whole = not complaint or (self._was_whole and complaint.startswith(_REMOVED))
+        return "" if self._is_whole else complaint.decode(errors="replace").strip()
 
     def take(self, data: bytes) -> bytes:
         """The output in this piece of the answer that is new, without its times."""
@@ -39,7 +51,7 @@ class PodLog:
                 text = self._begin_line(line)
             self._head = b"" if piece.endswith(b"\n") else None
             if not self._is_from_the_task:
-                new += text
+                self._complaint = (self._complaint + text)[:500]
             elif not self._is_behind:
                 text, self._repeated = text[self._repeated :], max(0, self._repeated - len(text))
                 self._length += len(text)

@@ -152,8 +152,11 @@ class Tasks:
                     self._mark_loss(id, f"the pod's log could not be read ({error})")
                     break
             else:
+                complaint = log.end()
                 if is_last:
-                    if log.held:
+                    if complaint:
+                        self._mark_loss(id, f"the pod's log could not be read ({complaint})")
+                    elif log.held:
                         self._mark_loss(id, _ROTATED)
                     break
             await asyncio.sleep(1)
