@@ -7,9 +7,9 @@ and the chances to reserve therefore only shrink, and a shape that is ruled out 
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from rota.model.resources import A_LITTLE, NOTHING, UNLIMITED, Resources
 from rota.scheduler.passes.line import Choice
@@ -74,6 +74,55 @@ class _Holes:
         ]
 
 
+class _Room:
+    """What the nodes have at one moment, if every reservation binds but those that are `loose`."""
+
+    def __init__(
+        self, this_pass: Pass, partition: Partition, loose: frozenset[Reservation] = frozenset()
+    ) -> None:
+        self._pass, self._partition, self._loose = this_pass, partition, loose
+        self.version = this_pass.ledger.version
+        self._holes: dict[Resources, _Holes] = {}
+        self._hole_on: dict[Node, _Hole] = {}
+        self._is_wide: dict[Resources, bool] = {}
+
+    @classmethod
+    def of(cls, this_pass: Pass, partition: Partition, loose: frozenset[Reservation]) -> "_Room":
+        """Most leaves can loosen no reservation, and those share one answer."""
+        if loose:
+            return cls(this_pass, partition, loose)
+        memo = this_pass.memo(partition.nodes)
+        if "room" not in memo or memo["room"].version != this_pass.ledger.version:
+            memo["room"] = cls(this_pass, partition)
+        return cast("_Room", memo["room"])
+
+    def holes(self, size: Resources) -> _Holes:
+        """`size` has no memory."""
+        if (holes := self._holes.get(size)) is None:
+            nodes = islice(self._partition.index.with_room(size), _MOST_HOLES)
+            holes = self._holes[size] = _Holes(size, [*map(self._hole, nodes)])
+        return holes
+
+    def has_node_to_reserve(self, some: Resources) -> bool:
+        if (found := self._is_wide.get(some)) is None:
+            nodes = self._partition.index.with_room(some)
+            found = any(self._loose.issuperset(node.reservations) for node in nodes)
+            self._is_wide[some] = found
+        return found
+
+    @cached_property
+    def has_head_starts_left(self) -> bool:
+        return head_starts_left(self._pass, self._partition) >= 1
+
+    def _hole(self, node: Node) -> _Hole:
+        if (hole := self._hole_on.get(node)) is None:
+            in_way, gap = [each for each in node.reservations if each not in self._loose], NO_GAP
+            for each in SoftReservation.among(in_way):
+                gap = gap.widened(Gap.before(each, self._pass.now))
+            hole = self._hole_on[node] = _Hole(node.free, left_by(node, in_way), gap)
+        return hole
+
+
 class Prospects(Choice):
     """Chooses the groups in which some job might start or reserve.
 
@@ -119,7 +168,7 @@ class Prospects(Choice):
             return False
         if not now.is_sifted and now.is_closed:
             self._sift(now)
-        return now.may_reserve(shape) or group.has_any_within(now.holes(shape.size).gap(shape))
+        return now.may_reserve(shape) or group.has_any_within(now.room.holes(shape.size).gap(shape))
 
     def _sift(self, now: "_AsThingsStand") -> None:
         now.is_sifted = True
@@ -138,10 +187,9 @@ class _AsThingsStand:
         self.unreached = unreached
         self._rules = this_pass.settings.reservations
         self.is_sifted = False
-        self._holes: dict[Resources, _Holes] = {}
-        self._hole_on: dict[Node, _Hole] = {}
-        self._is_wide: dict[Resources, bool] = {}
         self._headrooms: dict[str, Resources] = {}
+        loose = frozenset(filterfalse(self._binds, leaf.reservations))
+        self.room = _Room.of(this_pass, partition, loose)
 
     @cached_property
     def is_past_reservations(self) -> bool:
@@ -154,29 +202,25 @@ class _AsThingsStand:
     @cached_property
     def is_closed(self) -> bool:
         """Whether most shapes can no longer reserve a node, so that sifting them pays."""
-        return not (self._is_within_share and self._finds_node_to_reserve(A_LITTLE))
-
-    def holes(self, size: Resources) -> _Holes:
-        """`size` has no memory."""
-        if (holes := self._holes.get(size)) is None:
-            nodes = islice(self._partition.index.with_room(size), _MOST_HOLES)
-            holes = self._holes[size] = _Holes(size, [*map(self._hole, nodes)])
-        return holes
+        return not (self._is_within_share and self.room.has_node_to_reserve(A_LITTLE))
 
     def hopeful(self, size: Resources, shapes: Collection[Shape]) -> Collection[Shape]:
         """Of shapes that differ from `size` only in their memory and in the number of tasks."""
         some = A_LITTLE.only(size)
-        is_wide = self._is_within_share and self._finds_node_to_reserve(some)
-        if is_wide and self._finds_node_to_reserve(some + _A_LITTLE_MEMORY):
+        is_wide = self._is_within_share and self.room.has_node_to_reserve(some)
+        if is_wide and self.room.has_node_to_reserve(some + _A_LITTLE_MEMORY):
             return shapes
-        found = {*self.holes(size).with_room(shapes), *self.due_a_head_start.intersection(shapes)}
+        found = {
+            *self.room.holes(size).with_room(shapes),
+            *self.due_a_head_start.intersection(shapes),
+        }
         if is_wide:
             found.update(each for each in shapes if not each.least.mem_bytes)
         return found.union(filter(self.may_reserve_in_limit, shapes)) if self._maximums else found
 
     def may_reserve(self, shape: Shape) -> bool:
         return (
-            (self._is_within_share and self._finds_node_to_reserve(shape.some))
+            (self._is_within_share and self.room.has_node_to_reserve(shape.some))
             or shape in self.due_a_head_start
             or self.may_reserve_in_limit(shape)
         )
@@ -205,21 +249,6 @@ class _AsThingsStand:
             return is_passed or holder.priority >= self._top_priority
         return is_passed or not isinstance(reservation, SoftReservation)
 
-    def _hole(self, node: Node) -> _Hole:
-        if (hole := self._hole_on.get(node)) is None:
-            in_way, gap = [*filter(self._binds, node.reservations)], NO_GAP
-            for each in SoftReservation.among(in_way):
-                gap = gap.widened(Gap.before(each, self._pass.now))
-            hole = self._hole_on[node] = _Hole(node.free, left_by(node, in_way), gap)
-        return hole
-
-    def _finds_node_to_reserve(self, some: Resources) -> bool:
-        if (found := self._is_wide.get(some)) is None:
-            nodes = self._partition.index.with_room(some)
-            found = any(not any(map(self._binds, node.reservations)) for node in nodes)
-            self._is_wide[some] = found
-        return found
-
     @cached_property
     def _top_priority(self) -> int:
         lanes = self._pass.ledger.backlog(self._leaf).lanes.values()
@@ -234,7 +263,7 @@ class _AsThingsStand:
     @cached_property
     def due_a_head_start(self) -> set[Shape]:
         partition, backlog = self._partition, self._pass.ledger.backlog(self._leaf)
-        if head_starts_left(self._pass, partition) < 1:
+        if not self.room.has_head_starts_left:
             return set()
         shapes = {backlog.shape_of(job) for job in backlog.front(partition) if job.span_s < inf}
         ratio = partition.measure.ratio
