@@ -7,7 +7,7 @@ and the chances to reserve therefore only shrink, and a shape that is ruled out 
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from itertools import filterfalse, islice
+from itertools import filterfalse
 from math import inf
 from typing import NamedTuple, cast
 
@@ -21,7 +21,7 @@ from rota.scheduler.state.entities import Application, Node, Queue, Reservation
 from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.reservation_kinds import HeadStart, NodeReservation, SoftReservation
 
-# With room on more nodes than this, it is quicker to ask the jobs than to look at the nodes.
+# With unreserved room on this many nodes, it is quicker to ask the jobs than to look at the nodes.
 _MOST_HOLES = 64
 _A_LITTLE_MEMORY = Resources(mem_bytes=1)
 
@@ -37,22 +37,28 @@ class _Hole(NamedTuple):
 class _Holes:
     """The nodes that have some number of cores and GPUs free, and the best that any has besides."""
 
-    def __init__(self, size: Resources, holes: list[_Hole]) -> None:
-        self.all, self.widest_gap = holes, NO_GAP
+    def __init__(self, size: Resources, holes: Iterable[_Hole]) -> None:
+        self.all, self.widest_gap, self._open = list[_Hole](), NO_GAP, 0
         self.most_free_bytes = self.most_left_bytes = -1.0
-        for free, left, gap in holes:
-            self.most_free_bytes = max(self.most_free_bytes, free.mem_bytes, 0)
+        for hole in holes:
+            free, left, gap = hole
             if size.fits_in(left):
+                self._open += 1
                 self.most_left_bytes = max(self.most_left_bytes, left.mem_bytes, 0)
+            elif gap == NO_GAP:
+                continue
+            self.all.append(hole)
+            self.most_free_bytes = max(self.most_free_bytes, free.mem_bytes, 0)
             if gap is not NO_GAP:
                 self.widest_gap = self.widest_gap.widened(gap)
-        if len(holes) == _MOST_HOLES:
-            self.most_free_bytes = self.most_left_bytes = inf
+            if self._open == _MOST_HOLES:
+                self.most_free_bytes = self.most_left_bytes = inf
+                break
 
     def gap(self, shape: Shape) -> Gap:
         """For how long the shape's tasks might have room, if there is any."""
         size, tasks = shape.least, shape.tasks
-        if len(self.all) == _MOST_HOLES or (tasks == 1 and size.mem_bytes <= self.most_left_bytes):
+        if self._open == _MOST_HOLES or (tasks == 1 and size.mem_bytes <= self.most_left_bytes):
             return ENDLESS
         gap, room_for, open_for = NO_GAP, 0, 0
         for free, left, before in self.all:
@@ -99,8 +105,8 @@ class _Room:
     def holes(self, size: Resources) -> _Holes:
         """`size` has no memory."""
         if (holes := self._holes.get(size)) is None:
-            nodes = islice(self._partition.index.with_room(size), _MOST_HOLES)
-            holes = self._holes[size] = _Holes(size, [*map(self._hole, nodes)])
+            nodes = self._partition.index.with_room(size)
+            holes = self._holes[size] = _Holes(size, map(self._hole, nodes))
         return holes
 
     def has_node_to_reserve(self, some: Resources) -> bool:
