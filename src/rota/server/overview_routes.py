@@ -78,14 +78,14 @@ async def overview_of(
     if not is_large(hub, record := hub.job(id)):
         return _read(hub, caller, record, with_ended)()
     async with hub.large_statuses.take(caller.name, receive):
-        return await asyncio.to_thread(_read(hub, caller, hub.job(id), with_ended))
+        return await asyncio.to_thread(_read(hub, caller, hub.job(id), with_ended, apart=True))
 
 
 def _read(
-    hub: Hub, caller: Caller, record: JobRecord, with_ended: bool
+    hub: Hub, caller: Caller, record: JobRecord, with_ended: bool, apart: bool = False
 ) -> Callable[[], views.Overview]:
-    """Reads the cluster now. For a large job, any thread may call for the rest."""
-    live, apart = hub.cluster.jobs.get(record.id), is_large(hub, record)
+    """Reads the cluster now. With `apart`, any thread may call for the rest."""
+    live = hub.cluster.jobs.get(record.id)
     latest = [*live.latest_attempts()] if live else None
     job, is_own = job_views.job(hub.cluster, record), hub.may_manage(caller, record)
 

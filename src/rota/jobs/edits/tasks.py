@@ -10,12 +10,11 @@ from rota.model.spec import role_and_index
 
 
 def hold(job: Job, event: events.Hold) -> None:
-    if task := _task_apart(job, event.task, "held"):
-        job.amend(
-            _with_task_held(job, task, event.by)
-            if event.by
-            else _with_task_released(job, task, event)
-        )
+    task = _task_apart(job, event.task, "held")
+    if task and event.by:
+        job.amend(_with_task_held(job, task, event.by))
+    elif task:
+        job.amend(_with_task_released(job, task, event))
     elif event.by:
         job.amend(replace(job.record.admitted, held_by=event.by))
     else:
