@@ -30,7 +30,7 @@ class OutputFile(Struct, frozen=True):
     appends: bool
 
 
-class Launch(Struct, frozen=True, tag="launch"):
+class Launch(Struct, frozen=True, tag="launch", gc=False):
     """`size` is what is charged; the limits are what is enforced."""
 
     attempt: AttemptId

@@ -80,7 +80,7 @@ class Retry(Struct, frozen=True):
     quick_in_a_row: int = 0
 
 
-class AttemptId(Struct, frozen=True, order=True, array_like=True, gc=False):
+class AttemptId(Struct, frozen=True, order=True, array_like=True, gc=False, cache_hash=True):
     job: int
     role: str
     index: int

@@ -122,8 +122,10 @@ class Dependencies:
             while role.newly_ended:
                 index = role.newly_ended.pop()
                 tasks[name, index] = role.state_of(index)
+        if not tasks:
+            return
         news = Ending(leader.state, leader.spec.roles[0].name, tasks)
-        for job, each in self._followers.get(leader.id, ()) if tasks else ():
+        for job, each in self._followers.get(leader.id, ()):
             if is_about_tasks(each) and self._jobs.get(job.id) is job:
                 self._hear_of_tasks(job, each, news)
 

@@ -130,7 +130,7 @@ class Job:
     @property
     def next_due(self) -> float | None:
         """When the job's next back-off ends."""
-        return self._first_after_now(())
+        return self._first_after_now()
 
     @property
     def counts(self) -> dict[State, int]:
@@ -164,8 +164,8 @@ class Job:
         paused = paused or now < record.retry.at or bool(is_restarting)
         for role in self._roles_at.values():
             self._file(role, paused)
-        times = [*self._avoidance.expiries, self.application.begin_at]
-        if (due := self._first_after_now(times)) and due != self._wake_at:
+        due = self._first_after_now(self.application.begin_at, *self._avoidance.expiries)
+        if due and due != self._wake_at:
             self._wake_at = due
             self._context.at(due, self.note_change)
         self._avoidance.apply(record, self._blocked(), self._context.scheduler)
@@ -308,7 +308,7 @@ class Job:
             self._context.tell(self.event("job-started", f"started, after {waited}"))
         self.record = self._context.outcome.changes.jobs[self.id] = record
 
-    def _first_after_now(self, times: Iterable[float]) -> float | None:
+    def _first_after_now(self, *times: float) -> float | None:
         """The first time still to come, among `times` and the ends of the job's back-offs."""
         first, now = None, self._context.now
         for time in (self.record.retry.at, *times, *map(_next_due, self.roles.values())):

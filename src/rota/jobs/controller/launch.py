@@ -128,6 +128,8 @@ def launch_orders(
 
 def _settings(job: JobSpec, role: RoleSpec, attempt: Attempt) -> dict[str, str]:
     """The values of the task's placeholders."""
+    if not (role.ports or job.sweep):
+        return {}
     ports = {
         f"port.{name}": str(attempt.ports[name][0]) for name in role.ports if name in attempt.ports
     }

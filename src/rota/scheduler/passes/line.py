@@ -5,7 +5,8 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from heapq import heappop, heappush
 from math import inf
 from operator import itemgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rota.scheduler.passes.service_order import Rank
 from rota.scheduler.state.backlog import ENDLESS, Gap, Group, Lane, by_id
@@ -14,7 +15,7 @@ from rota.scheduler.state.entities import Application
 _Firsts = Iterator[tuple[Application, Group]]
 
 
-class Place(NamedTuple):
+class Place(Struct, order=True):
     """A job's place in the line. `group` is None once its next member has a place.
 
     `rest` has the first jobs of the later groups of its lane, which have no place yet.

@@ -13,7 +13,7 @@ from rota.scheduler.placement.best_fit import best_fit
 from rota.scheduler.placement.search import Search
 from rota.scheduler.state.entities import Node
 from rota.scheduler.state.gpu_waste import Waste
-from rota.scheduler.state.node_index import Slot, first_with
+from rota.scheduler.state.node_index import Row
 
 
 def least_waste(search: Search) -> Iterator[Node]:
@@ -54,27 +54,33 @@ def _least(search: Search, asks_each: bool) -> tuple[Node | None, float]:
     on_gpus, per_gpu = waste.changes(size.milligpus), waste.millicores_per_gpu
     # A task that brings few CPUs can mend this much, on a node whose GPUs lack them.
     relief = waste.stranded(size.milligpus, size.millicores)
+    # No node can do better than this. Only a fraction can fill a hole, and so lessen the waste.
+    ideal = -inf if size.milligpus % MILLI else -relief / per_gpu
     best, least = None, inf
-    for layout, row in search.index.rows(size.milligpus):
-        # The first of the row has the fewest cores, and so the most to mend.
-        mends = relief and not layout[2] and min(relief, waste.stranded(layout[0], row[0][0]))
-        if on_gpus[layout] - mends / per_gpu >= least:
+    for row in search.index.rows(size.milligpus):
+        milligpus, _, is_idle = layout = row.layout
+        lowest = on_gpus[layout]
+        if relief and not is_idle:  # the first node has the fewest cores, and so the most to mend
+            lowest -= min(relief, waste.stranded(milligpus, row.node(0).free.millicores)) / per_gpu
+        if lowest >= least:
             continue
-        kept = 0 if relief else -(max(0, layout[0] - size.milligpus) * per_gpu // -MILLI)
+        kept = 0 if relief else -(max(0, milligpus - size.milligpus) * per_gpu // -MILLI)
         for at in _best_first(row, size.millicores, kept):
-            node = row[at][3]
+            node = row.node(at)
             if (added := added_waste(waste, node, size)) >= least:
                 break
             if size.fits_in(node.free) and (not asks_each or search.accepts(node)):
                 best, least = node, added
                 break
+        if least <= ideal:
+            break
     return best, least
 
 
-def _best_first(row: list[Slot], millicores: int, kept: int) -> Iterable[int]:
+def _best_first(row: Row, millicores: int, kept: int) -> Iterable[int]:
     """Positions in the row: first the nodes that keep `kept` cores, from the fullest; then the
     rest, from the roomiest.
     """
-    fitting = first_with(row, millicores)
-    enough = first_with(row, millicores + kept) if kept else fitting
-    return chain(range(enough, len(row)), range(enough - 1, fitting - 1, -1))
+    fitting = row.first_with(millicores)
+    enough = row.first_with(millicores + kept) if kept else fitting
+    return chain(range(enough, len(row.keys)), range(enough - 1, fitting - 1, -1))

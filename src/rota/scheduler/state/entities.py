@@ -57,6 +57,7 @@ class Node:
         self.extras_held: dict[str, int] = {}
         self.windows: tuple[Window, ...] = ()  # in order of their starts
         self.why_out = ""  # of service
+        self.memo: dict[Hashable, list[Cost]] = {}  # valid until the node next changes
         self.describe(info)
 
     def describe(self, info: NodeInfo) -> None:
@@ -105,7 +106,7 @@ class Node:
         self.free = Resources(
             has.millicores - used.millicores, has.mem_bytes - used.mem_bytes, self.layout[0]
         )
-        self.memo: dict[Hashable, list[Cost]] = {}  # valid until the node next changes
+        self.memo.clear()
         self.moved.add(self)
         self.census.counts.clear()
 
@@ -224,7 +225,8 @@ class Application:
     def demand(self) -> Tally:
         tally = Tally()
         for request in self.requests.values():
-            tally.add(request.label, request.size * request.outstanding)
+            if outstanding := request.outstanding:
+                tally.add(request.label, request.size * outstanding)
         return tally
 
     def waits_on(self, label: str) -> bool:
@@ -272,8 +274,10 @@ class Allocation:
     @property
     def gpu_model(self) -> str:
         """The model of its first GPU, by which its hours are accounted."""
-        models = (gpu.model for gpu in self.node.info.gpus if gpu.index in self.gpus)
-        return next(models, "") if self.gpus else ""
+        for gpu in self.node.info.gpus if self.gpus else ():
+            if gpu.index in self.gpus:
+                return gpu.model
+        return ""
 
     @property
     def milligpus_each(self) -> int:

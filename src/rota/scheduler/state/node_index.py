@@ -4,12 +4,18 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from heapq import merge
+from operator import attrgetter
 
-from rota.model.resources import Resources
+from rota.model.resources import NO_LIMIT, Resources
 from rota.scheduler.state.entities import Layout, Node
 
-# Free millicores and memory. The name makes each differ, so nodes are never compared.
-Slot = tuple[int, int, str, Node]
+# A node's key has its free millicores, its free memory and the rank of its name as the digits of
+# one number, which compares several times faster than a tuple. Memory may be overdrawn.
+_RANK = 2**30 - 1
+_BYTE = _RANK + 1
+_MILLICORE = 2 * NO_LIMIT * _BYTE
+
+_by_layout = attrgetter("layout")
 
 
 def room_left(node: Node) -> tuple[Layout, int, int, str]:
@@ -21,18 +27,38 @@ def scan(nodes: Iterable[Node], size: Resources) -> list[Node]:
     return sorted((node for node in nodes if size.fits_in(node.free)), key=room_left)
 
 
+class Row:
+    """The nodes that have one layout of free GPUs, in order of free cores."""
+
+    __slots__ = ("_by_rank", "keys", "layout")
+
+    def __init__(self, layout: Layout, by_rank: list[Node]) -> None:
+        self.layout, self._by_rank = layout, by_rank
+        self.keys: list[int] = []
+
+    def node(self, at: int) -> Node:
+        return self._by_rank[self.keys[at] & _RANK]
+
+    def first_with(self, millicores: int) -> int:
+        """The position of the first node that has so many free."""
+        return bisect_left(self.keys, millicores * _MILLICORE) if millicores else 0
+
+
 class NodeIndex:
-    """The nodes in rows, one for each layout of free GPUs. A row is in order of free cores."""
+    """The nodes in rows, one for each layout of free GPUs."""
 
     def __init__(self, nodes: list[Node]) -> None:
-        self._rows: dict[Layout, list[Slot]] = {}
-        self._order: list[tuple[Layout, list[Slot]]] = []
-        self._places: dict[Node, tuple[Layout, Slot]] = {}
+        self._rows: dict[Layout, Row] = {}
+        self._order: list[Row] = []
         self._nodes = nodes
+        self._by_rank = sorted(nodes, key=attrgetter("name"))
+        self._places: dict[Node, tuple[Row | None, int]] = {
+            node: (None, rank) for rank, node in enumerate(self._by_rank)
+        }
         self.moved = set(nodes)  # the nodes that have changed since the index was last read
 
     def __contains__(self, node: Node) -> bool:
-        return node in self._places or node in self.moved
+        return node in self._places
 
     @cached_property
     def racks(self) -> dict[str, list[Node]]:
@@ -41,66 +67,69 @@ class NodeIndex:
             racks.setdefault(node.rack, []).append(node)
         return racks
 
-    def rows(self, milligpus: int) -> list[tuple[Layout, list[Slot]]]:
+    def rows(self, milligpus: int) -> list[Row]:
         """The rows with that much GPU free, the fullest first. A node's change spoils them."""
         if self.moved:
             for node in self.moved:
                 self._refile(node)
             self.moved.clear()
         order = self._order
-        return order[bisect_left(order, ((milligpus,),)) :] if milligpus else order
+        return order[bisect_left(order, (milligpus,), key=_by_layout) :] if milligpus else order
 
     def with_room(self, size: Resources) -> Iterator[Node]:
         """The nodes that have `size` free, the fullest first. An allocation spoils the iterator."""
-        for _, row in self.rows(size.milligpus):
-            for at in range(first_with(row, size.millicores), len(row)):
-                if row[at][1] >= size.mem_bytes or not size.mem_bytes:
-                    yield row[at][3]
+        for row in self.rows(size.milligpus):
+            for node in map(row.node, range(row.first_with(size.millicores), len(row.keys))):
+                if node.free.mem_bytes >= size.mem_bytes or not size.mem_bytes:
+                    yield node
 
     def emptiest(self, size: Resources) -> Iterator[Node]:
         """The nodes that have `size` free, the emptiest first."""
-        for _, row in reversed(self.rows(size.milligpus)):
-            for at in reversed(range(first_with(row, size.millicores), len(row))):
-                if size.fits_in(row[at][3].free):
-                    yield row[at][3]
+        for row in reversed(self.rows(size.milligpus)):
+            for at in reversed(range(row.first_with(size.millicores), len(row.keys))):
+                if size.fits_in((node := row.node(at)).free):
+                    yield node
 
     def roomiest(self, size: Resources, most: int) -> Iterator[Node]:
         """The nodes that have `size` free, by how many such tasks they would hold, up to `most`."""
 
-        def ranked(layout: Layout, row: list[Slot]) -> Iterator[tuple[int, Layout, int, Node]]:
+        def ranked(row: Row) -> Iterator[tuple[int, Layout, int, Node]]:
+            layout = row.layout
             by_gpus = min(most, layout[0] // size.milligpus) if size.milligpus else most
-            enough = first_with(row, by_gpus * size.millicores)
-            for at in range(enough, len(row)):
-                yield -by_gpus, layout, at, row[at][3]
-            for at in range(enough - 1, first_with(row, size.millicores) - 1, -1):
-                yield -(row[at][0] // size.millicores), layout, -at, row[at][3]
+            enough = row.first_with(by_gpus * size.millicores)
+            for at in range(enough, len(row.keys)):
+                yield -by_gpus, layout, at, row.node(at)
+            for at in range(enough - 1, row.first_with(size.millicores) - 1, -1):
+                yield -(row.node(at).free.millicores // size.millicores), layout, -at, row.node(at)
 
-        rows = (ranked(*each) for each in self.rows(size.milligpus))
+        rows = map(ranked, self.rows(size.milligpus))
         return (node for *_, node in merge(*rows) if size.fits_in(node.free))
 
     def _refile(self, node: Node) -> None:
-        if place := self._places.get(node):
-            layout, slot = place
-            row = self._rows[layout]
-            del row[bisect_left(row, slot)]
-            if not row:
-                del self._rows[layout], self._order[bisect_left(self._order, (layout,))]
-        layout, slot = node.layout, (node.free.millicores, node.free.mem_bytes, node.name, node)
-        self._places[node] = layout, slot
-        if layout not in self._rows:
-            insort(self._order, (layout, self._rows.setdefault(layout, [])))
-        insort(self._rows[layout], slot)
+        row, key = self._places[node]
+        if row:
+            del row.keys[bisect_left(row.keys, key)]
+            if not row.keys:
+                del self._rows[row.layout]
+                self._order.remove(row)
+        if not (row := self._rows.get(node.layout)):
+            row = self._rows[node.layout] = Row(node.layout, self._by_rank)
+            insort(self._order, row, key=_by_layout)
+        at = bisect_left(row.keys, key := _key(node, key & _RANK))
+        row.keys[at:at] = [key]  # in a long row, this is much quicker than `insert`
+        self._places[node] = row, key
 
 
 class LooseIndex(NodeIndex):
     """An index of some of a partition's nodes. They do not report changes to it, so it checks."""
 
-    def rows(self, milligpus: int) -> list[tuple[Layout, list[Slot]]]:
-        for node, (layout, slot) in self._places.items():
-            if (layout, *slot[:3]) != room_left(node):
+    def rows(self, milligpus: int) -> list[Row]:
+        for node, (row, key) in self._places.items():
+            if row and (row.layout != node.layout or key != _key(node, key & _RANK)):
                 self.moved.add(node)
         return super().rows(milligpus)
 
 
-def first_with(row: list[Slot], millicores: int) -> int:
-    return bisect_left(row, (millicores,)) if millicores else 0
+def _key(node: Node, rank: int) -> int:
+    free = node.free
+    return free.millicores * _MILLICORE + (free.mem_bytes + NO_LIMIT) * _BYTE + rank

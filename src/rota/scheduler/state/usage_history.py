@@ -8,7 +8,7 @@ from rota.model.records import PastUse
 from rota.model.resources import NOTHING, Resources
 
 
-@dataclass
+@dataclass(slots=True)
 class _Account:
     """`average` is the exponentially weighted mean of what was held, as of `updated_at`."""
 

@@ -56,6 +56,7 @@ class LeafWalk:
     def __init__(self, offer: Offer, leaf: Queue, only: Application | None = None) -> None:
         self._offer, self._pass, self._label = offer, offer.this_pass, offer.partition.label
         self._leaf, self._backlog = leaf, self._pass.ledger.backlog(leaf)
+        self._is_by_holding = leaf.config.order.is_by_holding
         self._asked: set[Application] = set()
         self._passed: set[Application] = set()
         # The jobs that a limit has denied their turn, in lists that it will let go together.
@@ -71,6 +72,7 @@ class LeafWalk:
         self._line = Line(lanes, partial(self._pass.rank, label=self._label), choice)
         self._backfill: Line | None = None
         self._only = only
+        self._next_again: tuple[Line, Place] | None = None
         if only:
             self._line.add(only)
 
@@ -87,6 +89,9 @@ class LeafWalk:
         return None
 
     def _next(self) -> tuple[Line, Place] | None:
+        if again := self._next_again:
+            self._next_again = None
+            return again
         place = self._line.pop()
         if self._in_turn and self._in_turn.has_left_out:
             if self._backfill is None:
@@ -98,7 +103,7 @@ class LeafWalk:
                 if place:
                     self._line.add(place.application, place.group)
                 return self._backfill, earlier
-        return place and (self._line, place)
+        return (self._line, place) if place else None
 
     def _ask(self, line: Line, place: Place) -> Step | Skip:
         application = place.application
@@ -113,7 +118,10 @@ class LeafWalk:
         result = self._serve_application(application)
         if isinstance(result, Step):
             self._passed.remove(application)
-            line.serve_again(place)
+            if self._stays_first(place):
+                self._next_again = line, place
+            else:
+                line.serve_again(place)
             if self._only:
                 self._call_holders_behind(self._only)
         elif self._blocks_the_rest(application):
@@ -121,6 +129,11 @@ class LeafWalk:
         else:
             line.call_next(place, self._pass.gap)
         return result
+
+    def _stays_first(self, place: Place) -> bool:
+        """Whether a job that has just been served is next again, so that no other is looked at."""
+        may_move = self._is_by_holding or place.application.master_size
+        return not (may_move or place.group or self._parked)
 
     def _call_holders_behind(self, newcomer: Application) -> None:
         """What it has taken may change what they can reserve."""
