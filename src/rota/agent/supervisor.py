@@ -49,6 +49,8 @@ _MEMORY_POLL_S = 0.2
 _KILL_AGAIN_S = 0.1
 _SETTLING_S = 10
 _TRY_AGAIN_S = 0.005
+# The news of a start waits this long, so that a brief task's exit goes with it.
+_COMPANY_S = 0.02
 _ABOVE_OUR_OWN = 1.1
 _READ_BYTES = 65536
 # Or a flood of output would come a few bytes at a time, and faster than it can be passed on.
@@ -78,6 +80,8 @@ class Supervisor:
         # Handlers also undo any "ignore" inherited from a shell, which the task would keep.
         for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
             signal.signal(number, lambda *_: None)
+        self._is_idle = True
+        signal.signal(signal.SIGTERM, self._end_if_idle)
 
     def serve(self) -> None:
         with ExitStack() as own_group:
@@ -86,13 +90,18 @@ class Supervisor:
                 if not self.orders:
                     self.receive()
                 elif isinstance(order := self.orders.popleft(), Assignment):
-                    # A restarted agent has no socket to us, and asks for a stop with SIGTERM.
-                    signal.signal(signal.SIGTERM, lambda *_: None)
+                    self._is_idle = False
                     if is_first:
                         self._weigh_as_one_core(order, own_group)
                     is_first = False
                     _Run(self, order).supervise()
-                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                    self._is_idle = True
+
+    def _end_if_idle(self, *_: object) -> None:
+        """During a task, SIGTERM is how a restarted agent, which has no socket, asks for a stop."""
+        if self._is_idle:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
 
     def _weigh_as_one_core(self, first: Assignment, held: ExitStack) -> None:
         """Plain tasks stay in our group. Under v2, those in one group would share its weight."""
@@ -139,6 +148,7 @@ class _Run:
             journal.unlink(missing_ok=True)
             raise TimeoutError(f"{launch.attempt} came too late to be launched")
         self._unrecorded: deque[Entry] = deque()
+        self._tell_at = inf
         self._output = TaskOutput(launch, journal, supervisor.tell_agent)
         self._pipes: dict[int, Stream] = {}
         self._terminal: Terminal | None = None
@@ -165,6 +175,7 @@ class _Run:
             held.callback(output.close)
             exit = self._hand_in(self._run(held))
             if self._pid and own.epilog:
+                self._supervisor.tell_agent()  # of the start, as this may take long
                 variables = hooks.about(launch) | {"ROTA_EXIT_CODE": str(exit.code)}
                 self._node_fault = hooks.failure_of("epilog", own.epilog, variables)
         exited = Exited(
@@ -231,7 +242,7 @@ class _Run:
         if self._report:
             held.enter_context(self._report)
         else:
-            self._record(Started(self._launch.attempt, time.time()))
+            self._record(Started(self._launch.attempt, time.time()), is_urgent=False)
         self._watch()
         while self._report is not None:
             self._hear_of_start()
@@ -292,7 +303,9 @@ class _Run:
                 # Again and again, since a process may fork between being listed and being killed.
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 self._kill_at = now + _KILL_AGAIN_S
-            look_at = min(self._warn_if_due(now), self._terminate_if_due(now))
+            look_at = min(
+                self._warn_if_due(now), self._terminate_if_due(now), self._tell_if_due(now)
+            )
             self._wait(min(deadline, check_memory_at, self._kill_at, look_at) - now)
 
     @property
@@ -479,14 +492,23 @@ class _Run:
                 pass
         while self._output.is_blocked and self._cause is Cause.EXITED:
             time.sleep(_TRY_AGAIN_S)
+            self._tell_if_due(time.monotonic())
             self._output.flush()
 
-    def _record(self, *entries: Entry) -> None:
+    def _record(self, *entries: Entry, is_urgent: bool = True) -> None:
         """What the disk has no room for is kept for the next call."""
         self._unrecorded += entries
         while self._unrecorded and self._journal.write(self._unrecorded[0]):
             self._unrecorded.popleft()
+            self._tell_at = 0 if is_urgent else time.monotonic() + _COMPANY_S
+            self._tell_if_due(time.monotonic())
+
+    def _tell_if_due(self, now: float) -> float:
+        """Returns when to look again."""
+        if now >= self._tell_at:
             self._supervisor.tell_agent()
+            self._tell_at = inf
+        return self._tell_at
 
     def _exit(self) -> Exit:
         status, launch = self._status, self._launch

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rota.client.client import Client, job_path
-from rota.client.submission import JobOptions
+from rota.client.submission import JobOptions, Surroundings
 from rota.model.spec import Chunk, JobSpec, TerminalSize, Typed
 from rota.model.views import FeedAnswer
 
@@ -26,7 +26,7 @@ class AttachedClient(Client):
         return answer == "taken"
 
     def _read(
-        self, command: Sequence[str] | None, options: JobOptions
+        self, command: Sequence[str] | None, options: JobOptions, here: Surroundings | None = None
     ) -> tuple[JobSpec, bytes | None]:
-        spec, archive = super()._read(command, options)
+        spec, archive = super()._read(command, options, here)
         return spec.changed(terminal=self.terminal, stdin=self.terminal is None), archive

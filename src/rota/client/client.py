@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
     from rota.client.forward import Forward
     from rota.client.step import Step
-    from rota.client.submission import JobOptions, UpdateOptions
+    from rota.client.submission import JobOptions, Surroundings, UpdateOptions
 
 T = TypeVar("T")
 
@@ -97,12 +97,13 @@ class Client:
         If the server refuses one, this raises, and the error's `submitted` has those that it took.
         """
         from rota.client.batches import submit_in_batches
+        from rota.client.submission import Surroundings
 
-        specs, inherited = [], {"environ": dict(os.environ)}
+        specs, inherited, here = [], {"environ": dict(os.environ)}, Surroundings.present()
         for number, options in enumerate(({**inherited, **each} for each in jobs), 1):
             try:
                 spec, archive = self._read(
-                    options.pop("command", None), cast("JobOptions", options)
+                    options.pop("command", None), cast("JobOptions", options), here
                 )
             except InputError as error:
                 raise InputError(f"job {number} of the list: {error}") from None
@@ -462,7 +463,7 @@ class Client:
         return self._transport.call(method, job_path(job) + route, answer, task=task, **query)
 
     def _read(
-        self, command: Sequence[str] | None, options: JobOptions
+        self, command: Sequence[str] | None, options: JobOptions, here: Surroundings | None = None
     ) -> tuple[JobSpec, bytes | None]:
         """The job, and the archive of its snapshot if it has one."""
         from rota.client.submission import build_spec, with_snapshot
@@ -474,7 +475,7 @@ class Client:
                 raise InputError(f"there is no preset {name!r}; {hint}")
             stated = {key: value for key, value in options.items() if value is not None}
             options = to_builtins(known[name]) | stated
-        spec = build_spec(command or (), options)
+        spec = build_spec(command or (), options, here)
         return with_snapshot(spec) if options.get("snapshot") else (spec, None)
 
     def start_if_needed(self) -> None:

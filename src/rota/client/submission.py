@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from rota.formats.job_file import read_job, read_update
 from rota.host.ulimits import soft_limits
 from rota.model import views
 from rota.model.errors import InputError, choices
-from rota.model.spec import JobSpec, Update
+from rota.model.spec import JobSpec, Ulimits, Update
 from rota.model.text import from_portable
 
 # A job's environment is stored, and sent to nodes.
@@ -115,12 +115,27 @@ class UpdateOptions(TypedDict, total=False):
     force: bool | None
 
 
+class Surroundings(NamedTuple):
+    """What a job takes over from the process that submits it, besides its environment."""
+
+    cwd: str
+    umask: int
+    ulimits: Ulimits
+    nice: int
+
+    @classmethod
+    def present(cls) -> "Surroundings":
+        return cls(_working_folder(), _umask(), soft_limits(), os.nice(0))
+
+
 def build_update(options: UpdateOptions) -> Update:
     _check_keys(options, UpdateOptions.__annotations__)
     return read_update(Section(_fields(options), ""))
 
 
-def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
+def build_spec(
+    command: Sequence[str], options: JobOptions, here: Surroundings | None = None
+) -> JobSpec:
     if isinstance(command, str):
         raise InputError(f"give the command as a list of words, like {command.split()!r}")
     _check_keys(options, JobOptions.__annotations__)
@@ -148,8 +163,9 @@ def build_spec(command: Sequence[str], options: JobOptions) -> JobSpec:
         )
     inherited = os.environ if (given := options.get("environ")) is None else given
     env = {name: value for name, value in inherited.items() if name not in _CREDENTIALS}
-    spec = read_job(document, _fields(stated), _working_folder(), env, _umask())
-    return replace(spec, ulimits=soft_limits(), nice=os.nice(0))
+    here = here or Surroundings.present()
+    spec = read_job(document, _fields(stated), here.cwd, env, here.umask)
+    return replace(spec, ulimits=here.ulimits, nice=here.nice)
 
 
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:

@@ -6,8 +6,9 @@ YAML files, Hadoop's XML and command-line options all become this, so one reader
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from rota.formats import units
 from rota.model.errors import InputError, choices
@@ -26,8 +27,7 @@ class LocatedError(InputError):
         self.problem = problem
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     """`where` reads like `job.yaml, line 3: mem`, or `--mem`."""
 
     value: "str | list[Field] | dict[str, Field] | None"
@@ -105,8 +105,7 @@ class Field:
         return self.value
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     fields: dict[str, Field]
     where: str
 
@@ -118,7 +117,7 @@ class Section:
         return self.fields.get(key) or Field(None, self.where)
 
     def get(self, key: str, parser: Callable[[str], T], default: D) -> T | D:
-        return self[key].parse(parser) if key in self else default
+        return self.fields[key].parse(parser) if key in self.fields else default
 
     def each(self, key: str, parser: Callable[[str], T]) -> tuple[T, ...]:
         return tuple(item.parse(parser) for item in self[key].items())

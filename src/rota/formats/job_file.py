@@ -92,7 +92,8 @@ def read_job(
         raise job["roles"].error(f"a job has at most {spec.MAX_ROLES} roles")
     if len(written) > 1 and "command" in options:
         raise file.error("it has several roles, so it cannot be given a command as well")
-    if len(written) * sum(job[key].size for key in _ROLE_KEYS) > spec.MAX_REQUEST_BYTES:
+    role_bytes = sum(job[key].size for key in job.fields.keys() & _ROLE_KEYS)
+    if len(written) * role_bytes > spec.MAX_REQUEST_BYTES:
         raise file.error(
             f"the job is over {phrases.size(spec.MAX_REQUEST_BYTES)}, with its command and "
             "variables written out for each role; pass inputs in a file"

@@ -513,9 +513,9 @@ def check_program(command: tuple[str, ...], env: dict[str, str]) -> None:
 
 
 def _check_variable_names(env: dict[str, str]) -> None:
-    for name in env:
-        if not name or "=" in name:
-            raise InputError(f"{name!r} cannot name an environment variable")
+    if "" in env or "=" in "".join(env):
+        name = next(name for name in env if not name or "=" in name)
+        raise InputError(f"{name!r} cannot name an environment variable")
 
 
 def job_id(text: str) -> str:

@@ -22,6 +22,8 @@ def to_portable(text: str) -> str:
 
 
 def to_bytes(portable: str) -> bytes:
+    if "\0" not in portable:
+        return portable.encode()
     first, *escaped = portable.encode().split(b"\0")
     return first + b"".join(bytes([int(part[:2], 16)]) + part[2:] for part in escaped)
 

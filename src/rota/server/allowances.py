@@ -32,7 +32,11 @@ class _Cost(NamedTuple):
         return cls(1, tasks, len(msgpack.encode(spec)) * copies)
 
     def plus(self, other: "_Cost", times: int = 1) -> "_Cost":
-        return _Cost(*(mine + theirs * times for mine, theirs in zip(self, other, strict=True)))
+        return _Cost(
+            self.jobs + other.jobs * times,
+            self.tasks + other.tasks * times,
+            self.size_bytes + other.size_bytes * times,
+        )
 
 
 class Allowances:
@@ -44,10 +48,13 @@ class Allowances:
     def update(self, changed: Iterable[JobRecord]) -> None:
         for job in changed:
             own, spec = self._jobs[job.user], job.admitted.spec
-            counted, cost = own.pop(job.id, (None, _Cost()))
+            counted, cost = own.get(job.id, (None, _Cost()))
+            if spec is counted and job.ended_at is None:
+                continue
+            own.pop(job.id, None)
             self._add(job.user, cost, -1)
             if job.ended_at is None:
-                own[job.id] = spec, cost if spec is counted else _Cost.of(spec)
+                own[job.id] = spec, _Cost.of(spec)
                 self._add(job.user, own[job.id][1])
 
     @contextmanager
@@ -71,7 +78,8 @@ class Allowances:
         if not (own := self._jobs.get(user)):
             return spec
         last, _ = own[next(reversed(own))]
-        roles = tuple(replace(r, env=_sharing(r.env, last.roles[0].env)) for r in spec.roles)
+        earlier = last.roles[0].env
+        roles = tuple(replace(r, env=_sharing(r.env, earlier)) if r.env else r for r in spec.roles)
         return replace(spec, env=_sharing(spec.env, last.env), roles=roles)
 
     @contextmanager

@@ -77,7 +77,8 @@ def create_app(hub: Hub, *more: Router) -> Litestar:
     )
 
 
-def _caller(scope: Scope) -> Any:
+def _caller(scope: Scope, hub: Any) -> Any:
+    """It names `hub` so as to come after it. Litestar would start a task for each otherwise."""
     return scope["state"]["caller"]
 
 

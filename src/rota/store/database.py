@@ -4,7 +4,7 @@ import logging
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from sqlalchemy import (
     Connection,
     Engine,
     Executable,
+    Insert,
     NullPool,
     Row,
     Table,
@@ -24,6 +25,7 @@ from sqlalchemy import (
     event,
     func,
     make_url,
+    or_,
     select,
     update,
 )
@@ -40,6 +42,8 @@ log = logging.getLogger(__name__)
 _LEADER_LOCK = int.from_bytes(b"rota")
 _LOOK_EVERY_S = 0.25
 _LEASE_S = 5
+
+Values = dict[str, Any]
 
 
 class Database:
@@ -58,7 +62,7 @@ class Database:
         self.ballast = Ballast(self.file) if self.file else None
         self._engine = _sqlite(where) if isinstance(where, Path) else _postgresql(where)
         self._mark = secrets.token_hex(16)
-        self._upserts: dict[Table, Executable] = {}
+        self._inserts: dict[Hashable, str] = {}
         name = where if isinstance(where, Path) else self._engine.url.render_as_string()
         try:
             if self.ballast:
@@ -69,9 +73,7 @@ class Database:
             with self._connection.begin():
                 _migrate(self._connection)
                 if self._is_shared:
-                    self._connection.execute(
-                        self.upsert(settings), {"name": "leader", "value": self._mark}
-                    )
+                    self.upsert(settings, [{"name": "leader", "value": self._mark}])
         except CommandError:
             raise RotaError(f"{name} was written by a newer rota; upgrade this one") from None
         except DBAPIError as error:
@@ -84,21 +86,13 @@ class Database:
         self._connection.close()
         self._engine.dispose()
 
-    def upsert(self, table: Table, if_differs: str | None = None) -> Executable:
-        """With `if_differs`, a row that has the same value in that column is not written again."""
-        if table not in self._upserts:
-            statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
-            changing = {
-                each.name: statement.excluded[each.name]
-                for each in table.c
-                if not (each.primary_key or each.info.get("is_fixed"))
-            }
-            self._upserts[table] = statement.on_conflict_do_update(
-                index_elements=list(table.primary_key),
-                set_=changing,
-                where=table.c[if_differs] != changing[if_differs] if if_differs else None,
-            )
-        return self._upserts[table]
+    def insert(self, table: Table, rows: Sequence[Values]) -> None:
+        """Adds the rows, which all name the same columns. This is for use while `writing`."""
+        self._put(table, rows, Table.insert)
+
+    def upsert(self, table: Table, rows: Sequence[Values]) -> None:
+        """As `insert`, but a row replaces the one that has its key."""
+        self._put(table, rows, self._replacing_insert)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -133,6 +127,28 @@ class Database:
         if self._is_shared:
             limits = ("idle_session_timeout", "idle_in_transaction_session_timeout")
             self.read(select(*(func.set_config(limit, f"{_LEASE_S}s", False) for limit in limits)))
+
+    def _put(self, table: Table, rows: Sequence[Values], build: Callable[[Table], Insert]) -> None:
+        """The SQL is kept as text, since SQLAlchemy would take longer over a row than SQLite."""
+        if rows:
+            if (key := (table, build, *rows[0])) not in self._inserts:
+                sql = build(table).inline().compile(self._engine, column_keys=[*rows[0]])
+                self._inserts[key] = str(sql)
+            self._connection.exec_driver_sql(self._inserts[key], rows)
+
+    def _replacing_insert(self, table: Table) -> Insert:
+        statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
+        changing = {
+            each.name: statement.excluded[each.name]
+            for each in table.c
+            if not (each.primary_key or each.info.get("is_fixed"))
+        }
+        differs = [table.c[name] != new for name, new in changing.items()]
+        return statement.on_conflict_do_update(
+            index_elements=list(table.primary_key),
+            set_=changing,
+            where=or_(*differs) if table.info.get("seldom_changes") else None,
+        )
 
     @contextmanager
     def _transaction(self, doing: str) -> Iterator[Connection]:
@@ -176,7 +192,7 @@ class Database:
 
 
 def _sqlite(path: Path) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(path)))
+    engine = create_engine(URL.create("sqlite", database=str(path)), paramstyle="named")
 
     @event.listens_for(engine, "connect")
     def make_durable(connection: sqlite3.Connection, _: object) -> None:
@@ -188,7 +204,7 @@ def _sqlite(path: Path) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
+        connection.connection.cursor().execute("BEGIN")
 
     return engine
 

@@ -29,7 +29,8 @@ _PURGE_BATCH = 500
 
 
 def without_environments(spec: JobSpec) -> JobSpec:
-    return replace(spec, env={}, roles=tuple(replace(role, env={}) for role in spec.roles))
+    roles = tuple(replace(role, env={}) if role.env else role for role in spec.roles)
+    return replace(spec, env={}, roles=roles)
 
 
 def _cut(env: dict[str, str]) -> Iterator[dict[str, str]]:
@@ -53,7 +54,7 @@ class Environments:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, connection: Connection, new_jobs: Sequence[JobRecord]) -> None:
+    def add(self, new_jobs: Sequence[JobRecord]) -> None:
         by_digest, rows = {}, []
         known: dict[int, list[str]] = {}  # by identity, as jobs of a batch share their variables
 
@@ -71,10 +72,9 @@ class Environments:
             cut = ((role, each) for role, env in holders.items() for each in digests_of(env))
             for position, (role, digest) in enumerate(cut):
                 rows.append({"job": job.id, "position": position, "role": role, "digest": digest})
-        if rows:
-            # A piece that is there already is rewritten only if it has been damaged.
-            connection.execute(self._database.upsert(pieces, "variables"), list(by_digest.values()))
-            connection.execute(environments.insert(), rows)
+        # A piece that is there already is rewritten only if it has been damaged.
+        self._database.upsert(pieces, list(by_digest.values()))
+        self._database.insert(environments, rows)
 
     def of_jobs(self, which: ColumnElement[bool]) -> "StoredEnvironments":
         theirs = environments.c.job.in_(select(jobs.c.id).where(which))

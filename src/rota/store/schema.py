@@ -15,6 +15,8 @@ from sqlalchemy import (
 metadata = MetaData()
 # Such a column is left out when its row is written again, which spares its indexes.
 _FIXED = {"is_fixed": True}
+# A row of such a table is written again only if it differs. Its columns cannot be null.
+_STEADY = {"seldom_changes": True}
 
 # What is only ever read whole is JSON, in a binary column.
 jobs = Table(
@@ -53,6 +55,7 @@ summaries = Table(
     Column("name", Text, nullable=False),
     Column("priority", BigInteger, nullable=False),
     Column("output_loss", Text, nullable=False),
+    info=_STEADY,
 )
 
 environment_pieces = Table(
@@ -60,6 +63,7 @@ environment_pieces = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("variables", LargeBinary, nullable=False),
+    info=_STEADY,
 )
 
 # `role` is empty for the variables of the job as a whole.

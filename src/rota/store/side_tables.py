@@ -28,10 +28,8 @@ class Tokens:
         return found
 
     def add(self, hash: str, info: TokenInfo) -> None:
-        with self._database.writing() as connection:
-            connection.execute(
-                self._database.upsert(tokens), {"hash": hash, "info": json.encode(info)}
-            )
+        with self._database.writing():
+            self._database.upsert(tokens, [{"hash": hash, "info": json.encode(info)}])
 
     def remove(self, hashes: list[str]) -> None:
         with self._database.writing() as connection:
@@ -59,8 +57,8 @@ class Snapshots:
 
     def add(self, owner: str, digest: str, data: bytes, now: float) -> None:
         row = {"owner": owner, "digest": digest, "stored_at": now, "data": data}
-        with self._database.writing() as connection:
-            connection.execute(self._database.upsert(snapshots), row)
+        with self._database.writing():
+            self._database.upsert(snapshots, [row])
 
     def note_use(self, digests: set[str], now: float) -> None:
         """Counts them as stored now. One that was so counted within a day is not written again."""

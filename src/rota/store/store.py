@@ -95,16 +95,13 @@ class Store:
             if value is not None
         ]
         with self.database.writing() as connection:
-            self.environments.add(connection, [changes.jobs[id] for id in changes.new_jobs])
+            self.environments.add([changes.jobs[id] for id in changes.new_jobs])
             for table, values in rows.items():
-                if values:
-                    connection.execute(self.database.upsert(table), values)
+                self.database.upsert(table, values)
             for move in changes.moves:
                 record_move(connection, move)
-            if changes.runs:
-                connection.execute(runs.insert(), list(map(run_row, changes.runs)))
-            if changes.events:
-                connection.execute(events.insert(), list(map(event_row, changes.events)))
+            self.database.insert(runs, list(map(run_row, changes.runs)))
+            self.database.insert(events, list(map(event_row, changes.events)))
             if removed := [name for name, node in changes.nodes.items() if node is None]:
                 connection.execute(delete(nodes).where(nodes.c.name.in_(removed)))
 
@@ -113,8 +110,8 @@ class Store:
         return rows[0].value if rows else ""
 
     def set_setting(self, name: str, value: str) -> None:
-        with self.database.writing() as connection:
-            connection.execute(self.database.upsert(settings), {"name": name, "value": value})
+        with self.database.writing():
+            self.database.upsert(settings, [{"name": name, "value": value}])
 
     def identity(self) -> str:
         """Tells this database from any other. A backup of it has the same one."""

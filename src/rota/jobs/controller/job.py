@@ -1,6 +1,5 @@
 """The job controller: writes a job's requests, launches what is granted, and judges each exit."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from math import inf
 from operator import attrgetter
@@ -38,6 +37,7 @@ from rota.model.spec import NO_RETRY, Dependency, JobSpec
 from rota.scheduler.state.entities import Allocation
 
 _SPARED_S = 30
+_STATES = tuple(State)
 
 _next_due, _by_priority = attrgetter("next_due"), attrgetter("priority")
 
@@ -134,11 +134,13 @@ class Job:
 
     @property
     def counts(self) -> dict[State, int]:
-        roles = self.roles.values()
-        counts = sum((role.completed for role in roles), Counter[State]())
-        counts[State.RUNNING] = sum(len(role.live) for role in roles)
-        counts[State.WAITING] = sum(role.task_count for role in roles) - counts.total()
-        return {state: counts[state] for state in State}
+        counts = dict.fromkeys(_STATES, 0)
+        for role in self.roles.values():
+            for state, ended in role.completed.items():
+                counts[state] += ended
+            counts[State.RUNNING] += len(role.live)
+            counts[State.WAITING] += role.task_count - len(role.live) - role.completed.total()
+        return counts
 
     def live_attempts(self) -> Iterator[Attempt]:
         return (each for role in self.roles.values() for each in attempts_of(role.live))

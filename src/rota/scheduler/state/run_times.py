@@ -6,9 +6,10 @@ decides which job is tried first, and what may use room that no time limit promi
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from math import exp2, inf, log2
+from operator import attrgetter
 from typing import NamedTuple
 
 from rota.model.records import REMEMBERED_RUNS, PastRun, Work
@@ -36,10 +37,14 @@ class Prediction(NamedTuple):
 UNKNOWN = Prediction()
 
 
-def _likenesses(work: Work) -> list[Hashable]:
-    """From the closest to the loosest. The first three have the name."""
-    name, limit_s, size = work
-    return [work, (name, limit_s), name, (limit_s, size), None]
+_Likeness = Callable[[Work], Hashable]
+# From the closest to the loosest.
+_WITH_THE_NAME: tuple[_Likeness, ...] = (
+    attrgetter("name", "limit_s", "size"),
+    attrgetter("name", "limit_s"),
+    attrgetter("name"),
+)
+_LIKENESSES: tuple[_Likeness, ...] = (*_WITH_THE_NAME, attrgetter("limit_s", "size"))
 
 
 class History:
@@ -48,6 +53,7 @@ class History:
     def __init__(self, runs: Iterable[PastRun] = ()) -> None:
         self.runs = tuple(runs)[-REMEMBERED_RUNS:]
         self._known: dict[Work, Prediction] = {}
+        self._grouped: dict[_Likeness, dict[Hashable, list[PastRun]]] = {}
 
     def predict(self, work: Work) -> Prediction:
         if (known := self._known.get(work)) is None:
@@ -58,26 +64,27 @@ class History:
 
     def _predict(self, work: Work) -> Prediction:
         most_s = (work.limit_s or inf) * self._stretch
-        lengths = next(filter(None, map(self._lengths.get, _likenesses(work))), None)
-        if lengths is None:
+        if not self.runs:
             return Prediction(most_s, most_s)
-        typical_s = longest_s = max(lengths[-_RUNS_FOR_LONGEST:])
-        if work.name in self._lengths:  # or else a new name would wipe the slate
+        closest = next((each for each in _LIKENESSES if self._runs_like(work, each)), None)
+        runs = self._runs_like(work, closest) if closest else self.runs
+        lengths = [max(1, run.ran_s) for run in runs[-_RUNS_FOR_LONGEST:]]
+        typical_s = longest_s = max(lengths)
+        if closest in _WITH_THE_NAME:  # or else a new name would wipe the slate
             latest = lengths[-_RUNS_FOR_TYPICAL:]
             typical_s = exp2(sum(map(log2, latest)) / len(latest))
         rounded_s = exp2(round(log2(typical_s) * _STEPS_IN_A_DOUBLING) / _STEPS_IN_A_DOUBLING)
         return Prediction(min(rounded_s, most_s), min(longest_s, most_s))
 
-    @cached_property
-    def _lengths(self) -> dict[Hashable, list[float]]:
-        """By likeness. Where all runs were cut short, they do not tell how long the work takes."""
-        lengths, telling = defaultdict(list), set[Hashable]([None])
-        for run in self.runs:
-            for likeness in _likenesses(run.work):
-                lengths[likeness].append(max(1, run.ran_s))
-                if run.is_whole:
-                    telling.add(likeness)
-        return {likeness: each for likeness, each in lengths.items() if likeness in telling}
+    def _runs_like(self, work: Work, likeness: _Likeness) -> list[PastRun]:
+        """Empty if they were all cut short, as they then do not tell how long the work takes."""
+        if (groups := self._grouped.get(likeness)) is None:
+            groups = defaultdict(list)
+            for run in self.runs:
+                groups[likeness(run.work)].append(run)
+            self._grouped[likeness] = groups
+        runs = groups.get(likeness(work), [])
+        return runs if any(run.is_whole for run in runs) else []
 
     @cached_property
     def _stretch(self) -> float:
