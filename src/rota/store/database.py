@@ -21,6 +21,8 @@ from sqlalchemy import (
     NullPool,
     Row,
     Table,
+    Update,
+    bindparam,
     create_engine,
     event,
     func,
@@ -44,6 +46,7 @@ _LOOK_EVERY_S = 0.25
 _LEASE_S = 5
 
 Values = dict[str, Any]
+_Builder = Callable[[Table, Values], Insert | Update]
 
 
 class Database:
@@ -62,7 +65,7 @@ class Database:
         self.ballast = Ballast(self.file) if self.file else None
         self._engine = _sqlite(where) if isinstance(where, Path) else _postgresql(where)
         self._mark = secrets.token_hex(16)
-        self._inserts: dict[Hashable, str] = {}
+        self._statements: dict[Hashable, str] = {}
         name = where if isinstance(where, Path) else self._engine.url.render_as_string()
         try:
             if self.ballast:
@@ -88,11 +91,15 @@ class Database:
 
     def insert(self, table: Table, rows: Sequence[Values]) -> None:
         """Adds the rows, which all name the same columns. This is for use while `writing`."""
-        self._put(table, rows, Table.insert)
+        self._write(table, rows, _plain_insert)
 
     def upsert(self, table: Table, rows: Sequence[Values]) -> None:
         """As `insert`, but a row replaces the one that has its key."""
-        self._put(table, rows, self._replacing_insert)
+        self._write(table, rows, self._replacing_insert)
+
+    def update(self, table: Table, rows: Sequence[Values]) -> None:
+        """As `insert`, but it sets the named columns of the rows that have those keys."""
+        self._write(table, rows, _update_by_key)
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -128,15 +135,15 @@ class Database:
             limits = ("idle_session_timeout", "idle_in_transaction_session_timeout")
             self.read(select(*(func.set_config(limit, f"{_LEASE_S}s", False) for limit in limits)))
 
-    def _put(self, table: Table, rows: Sequence[Values], build: Callable[[Table], Insert]) -> None:
+    def _write(self, table: Table, rows: Sequence[Values], build: _Builder) -> None:
         """The SQL is kept as text, since SQLAlchemy would take longer over a row than SQLite."""
         if rows:
-            if (key := (table, build, *rows[0])) not in self._inserts:
-                sql = build(table).inline().compile(self._engine, column_keys=[*rows[0]])
-                self._inserts[key] = str(sql)
-            self._connection.exec_driver_sql(self._inserts[key], rows)
+            if (key := (table, build, *rows[0])) not in self._statements:
+                values = {name: bindparam(name, type_=table.c[name].type) for name in rows[0]}
+                self._statements[key] = str(build(table, values).compile(self._engine))
+            self._connection.exec_driver_sql(self._statements[key], rows)
 
-    def _replacing_insert(self, table: Table) -> Insert:
+    def _replacing_insert(self, table: Table, values: Values) -> Insert:
         statement = postgresql.insert(table) if self._is_shared else sqlite.insert(table)
         changing = {
             each.name: statement.excluded[each.name]
@@ -144,10 +151,14 @@ class Database:
             if not (each.primary_key or each.info.get("is_fixed"))
         }
         differs = [table.c[name] != new for name, new in changing.items()]
-        return statement.on_conflict_do_update(
-            index_elements=list(table.primary_key),
-            set_=changing,
-            where=or_(*differs) if table.info.get("seldom_changes") else None,
+        return (
+            statement.inline()
+            .values(values)
+            .on_conflict_do_update(
+                index_elements=list(table.primary_key),
+                set_=changing,
+                where=or_(*differs) if table.info.get("seldom_changes") else None,
+            )
         )
 
     @contextmanager
@@ -189,6 +200,16 @@ class Database:
             log.info("standing by: another server leads")
             while not leads():
                 time.sleep(_LOOK_EVERY_S)
+
+
+def _plain_insert(table: Table, values: Values) -> Insert:
+    return table.insert().inline().values(values)
+
+
+def _update_by_key(table: Table, values: Values) -> Update:
+    is_the_row = (each == values[each.name] for each in table.primary_key)
+    others = {name: value for name, value in values.items() if not table.c[name].primary_key}
+    return table.update().where(*is_the_row).values(others)
 
 
 def _sqlite(path: Path) -> Engine:

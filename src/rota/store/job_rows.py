@@ -46,21 +46,27 @@ def decoding(job: int) -> Iterator[None]:
 
 def job_row(job: JobRecord) -> dict[str, Any]:
     admitted = replace(job.admitted, spec=without_environments(job.admitted.spec))
-    return {
-        "id": job.id,
+    return progress_row(job) | {
         "owner": job.user,
         "queue": job.queue,
+        "key": job.key,
+        "admitted": json.encode(admitted),
+        "name": job.name.casefold(),
+    }
+
+
+def progress_row(job: JobRecord) -> dict[str, Any]:
+    """The part of its row that changes as a job runs."""
+    return {
+        "id": job.id,
         "submitted_at": job.submitted_at,
         "started_at": job.started_at,
         "ended_at": job.ended_at,
-        "key": job.key,
         "round": job.round,
         "retry": json.encode(job.retry),
         "verdict": job.verdict and json.encode(job.verdict),
         "final_counts": job.final_counts and json.encode(job.final_counts),
-        "admitted": json.encode(admitted),
         "master": job.master and json.encode(job.master),
-        "name": job.name.casefold(),
         "ended_as": job.verdict.state.value if job.verdict and job.ended_at is not None else None,
     }
 

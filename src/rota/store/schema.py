@@ -15,8 +15,6 @@ from sqlalchemy import (
 metadata = MetaData()
 # Such a column is left out when its row is written again, which spares its indexes.
 _FIXED = {"is_fixed": True}
-# A row of such a table is written again only if it differs. Its columns cannot be null.
-_STEADY = {"seldom_changes": True}
 
 # What is only ever read whole is JSON, in a binary column.
 jobs = Table(
@@ -55,7 +53,6 @@ summaries = Table(
     Column("name", Text, nullable=False),
     Column("priority", BigInteger, nullable=False),
     Column("output_loss", Text, nullable=False),
-    info=_STEADY,
 )
 
 environment_pieces = Table(
@@ -63,7 +60,7 @@ environment_pieces = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("variables", LargeBinary, nullable=False),
-    info=_STEADY,
+    info={"seldom_changes": True},  # so a row is written again only if it differs
 )
 
 # `role` is empty for the variables of the job as a whole.

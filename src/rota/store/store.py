@@ -9,18 +9,27 @@ from typing import Any, NamedTuple
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
-from sqlalchemy import Select, Table, bindparam, delete, func, select, update
+from sqlalchemy import Select, bindparam, delete, func, select, update
 
 from rota.jobs.controller.dependencies import is_about_tasks, stored_ending
 from rota.model.cluster_events import ClusterEvent
 from rota.model.effects import Changes
 from rota.model.errors import DamagedJobError
 from rota.model.node import NodeInfo, NodeRecord
-from rota.model.records import Attempt, Ending, JobRecord, JobSummary, State, TaskId, Verdict
+from rota.model.records import (
+    Admitted,
+    Attempt,
+    Ending,
+    JobRecord,
+    JobSummary,
+    State,
+    TaskId,
+    Verdict,
+)
 from rota.model.spec import MAX_INDEX, Dependency
 from rota.store import job_rows
 from rota.store.cluster_events import EventTable, event_row
-from rota.store.database import Database
+from rota.store.database import Database, Values
 from rota.store.environments import Environments, StoredEnvironments
 from rota.store.past_runs import PastRuns, run_row
 from rota.store.schema import attempts, events, jobs, nodes, runs, settings, stays, summaries
@@ -36,6 +45,8 @@ _AS_LIKE = str.maketrans({"*": "%", "?": "_", "%": "/%", "_": "/_", "/": "//"})
 _WITH_KEYS = select(jobs.c.key, jobs.c.id).where(
     jobs.c.owner == bindparam("owner"), jobs.c.key.in_(bindparam("keys", expanding=True))
 )
+_ENDED = select(jobs.c.id, jobs.c.ended_as).where(jobs.c.ended_as.is_not(None))
+_RECORD = job_rows.RECORDS.where(jobs.c.id == bindparam("id"))
 _PURGE_BATCH, _IDS_AT_ONCE = 2000, 10_000
 
 
@@ -72,38 +83,37 @@ class Store:
         self.usage = Usage(self.database)
         self.damaged_jobs: list[int] = []  # those that this process has had to end
         self._read = self.database.read
+        # What was last written of each unfinished job. It may be megabytes, and seldom changes.
+        self._admitted: dict[int, Admitted] = {}
 
     def close(self) -> None:
         self.database.close()
 
     def commit(self, changes: Changes) -> None:
         """On disk when this returns. If it raises, nothing was written."""
-        rows: dict[Table, list[dict[str, Any]]] = {
-            jobs: list(map(job_rows.job_row, changes.jobs.values())),
-            summaries: list(map(job_rows.summary_row, changes.jobs.values())),
-            attempts: list(map(job_rows.attempt_row, changes.attempts.values())),
-            nodes: [
-                {"name": name, "record": json.encode(node)}
-                for name, node in changes.nodes.items()
-                if node
-            ],
-        }
-        named = {_QUEUE_FILE: changes.config_source, _PROMISED_ID: changes.promised_id}
-        rows[settings] = [
-            {"name": name, "value": str(value)}
-            for name, value in named.items()
-            if value is not None
-        ]
-        with self.database.writing() as connection:
+        whole, progressed = list[JobRecord](), list[JobRecord]()
+        for job in changes.jobs.values():
+            is_as_stored = self._admitted.get(job.id) is job.admitted and not job.output_loss
+            (progressed if is_as_stored else whole).append(job)
+        database = self.database
+        with database.writing() as connection:
             self.environments.add([changes.jobs[id] for id in changes.new_jobs])
-            for table, values in rows.items():
-                self.database.upsert(table, values)
+            database.upsert(jobs, [*map(job_rows.job_row, whole)])
+            database.update(jobs, [*map(job_rows.progress_row, progressed)])
+            database.upsert(summaries, [*map(job_rows.summary_row, whole)])
+            database.upsert(attempts, [*map(job_rows.attempt_row, changes.attempts.values())])
+            database.upsert(nodes, _node_rows(changes))
+            database.upsert(settings, _setting_rows(changes))
             for move in changes.moves:
                 record_move(connection, move)
-            self.database.insert(runs, list(map(run_row, changes.runs)))
-            self.database.insert(events, list(map(event_row, changes.events)))
+            database.insert(runs, [*map(run_row, changes.runs)])
+            database.insert(events, [*map(event_row, changes.events)])
             if removed := [name for name, node in changes.nodes.items() if node is None]:
                 connection.execute(delete(nodes).where(nodes.c.name.in_(removed)))
+        for job in changes.jobs.values():
+            self._admitted[job.id] = job.admitted
+            if job.ended_at is not None:
+                del self._admitted[job.id]
 
     def setting(self, name: str) -> str:
         rows = self._read(select(settings.c.value).where(settings.c.name == name))
@@ -156,7 +166,7 @@ class Store:
 
     def job(self, id: int) -> JobRecord | None:
         """The record without its environments, which only a launch needs."""
-        rows = self._read(job_rows.RECORDS.where(jobs.c.id == id))
+        rows = self._read(_RECORD, {"id": id})
         return job_rows.record_or_stand_in(rows[0]) if rows else None
 
     def jobs(
@@ -173,7 +183,7 @@ class Store:
 
     def whole(self, id: int) -> tuple[JobRecord, list[Attempt]]:
         """A job with its environments and attempts. Raises DamagedJobError."""
-        [row] = self._read(job_rows.RECORDS.where(jobs.c.id == id))
+        [row] = self._read(_RECORD, {"id": id})
         return self._whole(row, self.environments.of_jobs(jobs.c.id == id))
 
     def unfinished(self, now: float) -> Iterator[tuple[JobRecord, list[Attempt]]]:
@@ -219,11 +229,11 @@ class Store:
 
     def final_states(self, ids: Iterable[int]) -> dict[int, State]:
         """Of those that exist and have ended."""
-        query, ids = select(jobs.c.id, jobs.c.ended_as).where(jobs.c.ended_as.is_not(None)), [*ids]
+        ids = [*ids]
         return {
             row.id: State(row.ended_as)
             for at in range(0, len(ids), _IDS_AT_ONCE)
-            for row in self._read(query.where(jobs.c.id.in_(ids[at : at + _IDS_AT_ONCE])))
+            for row in self._read(_ENDED.where(jobs.c.id.in_(ids[at : at + _IDS_AT_ONCE])))
         }
 
     def endings(self, dependencies: Iterable[Dependency]) -> dict[int, Ending]:
@@ -291,6 +301,16 @@ def _page(
     if ended is not None:
         query = query.where(jobs.c.ended_at.is_not(None) if ended else jobs.c.ended_at.is_(None))
     return query if before is None else query.where(jobs.c.id < before)
+
+
+def _node_rows(changes: Changes) -> list[Values]:
+    kept = ((name, node) for name, node in changes.nodes.items() if node)
+    return [{"name": name, "record": json.encode(node)} for name, node in kept]
+
+
+def _setting_rows(changes: Changes) -> list[Values]:
+    named = {_QUEUE_FILE: changes.config_source, _PROMISED_ID: changes.promised_id}
+    return [{"name": name, "value": str(each)} for name, each in named.items() if each is not None]
 
 
 def _node(name: str, record: bytes) -> NodeRecord:
