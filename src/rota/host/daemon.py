@@ -54,6 +54,9 @@ def allow_many_files() -> None:
 
 
 def tune_collector() -> None:
-    """By default it would go over a large cluster's live objects again and again."""
+    """Keeps collections of young objects short, and makes full ones rare.
+
+    By default the collector would go over a large cluster's live objects again and again.
+    """
     gc.freeze()
-    gc.set_threshold(20_000, 4, 250)
+    gc.set_threshold(3000, 2, 2500)

@@ -112,6 +112,15 @@ class SchedulerView:
         groups = self._ledger.backlog(leaf).current()
         return {group.shape: group.members[0] for group in groups}.values()
 
+    def demand(self, queue: Queue, label: str) -> Resources:
+        """What the jobs below the queue wait for, those that are not yet active too."""
+        total = NOTHING
+        for leaf in (each for each in queue.walk() if each.applications):
+            (backlog := self._ledger.backlog(leaf)).refile()
+            tallies = [*backlog.pending.values(), *(job.demand for job in leaf.inactive.values())]
+            total = sum((each[label] for each in tallies), total)
+        return total
+
     def headroom(self, application: Application) -> Resources:
         """How much more the job's user could have in its leaf, summed over the job's labels."""
         total = NOTHING

@@ -28,7 +28,7 @@ from rota.store.ballast import Ballast
 log = logging.getLogger(__name__)
 
 PAGE_BYTES = 1024**2
-_CHUNKS_IN_A_PAGE = 4000
+_CHUNKS_IN_A_PAGE = 1000
 _LONG_BYTES = 1024**2
 _UNEXPLAINED = "a server that had it has failed, or a file was damaged"
 

@@ -13,7 +13,6 @@ from rota.model.node import is_model
 from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
 from rota.scheduler.state.dominant_share import Measure
 from rota.scheduler.state.entities import Node, Queue
-from rota.scheduler.state.partition import Partition
 from rota.scheduler.state.queue_capacity import QueueCapacity, capacities_of, nominal_capacities
 from rota.scheduler.state.reservation_kinds import FirmReservation
 from rota.scheduler.view import SchedulerView
@@ -66,7 +65,7 @@ def queues(scheduler: SchedulerView, now: float = 0) -> list[views.Queue]:
         )
 
     def load(queue: Queue, label: str) -> views.QueueLoad:
-        return _load(queue, scheduler.partition(label), by_label[label][queue.path])
+        return _load(scheduler, queue, label, by_label[label][queue.path])
 
     def view(queue: Queue) -> views.Queue:
         labels = (
@@ -94,12 +93,13 @@ def queues(scheduler: SchedulerView, now: float = 0) -> list[views.Queue]:
 def queue_load(scheduler: SchedulerView, queue: Queue, label: str) -> views.QueueLoad:
     partition = scheduler.partition(label)
     share = shares(scheduler.root.config, partition.measure, label)[queue.path]
-    return _load(queue, partition, share)
+    return _load(scheduler, queue, label, share)
 
 
-def _load(queue: Queue, partition: Partition, share: views.QueueShare) -> views.QueueLoad:
-    label = partition.label
-    waiting = (each for leaf in queue.walk() for each in leaf.applications.values())
+def _load(
+    scheduler: SchedulerView, queue: Queue, label: str, share: views.QueueShare
+) -> views.QueueLoad:
+    partition = scheduler.partition(label)
     uncharged = (each for each in queue.reservations if not isinstance(each, FirmReservation))
     kept = sum((each.kept for each in uncharged if each.label == label), NOTHING)
     return views.QueueLoad(
@@ -108,7 +108,7 @@ def _load(queue: Queue, partition: Partition, share: views.QueueShare) -> views.
         max=views.to_amounts(partition.maximum(queue).at_most(partition.total)),
         used=views.to_amounts(queue.used[label] + kept),
         reserved=views.to_amounts(queue.reserved[label] + kept),
-        demand=views.to_amounts(sum((each.demand[label] for each in waiting), NOTHING)),
+        demand=views.to_amounts(scheduler.demand(queue, label)),
     )
 
 
