@@ -38,13 +38,19 @@ UNKNOWN = Prediction()
 
 
 _Likeness = Callable[[Work], Hashable]
+
+
+def _anything(_: Work) -> None:
+    """The likeness that all of a user's jobs have."""
+
+
 # From the closest to the loosest.
 _WITH_THE_NAME: tuple[_Likeness, ...] = (
     attrgetter("name", "limit_s", "size"),
     attrgetter("name", "limit_s"),
     attrgetter("name"),
 )
-_LIKENESSES: tuple[_Likeness, ...] = (*_WITH_THE_NAME, attrgetter("limit_s", "size"))
+_LIKENESSES: tuple[_Likeness, ...] = (*_WITH_THE_NAME, attrgetter("limit_s", "size"), _anything)
 
 
 class History:
@@ -53,7 +59,7 @@ class History:
     def __init__(self, runs: Iterable[PastRun] = ()) -> None:
         self.runs = tuple(runs)[-REMEMBERED_RUNS:]
         self._known: dict[Work, Prediction] = {}
-        self._grouped: dict[_Likeness, dict[Hashable, list[PastRun]]] = {}
+        self._taught: dict[_Likeness, dict[Hashable, Prediction]] = {}
 
     def predict(self, work: Work) -> Prediction:
         if (known := self._known.get(work)) is None:
@@ -63,31 +69,38 @@ class History:
         return known
 
     def _predict(self, work: Work) -> Prediction:
+        lesson = UNKNOWN
+        for likeness in _LIKENESSES:
+            if (lesson := self._lessons(likeness).get(likeness(work), UNKNOWN)) is not UNKNOWN:
+                break
         most_s = (work.limit_s or inf) * self._stretch
-        if not self.runs:
-            return Prediction(most_s, most_s)
-        closest = next((each for each in _LIKENESSES if self._runs_like(work, each)), None)
-        runs = self._runs_like(work, closest) if closest else self.runs
-        lengths = [max(1, run.ran_s) for run in runs[-_RUNS_FOR_LONGEST:]]
-        typical_s = longest_s = max(lengths)
-        if closest in _WITH_THE_NAME:  # or else a new name would wipe the slate
-            latest = lengths[-_RUNS_FOR_TYPICAL:]
-            typical_s = exp2(sum(map(log2, latest)) / len(latest))
-        rounded_s = exp2(round(log2(typical_s) * _STEPS_IN_A_DOUBLING) / _STEPS_IN_A_DOUBLING)
-        return Prediction(min(rounded_s, most_s), min(longest_s, most_s))
+        return Prediction(min(lesson.typical_s, most_s), min(lesson.longest_s, most_s))
 
-    def _runs_like(self, work: Work, likeness: _Likeness) -> list[PastRun]:
-        """Empty if they were all cut short, as they then do not tell how long the work takes."""
-        if (groups := self._grouped.get(likeness)) is None:
+    def _lessons(self, likeness: _Likeness) -> dict[Hashable, Prediction]:
+        """What each group of like runs tells. Runs that were all cut short tell nothing."""
+        if likeness not in self._taught:
             groups = defaultdict(list)
             for run in self.runs:
                 groups[likeness(run.work)].append(run)
-            self._grouped[likeness] = groups
-        runs = groups.get(likeness(work), [])
-        return runs if any(run.is_whole for run in runs) else []
+            self._taught[likeness] = {
+                key: _lesson_of(runs, likeness in _WITH_THE_NAME)
+                for key, runs in groups.items()
+                if likeness is _anything or any(run.is_whole for run in runs)
+            }
+        return self._taught[likeness]
 
     @cached_property
     def _stretch(self) -> float:
         """How far the user has lately outrun a stated limit, by having it extended."""
         latest = self.runs[-_RUNS_FOR_LONGEST:]
         return max([1, *(run.ran_s / run.work.limit_s for run in latest if run.work.limit_s)])
+
+
+def _lesson_of(runs: list[PastRun], has_its_name: bool) -> Prediction:
+    lengths = [max(1, run.ran_s) for run in runs[-_RUNS_FOR_LONGEST:]]
+    typical_s = longest_s = max(lengths)
+    if has_its_name:  # or else a new name would wipe the slate
+        latest = lengths[-_RUNS_FOR_TYPICAL:]
+        typical_s = exp2(sum(map(log2, latest)) / len(latest))
+    steps = round(log2(typical_s) * _STEPS_IN_A_DOUBLING)
+    return Prediction(exp2(steps / _STEPS_IN_A_DOUBLING), longest_s)
