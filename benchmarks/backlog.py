@@ -31,6 +31,7 @@ from rota.model.spec import JobSpec, RoleSpec
 RELEASE = "bfbbbeca1339024c4f096391c27ec32528a942db"
 QUEUE_FILES = {"empty": "", "usage": "order: usage\nmax_per_user: {gpus: 8}"}
 NODES, USERS, WAITING = 32, 40, 10_000
+PATIENCE_S = 20  # the release can take seconds over one event
 ENVIRONMENT = {f"VARIABLE_{at}": "x" * 90 for at in range(50)}
 
 
@@ -100,7 +101,11 @@ class Lab:
 
 
 def mean_ms(action, times):
-    return 1000 * statistics.mean(action() for _ in range(times))
+    """Of that many, or of as many as there is time for."""
+    costs_s = []
+    while len(costs_s) < times and sum(costs_s) < PATIENCE_S:
+        costs_s.append(action())
+    return 1000 * statistics.mean(costs_s)
 
 
 def event_costs(name, waiting, times):
@@ -245,7 +250,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, help="measure only this part")
     parser.add_argument("--events", type=int, default=200, help="how many of each kind")
-    parser.add_argument("--release-events", type=int, default=10, help="the same; 0 leaves it out")
+    parser.add_argument("--release-events", type=int, default=200, help="the same; 0 leaves it out")
     parser.add_argument("--costs-under", choices=QUEUE_FILES, help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

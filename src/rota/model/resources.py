@@ -47,6 +47,15 @@ class Resources(Struct, frozen=True, gc=False):
 
     # These are written out, as `min` and `max` would take several times as long.
 
+    def copies_in(self, room: "Resources") -> int:
+        """How many times the amount fits. It is negative if the room is overdrawn."""
+        copies = room.millicores // self.millicores if self.millicores else NO_LIMIT
+        if self.mem_bytes and room.mem_bytes < copies * self.mem_bytes:
+            copies = room.mem_bytes // self.mem_bytes
+        if self.milligpus and room.milligpus < copies * self.milligpus:
+            copies = room.milligpus // self.milligpus
+        return copies
+
     def at_most(self, other: "Resources") -> "Resources":
         return Resources(
             self.millicores if self.millicores < other.millicores else other.millicores,

@@ -31,7 +31,7 @@ class Choice:
     """Which groups get a place. It may only become stricter during a walk."""
 
     def among(self, lane: Lane) -> Iterable[Group]:
-        """A first sifting, as the lane is reached."""
+        """A first sifting, as the walk gets past the holders of reservations at the lane's head."""
         return lane.groups.values()
 
     def wants(self, group: Group, first: Application) -> bool:
@@ -61,8 +61,7 @@ class Line:
                 self._add_next(self._rest)
                 self._rest = None
             while lanes and lanes[-1][0] < (min(heap[0].rank, before) if heap else before):
-                if groups := self._choice.among(lanes.pop()[1]):
-                    self._add_next(self._firsts(groups))
+                self._add_next(self._firsts(lanes.pop()[1]))
             if not (heap and heap[0].rank < before):
                 return None
             self._rest = (place := heappop(heap)).rest
@@ -94,9 +93,14 @@ class Line:
     def _best_rank_in(self, lane: Lane) -> Rank:
         return self._rank(lane.members[0])
 
-    def _firsts(self, groups: Iterable[Group]) -> _Firsts:
-        firsts = [(group.members[0], group) for group in groups]
-        return iter(sorted(firsts, key=lambda first: first[0].id))
+    def _firsts(self, lane: Lane) -> _Firsts:
+        """The choice is far narrower once holders are passed, so it is made only after those."""
+        holders = lane.holders_at_head()
+        yield from holders.items()
+        firsts = [(group.members[0], group) for group in self._choice.among(lane)]
+        yield from sorted(
+            (each for each in firsts if each[0] not in holders), key=lambda each: each[0].id
+        )
 
     def _behind(self, group: Group, job: Application) -> Iterator[Application]:
         members = group.members  # which may have been filed anew meanwhile
@@ -125,7 +129,8 @@ class ShortestFirst(Line):
         *without_length_and_id, _, _ = self._rank(next(waiting, lane.members[0]))
         return tuple(without_length_and_id)
 
-    def _firsts(self, groups: Iterable[Group]) -> _Firsts:
+    def _firsts(self, lane: Lane) -> _Firsts:
+        groups = self._choice.among(lane)
         firsts = [(job, group) for group in groups if (job := next(self._from(group, 0), None))]
         return iter(sorted(firsts, key=lambda first: (first[0].prediction.typical_s, first[0].id)))
 

@@ -150,9 +150,8 @@ def _extra_copies(request: Request, node: Node, in_way: InWay) -> int:
 
 def copies_now(application: Application, request: Request, node: Node, in_way: InWay) -> int:
     """How many of the request's allocations the node has room for, if it has room for one."""
-    size, left = request.size, left_by(node, in_way)
-    copies = min(has // needs for needs, has in zip(size, left, strict=True) if needs)
-    count, each = devices_for(size)
+    copies = request.size.copies_in(left_by(node, in_way))
+    count, each = devices_for(request.size)
     if count:
         gpus = open_gpus(request, node, in_way)
         free = (MILLI - node.gpus_held.get(gpu.index, 0) for gpu in gpus)

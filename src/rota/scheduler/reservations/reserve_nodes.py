@@ -201,8 +201,8 @@ class Reserver:
         moving = NodeReservation.among(worst.group)
         if not any(each.overtaken for each in moving) and not any(
             node.label == part.request.label
-            and min(self._costs(part.request, node, ()), default=(inf, inf)) < worst.cost
             and self._may_reserve(part, node, moving if part.request.gang else ())
+            and min(self._costs(part.request, node, ()), default=(inf, inf)) < worst.cost
             for node in self._pass.freed
             for part in self._parts
         ):

@@ -11,9 +11,11 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import reduce
+from itertools import takewhile
 from math import inf
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from rota.model.config import Order, Settings
 from rota.model.resources import A_LITTLE, NOTHING, ONE_CORE, UNLIMITED, Resources
@@ -28,7 +30,7 @@ by_id = attrgetter("id")
 _ROUNDING_S = 0.001
 
 
-class Gap(NamedTuple):
+class Gap(Struct, frozen=True, gc=False):
     """Room for a while: for a job whose time limit, or else whose prediction, is within these."""
 
     limit_s: float = 0
@@ -112,9 +114,14 @@ class Lane:
         self.key = key
         self.members: list[Application] = []  # in order of submission
         self.groups: dict[Shape, Group] = {}
+        self.holders: dict[Application, Group] = {}  # of reservations; each is a group of its own
+
+    def holders_at_head(self) -> dict[Application, Group]:
+        leading = takewhile(self.holders.__contains__, self.members)
+        return {job: self.holders[job] for job in leading}
 
 
-class _Filed(NamedTuple):
+class _Filed(Struct):
     group: Group
     span_s: float
     prediction: Prediction
@@ -165,7 +172,7 @@ class Backlog:
             insort(group.shortest_first, (new.typical_s, job.id, job))
             group.replace_longest(old.longest_s, new.longest_s)
             group.shape.replace_longest(old.longest_s, new.longest_s)
-            self._filed[job] = _Filed(group, filed.span_s, new, filed.demand)
+            filed.prediction = new
 
     def least(self) -> Resources:
         """What every job needs, at the least."""
@@ -201,6 +208,8 @@ class Backlog:
         for members in (group.members, lane.members, self._members):
             insort(members, job, key=by_id)
         insort(group.shortest_first, (job.prediction.typical_s, job.id, job))
+        if job.reservations:
+            lane.holders[job] = group
         group.add(filed)
         shape.add(filed)
         for label, amount in demand.items():
@@ -214,6 +223,7 @@ class Backlog:
             del members[bisect_left(members, job.id, key=by_id)]
         by_length = group.shortest_first
         del by_length[bisect_left(by_length, (filed.prediction.typical_s, job.id))]
+        lane.holders.pop(job, None)
         if group.remove(filed):
             del lane.groups[group.shape]
         if group.shape.remove(filed):

@@ -17,7 +17,6 @@ from rota.model.records import REMEMBERED_RUNS, PastRun, Work
 _RUNS_FOR_TYPICAL, _RUNS_FOR_LONGEST = 3, 32
 # Predictions are rounded, so that most lessons leave the waiting jobs where they are filed.
 _STEPS_IN_A_DOUBLING = 4
-_MOST_KNOWN = 10_000
 
 
 class Prediction(NamedTuple):
@@ -58,23 +57,16 @@ class History:
 
     def __init__(self, runs: Iterable[PastRun] = ()) -> None:
         self.runs = tuple(runs)[-REMEMBERED_RUNS:]
-        self._known: dict[Work, Prediction] = {}
         self._taught: dict[_Likeness, dict[Hashable, Prediction]] = {}
 
     def predict(self, work: Work) -> Prediction:
-        if (known := self._known.get(work)) is None:
-            if len(self._known) >= _MOST_KNOWN:
-                self._known = {}
-            known = self._known[work] = self._predict(work)
-        return known
-
-    def _predict(self, work: Work) -> Prediction:
-        lesson = UNKNOWN
-        for likeness in _LIKENESSES:
-            if (lesson := self._lessons(likeness).get(likeness(work), UNKNOWN)) is not UNKNOWN:
-                break
         most_s = (work.limit_s or inf) * self._stretch
-        return Prediction(min(lesson.typical_s, most_s), min(lesson.longest_s, most_s))
+        for likeness in _LIKENESSES:
+            if lesson := self._lessons(likeness).get(likeness(work)):
+                if max(lesson) <= most_s:
+                    return lesson
+                return Prediction(min(lesson.typical_s, most_s), min(lesson.longest_s, most_s))
+        return Prediction(most_s, most_s)
 
     def _lessons(self, likeness: _Likeness) -> dict[Hashable, Prediction]:
         """What each group of like runs tells. Runs that were all cut short tell nothing."""

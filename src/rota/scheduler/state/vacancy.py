@@ -80,10 +80,11 @@ def fitting_times(
     The times stop at the first task that would never fit. A job does not count on its own master,
     or the rest of its gang, to make room.
     """
-    own = (each for each in node.allocations.values() if each.application is application)
-    stays = [each for each in own if application.gang or each.is_master]
-    going = [each for each in node.allocations.values() if each not in stays]
-    going.sort(key=ends_at, reverse=True)
+    going = sorted(node.allocations.values(), key=ends_at, reverse=True)
+    if node in application.nodes:
+        own = (each for each in going if each.application is application)
+        stays = [each for each in own if application.gang or each.is_master]
+        going = [each for each in going if each not in stays]
     vacancy, time = Vacancy(node), 0.0
     for task in tasks:
         while not vacancy.take(task):

@@ -43,8 +43,10 @@ class _InTurn(Choice):
         return not is_left_out
 
     def _can_only_backfill(self, group: Group, job: Application) -> bool:
+        if group.shape.is_odd:
+            return False
         now = self.prospects.now
-        if group.shape.is_odd or not now.is_past_reservations or now.may_reserve(group.shape):
+        if not now.is_past_reservations or now.may_reserve(group.shape):
             return False
         is_patient = self._now < job.submitted_at + _PATIENCE_S
         return is_patient or all(each.start < inf for each in self._leaf.reservations)

@@ -9,7 +9,9 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import filterfalse
 from math import inf
-from typing import NamedTuple, cast
+from typing import cast
+
+from msgspec import Struct
 
 from rota.model.resources import A_LITTLE, NOTHING, UNLIMITED, Resources
 from rota.scheduler.passes.line import Choice
@@ -26,7 +28,7 @@ _MOST_HOLES = 64
 _A_LITTLE_MEMORY = Resources(mem_bytes=1)
 
 
-class _Hole(NamedTuple):
+class _Hole(Struct, frozen=True, gc=False):
     """What a node has `free`, and `left` by the reservations that bind. Those leave `gap`."""
 
     free: Resources
@@ -41,7 +43,7 @@ class _Holes:
         self.all, self.widest_gap, self._open = list[_Hole](), NO_GAP, 0
         self.most_free_bytes = self.most_left_bytes = -1.0
         for hole in holes:
-            free, left, gap = hole
+            free, left, gap = hole.free, hole.left, hole.gap
             if size.fits_in(left):
                 self._open += 1
                 self.most_left_bytes = max(self.most_left_bytes, left.mem_bytes, 0)
@@ -61,11 +63,11 @@ class _Holes:
         if self._open == _MOST_HOLES or (tasks == 1 and size.mem_bytes <= self.most_left_bytes):
             return ENDLESS
         gap, room_for, open_for = NO_GAP, 0, 0
-        for free, left, before in self.all:
-            if size.fits_in(free):
-                room_for += _copies(size, free, tasks)
-                open_for += size.fits_in(left) and _copies(size, left, tasks)
-                gap = before if gap is NO_GAP else gap.widened(before)
+        for hole in self.all:
+            if (copies := size.copies_in(hole.free)) > 0:
+                room_for += copies
+                open_for += size.fits_in(hole.left) and size.copies_in(hole.left)
+                gap = hole.gap if gap is NO_GAP else gap.widened(hole.gap)
         return ENDLESS if open_for >= tasks else gap if room_for >= tasks else NO_GAP
 
     def with_room(self, shapes: Iterable[Shape]) -> list[Shape]:
@@ -167,8 +169,7 @@ class Prospects(Choice):
         shape = group.shape
         if self._hopeful is not None and shape not in self._hopeful:
             return False
-        now = self.now
-        if shape.is_odd or now.may_reserve_in_limit(shape):
+        if shape.is_odd or (now := self.now).may_reserve_in_limit(shape):
             return True
         if not shape.need.fits_in(now.headroom(first.user)):
             return False
@@ -212,14 +213,11 @@ class _AsThingsStand:
 
     def hopeful(self, size: Resources, shapes: Collection[Shape]) -> Collection[Shape]:
         """Of shapes that differ from `size` only in their memory and in the number of tasks."""
-        some = A_LITTLE.only(size)
-        is_wide = self._is_within_share and self.room.has_node_to_reserve(some)
-        if is_wide and self.room.has_node_to_reserve(some + _A_LITTLE_MEMORY):
+        is_wide = self._is_within_share and self.room.has_node_to_reserve(A_LITTLE.only(size))
+        if is_wide and self.room.has_node_to_reserve(A_LITTLE.only(size + _A_LITTLE_MEMORY)):
             return shapes
-        found = {
-            *self.room.holes(size).with_room(shapes),
-            *self.due_a_head_start.intersection(shapes),
-        }
+        found = self.due_a_head_start.intersection(shapes)
+        found.update(self.room.holes(size).with_room(shapes))
         if is_wide:
             found.update(each for each in shapes if not each.least.mem_bytes)
         return found.union(filter(self.may_reserve_in_limit, shapes)) if self._maximums else found
@@ -283,10 +281,3 @@ class _AsThingsStand:
             for pool in self._pass.limits(self._leaf, "", self._partition.label).pools
             if pool.is_reservable and self._rules.max_nodes_share
         ]
-
-
-def _copies(size: Resources, room: Resources, most: int) -> int:
-    """How many of a size that fits in the room do so, as far as it matters."""
-    if most == 1:
-        return 1
-    return min((has // needs for needs, has in zip(size, room, strict=True) if needs), default=most)
