@@ -4,8 +4,6 @@ Each figure is the worse of two queue files. The first release is measured besid
 """
 
 import argparse
-import json
-import os
 import statistics
 import subprocess
 import sys
@@ -16,6 +14,7 @@ from pathlib import Path
 from random import Random
 
 from figures import report
+from first_release import in_first_release
 
 import rota
 from rota.formats.queue_file import read_config
@@ -28,10 +27,9 @@ from rota.model.records import Cause, Exit, User
 from rota.model.resources import GIB, MILLI
 from rota.model.spec import JobSpec, RoleSpec
 
-RELEASE = "bfbbbeca1339024c4f096391c27ec32528a942db"
 QUEUE_FILES = {"empty": "", "usage": "order: usage\nmax_per_user: {gpus: 8}"}
 NODES, USERS, WAITING = 32, 40, 10_000
-PATIENCE_S = 20  # the release can take seconds over one event
+EVENTS_IN_A_TURN, PATIENCE_S = 10, 20  # the release can take seconds over one event
 ENVIRONMENT = {f"VARIABLE_{at}": "x" * 90 for at in range(50)}
 
 
@@ -62,11 +60,13 @@ def node(at):
 class Lab:
     """Plays the users and the agents. `apply` returns the CPU time that the core took."""
 
-    def __init__(self, queue_file="", nodes=NODES, sizes=None):
+    def __init__(self, queue_file="", waiting=0, nodes=NODES, sizes=None):
         self.random, self.now, self.sizes = Random(0), 1000.0, sizes
         self.cluster = Cluster(Saved(read_config(queue_file, "")[0]), self.now, Random(0))
         self.queue_file, self.running = queue_file, []
         self.apply(*(events.NodeJoined(node(at), frozenset()) for at in range(nodes)))
+        if waiting:
+            self.apply(*(self.submission() for _ in range(waiting + 4 * NODES)))
 
     def apply(self, *batch, after_s=1):
         self.now += after_s
@@ -83,9 +83,8 @@ class Lab:
         user = User(f"user{self.random.randrange(USERS)}")
         return events.Submit(job(self.random, self.queue_file, self.sizes), user)
 
-    def fill(self, waiting):
-        self.apply(*(self.submission() for _ in range(waiting + 4 * NODES)))
-        return self
+    def mean_s(self, kind, times):
+        return statistics.mean(getattr(self, f"{kind}_s")() for _ in range(times))
 
     def submit_s(self):
         return self.apply(self.submission())
@@ -100,42 +99,27 @@ class Lab:
         return self.apply(events.Cancel(self.random.choice(waiting), "cancelled"))
 
 
-def mean_ms(action, times):
-    """Of that many, or of as many as there is time for."""
-    costs_s = []
-    while len(costs_s) < times and sum(costs_s) < PATIENCE_S:
-        costs_s.append(action())
-    return 1000 * statistics.mean(costs_s)
-
-
-def event_costs(name, waiting, times):
-    lab = Lab(QUEUE_FILES[name]).fill(waiting)
-    return {
-        each: mean_ms(getattr(lab, f"{each}_s"), times) for each in ("submit", "exit", "cancel")
-    }
-
-
-def event_costs_of_the_release(name, times):
-    with tempfile.TemporaryDirectory() as folder:
-        archive = ["git", "-C", Path(__file__).parent.parent, "archive", RELEASE, "src/rota"]
-        subprocess.run(["tar", "xC", folder], input=subprocess.check_output(archive), check=True)
-        command = [sys.executable, __file__, "--events", str(times), "--costs-under", name]
-        env = os.environ | {"PYTHONPATH": f"{folder}/src"}
-        return json.loads(subprocess.check_output(command, env=env))
+def mean_costs_ms(labs, kind, times):
+    """For each lab, of that many events or as many as there is time for. The labs take turns."""
+    turns = [[] for _ in labs]
+    for _ in range(max(1, times // EVENTS_IN_A_TURN)):
+        for lab, costs_s in zip(labs, turns, strict=True):
+            if sum(costs_s) * EVENTS_IN_A_TURN < PATIENCE_S:
+                costs_s.append(lab.mean_s(kind, EVENTS_IN_A_TURN))
+    return [1000 * statistics.mean(costs_s) for costs_s in turns]
 
 
 def measure_events(name, options):
-    long, short = (event_costs(name, each, options.events) for each in (WAITING, WAITING // 10))
-    same = Lab(QUEUE_FILES[name], sizes={"gpus": 2, "cpus": 4, "mem_bytes": 16 * GIB})
-    figures = {
-        "submit_ratio_to_identical": long["submit"]
-        / mean_ms(same.fill(WAITING).submit_s, options.events),
-        "backlog_scaling": max(long[each] / short[each] for each in ("exit", "cancel")),
-        **{f"{each}_ms": cost for each, cost in long.items()},
-    }
-    if options.release_events:
-        old = event_costs_of_the_release(name, options.release_events)
-        figures |= {f"{each}_ratio_to_release": long[each] / old[each] for each in long}
+    text, figures = QUEUE_FILES[name], {}
+    long, short = Lab(text, WAITING), Lab(text, WAITING // 10)
+    same = Lab(text, WAITING, sizes={"gpus": 2, "cpus": 4, "mem_bytes": 16 * GIB})
+    with in_first_release(Lab, text, WAITING) as release:
+        for kind in ("submit", "exit", "cancel"):
+            beside = same if kind == "submit" else short
+            ours, other, old = mean_costs_ms([long, beside, release], kind, options.events)
+            ratio = "submit_ratio_to_identical" if kind == "submit" else "backlog_scaling"
+            figures[ratio] = max(figures.get(ratio, 0), ours / other)
+            figures |= {f"{kind}_ms": ours, f"{kind}_ratio_to_release": ours / old}
     return figures
 
 
@@ -250,17 +234,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, help="measure only this part")
     parser.add_argument("--events", type=int, default=200, help="how many of each kind")
-    parser.add_argument("--release-events", type=int, default=200, help="the same; 0 leaves it out")
-    parser.add_argument("--costs-under", choices=QUEUE_FILES, help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     tune_collector()
-    if options.costs_under:
-        figures = event_costs(options.costs_under, WAITING, options.events)
-    else:
-        parts = [PARTS[options.only]] if options.only else PARTS.values()
-        figures = {key: each for part in parts for key, each in part(options).items()}
-    report(figures, options.json or options.costs_under)
+    parts = [PARTS[options.only]] if options.only else PARTS.values()
+    report({key: each for part in parts for key, each in part(options).items()}, options.json)
 
 
 if __name__ == "__main__":

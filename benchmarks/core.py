@@ -1,7 +1,7 @@
 """Placements a second through `Cluster.apply`, and how their cost grows with nodes and backlog.
 
 The time is all that is spent in `apply`: admission, scheduling, records and orders, and in the
-churn also the starts, exits and new jobs. Nothing is stored.
+churn also the starts, exits and new jobs. Nothing is stored. The first release is measured too.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from itertools import product
 from random import Random
 
 from figures import report
+from first_release import in_first_release
 
 from rota.formats.queue_file import read_config
 from rota.host.daemon import tune_collector
@@ -40,7 +41,7 @@ class Driver:
         tree = "".join(f"  d{at}: {{queues: {{{teams}}}}}\n" for at in range(DEPARTMENTS))
         self.random, self.now, self.jobs = Random(0), 0.0, 0
         self.cluster = Cluster(Saved(read_config(f"queues:\n{tree}", "")[0]), self.now, Random(0))
-        self.capacity = nodes * GPUS_PER_NODE * MILLI
+        self.nodes, self.capacity = nodes, nodes * GPUS_PER_NODE * MILLI
         self.held = self.placed = self.asked = 0
         self.running, self.starting, self.stopping, self.spent_s = [], [], [], 0.0
         gpus = tuple(Gpu(index, model="A100") for index in range(GPUS_PER_NODE))
@@ -97,15 +98,30 @@ class Driver:
         self.placed += len(self.starting)
         self.held += sum(each.size.milligpus for _, each in self.starting)
 
-    def placements_per_s(self, work):
-        placed, spent_s = self.placed, self.spent_s
-        work()
-        return (self.placed - placed) / (self.spent_s - spent_s)
-
-    def fill(self, jobs):
+    def fill(self):
+        """This and the next two return the placements or events, and the time that they took."""
+        jobs = round(self.nodes * JOBS_PER_NODE)
+        before_s = self.spent_s
         self.apply([self.job() for _ in range(jobs)])
+        spent_s = self.spent_s - before_s
         if self.placed != jobs * TASKS_PER_JOB:
             raise SystemExit(f"only {self.placed} tasks were placed")
+        self.apply(self.top_up())
+        self.apply([])
+        return jobs * TASKS_PER_JOB, spent_s
+
+    def churn(self, exits, per_batch):
+        """Tasks end at random, and new jobs keep the cluster as full as it was."""
+        placed, before_s = self.placed, self.spent_s
+        for _ in range(exits // per_batch):
+            self.apply([*(self.exit() for _ in range(per_batch)), *self.top_up()])
+        return self.placed - placed, self.spent_s - before_s
+
+    def lone_exits(self, exits):
+        before_s = self.spent_s
+        for _ in range(exits):
+            self.apply([self.exit()])
+        return exits, self.spent_s - before_s
 
     def top_up(self):
         jobs = []
@@ -113,46 +129,50 @@ class Driver:
             jobs.append(self.job())
         return jobs
 
-    def churn(self, exits, per_batch):
-        """Tasks end at random, and new jobs keep the cluster as full as it was."""
-        for _ in range(exits // per_batch):
-            self.apply([*(self.exit() for _ in range(per_batch)), *self.top_up()])
+    def overfill(self, waiting_tasks):
+        with_gpus = [each for each in SHAPES if each[0]]
+        self.apply(self.top_up())
+        self.apply([self.job(shapes=with_gpus) for _ in range(waiting_tasks // TASKS_PER_JOB)])
+        self.now += 3600  # so that what runs is old enough to be evicted
+        self.apply([])
+
+
+def rates(drivers, turns, work):
+    """How much of the work each driver does in a second. They take turns."""
+    done = [[work(each) for each in drivers] for _ in range(turns)]
+    return [sum(n for n, _ in own) / sum(s for _, s in own) for own in zip(*done, strict=True)]
 
 
 def throughput(nodes, per_batch):
-    driver = Driver(nodes)
-    filling = driver.placements_per_s(lambda: driver.fill(round(nodes * JOBS_PER_NODE)))
-    driver.apply(driver.top_up())
-    driver.apply([])
-    churning = driver.placements_per_s(lambda: driver.churn(20_000, per_batch))
-    return filling, churning, driver.held / driver.capacity
-
-
-def backlog_event_s(waiting_tasks, events_=1000):
-    """On 1,000 full nodes, with each exit in a batch of its own."""
-    driver, with_gpus = Driver(1000), [each for each in SHAPES if each[0]]
-    driver.apply(driver.top_up())
-    driver.apply([driver.job(shapes=with_gpus) for _ in range(waiting_tasks // TASKS_PER_JOB)])
-    driver.now += 3600  # so that what runs is old enough to be evicted
-    driver.apply([])
-    spent_s = driver.spent_s
-    for _ in range(events_):
-        driver.apply([driver.exit()])
-    return (driver.spent_s - spent_s) / events_
-
-
-def measure(nodes, per_batch):
-    _, few_churning, _ = few = throughput(nodes // 10, per_batch)
-    filling, churning, full = throughput(nodes, per_batch)
-    short_s, long_s = backlog_event_s(10_000), backlog_event_s(100_000)
+    exits = max(per_batch, 500)
+    with in_first_release(Driver, nodes) as release:
+        drivers = [driver := Driver(nodes), Driver(nodes // 10), release]
+        filling, few_filling, old_filling = rates(drivers, 1, lambda each: each.fill())
+        churning, few_churning, old_churning = rates(
+            drivers, 20_000 // exits, lambda each: each.churn(exits, per_batch)
+        )
     return {
         "placements_per_s": min(filling, churning),
         "filling_per_s": filling,
         "churning_per_s": churning,
-        "churning_percent_full": 100 * full,
-        "node_scaling": max(few[0] / filling, few_churning / churning),
-        "backlog_scaling": long_s / short_s,
-        "backlog_event_ms": 1000 * long_s,
+        "filling_ratio_to_release": filling / old_filling,
+        "churning_ratio_to_release": churning / old_churning,
+        "churning_percent_full": 100 * driver.held / driver.capacity,
+        "node_scaling": max(few_filling / filling, few_churning / churning),
+    }
+
+
+def backlog_events():
+    """On 1,000 full nodes, with each exit in a batch of its own."""
+    with in_first_release(Driver, 1000) as release:
+        drivers = [Driver(1000), Driver(1000), release]
+        for driver, waiting_tasks in zip(drivers, (100_000, 10_000, 100_000), strict=True):
+            driver.overfill(waiting_tasks)
+        long, short, old = rates(drivers, 50, lambda each: each.lone_exits(20))
+    return {
+        "backlog_scaling": short / long,
+        "backlog_event_ms": 1000 / long,
+        "backlog_event_ratio_to_release": old / long,
     }
 
 
@@ -164,7 +184,9 @@ def main():
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     tune_collector()
-    runs = [measure(options.nodes, options.batch) for _ in range(options.repeats)]
+    runs = [
+        throughput(options.nodes, options.batch) | backlog_events() for _ in range(options.repeats)
+    ]
     report({key: statistics.median(run[key] for run in runs) for key in runs[0]}, options.json)
 
 
