@@ -27,6 +27,8 @@ from rota.scheduler.state.reservation_kinds import HeadStart, NodeReservation, S
 _MOST_HOLES = 64
 _A_LITTLE_MEMORY = Resources(mem_bytes=1)
 
+_BySize = Mapping[Resources, Collection[Shape]]
+
 
 class _Hole(Struct, frozen=True, gc=False):
     """What a node has `free`, and `left` by the reservations that bind. Those leave `gap`."""
@@ -72,10 +74,12 @@ class _Holes:
 
     def with_room(self, shapes: Iterable[Shape]) -> list[Shape]:
         """Those of which some job is short enough for the room that there is."""
+        if not self.all:
+            return []
         free, left, gap = self.most_free_bytes, self.most_left_bytes, self.widest_gap
         return [
             shape
-            for shape in (shapes if self.all else ())
+            for shape in shapes
             if (mem_bytes := shape.least.mem_bytes) <= free
             and (mem_bytes <= left or shape.has_any_within(gap))
             and shape.has_any_within(self.gap(shape))
@@ -93,6 +97,7 @@ class _Room:
         self._holes: dict[Resources, _Holes] = {}
         self._hole_on: dict[Node, _Hole] = {}
         self._is_wide: dict[Resources, bool] = {}
+        self.hopeless: set[Resources] = set()  # sizes found to have no hole and no node to reserve
 
     @classmethod
     def of(cls, this_pass: Pass, partition: Partition, loose: frozenset[Reservation]) -> "_Room":
@@ -111,11 +116,15 @@ class _Room:
             holes = self._holes[size] = _Holes(size, map(self._hole, nodes))
         return holes
 
-    def has_node_to_reserve(self, some: Resources) -> bool:
-        if (found := self._is_wide.get(some)) is None:
-            nodes = self._partition.index.with_room(some)
-            found = any(self._loose.issuperset(node.reservations) for node in nodes)
-            self._is_wide[some] = found
+    def has_node_to_reserve(self, size: Resources) -> bool:
+        """Whether a node that is not reserved has a little of each resource in `size` free."""
+        if (found := self._is_wide.get(size)) is None:
+            if (some := A_LITTLE.only(size)) != size:
+                found = self.has_node_to_reserve(some)
+            else:
+                nodes = self._partition.index.with_room(some)
+                found = any(self._loose.issuperset(node.reservations) for node in nodes)
+            self._is_wide[size] = found
         return found
 
     @cached_property
@@ -143,7 +152,7 @@ class Prospects(Choice):
         self._pass, self._partition, self._leaf, self._passed = this_pass, partition, leaf, passed
         backlog = this_pass.ledger.backlog(leaf)
         self._odd = backlog.odd_shapes
-        self._by_size: Mapping[Resources, Collection[Shape]] = backlog.shapes_by_size
+        self._by_size: _BySize = backlog.shapes_by_size
         self._hopeful: set[Shape] | None = None  # until the first sifting, all are
         self._now: _AsThingsStand | None = None
         self._version = -1
@@ -179,9 +188,8 @@ class Prospects(Choice):
 
     def _sift(self, now: "_AsThingsStand") -> None:
         now.is_sifted = True
-        sifted = ((size, now.hopeful(size, shapes)) for size, shapes in self._by_size.items())
-        self._by_size = {size: shapes for size, shapes in sifted if shapes}
-        self._hopeful = self._odd.union(*self._by_size.values())
+        self._by_size = now.sift(self._by_size)
+        self._hopeful = self._odd.union(now.due_a_head_start, *self._by_size.values())
 
 
 class _AsThingsStand:
@@ -211,16 +219,23 @@ class _AsThingsStand:
         """Whether most shapes can no longer reserve a node, so that sifting them pays."""
         return not (self._is_within_share and self.room.has_node_to_reserve(A_LITTLE))
 
-    def hopeful(self, size: Resources, shapes: Collection[Shape]) -> Collection[Shape]:
+    def sift(self, by_size: _BySize) -> _BySize:
+        """The shapes that might start or reserve, but for those that only a head start helps."""
+        sizes = by_size if self._maximums else by_size.keys() - self.room.hopeless
+        return {size: some for size in sizes if (some := self._hopeful(size, by_size[size]))}
+
+    def _hopeful(self, size: Resources, shapes: Collection[Shape]) -> Collection[Shape]:
         """Of shapes that differ from `size` only in their memory and in the number of tasks."""
-        is_wide = self._is_within_share and self.room.has_node_to_reserve(A_LITTLE.only(size))
-        if is_wide and self.room.has_node_to_reserve(A_LITTLE.only(size + _A_LITTLE_MEMORY)):
+        is_wide = self._is_within_share and self.room.has_node_to_reserve(size)
+        if is_wide and self.room.has_node_to_reserve(size + _A_LITTLE_MEMORY):
             return shapes
-        found = self.due_a_head_start.intersection(shapes)
-        found.update(self.room.holes(size).with_room(shapes))
+        holes = self.room.holes(size)
+        if not (holes.all or self.room.has_node_to_reserve(size)):
+            self.room.hopeless.add(size)
+        found = holes.with_room(shapes)
         if is_wide:
-            found.update(each for each in shapes if not each.least.mem_bytes)
-        return found.union(filter(self.may_reserve_in_limit, shapes)) if self._maximums else found
+            found = [*{*found, *(each for each in shapes if not each.least.mem_bytes)}]
+        return {*found, *filter(self.may_reserve_in_limit, shapes)} if self._maximums else found
 
     def may_reserve(self, shape: Shape) -> bool:
         return (
@@ -266,12 +281,9 @@ class _AsThingsStand:
 
     @cached_property
     def due_a_head_start(self) -> set[Shape]:
-        partition, backlog = self._partition, self._pass.ledger.backlog(self._leaf)
         if not self.room.has_head_starts_left:
             return set()
-        shapes = {backlog.shape_of(job) for job in backlog.front(partition) if job.span_s < inf}
-        ratio = partition.measure.ratio
-        return {each for each in shapes if ratio(each.widest, partition.largest_node) >= 1}
+        return self._pass.ledger.backlog(self._leaf).whole_node_shapes_in_front(self._partition)
 
     @cached_property
     def _maximums(self) -> list[tuple[Resources, Resources]]:
