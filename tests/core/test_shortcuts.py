@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from rota.jobs.controller.role import Role
 from rota.model import events
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import User
@@ -20,6 +21,7 @@ from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state import backlog
 from rota.scheduler.state.entities import Queue
 from rota.scheduler.state.node_index import scan
+from rota.scheduler.walk.leaf_walk import LeafWalk
 from rota.scheduler.walk.prospects import Prospects
 from tests.core.test_planning_properties import contested_lab, random_job, try_to_submit
 from tests.support.lab import Lab
@@ -146,6 +148,9 @@ def test_without_its_short_cuts_the_scheduler_decides_the_same(monkeypatch, hist
     monkeypatch.setattr(backlog.Backlog, "_lane_key", lambda _, job: job)
     monkeypatch.setattr(Claims, "_may_have_grounds", lambda *_: True)
     monkeypatch.setattr(Claims, "_planner", lambda self, _, *rest: planner(self, object(), *rest))
+    monkeypatch.setattr(LeafWalk, "_stays_first", lambda *_: False)
+    monkeypatch.setattr(backlog.Lane, "holders_at_head", lambda _: {})
+    always(Role, "is_all_placed", lambda _: False)
     always(Candidates, "is_unlimited", lambda _: False)
     always(Queue, "children_name_models", lambda _: True)  # which ranks them all at each step
     for user in (backlog, never_fits):  # no two jobs are alike

@@ -149,7 +149,7 @@ class Job:
         return (each for role in self.roles.values() for each in attempts_of(role.known))
 
     def live_attempt(self, id: AttemptId) -> Attempt | None:
-        task = self.roles[id.role].live.get(id.index) if id.role in self.roles else None
+        task = role.live.get(id.index) if (role := self.roles.get(id.role)) else None
         return task.attempt if task and task.attempt and task.attempt.id == id else None
 
     def note_change(self) -> None:
@@ -199,11 +199,11 @@ class Job:
                 self.note_change()
 
     def exited(self, attempt: Attempt, at: float, exit: Exit) -> None:
-        role, task = self.roles[attempt.id.role], self._task(attempt)
+        role = self.roles[attempt.id.role]
+        task = role.live.pop(attempt.id.index)
         assert task.allocation
         self._context.scheduler.release(task.allocation)
         task.allocation = None
-        del role.live[task.index]
         task.move("exit")
 
         exit, again = retry.as_understood(exit, attempt, attempt.round < self.record.round), None
@@ -224,7 +224,8 @@ class Job:
             self.stop(self.live_attempts(), Cause.RESTARTED)
         elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
             self.judge(None, 0)  # the rest may all have finished meanwhile
-        self.note_change()
+        if self.record.verdict or role.newly_ended or not (exit.is_success and role.is_all_placed):
+            self.note_change()
 
     def note_output_loss(self, id: AttemptId, reason: str) -> None:
         if (attempt := self.live_attempt(id)) and not attempt.output_loss:
@@ -456,4 +457,6 @@ class Job:
         return self.roles[attempt.id.role].known[attempt.id.index]
 
     def save_attempt(self, attempt: Attempt) -> None:
-        self._task(attempt).attempt = self._context.outcome.changes.attempts[attempt.id] = attempt
+        id = attempt.id
+        self.roles[id.role].known[id.index].attempt = attempt
+        self._context.outcome.changes.attempts[id] = attempt

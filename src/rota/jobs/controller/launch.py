@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -54,76 +55,93 @@ def launch_orders(
     trainers = training_variables.Trainers(job, peers if is_ranked else (), addresses)
     if job.pai_variables:
         about_peers |= pai_variables.of_job(record, peers, addresses)
-    last_kind, shared = None, dict[str, str]()
+    last_kind, common = None, None
     for attempt in attempts:
         role = roles[attempt.id.role]
-        time_s = job.time_s
-        if attempt.grant and (program := attempt.grant.program):
+        if program := attempt.grant and attempt.grant.program:
             role = _as_launched(role, program, attempt)
-            time_s = time_s and max(0.001, attempt.allocated_at + time_s - now)
         weight = _cpu_weight(role, attempt, nodes[attempt.node])
         is_trainer = is_ranked and trainers.has(role, attempt)
-        if (kind := (role, attempt.size, weight)) != last_kind:  # like tasks share all this
+        if (kind := (role, attempt.size, weight)) != last_kind or not common:
             defaults = training_variables.task_defaults(job, role, attempt, weight)
-            given = _for_an_image(inherited) if role.image else inherited
-            last_kind, shared = kind, {**given, **about_peers, **role.env}
-            _add_defaults(shared, defaults | trainers.defaults() if is_trainer else defaults)
-        env = (
-            {**shared, **trainers.variables(role, attempt), **role.env}
-            if is_trainer
-            else {**shared}
-        )
-        env |= _own_variables(attempt)
-        command, settings = role.command, _settings(job, role, attempt)
-        if settings:
-            command = tuple(filled(word, settings) for word in command)
-            own = (name for name, value in role.env.items() if env[name] == value)
-            env |= {name: filled(env[name], settings) for name in own}
-        if job.array and job.task_ids:
-            position = bisect_left(job.array.indices, attempt.id.index)
-            env["ROTA_TASK_ID"] = str(task_id(record.id, position, len(job.array.indices)))
-        is_idle = job.once and not job.array and attempt.id.index > 0
-        if job.sweep:
-            swept = job.sweep.settings(attempt.id.index).items()
-            env |= {_variable("ROTA_SETTING", name): value for name, value in swept}
+            env = (_for_an_image(inherited) if role.image else inherited) | about_peers | role.env
+            _add_defaults(env, defaults | trainers.defaults() if is_trainer else defaults)
+            last_kind, common = kind, _common_part(record, role, attempt, weight, env)
+        env = common.env.copy()
+        if is_trainer:
+            placed = trainers.variables(role, attempt).items()
+            env |= {name: value for name, value in placed if name not in role.env}
+        _add_own_variables(env, attempt)
+        own = _own_part(record, role, attempt, env)
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
-        yield Launch(
-            attempt=attempt.id,
-            user=record.user,
-            snapshot=job.snapshot,
-            command=_IDLE if is_idle else command,
-            script=None if is_idle else role.script,
-            warn=job.warn,
-            access_secret=access_secret(record) if job.access else None,
-            cwd=job.cwd,
-            env=env,
-            umask=job.umask,
-            size=attempt.size,
-            gpus=attempt.gpus,
-            ports=attempt.all_ports,
-            cpu_weight_millicores=weight,
-            cpu_cap=role.cpu_cap,
-            mem_limit_bytes=None if role.mem_bytes is None else attempt.size.mem_bytes,
-            time_s=time_s,
-            grace_s=job.grace_s,
-            files=role.files,
-            terminal=job.terminal,
-            stdin=job.stdin,
-            ulimits=job.ulimits,
-            nice=job.nice,
-            signal_all=job.signal_all,
-            image=role.image,
-            mounts=role.mounts,
-            output_files=output_files(record, attempt, settings)
-            if (job.output or job.error) and not is_idle
-            else (),
-            cwd_inode=job.cwd_inode,
-            submitted_at=record.submitted_at,
-            master_secret=master_secret(record, attempt.id.number)
-            if role.master and record.master
-            else None,
+        if program and job.time_s:
+            own["time_s"] = max(0.001, attempt.allocated_at + job.time_s - now)
+        yield replace(
+            common, attempt=attempt.id, env=env, gpus=attempt.gpus, ports=attempt.all_ports, **own
         )
+
+
+def _common_part(
+    record: JobRecord, role: RoleSpec, attempt: Attempt, weight: int, env: dict[str, str]
+) -> Launch:
+    """What the orders of all tasks of the attempt's role and size share."""
+    job, size = record.admitted.spec, attempt.size
+    cpus = f"{size.millicores / MILLI:.10g}"
+    ours = {"ROTA_JOB_ID": str(record.id), "ROTA_ROLE": role.name, "ROTA_CPUS": cpus}
+    return Launch(
+        attempt=attempt.id,
+        user=record.user,
+        snapshot=job.snapshot,
+        command=role.command,
+        script=role.script,
+        warn=job.warn,
+        access_secret=access_secret(record) if job.access else None,
+        cwd=job.cwd,
+        env=env | ours,
+        umask=job.umask,
+        size=size,
+        cpu_weight_millicores=weight,
+        cpu_cap=role.cpu_cap,
+        mem_limit_bytes=None if role.mem_bytes is None else size.mem_bytes,
+        time_s=job.time_s,
+        grace_s=job.grace_s,
+        files=role.files,
+        terminal=job.terminal,
+        stdin=job.stdin,
+        ulimits=job.ulimits,
+        nice=job.nice,
+        signal_all=job.signal_all,
+        image=role.image,
+        mounts=role.mounts,
+        cwd_inode=job.cwd_inode,
+        submitted_at=record.submitted_at,
+    )
+
+
+def _own_part(
+    record: JobRecord, role: RoleSpec, attempt: Attempt, env: dict[str, str]
+) -> dict[str, Any]:
+    """The fields in which the attempt's order differs from the common part. It adds to `env`."""
+    job = record.admitted.spec
+    own: dict[str, Any] = {}
+    if settings := _settings(job, role, attempt):
+        own["command"] = tuple(filled(word, settings) for word in role.command)
+        stated = (name for name, value in role.env.items() if env[name] == value)
+        env |= {name: filled(env[name], settings) for name in stated}
+    if job.array and job.task_ids:
+        position = bisect_left(job.array.indices, attempt.id.index)
+        env["ROTA_TASK_ID"] = str(task_id(record.id, position, len(job.array.indices)))
+    if job.sweep:
+        swept = job.sweep.settings(attempt.id.index).items()
+        env |= {_variable("ROTA_SETTING", name): value for name, value in swept}
+    if job.once and not job.array and attempt.id.index > 0:
+        own |= {"command": _IDLE, "script": None}
+    elif job.output or job.error:
+        own["output_files"] = output_files(record, attempt, settings)
+    if role.master and record.master:
+        own["master_secret"] = master_secret(record, attempt.id.number)
+    return own
 
 
 def _settings(job: JobSpec, role: RoleSpec, attempt: Attempt) -> dict[str, str]:
@@ -185,19 +203,12 @@ def _add_defaults(env: dict[str, str], defaults: Mapping[str, str]) -> None:
         env |= {**unset, _DEFAULTS: " ".join(map("=".join, unset.items()))}
 
 
-def _own_variables(attempt: Attempt) -> dict[str, str]:
+def _add_own_variables(env: dict[str, str], attempt: Attempt) -> None:
     id = attempt.id
-    variables = {
-        "ROTA_JOB_ID": str(id.job),
-        "ROTA_ROLE": id.role,
-        "ROTA_TASK_INDEX": str(id.index),
-        "ROTA_ATTEMPT": str(id.number),
-        "ROTA_NODE": attempt.node,
-        "ROTA_CPUS": f"{attempt.size.millicores / MILLI:.10g}",
-    }
+    env["ROTA_TASK_INDEX"], env["ROTA_ATTEMPT"] = str(id.index), str(id.number)
+    env["ROTA_NODE"] = attempt.node
     for name, ports in attempt.ports.items():
-        variables[_variable("ROTA_PORT", name)] = ",".join(map(str, ports))
-    return variables
+        env[_variable("ROTA_PORT", name)] = ",".join(map(str, ports))
 
 
 def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]) -> dict[str, str]:

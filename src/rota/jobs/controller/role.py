@@ -51,6 +51,7 @@ class Role:
         self.needs = record.admitted.needs(spec.name)
         self.priority = MASTER_PRIORITY if spec.master else MASTER_PRIORITY + 1 + self._position
         self._round = record.round
+        self._is_of_fixed_size = spec.fixed_tasks == spec.max_tasks
         self._max_running = (job.array and job.array.max_running) or MAX_TASKS
         self._fixed = fixed_indices(job, spec)
         self._first_gained = self._fixed[-1] + 1 if self._fixed else 0
@@ -127,6 +128,12 @@ class Role:
         return bool(self._ready) and len(self.live) >= self._max_running
 
     @property
+    def is_all_placed(self) -> bool:
+        """Whether it has no task that waits, and can gain none."""
+        is_waiting = self.requested or self._ready or self._later or self.parked
+        return self._is_of_fixed_size and not is_waiting
+
+    @property
     def next_due(self) -> float | None:
         return self._later[0][0] if self._later else None
 
@@ -164,8 +171,7 @@ class Role:
             return self.gain(next(index for index in count() if not self.has(index)))
         index = self.requested.pop(min(position, len(self.requested) - 1))
         if index not in self.known:
-            self.known[index] = Task(index)
-            self._move(index, "request")
+            self.known[index] = Task(index, Step.REQUESTED)
         return self.known[index]
 
     def gain(self, index: int) -> Task:
@@ -199,6 +205,6 @@ class Role:
         It gains none once a task has ended for good, or it would never finish. Nor does it during a
         back-off, or a new task would take the place of the one that failed.
         """
-        if self.completed or self._later or self.spec.fixed_tasks == self.spec.max_tasks:
+        if self.completed or self._later or self._is_of_fixed_size:
             return 0
         return max(0, self.spec.max_tasks - self.task_count)

@@ -38,9 +38,9 @@ FIRST_TRY = Retry()
 class Task:
     __slots__ = ("allocation", "attempt", "index", "retry", "step")
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, step: Step = Step.WAITING) -> None:
         self.index = index
-        self.step = Step.WAITING
+        self.step = step
         self.attempt: Attempt | None = None
         self.allocation: Allocation | None = None
         self.retry = FIRST_TRY
