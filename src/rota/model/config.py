@@ -37,7 +37,7 @@ class Quota:
     def of(cls, amount: Amount) -> "Quota":
         return cls((amount, amount, amount))
 
-    @property
+    @cached_property
     def absolute(self) -> Resources:
         """The amounts that are stated outright, with no limit on the other resources."""
         stated = (each if each and each.kind == "absolute" else None for each in self.amounts)

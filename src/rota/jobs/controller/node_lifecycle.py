@@ -174,8 +174,8 @@ class NodeLifecycle:
         self._context.outcome.changes.nodes[name] = None
 
     def stray_exited(self, name: str, attempt: AttemptId) -> None:
-        if name in self._nodes and attempt in self._nodes[name].strays:
-            self._nodes[name].strays.remove(attempt)
+        if (node := self._nodes.get(name)) and attempt in node.strays:
+            node.strays.remove(attempt)
             self._refresh(name)
 
     def launch_worked(self, name: str) -> None:

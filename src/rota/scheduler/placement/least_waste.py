@@ -4,8 +4,7 @@ Within a row of the index, the waste only rises or only falls with the free core
 of a row is found by bisection, and the cost grows with the rows, and not with the nodes.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 from math import inf
 
 from rota.model.resources import MILLI, Resources
@@ -61,7 +60,7 @@ def _least(search: Search, asks_each: bool) -> tuple[Node | None, float]:
         milligpus, _, is_idle = layout = row.layout
         lowest = on_gpus[layout]
         if relief and not is_idle:  # the first node has the fewest cores, and so the most to mend
-            lowest -= min(relief, waste.stranded(milligpus, row.node(0).free.millicores)) / per_gpu
+            lowest -= min(relief, waste.stranded(milligpus, row.least_millicores)) / per_gpu
         if lowest >= least:
             continue
         kept = 0 if relief else -(max(0, milligpus - size.milligpus) * per_gpu // -MILLI)
@@ -77,10 +76,11 @@ def _least(search: Search, asks_each: bool) -> tuple[Node | None, float]:
     return best, least
 
 
-def _best_first(row: Row, millicores: int, kept: int) -> Iterable[int]:
+def _best_first(row: Row, millicores: int, kept: int) -> Iterator[int]:
     """Positions in the row: first the nodes that keep `kept` cores, from the fullest; then the
     rest, from the roomiest.
     """
-    fitting = row.first_with(millicores)
-    enough = row.first_with(millicores + kept) if kept else fitting
-    return chain(range(enough, len(row.keys)), range(enough - 1, fitting - 1, -1))
+    enough = row.first_with(millicores + kept)
+    yield from range(enough, len(row.keys))
+    if kept:
+        yield from range(enough - 1, row.first_with(millicores) - 1, -1)

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any, Self
 
 from rota.model.config import QueueConfig
-from rota.model.node import NO_LABEL, UNREACHABLE, Gpu, NodeInfo, NodeState
+from rota.model.node import NO_LABEL, UNREACHABLE, NodeInfo, NodeState
 from rota.model.pods import Extras, Needs, NeighbourRule
 from rota.model.resources import MILLI, NOTHING, Resources
 from rota.model.windows import Window
@@ -88,13 +88,15 @@ class Node:
         return any(each.is_leaving for each in self.allocations.values())
 
     def count_gpus(self) -> None:
-        held = self.gpus_held
-        self.free_gpus = free = [gpu for gpu in self.usable_gpus if gpu.index not in held]
-        self.shared_gpus: list[Gpu] = []
-        parts = []
-        if sum(held.values()) != len(held) * MILLI:
-            self.shared_gpus = [g for g in self.usable_gpus if held.get(g.index, MILLI) < MILLI]
-            parts = sorted([MILLI - held[gpu.index] for gpu in self.shared_gpus])
+        held, free, shared, parts = self.gpus_held, [], [], []
+        for gpu in self.usable_gpus:
+            if gpu.index not in held:
+                free.append(gpu)
+            elif held[gpu.index] < MILLI:
+                shared.append(gpu)
+                parts.append(MILLI - held[gpu.index])
+        self.free_gpus, self.shared_gpus = free, shared
+        parts.sort()
         # If the node has lost a GPU that is booked, its task is really on one that looks free.
         lost = len(held) + len(free) - len(self.info.gpus)
         taken = self.info.taken.milligpus + (lost * MILLI if lost > 0 else 0)

@@ -39,6 +39,10 @@ class Row:
     def node(self, at: int) -> Node:
         return self._by_rank[self.keys[at] & _RANK]
 
+    @property
+    def least_millicores(self) -> int:
+        return self.keys[0] // _MILLICORE
+
     def first_with(self, millicores: int) -> int:
         """The position of the first node that has so many free."""
         return bisect_left(self.keys, millicores * _MILLICORE) if millicores else 0
