@@ -4,7 +4,7 @@ from rota.client.submission import build_spec
 from rota.model import events
 from rota.model.errors import InputError, NotFoundError, RotaError
 from rota.model.records import User
-from rota.model.spec import Update
+from rota.model.requests import Update
 from tests.support.lab import Lab
 
 HOUR = 3600

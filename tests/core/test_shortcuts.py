@@ -1,6 +1,7 @@
 """Each index, cache and short cut gives what the plain rule does, on random clusters."""
 
 import json
+from itertools import product
 from random import Random
 
 import pytest
@@ -78,6 +79,21 @@ def test_the_node_index_finds_the_nodes_that_a_scan_does_and_the_one_of_least_wa
             ), seed
             chosen += bool(costs)
     assert chosen > 500
+
+
+def test_a_queues_demand_is_that_of_all_its_jobs_be_they_active_or_not():
+    inactive = 0
+    for seed in range(15):
+        lab = untidy_lab(random := Random(seed))
+        for _ in range(25):
+            submit_untidy(random, lab)
+        scheduler = lab.scheduler
+        for queue, label in product(scheduler.queues.values(), scheduler.labels):
+            jobs = [job for leaf in queue.walk() for job in leaf.applications.values()]
+            demand = sum((job.demand[label] for job in jobs), Resources())
+            assert scheduler.demand(queue, label) == demand, seed
+            inactive += any(job.demand and not job.active for job in jobs)
+    assert inactive
 
 
 def decisions(lab):

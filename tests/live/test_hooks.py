@@ -32,6 +32,16 @@ def test_a_failed_epilog_sets_the_node_aside_and_the_job_keeps_its_result(site):
     assert "n" in site.rota("why", site.shell("true")).stdout.split()
 
 
+def test_a_brief_task_is_known_to_have_started_while_its_epilog_runs(site):
+    site.server()
+    site.agent("n", "--epilog", f"until test -e {site.folder}/go; do sleep 0.05; done")
+    job = site.client.submit(["true"]).id
+    until(lambda: any(each.started_at for each in site.client.status(job).tasks[0].attempts))
+    assert site.client.status(job).state == "running"
+    site.write("go", "")
+    assert site.client.wait(job).state == "succeeded"
+
+
 def test_a_node_takes_no_work_while_its_health_check_fails(site):
     site.server()
     check = f"! cat {site.folder}/fault"

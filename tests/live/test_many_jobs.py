@@ -3,7 +3,8 @@
 import pytest
 
 import rota
-from rota.model.spec import Batch, JobSpec, RoleSpec
+from rota.model.requests import Batch
+from rota.model.spec import JobSpec, RoleSpec
 
 
 def test_many_jobs_are_submitted_in_order_each_with_its_own_options(cluster):

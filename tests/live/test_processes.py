@@ -89,6 +89,13 @@ def test_when_a_supervisor_is_killed_its_task_is_ended_and_retried_at_no_cost(cl
     assert cluster.client.status(job).tasks[0].attempts[0].cause == "lost"
 
 
+def test_an_idle_supervisor_ends_on_sigterm_and_the_next_job_has_another(cluster):
+    supervisor = cluster.output(cluster.shell("echo $PPID")).strip()
+    os.kill(int(supervisor), signal.SIGTERM)
+    until(lambda: not is_alive(supervisor))
+    assert cluster.output(cluster.shell("echo $PPID")).strip() not in (supervisor, "")
+
+
 def test_tasks_outlive_the_agent_and_the_server(site):
     server, agent = site.server(), site.agent("n")
     ends = site.shell(f"echo before; {gate('go')}; echo after; echo >> ended x; exit 5", cpus=0.1)

@@ -16,8 +16,8 @@ from rota.model import events
 from rota.model.effects import Forget, Launch, Stop
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, User
+from rota.model.requests import Update
 from rota.model.resources import GIB, NOTHING
-from rota.model.spec import Update
 from rota.model.windows import Window
 from rota.scheduler.ledger_audit import audit
 from rota.server.writer import load_cluster

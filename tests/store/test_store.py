@@ -14,7 +14,8 @@ from rota.model.effects import Changes
 from rota.model.errors import DeposedError, InputError, RotaError, UnavailableError
 from rota.model.protocol import Exited, Output
 from rota.model.records import AttemptId, Cause, Exit, State, User
-from rota.model.spec import JobSpec, RoleSpec, Update
+from rota.model.requests import Update
+from rota.model.spec import JobSpec, RoleSpec
 from rota.server.writer import Writer
 from rota.store import schema
 from rota.store.environments import without_environments
@@ -91,6 +92,27 @@ def test_records_come_back_as_they_went_in(store):
     ]
     assert store.final_states([done, live, 99]) == {done: "succeeded"}
     assert (store.nodes(), store.queue_file()) == (list(lab.nodes.values()), "order: fair")
+
+
+def test_a_job_is_read_back_as_it_is_after_each_step_of_its_life(store):
+    lab = Lab(gpus=1)
+    first, job = lab.submit(gpus=1), lab.submit(gpus=1, job_retries=1, retries=0)
+    store.commit(Changes(lab.records, new_jobs=[first, job]))
+    for step in (
+        lambda: lab.finish(first),
+        lambda: lab.update(job, name="Renamed"),
+        lambda: lab.finish(job, code=1),
+        lambda: lab.apply(events.OutputLost(lab.live(job)[0], "the disk is full")),
+        lambda: lab.finish(job),
+        lambda: lab.retry(job),
+        lambda: lab.finish(job),
+    ):
+        before = lab.records[job]
+        step()
+        assert lab.records[job] != before
+        store.commit(Changes({job: lab.records[job]}))
+        assert store.whole(job)[0] == lab.records[job]
+    assert [each.id for each in store.search(JobFilter(name="renamed"), None, 10)] == [job]
 
 
 def test_usage_counts_only_the_part_within_the_period(store):

@@ -4,7 +4,7 @@ import os
 import time
 from math import inf
 
-from rota.model.spec import INPUT_PATIENCE_S, Chunk
+from rota.model.requests import INPUT_PATIENCE_S, Chunk
 
 
 class Stdin:

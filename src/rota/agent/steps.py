@@ -33,7 +33,8 @@ from rota.model.frames import frame, read_frames
 from rota.model.node import VISIBLE_GPUS
 from rota.model.protocol import Stream
 from rota.model.records import AttemptId, Exit
-from rota.model.spec import INPUT_PATIENCE_S, INPUT_PING_S, Signalling
+from rota.model.requests import INPUT_PATIENCE_S, INPUT_PING_S
+from rota.model.spec import Signalling
 
 WELCOME = b"+"
 _LAST_OUTPUT_S = 0.2

@@ -37,7 +37,7 @@ from rota.model.errors import RotaError
 from rota.model.frames import take_frames
 from rota.model.protocol import Exited, Started, Stream
 from rota.model.records import Cause, Exit
-from rota.model.spec import INPUT_PING_S
+from rota.model.requests import INPUT_PING_S
 
 # All that a supervisor says to the agent: that the journal or spool has news, or that the task
 # has room for more input.

@@ -6,7 +6,8 @@ import termios
 import time
 from contextlib import suppress
 
-from rota.model.spec import INPUT_PATIENCE_S, TerminalSize, Typed
+from rota.model.requests import INPUT_PATIENCE_S, Typed
+from rota.model.spec import TerminalSize
 
 # Of what was typed and the task has not read. More is dropped, as by a full terminal.
 _MOST_PENDING_BYTES = 16 * 1024**2

@@ -18,7 +18,7 @@ from rota.client.keys import passing_keys, terminal_size
 from rota.model import phrases
 from rota.model.channels import PIECE_BYTES
 from rota.model.errors import InputError, RotaError
-from rota.model.spec import Typed
+from rota.model.requests import Typed
 from rota.model.text import labelled
 from rota.model.views import StepResult
 

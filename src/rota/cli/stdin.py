@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rota.cli.terminal import say
 from rota.model.errors import RotaError
-from rota.model.spec import INPUT_PING_S, MAX_CHUNK_BYTES, Chunk
+from rota.model.requests import INPUT_PING_S, MAX_CHUNK_BYTES, Chunk
 
 _STDIN = 0
 

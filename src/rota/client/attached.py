@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rota.client.client import Client, job_path
 from rota.client.submission import JobOptions, Surroundings
-from rota.model.spec import Chunk, JobSpec, TerminalSize, Typed
+from rota.model.requests import Chunk, Typed
+from rota.model.spec import JobSpec, TerminalSize
 from rota.model.views import FeedAnswer
 
 

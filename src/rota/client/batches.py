@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from rota.client.transport import Transport, only_once
 from rota.model import views
 from rota.model.errors import RotaError, UnavailableError, from_status
-from rota.model.spec import MAX_BATCH, MAX_REQUEST_BYTES, Batch, JobSpec
+from rota.model.requests import MAX_BATCH, Batch
+from rota.model.spec import MAX_REQUEST_BYTES, JobSpec
 
 _MOST_BYTES = MAX_REQUEST_BYTES // 4
 

@@ -30,7 +30,8 @@ from rota.model.errors import (
     RotaError,
     choices,
 )
-from rota.model.spec import JobSpec, Scaling, TerminalSize, job_and_task, job_id
+from rota.model.requests import Scaling
+from rota.model.spec import JobSpec, TerminalSize, job_and_task, job_id
 from rota.model.text import to_portable
 from rota.model.tokens import NO_PIN, Token, TokenInfo
 

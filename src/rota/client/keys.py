@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from rota.model.errors import RotaError
-from rota.model.spec import INPUT_PING_S, MAX_TYPED_BYTES, TerminalSize, Typed
+from rota.model.requests import INPUT_PING_S, MAX_TYPED_BYTES, Typed
+from rota.model.spec import TerminalSize
 
 _STDIN = 0
 _END_OF_FILE, _INTERRUPT = b"\x04", b"\x03"

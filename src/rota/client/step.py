@@ -16,7 +16,8 @@ from rota.model import channels
 from rota.model.errors import AccessError, RotaError, UnavailableError
 from rota.model.protocol import Stream
 from rota.model.records import Cause
-from rota.model.spec import INPUT_PATIENCE_S, TerminalSize
+from rota.model.requests import INPUT_PATIENCE_S
+from rota.model.spec import TerminalSize
 from rota.model.views import StepResult
 
 _AGAIN_S = 0.5

@@ -16,7 +16,8 @@ from rota.formats.job_file import read_job, read_update
 from rota.host.ulimits import soft_limits
 from rota.model import views
 from rota.model.errors import InputError, choices
-from rota.model.spec import JobSpec, Ulimits, Update
+from rota.model.requests import Update
+from rota.model.spec import JobSpec, Ulimits
 from rota.model.text import from_portable
 
 # A job's environment is stored, and sent to nodes.

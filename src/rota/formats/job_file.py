@@ -18,6 +18,7 @@ from rota.formats.sweeps import read_array, read_sweep, with_settings
 from rota.model import phrases, spec
 from rota.model.errors import InputError, choices
 from rota.model.placeholders import names_in
+from rota.model.requests import Update
 from rota.model.resources import MILLI
 from rota.model.spec import Dependency, JobSpec, Mount, Places, Ports, RetryPolicy, RoleSpec
 from rota.model.text import to_portable
@@ -147,12 +148,12 @@ def read_job(
     return _with_retries(read, _retry(job["retries"]), overrides="retries" in options)
 
 
-def read_update(stated: Section) -> spec.Update:
+def read_update(stated: Section) -> Update:
     """The options of `rota update`."""
     model, gpus = stated.get("gpus", _gpus, (None, None))
     models = (*filter(None, [model]), *stated.each("gpu_models", title))
     time_s = stated.get("time", units.time_limit_s, None)
-    return spec.Update(
+    return Update(
         name=stated.get("name", title, None),
         queue=stated.get("queue", title, None),
         priority=stated.get("priority", whole(-spec.MAX_PRIORITY, spec.MAX_PRIORITY), None),

@@ -19,7 +19,7 @@ from rota.jobs.views.master_news import largest_task
 from rota.model import events
 from rota.model.errors import InputError, NotFoundError
 from rota.model.records import JobRecord
-from rota.model.spec import Update
+from rota.model.requests import Update
 
 T = TypeVar("T")
 _Apps = Annotated[Applications, Dependency(skip_validation=True)]

@@ -16,7 +16,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from rota.model.channels import PIECE_BYTES, Said
 from rota.model.frames import frame, take_frames
-from rota.model.spec import INPUT_PING_S
+from rota.model.requests import INPUT_PING_S
 
 _WINDOW = 16  # messages that may be under way
 

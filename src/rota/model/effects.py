@@ -8,18 +8,9 @@ from rota.model.errors import RotaError
 from rota.model.node import NodeRecord
 from rota.model.protocol import Stream
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord, PastRun
+from rota.model.requests import Chunk, Typed
 from rota.model.resources import Resources
-from rota.model.spec import (
-    Chunk,
-    Digest,
-    Files,
-    Mount,
-    Signalling,
-    TerminalSize,
-    Typed,
-    Ulimits,
-    Warn,
-)
+from rota.model.spec import Digest, Files, Mount, Signalling, TerminalSize, Ulimits, Warn
 
 
 class OutputFile(Struct, frozen=True):

@@ -9,7 +9,8 @@ from rota.model.master import Exchange, Finish, Registration, Row, Start
 from rota.model.node import NodeInfo
 from rota.model.pods import PodRole
 from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, Spent, User
-from rota.model.spec import JobSpec, Update
+from rota.model.requests import Update
+from rota.model.spec import JobSpec
 from rota.model.used import Used
 from rota.model.windows import Window
 

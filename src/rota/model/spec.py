@@ -6,14 +6,12 @@ from math import prod
 from operator import gt
 from typing import Annotated, Any, Literal, Self
 
-from msgspec import Meta, Struct, json
-from msgspec.structs import asdict, replace
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
-from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.text import PORTABLE_PATTERN
 
-MAX_BATCH = 100
 MAX_TASKS = 100_000
 MAX_ROLES = 100
 MAX_GANG = 4096
@@ -31,8 +29,6 @@ MAX_PRIORITY = 2**31
 MAX_RETRIES = 1_000_000
 MAX_REQUEST_BYTES = 4 * 1024**2
 MAX_SNAPSHOT_BYTES = 30 * 1024**2
-MAX_TYPED_BYTES = 64 * 1024
-MAX_CHUNK_BYTES = 1024**2
 DEFAULT_GRACE_S = 10.0
 
 # Safe in a file name, a URL and a terminal.
@@ -299,29 +295,9 @@ class RoleSpec(Spec, frozen=True):
         return bool(self.total_cpus or self.granted)
 
 
-# A client that gives a task its input says this often that it is there. If it is silent for
-# longer than the patience, the task is stopped.
-INPUT_PING_S, INPUT_PATIENCE_S = 30, 600
-
-
 class TerminalSize(Spec, frozen=True):
     rows: Annotated[int, Meta(ge=1, le=65535)] = 24
     columns: Annotated[int, Meta(ge=1, le=65535)] = 80
-
-
-class Typed(Spec, frozen=True):
-    """Keys for a job's terminal, and its size now."""
-
-    size: TerminalSize
-    data: Annotated[bytes, Meta(max_length=MAX_TYPED_BYTES)] = b""
-
-
-class Chunk(Spec, frozen=True):
-    """A piece of a job's standard input. Chunks are numbered from 1, so a repeat does no harm."""
-
-    number: Annotated[int, Meta(ge=1, le=2**62)]
-    data: Annotated[bytes, Meta(max_length=MAX_CHUNK_BYTES)] = b""
-    is_last: bool = False
 
 
 class JobSpec(Spec, frozen=True):
@@ -404,7 +380,7 @@ class JobSpec(Spec, frozen=True):
         return self.gang_tasks > 1 if self.gang is None else self.gang
 
     def __post_init__(self) -> None:
-        _check_variable_names(self.env)
+        check_variable_names(self.env)
         if not self.cwd.startswith("/"):
             raise InputError(f"cwd must be an absolute path, not {self.cwd!r}")
         if len({role.name for role in self.roles}) < len(self.roles):
@@ -460,59 +436,13 @@ def task_id(job: int, position: int, tasks: int) -> int:
     return job + (position + 1) % tasks
 
 
-class Update(Spec, frozen=True):
-    """Changes to a job. What is left out stays. The sizes are those of `role`, or of every role.
-
-    `force` lets an admin extend a job past its queue's `max_time`, or into a reservation.
-    """
-
-    name: Title | None = None
-    queue: Title | None = None
-    priority: Priority | None = None
-    time_s: TimeLimit | Literal["unlimited"] | None = None
-    begin_at: Instant | None = None
-    max_running: TaskCount | None = None
-    role: Name | None = None
-    cpus: Cpus | None = None
-    mem_bytes: Bytes | None = None
-    gpus: Gpus | None = None
-    gpu_models: GpuModels | None = None
-    gpu_mem_bytes: Bytes | None = None
-    force: bool = False
-
-    @property
-    def sizes(self) -> dict[str, Any]:
-        keys = ("cpus", "mem_bytes", "gpus", "gpu_models", "gpu_mem_bytes")
-        stated = {key: getattr(self, key) for key in keys}
-        return {key: value for key, value in stated.items() if value is not None}
-
-    def __str__(self) -> str:
-        """What it changes, in words."""
-        words = {
-            "name": self.name,
-            "queue": self.queue,
-            "priority": self.priority,
-            "time limit": self.time_s,
-            "earliest start": self.begin_at,
-            "number of tasks at a time": self.max_running,
-            "size": self.sizes or None,
-        }
-        return phrases.listing([each for each, value in words.items() if value is not None], most=9)
-
-
-class Scaling(Spec, frozen=True):
-    """The new number of tasks, by role."""
-
-    tasks: dict[Name, Annotated[int, Meta(ge=0, le=MAX_TASKS)]]
-
-
 def check_program(command: tuple[str, ...], env: dict[str, str]) -> None:
-    _check_variable_names(env)
+    check_variable_names(env)
     if not command or not command[0]:
         raise InputError("the command is empty; name a program to run")
 
 
-def _check_variable_names(env: dict[str, str]) -> None:
+def check_variable_names(env: dict[str, str]) -> None:
     if "" in env or "=" in "".join(env):
         name = next(name for name in env if not name or "=" in name)
         raise InputError(f"{name!r} cannot name an environment variable")
@@ -536,19 +466,3 @@ def role_and_index(job: JobSpec, task: str) -> tuple[str, int]:
     """A task that names no role is of the first."""
     role, _, index = task.rpartition(".")
     return role or job.roles[0].name, int(index)
-
-
-class Batch(Spec, frozen=True):
-    """Jobs that are submitted together. Each has `env`, and whatever variables it adds to that."""
-
-    jobs: Annotated[tuple[JobSpec, ...], Meta(min_length=1, max_length=MAX_BATCH)]
-    env: dict[Text, Text] = {}
-
-    def __post_init__(self) -> None:
-        _check_variable_names(self.env)
-        if len(self.jobs) * len(json.encode(self.env)) > MAX_REQUEST_BYTES:
-            raise InputError("the jobs' environments come to over 4 MiB; send fewer jobs at once")
-
-    @property
-    def whole_jobs(self) -> list[JobSpec]:
-        return [replace(job, env=self.env | job.env if job.env else self.env) for job in self.jobs]

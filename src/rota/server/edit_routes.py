@@ -14,7 +14,8 @@ from rota.model.effects import SendSignal
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.protocol import RETIME, SCRIPTS
 from rota.model.records import Attempt, JobRecord
-from rota.model.spec import Scaling, Signalling, Update, role_and_index
+from rota.model.requests import Scaling, Update
+from rota.model.spec import Signalling, role_and_index
 from rota.server.gate import Who
 from rota.server.hub import Hub, deed, named
 from rota.server.parameters import JobId, TaskName

@@ -30,15 +30,8 @@ from rota.model.errors import (
 )
 from rota.model.protocol import STDIN
 from rota.model.records import AttemptId, JobRecord, State
-from rota.model.spec import (
-    MAX_SNAPSHOT_BYTES,
-    NAME_PATTERN,
-    Batch,
-    Chunk,
-    JobSpec,
-    Typed,
-    role_and_index,
-)
+from rota.model.requests import Batch, Chunk, Typed
+from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec, role_and_index
 from rota.server import edit_routes, notify
 from rota.server.gate import Who
 from rota.server.hub import Hub

@@ -11,7 +11,8 @@ from rota.jobs.controller.job import Job, span_of
 from rota.model import phrases
 from rota.model.errors import InputError, RotaError, choices
 from rota.model.records import Admitted, State, User
-from rota.model.spec import JobSpec, Update
+from rota.model.requests import Update
+from rota.model.spec import JobSpec
 from rota.scheduler.explain.delays import delayed_by, windows_met
 from rota.scheduler.view import SchedulerView
 

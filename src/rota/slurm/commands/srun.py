@@ -15,7 +15,7 @@ from rota.client.step import Step
 from rota.client.step_group import StepGroup
 from rota.model.errors import InputError, RotaError
 from rota.model.records import State
-from rota.model.spec import Typed
+from rota.model.requests import Typed
 from rota.model.views import StepResult
 from rota.slurm import jobs, mpi, options, values
 from rota.slurm.command_line import Given, parse, say, say_warning, settle

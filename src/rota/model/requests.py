@@ -1,0 +1,112 @@
+"""The bodies of the other requests about jobs: batches, changes and input."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field, json
+from msgspec.structs import replace
+
+from rota.model import phrases
+from rota.model.errors import InputError
+from rota.model.spec import (
+    MAX_REQUEST_BYTES,
+    MAX_TASKS,
+    Bytes,
+    Cpus,
+    GpuModels,
+    Gpus,
+    Instant,
+    JobSpec,
+    Name,
+    Priority,
+    Spec,
+    TaskCount,
+    TerminalSize,
+    Text,
+    TimeLimit,
+    Title,
+    check_variable_names,
+)
+
+MAX_BATCH = 100
+MAX_TYPED_BYTES = 64 * 1024
+MAX_CHUNK_BYTES = 1024**2
+# A client that gives a task its input says this often that it is there. If it is silent for
+# longer than the patience, the task is stopped.
+INPUT_PING_S, INPUT_PATIENCE_S = 30, 600
+
+
+class Batch(Spec, frozen=True):
+    """Jobs that are submitted together. Each has `env`, and whatever variables it adds to that."""
+
+    jobs: Annotated[tuple[JobSpec, ...], Meta(min_length=1, max_length=MAX_BATCH)]
+    env: dict[Text, Text] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_variable_names(self.env)
+        if len(self.jobs) * len(json.encode(self.env)) > MAX_REQUEST_BYTES:
+            raise InputError("the jobs' environments come to over 4 MiB; send fewer jobs at once")
+
+    @property
+    def whole_jobs(self) -> list[JobSpec]:
+        return [replace(job, env=self.env | job.env if job.env else self.env) for job in self.jobs]
+
+
+class Update(Spec, frozen=True):
+    """Changes to a job. What is left out stays. The sizes are those of `role`, or of every role.
+
+    `force` lets an admin extend a job past its queue's `max_time`, or into a reservation.
+    """
+
+    name: Title | None = None
+    queue: Title | None = None
+    priority: Priority | None = None
+    time_s: TimeLimit | Literal["unlimited"] | None = None
+    begin_at: Instant | None = None
+    max_running: TaskCount | None = None
+    role: Name | None = None
+    cpus: Cpus | None = None
+    mem_bytes: Bytes | None = None
+    gpus: Gpus | None = None
+    gpu_models: GpuModels | None = None
+    gpu_mem_bytes: Bytes | None = None
+    force: bool = False
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        keys = ("cpus", "mem_bytes", "gpus", "gpu_models", "gpu_mem_bytes")
+        stated = {key: getattr(self, key) for key in keys}
+        return {key: value for key, value in stated.items() if value is not None}
+
+    def __str__(self) -> str:
+        """What it changes, in words."""
+        words = {
+            "name": self.name,
+            "queue": self.queue,
+            "priority": self.priority,
+            "time limit": self.time_s,
+            "earliest start": self.begin_at,
+            "number of tasks at a time": self.max_running,
+            "size": self.sizes or None,
+        }
+        return phrases.listing([each for each, value in words.items() if value is not None], most=9)
+
+
+class Scaling(Spec, frozen=True):
+    """The new number of tasks, by role."""
+
+    tasks: dict[Name, Annotated[int, Meta(ge=0, le=MAX_TASKS)]]
+
+
+class Typed(Spec, frozen=True):
+    """Keys for a job's terminal, and its size now."""
+
+    size: TerminalSize
+    data: Annotated[bytes, Meta(max_length=MAX_TYPED_BYTES)] = b""
+
+
+class Chunk(Spec, frozen=True):
+    """A piece of a job's standard input. Chunks are numbered from 1, so a repeat does no harm."""
+
+    number: Annotated[int, Meta(ge=1, le=2**62)]
+    data: Annotated[bytes, Meta(max_length=MAX_CHUNK_BYTES)] = b""
+    is_last: bool = False
