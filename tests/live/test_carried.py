@@ -38,6 +38,11 @@ def test_a_limit_rises_as_far_as_the_agents_hard_one_and_the_task_is_told(site):
     assert "ulimit stack is 16,777,216, this node's most" in done.stderr
 
 
+def test_a_silent_job_that_ends_while_it_is_followed_is_not_said_to_have_lost_output(cluster):
+    done = cluster.rota("run", "sleep", "1", stdin=subprocess.DEVNULL)
+    assert (done.stdout, done.stderr) == ("", "")
+
+
 def test_input_is_forwarded_on_request_and_otherwise_there_is_a_note(cluster):
     asked = cluster.in_shell("echo hello | rota run --stdin -- wc -c")
     assert (asked.stdout, asked.stderr) == ("6\n", "")

@@ -18,6 +18,19 @@ def test_many_jobs_are_submitted_in_order_each_with_its_own_options(cluster):
     assert [cluster.output(each.id) for each in (made[0], made[-1])] == ["0\n", "2\n"]
 
 
+def test_each_job_runs_in_the_folder_that_was_current_as_it_was_listed(
+    cluster, tmp_path, monkeypatch
+):
+    def jobs():
+        for name in "ab":
+            (tmp_path / name).mkdir()
+            monkeypatch.chdir(tmp_path / name)
+            yield {"command": ["pwd", "-P"]}
+
+    made = cluster.client.submit_many(jobs())
+    assert [cluster.output(each.id) for each in made] == [f"{tmp_path / name}\n" for name in "ab"]
+
+
 def test_a_refusal_names_the_job_and_those_that_were_taken(cluster):
     good = {"command": ["true"], "hold": True, "name": "among-many"}
     with pytest.raises(rota.InputError, match=r"job 2 of the list: .*mem"):

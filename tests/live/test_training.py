@@ -138,7 +138,8 @@ def test_accelerate_does_not_wait_for_a_role_that_has_no_rank(two_hosts):
     two_hosts.write(
         "train.py",
         "import torch, accelerate; it = accelerate.Accelerator(cpu=True)\n"
-        "print(f'sum {it.reduce(torch.tensor(it.process_index + 1), \"sum\")}')",
+        "print(f'sum {it.reduce(torch.tensor(it.process_index + 1), \"sum\")}')\n"
+        "it.end_training()",  # or Gloo's threads sometimes abort the process as it exits
     )
     file = two_hosts.write(
         "job.yaml",

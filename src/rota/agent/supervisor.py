@@ -50,7 +50,7 @@ _KILL_AGAIN_S = 0.1
 _SETTLING_S = 10
 _TRY_AGAIN_S = 0.005
 # The news of a start waits this long, so that a brief task's exit goes with it.
-_COMPANY_S = 0.02
+_START_NEWS_DELAY_S = 0.02
 _ABOVE_OUR_OWN = 1.1
 _READ_BYTES = 65536
 # Or a flood of output would come a few bytes at a time, and faster than it can be passed on.
@@ -175,7 +175,7 @@ class _Run:
             held.callback(output.close)
             exit = self._hand_in(self._run(held))
             if self._pid and own.epilog:
-                self._supervisor.tell_agent()  # of the start, as this may take long
+                self._supervisor.tell_agent()  # the news of the start must not wait for the epilog
                 variables = hooks.about(launch) | {"ROTA_EXIT_CODE": str(exit.code)}
                 self._node_fault = hooks.failure_of("epilog", own.epilog, variables)
         exited = Exited(
@@ -187,6 +187,7 @@ class _Run:
         while self._unrecorded:  # the disk is full, and the exit must not be lost
             self._unrecorded[-1] = replace(exited, exit=replace(exit, tail=""))
             time.sleep(_KILL_AGAIN_S)
+            self._tell_if_due(time.monotonic())
             self._record()
         self._journal.close()
 
@@ -500,7 +501,7 @@ class _Run:
         self._unrecorded += entries
         while self._unrecorded and self._journal.write(self._unrecorded[0]):
             self._unrecorded.popleft()
-            self._tell_at = 0 if is_urgent else time.monotonic() + _COMPANY_S
+            self._tell_at = 0 if is_urgent else time.monotonic() + _START_NEWS_DELAY_S
             self._tell_if_due(time.monotonic())
 
     def _tell_if_due(self, now: float) -> float:

@@ -1,6 +1,5 @@
 """rota up, down, server, kube, agent"""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from rota.cli.daemon_options import (
     read_queue_file,
     read_server_options,
 )
-from rota.cli.terminal import amounts, say, show_warning, warn, with_options
+from rota.cli.terminal import amounts, say, warn, with_options
 from rota.client.address import find_server
 from rota.client.admin import node_address
 from rota.client.client import Client
@@ -56,7 +55,6 @@ def up(config: Path | None, reset: bool, hadoop: str | None, **node_options: str
     if config:
         read_queue_file(config)
     stated = {key: text.strip() for key, text in for_another_process(node_options).items()}
-    warnings.showwarning = show_warning
     started = Embedded(home).up(stated if stated or reset else None, config, hadoop)
     online = [
         f"{node.name} has {amounts(node.total)}"

@@ -1,7 +1,6 @@
 """rota ps, logs, wait"""
 
 import sys
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 
 from rota.cli.output import copy_output, has_several_tasks
 from rota.cli.selection import many_ids, one_id, selected, selectors
-from rota.cli.terminal import json_option, print_json, print_table, say, show_warning, span, warn
+from rota.cli.terminal import json_option, print_json, print_table, say, span, warn
 from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.records import State
@@ -96,7 +95,6 @@ def logs(id: str, follow: bool, task: str | None, tail: int | None) -> None:
       rota logs 12.worker.3
     """
     client, id = Client(), f"{id}.{task}" if task else id
-    warnings.showwarning = show_warning
     job, is_whole = client.status(id), "." not in id
     copy_output(client.logs(id, follow=follow, tail=tail), is_whole and has_several_tasks(job))
     if is_whole:

@@ -6,12 +6,13 @@ import io
 import os
 import signal
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 
 import click
 
-from rota.cli.terminal import say
+from rota.cli.terminal import say, show_warning
 from rota.model.errors import InputError, RotaError
 
 _COMMANDS_BY_MODULE = {
@@ -92,6 +93,7 @@ def _reopen_closed_streams() -> None:
 
 def main() -> None:
     _reopen_closed_streams()
+    warnings.showwarning = show_warning
     atexit.register(gc.freeze)  # or exiting would go over all that was imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may be ASCII

@@ -21,7 +21,6 @@ from rota.cli.terminal import (
     naming_options,
     print_json,
     say,
-    show_warning,
     warn,
     with_options,
 )
@@ -238,7 +237,6 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
             raise InputError(f"--env: {setting!r} has no value; write KEY=VALUE")
     with naming_options(), warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = show_warning
         stated = {
             key: each for key, each in {**options, "env": env}.items() if each not in ((), {})
         }

@@ -117,16 +117,15 @@ class UpdateOptions(TypedDict, total=False):
 
 
 class Surroundings(NamedTuple):
-    """What a job takes over from the process that submits it, besides its environment."""
+    """What a job takes over from the process that submits it, besides variables and folder."""
 
-    cwd: str
     umask: int
     ulimits: Ulimits
     nice: int
 
     @classmethod
     def present(cls) -> "Surroundings":
-        return cls(_working_folder(), _umask(), soft_limits(), os.nice(0))
+        return cls(_umask(), soft_limits(), os.nice(0))
 
 
 def build_update(options: UpdateOptions) -> Update:
@@ -165,7 +164,7 @@ def build_spec(
     inherited = os.environ if (given := options.get("environ")) is None else given
     env = {name: value for name, value in inherited.items() if name not in _CREDENTIALS}
     here = here or Surroundings.present()
-    spec = read_job(document, _fields(stated), here.cwd, env, here.umask)
+    spec = read_job(document, _fields(stated), _working_folder(), env, here.umask)
     return replace(spec, ulimits=here.ulimits, nice=here.nice)
 
 

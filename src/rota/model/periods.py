@@ -1,6 +1,6 @@
 """The periods of budgets, which follow the calendar in UTC. A week begins on Monday."""
 
-from datetime import UTC, datetime
+from calendar import timegm
 from typing import Literal
 
 Period = Literal["day", "week", "month", "quarter", "year"]
@@ -25,4 +25,4 @@ def period_at(per: Period, time: float) -> tuple[float, float]:
 
 def _start_of(months_since_1970: int) -> float:
     years, month = divmod(months_since_1970, 12)
-    return datetime(1970 + years, month + 1, 1, tzinfo=UTC).timestamp()
+    return float(timegm((1970 + years, month + 1, 1, 0, 0, 0)))

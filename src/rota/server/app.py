@@ -78,7 +78,7 @@ def create_app(hub: Hub, *more: Router) -> Litestar:
 
 
 def _caller(scope: Scope, hub: Any) -> Any:
-    """It names `hub` so as to come after it. Litestar would start a task for each otherwise."""
+    """`hub` is unused. It makes Litestar resolve the two in turn, and not in a task each."""
     return scope["state"]["caller"]
 
 

@@ -27,7 +27,7 @@ class OutputFilter(NamedTuple):
     def had_output(self, hub: Hub) -> bool:
         """For a job with no log. One that is past `keep_logs` may be too old to have counted."""
         keep_s, job = hub.settings.keep_logs_s, self.job
-        if keep_s and job.started_at and (job.ended_at or 0) < time.time() - keep_s:
+        if keep_s and job.started_at and job.ended_at and job.ended_at < time.time() - keep_s:
             return True
         tried = hub.store.attempts(job.id, limit=_ATTEMPTS_LOOKED_AT, task=self.task)
         return any(each.output_bytes for each in tried if self.attempt in (None, each.id.number))

@@ -93,6 +93,7 @@ class Store:
         """On disk when this returns. If it raises, nothing was written."""
         whole, progressed = list[JobRecord](), list[JobRecord]()
         for job in changes.jobs.values():
+            # A loss of output is kept in the summary, which is written only with a whole row.
             is_as_stored = self._admitted.get(job.id) is job.admitted and not job.output_loss
             (progressed if is_as_stored else whole).append(job)
         database = self.database
@@ -226,6 +227,7 @@ class Store:
             )
         log.error("job %d is marked as failed: %s", id, damage)
         self.damaged_jobs.append(id)
+        self._admitted.pop(id, None)
 
     def final_states(self, ids: Iterable[int]) -> dict[int, State]:
         """Of those that exist and have ended."""

@@ -224,7 +224,9 @@ class Job:
             self.stop(self.live_attempts(), Cause.RESTARTED)
         elif exit.cause in (Cause.SCALED_DOWN, Cause.PREEMPTED):
             self.judge(None, 0)  # the rest may all have finished meanwhile
-        if self.record.verdict or role.newly_ended or not (exit.is_success and role.is_all_placed):
+        # A success changes no request if the role has nothing more to place.
+        may_ask_anew = not (exit.is_success and role.is_all_placed)
+        if may_ask_anew or self.record.verdict or role.newly_ended:
             self.note_change()
 
     def note_output_loss(self, id: AttemptId, reason: str) -> None:

@@ -64,15 +64,17 @@ def launch_orders(
         is_trainer = is_ranked and trainers.has(role, attempt)
         if (kind := (role, attempt.size, weight)) != last_kind or not common:
             defaults = training_variables.task_defaults(job, role, attempt, weight)
-            env = (_for_an_image(inherited) if role.image else inherited) | about_peers | role.env
-            _add_defaults(env, defaults | trainers.defaults() if is_trainer else defaults)
-            last_kind, common = kind, _common_part(record, role, attempt, weight, env)
+            given = _for_an_image(inherited) if role.image else inherited
+            shared = given | about_peers | role.env
+            _add_defaults(shared, defaults | trainers.defaults() if is_trainer else defaults)
+            last_kind, common = kind, _common_part(record, role, attempt, weight, shared)
         env = common.env.copy()
         if is_trainer:
             placed = trainers.variables(role, attempt).items()
             env |= {name: value for name, value in placed if name not in role.env}
-        _add_own_variables(env, attempt)
-        own = _own_part(record, role, attempt, env)
+        settings = _settings(job, role, attempt)
+        _add_own_variables(env, record, role, attempt, settings)
+        own = _own_part(record, role, attempt, settings)
         if job.pai_variables:
             env |= pai_variables.of_task(role, attempt, addresses[attempt.id], env)
         if program and job.time_s:
@@ -120,21 +122,13 @@ def _common_part(
 
 
 def _own_part(
-    record: JobRecord, role: RoleSpec, attempt: Attempt, env: dict[str, str]
+    record: JobRecord, role: RoleSpec, attempt: Attempt, settings: dict[str, str]
 ) -> dict[str, Any]:
-    """The fields in which the attempt's order differs from the common part. It adds to `env`."""
+    """The fields in which only some tasks' orders differ from the common part."""
     job = record.admitted.spec
     own: dict[str, Any] = {}
-    if settings := _settings(job, role, attempt):
+    if settings:
         own["command"] = tuple(filled(word, settings) for word in role.command)
-        stated = (name for name, value in role.env.items() if env[name] == value)
-        env |= {name: filled(env[name], settings) for name in stated}
-    if job.array and job.task_ids:
-        position = bisect_left(job.array.indices, attempt.id.index)
-        env["ROTA_TASK_ID"] = str(task_id(record.id, position, len(job.array.indices)))
-    if job.sweep:
-        swept = job.sweep.settings(attempt.id.index).items()
-        env |= {_variable("ROTA_SETTING", name): value for name, value in swept}
     if job.once and not job.array and attempt.id.index > 0:
         own |= {"command": _IDLE, "script": None}
     elif job.output or job.error:
@@ -203,12 +197,27 @@ def _add_defaults(env: dict[str, str], defaults: Mapping[str, str]) -> None:
         env |= {**unset, _DEFAULTS: " ".join(map("=".join, unset.items()))}
 
 
-def _add_own_variables(env: dict[str, str], attempt: Attempt) -> None:
-    id = attempt.id
+def _add_own_variables(
+    env: dict[str, str],
+    record: JobRecord,
+    role: RoleSpec,
+    attempt: Attempt,
+    settings: dict[str, str],
+) -> None:
+    job, id = record.admitted.spec, attempt.id
     env["ROTA_TASK_INDEX"], env["ROTA_ATTEMPT"] = str(id.index), str(id.number)
     env["ROTA_NODE"] = attempt.node
     for name, ports in attempt.ports.items():
         env[_variable("ROTA_PORT", name)] = ",".join(map(str, ports))
+    if settings:
+        stated = (name for name, value in role.env.items() if env[name] == value)
+        env |= {name: filled(env[name], settings) for name in stated}
+    if job.array and job.task_ids:
+        position = bisect_left(job.array.indices, id.index)
+        env["ROTA_TASK_ID"] = str(task_id(record.id, position, len(job.array.indices)))
+    if job.sweep:
+        swept = job.sweep.settings(id.index).items()
+        env |= {_variable("ROTA_SETTING", name): value for name, value in swept}
 
 
 def _peer_variables(peers: Sequence[Attempt], addresses: Mapping[AttemptId, str]) -> dict[str, str]:

@@ -94,7 +94,10 @@ class Line:
         return self._rank(lane.members[0])
 
     def _firsts(self, lane: Lane) -> _Firsts:
-        """The choice is far narrower once holders are passed, so it is made only after those."""
+        """A generator, so that the choice is made only once the holders of reservations are passed.
+
+        Their reservations then bind, which rules out far more groups.
+        """
         holders = lane.holders_at_head()
         yield from holders.items()
         firsts = [(group.members[0], group) for group in self._choice.among(lane)]

@@ -143,7 +143,7 @@ class Backlog:
         self._members: list[Application] = []  # in order of submission
         self._filed: dict[Application, _Filed] = {}
         self._fronts: dict[Partition, list[Application]] = {}
-        self._large_in_front: dict[Partition, set[Shape]] = {}
+        self._whole_node_shapes: dict[Partition, set[Shape]] = {}
         self.pending: defaultdict[str, Tally] = defaultdict(Tally)
         self._is_set_apart = is_set_apart
         # On heartbeats, each job counts the offers that it has missed before it may borrow a label.
@@ -162,7 +162,7 @@ class Backlog:
                     self._put_in(application, demand)
             changed.clear()
             self._fronts.clear()
-            self._large_in_front.clear()
+            self._whole_node_shapes.clear()
 
     def note_prediction(self, job: Application) -> None:
         """Files a job by its new prediction, which is quicker than filing it anew."""
@@ -200,11 +200,11 @@ class Backlog:
 
     def whole_node_shapes_in_front(self, partition: Partition) -> set[Shape]:
         """Those of the `front`'s jobs that have a time limit, and could fill the largest node."""
-        if (found := self._large_in_front.get(partition)) is None:
+        if (found := self._whole_node_shapes.get(partition)) is None:
             shapes = {self.shape_of(job) for job in self.front(partition) if job.span_s < inf}
             ratio, node = partition.measure.ratio, partition.largest_node
             found = {each for each in shapes if ratio(each.widest, node) >= 1}
-            self._large_in_front[partition] = found
+            self._whole_node_shapes[partition] = found
         return found
 
     def _put_in(self, job: Application, demand: Tally) -> None:

@@ -10,10 +10,11 @@ from rota.model.resources import NO_LIMIT, Resources
 from rota.scheduler.state.entities import Layout, Node
 
 # A node's key has its free millicores, its free memory and the rank of its name as the digits of
-# one number, which compares several times faster than a tuple. Memory may be overdrawn.
-_RANK = 2**30 - 1
-_BYTE = _RANK + 1
-_MILLICORE = 2 * NO_LIMIT * _BYTE
+# one number, which compares several times faster than a tuple.
+# `NO_LIMIT` is added to the memory, so that its digit stays positive on an overdrawn node.
+_RANK_MASK = 2**30 - 1
+_PER_BYTE = _RANK_MASK + 1
+_PER_MILLICORE = 2 * NO_LIMIT * _PER_BYTE
 
 _by_layout = attrgetter("layout")
 
@@ -37,15 +38,15 @@ class Row:
         self.keys: list[int] = []
 
     def node(self, at: int) -> Node:
-        return self._by_rank[self.keys[at] & _RANK]
+        return self._by_rank[self.keys[at] & _RANK_MASK]
 
     @property
     def least_millicores(self) -> int:
-        return self.keys[0] // _MILLICORE
+        return self.keys[0] // _PER_MILLICORE
 
     def first_with(self, millicores: int) -> int:
         """The position of the first node that has so many free."""
-        return bisect_left(self.keys, millicores * _MILLICORE) if millicores else 0
+        return bisect_left(self.keys, millicores * _PER_MILLICORE) if millicores else 0
 
 
 class NodeIndex:
@@ -119,7 +120,7 @@ class NodeIndex:
         if not (row := self._rows.get(node.layout)):
             row = self._rows[node.layout] = Row(node.layout, self._by_rank)
             insort(self._order, row, key=_by_layout)
-        at = bisect_left(row.keys, key := _key(node, key & _RANK))
+        at = bisect_left(row.keys, key := _key(node, key & _RANK_MASK))
         row.keys[at:at] = [key]  # in a long row, this is much quicker than `insert`
         self._places[node] = row, key
 
@@ -129,11 +130,11 @@ class LooseIndex(NodeIndex):
 
     def rows(self, milligpus: int) -> list[Row]:
         for node, (row, key) in self._places.items():
-            if row and (row.layout != node.layout or key != _key(node, key & _RANK)):
+            if row and (row.layout != node.layout or key != _key(node, key & _RANK_MASK)):
                 self.moved.add(node)
         return super().rows(milligpus)
 
 
 def _key(node: Node, rank: int) -> int:
     free = node.free
-    return free.millicores * _MILLICORE + (free.mem_bytes + NO_LIMIT) * _BYTE + rank
+    return free.millicores * _PER_MILLICORE + (free.mem_bytes + NO_LIMIT) * _PER_BYTE + rank

@@ -133,7 +133,11 @@ class LeafWalk:
         return result
 
     def _stays_first(self, place: Place) -> bool:
-        """Whether a job that has just been served is next again, so that no other is looked at."""
+        """Whether a job that has just been served is next again, so that no other is looked at.
+
+        Its rank may change with what it holds, or once its master is placed. The next job of its
+        group must first be given a place, and a parked job may come back ahead of it.
+        """
         may_move = self._is_by_holding or place.application.master_size
         return not (may_move or place.group or self._parked)
 

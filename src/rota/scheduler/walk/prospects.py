@@ -220,12 +220,15 @@ class _AsThingsStand:
         return not (self._is_within_share and self.room.has_node_to_reserve(A_LITTLE))
 
     def sift(self, by_size: _BySize) -> _BySize:
-        """The shapes that might start or reserve, but for those that only a head start helps."""
+        """The shapes that might start or reserve. The caller adds those `due_a_head_start`."""
         sizes = by_size if self._maximums else by_size.keys() - self.room.hopeless
         return {size: some for size in sizes if (some := self._hopeful(size, by_size[size]))}
 
     def _hopeful(self, size: Resources, shapes: Collection[Shape]) -> Collection[Shape]:
-        """Of shapes that differ from `size` only in their memory and in the number of tasks."""
+        """Of shapes that differ from `size` only in their memory and in the number of tasks.
+
+        A size that has no hope in any leaf is noted in the room, which other leaves may share.
+        """
         is_wide = self._is_within_share and self.room.has_node_to_reserve(size)
         if is_wide and self.room.has_node_to_reserve(size + _A_LITTLE_MEMORY):
             return shapes
