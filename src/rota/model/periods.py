@@ -1,6 +1,5 @@
 """The periods of budgets, which follow the calendar in UTC. A week begins on Monday."""
 
-from calendar import timegm
 from typing import Literal
 
 Period = Literal["day", "week", "month", "quarter", "year"]
@@ -24,5 +23,7 @@ def period_at(per: Period, time: float) -> tuple[float, float]:
 
 
 def _start_of(months_since_1970: int) -> float:
+    from calendar import timegm  # which is slow to import, and most commands need only `Period`
+
     years, month = divmod(months_since_1970, 12)
     return float(timegm((1970 + years, month + 1, 1, 0, 0, 0)))
