@@ -136,7 +136,7 @@ class Database:
             self.read(select(*(func.set_config(limit, f"{_LEASE_S}s", False) for limit in limits)))
 
     def _write(self, table: Table, rows: Sequence[Values], build: _Builder) -> None:
-        """Runs SQL that is compiled once, which halves the cost of a row.
+        """Runs SQL that is compiled once, since SQLAlchemy is slow over each row.
 
         The values go straight to the driver, with none of SQLAlchemy's conversions or defaults.
         """

@@ -222,9 +222,8 @@ class Store:
         with self.database.writing() as connection:
             connection.execute(update(jobs).where(jobs.c.id == id).values(ending))
             connection.execute(update(attempts).where(is_live).values(ended_at=now))
-            connection.execute(
-                events.insert(), event_row(replace(event, state=verdict.state, exit_code=1))
-            )
+            ended = replace(event, state=verdict.state, exit_code=1)
+            self.database.insert(events, [event_row(ended)])
         log.error("job %d is marked as failed: %s", id, damage)
         self.damaged_jobs.append(id)
         self._admitted.pop(id, None)

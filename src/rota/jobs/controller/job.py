@@ -459,6 +459,4 @@ class Job:
         return self.roles[attempt.id.role].known[attempt.id.index]
 
     def save_attempt(self, attempt: Attempt) -> None:
-        id = attempt.id
-        self.roles[id.role].known[id.index].attempt = attempt
-        self._context.outcome.changes.attempts[id] = attempt
+        self._task(attempt).attempt = self._context.outcome.changes.attempts[attempt.id] = attempt

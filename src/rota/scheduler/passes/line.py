@@ -100,10 +100,9 @@ class Line:
         """
         holders = lane.holders_at_head()
         yield from holders.items()
-        firsts = [(group.members[0], group) for group in self._choice.among(lane)]
-        yield from sorted(
-            (each for each in firsts if each[0] not in holders), key=lambda each: each[0].id
-        )
+        groups = self._choice.among(lane)
+        firsts = [(group.members[0], group) for group in groups if group.members[0] not in holders]
+        yield from sorted(firsts, key=lambda first: first[0].id)
 
     def _behind(self, group: Group, job: Application) -> Iterator[Application]:
         members = group.members  # which may have been filed anew meanwhile

@@ -105,7 +105,8 @@ class NodeIndex:
             for at in range(enough, len(row.keys)):
                 yield -by_gpus, layout, at, row.node(at)
             for at in range(enough - 1, row.first_with(size.millicores) - 1, -1):
-                yield -(row.node(at).free.millicores // size.millicores), layout, -at, row.node(at)
+                node = row.node(at)
+                yield -(node.free.millicores // size.millicores), layout, -at, node
 
         rows = map(ranked, self.rows(size.milligpus))
         return (node for *_, node in merge(*rows) if size.fits_in(node.free))
