@@ -24,7 +24,8 @@ from rota.model.launch import Launch
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, User
 from rota.model.resources import GIB, MILLI
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 
 QUEUE_FILES = {"empty": "", "usage": "order: usage\nmax_per_user: {gpus: 8}"}
 NODES, USERS, WAITING = 32, 40, 10_000

@@ -22,7 +22,8 @@ from rota.model.launch import Launch
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import Cause, Exit, User
 from rota.model.resources import GIB, MILLI
-from rota.model.spec import Array, JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import Array, JobSpec
 
 GPUS_PER_NODE, NODES_PER_RACK = 8, 40
 DEPARTMENTS = TEAMS = 10

@@ -27,7 +27,8 @@ from rota.model import events
 from rota.model.errors import RotaError
 from rota.model.records import User
 from rota.model.resources import MIB, MILLI
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 
 TRACES = Path(__file__).parents[2] / "shared/traces"
 FIRST_SEED, DEMAND, TYPICAL = 42, 1.3, 0.95

@@ -11,7 +11,8 @@ from rota.model.launch import Launch
 from rota.model.node import Gpu, NodeInfo, NodeRecord
 from rota.model.records import Attempt, AttemptId, JobRecord, User
 from rota.model.resources import MIB, MILLI, Resources
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler.ledger_audit import audit
 from rota.scheduler.scheduler import Scheduler
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from rota.model import events
 from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause, User
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from tests.support.lab import Lab
 
 TRIGGERS = pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from rota.model.errors import InputError, RotaError
 from rota.model.gpu_names import is_model
 from rota.model.records import Cause, User
 from rota.model.resources import NOTHING
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler import view
 from rota.scheduler.limits import registry
 from rota.scheduler.limits.limit import Limit, Stage

@@ -9,7 +9,8 @@ from rota.model import events
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.master import Exchange, Finish, Program, Registration, Start, Want
 from rota.model.records import Cause, User
-from rota.model.spec import JobSpec, Places, RoleSpec
+from rota.model.role_spec import Places, RoleSpec
+from rota.model.spec import JobSpec
 from tests.support.lab import Lab
 
 

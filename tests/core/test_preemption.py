@@ -1,8 +1,10 @@
 import pytest
 
 from rota.model import events
+from rota.model.on_the_node import TerminalSize
 from rota.model.records import Cause, User
-from rota.model.spec import JobSpec, RoleSpec, TerminalSize
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from tests.support.hadoop import hadoop_xml
 from tests.support.lab import Lab
 

@@ -12,7 +12,8 @@ from rota.model import events
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import User
 from rota.model.resources import GIB, MILLI, Resources
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler.explain import never_fits
 from rota.scheduler.passes.candidates import Candidates
 from rota.scheduler.placement.least_waste import added_waste, least_waste

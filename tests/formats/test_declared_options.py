@@ -10,7 +10,8 @@ import pytest
 from msgspec import json
 
 from rota.client.submission import build_spec, job_options
-from rota.model.spec import Array, Dependency, JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import Array, Dependency, JobSpec
 from tests.support import manual
 from tests.support.needs import PROJECT
 
@@ -50,7 +51,7 @@ assert "oom_score: int | str | None" in generate._keywords()
 def test_the_manuals_example_of_a_new_job_option_does_what_it_says(tmp_path):
     section = manual.sections("architecture.md")["The core"].partition("How to add a job option")[2]
     [declaration] = manual.blocks(section, "python")
-    spec = shutil.copytree(PROJECT / "src/rota", tmp_path / "rota") / "model/spec.py"
+    spec = shutil.copytree(PROJECT / "src/rota", tmp_path / "rota") / "model/on_the_node.py"
     above, start, rest = spec.read_text().partition("class OnTheNode(")
     head, _, fields = rest.partition("\n\n")
     spec.write_text(f"{above}{start}{head}\n\n{indent(declaration, '    ')}{fields}")

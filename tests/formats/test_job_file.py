@@ -8,7 +8,8 @@ from rota.formats.job_file import read_job
 from rota.formats.yaml_tree import read_yaml
 from rota.model.errors import InputError
 from rota.model.resources import GIB
-from rota.model.spec import Dependency, Ports, RoleSpec
+from rota.model.role_spec import Ports, RoleSpec
+from rota.model.spec import Dependency
 from tests.support.needs import PROJECT
 
 JOB = """\

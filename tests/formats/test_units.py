@@ -9,8 +9,8 @@ from rota.formats import units
 from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.resources import GIB, MIB
-from rota.model.spec import Text
 from rota.model.text import to_bytes, to_portable
+from rota.model.values import Text
 
 
 @pytest.mark.parametrize(

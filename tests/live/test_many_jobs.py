@@ -8,7 +8,8 @@ import pytest
 
 import rota
 from rota.model.requests import Batch
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from tests.compatibility.surface import fetch
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rota.model.errors import InputError
-from rota.model.spec import Mount
+from rota.model.role_spec import Mount
 from rota.slurm.parse import options
 from rota.slurm.parse.command_line import parse
 from rota.slurm.translate.container import container_of

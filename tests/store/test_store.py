@@ -15,7 +15,8 @@ from rota.model.errors import DeposedError, InputError, RotaError, UnavailableEr
 from rota.model.protocol import Exited, Output
 from rota.model.records import AttemptId, Cause, Exit, State, User
 from rota.model.requests import Update
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.server.writer import Writer
 from rota.store import schema
 from rota.store.environments import without_environments

@@ -8,11 +8,13 @@ from msgspec.structs import astuple
 
 from rota.model import events
 from rota.model.effects import Changes
+from rota.model.on_the_node import TerminalSize
 from rota.model.protocol import Exited, TaskReading
 from rota.model.records import Cause, Exit, User
 from rota.model.requests import Update
 from rota.model.resources import GIB
-from rota.model.spec import JobSpec, RoleSpec, TerminalSize
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.model.waste import Hours, MemoryHours
 from rota.server.monitoring.gpu_use import Use
 from rota.server.monitoring.task_use import Meters

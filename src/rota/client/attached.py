@@ -10,7 +10,8 @@ from rota.client.step import Step
 from rota.client.submission import Surroundings
 from rota.model.channels import Input
 from rota.model.errors import AccessError, RotaError
-from rota.model.spec import JobSpec, TerminalSize
+from rota.model.on_the_node import TerminalSize
+from rota.model.spec import JobSpec
 
 if TYPE_CHECKING:
     from rota.client.keywords import JobOptions

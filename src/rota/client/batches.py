@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from rota.client.transport import Transport, only_once
 from rota.model import views
 from rota.model.errors import RotaError, UnavailableError, from_status
+from rota.model.job_ids import job_and_task
 from rota.model.requests import MAX_BATCH, MAX_EDITED_JOBS, Action, Batch, Edit
-from rota.model.spec import MAX_REQUEST_BYTES, MAX_TASKS, JobSpec, job_and_task
+from rota.model.spec import JobSpec
+from rota.model.values import MAX_REQUEST_BYTES, MAX_TASKS
 
 _MOST_BYTES, _MOST_BYTES_OF_IDS = MAX_REQUEST_BYTES // 4, MAX_REQUEST_BYTES // 2
 

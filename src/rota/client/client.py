@@ -30,8 +30,10 @@ from rota.model.errors import (
     RotaError,
     choices,
 )
+from rota.model.job_ids import job_and_task, job_id
+from rota.model.on_the_node import TerminalSize
 from rota.model.requests import Action, Scaling
-from rota.model.spec import JobSpec, TerminalSize, job_and_task, job_id
+from rota.model.spec import JobSpec
 from rota.model.stacks import TaskStacks
 from rota.model.starts import ExpectedStart
 from rota.model.text import to_portable

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from rota.host import registry
 from rota.host.image_names import Reference, is_path
 from rota.model.errors import RotaError
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.model.text import from_portable
 
 # Only a node can tell what these stand for. Podman puts the images that it builds under localhost.

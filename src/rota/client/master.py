@@ -16,7 +16,7 @@ from rota.host.home import Home
 from rota.model import views
 from rota.model.errors import InputError, RotaError, UnavailableError
 from rota.model.master import Exchange, Finish, Program, Registration, Start, Want
-from rota.model.spec import Places
+from rota.model.role_spec import Places
 from rota.model.task_variables import MASTER_SERVER, MASTER_TOKEN
 from rota.model.text import to_portable
 from rota.model.tokens import Token

@@ -8,9 +8,9 @@ from typing import Self
 from rota.client.conversation import EndedError, KeptConversation
 from rota.model import channels
 from rota.model.errors import RotaError
+from rota.model.on_the_node import TerminalSize
 from rota.model.protocol import Stream
 from rota.model.records import Cause
-from rota.model.spec import TerminalSize
 from rota.model.views import StepResult
 
 

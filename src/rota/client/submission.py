@@ -16,9 +16,11 @@ from rota.model import views
 from rota.model.errors import InputError, choices
 from rota.model.options import Declared, Option, options_of
 from rota.model.requests import Update
-from rota.model.spec import JobSpec, RoleSpec, Ulimits
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.model.task_variables import CREDENTIALS, FOLDER_INODES
 from rota.model.text import from_portable
+from rota.model.values import Ulimits
 
 if TYPE_CHECKING:  # the readers of text are imported at their first use, and sbatch has none
     from rota.formats.fields import Field

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from rota.client.step import Step
 from rota.model.channels import PIECE_BYTES
 from rota.model.errors import RotaError
-from rota.model.spec import TerminalSize
+from rota.model.on_the_node import TerminalSize
 
 _STDIN = 0
 _END_OF_FILE, _INTERRUPT = b"\x04", b"\x03"

@@ -14,8 +14,8 @@ from msgspec import DecodeError, json
 from rota.host.endpoints import Address, Place
 from rota.model import phrases
 from rota.model.errors import DeposedError, InputError, UnavailableError, from_status
-from rota.model.spec import MAX_REQUEST_BYTES
 from rota.model.task_variables import JOB_ID
+from rota.model.values import MAX_REQUEST_BYTES
 from rota.model.views import Job, Problem
 
 T = TypeVar("T")

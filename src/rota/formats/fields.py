@@ -13,7 +13,7 @@ from msgspec import Struct
 from rota.formats import units
 from rota.model.errors import InputError, choices
 from rota.model.node import ADDRESS_PATTERN
-from rota.model.spec import NAME_PATTERN
+from rota.model.values import NAME_PATTERN
 
 T = TypeVar("T")
 D = TypeVar("D")

@@ -14,15 +14,18 @@ from rota.formats import host_lists, units
 from rota.formats.fields import Field, Section, name, whole, word
 from rota.formats.option_values import places, read_fields, retry_policy
 from rota.formats.sweeps import read_array, read_sweep, with_settings
-from rota.model import phrases, spec
+from rota.model import phrases, spec, values
 from rota.model.errors import InputError, choices
 from rota.model.file_patterns import Writer
+from rota.model.job_ids import job_and_task
 from rota.model.options import options_of
 from rota.model.placeholders import names_in
 from rota.model.requests import Update
 from rota.model.resources import MILLI
-from rota.model.spec import Dependency, JobSpec, Mount, Ports, RetryPolicy, RoleSpec, title
+from rota.model.role_spec import SCRIPT, Mount, Places, RetryPolicy, RoleSpec
+from rota.model.spec import Dependency, JobSpec
 from rota.model.text import to_portable
+from rota.model.values import title
 
 _JOB_KEYS = options_of(JobSpec)
 # At the top of a file, these are the defaults of every role.
@@ -76,15 +79,15 @@ def read_job(
     """
     top = file.section([*_JOB_KEYS, *_ROLE_KEYS], _ALIASES)
     job = Section({**top.fields, **options}, top.where)
-    written = job["roles"].entries() or {spec.DEFAULT_ROLE: Field(None, file.where)}
-    if len(written) > spec.MAX_ROLES:
-        raise job["roles"].error(f"a job has at most {spec.MAX_ROLES} roles")
+    written = job["roles"].entries() or {values.DEFAULT_ROLE: Field(None, file.where)}
+    if len(written) > values.MAX_ROLES:
+        raise job["roles"].error(f"a job has at most {values.MAX_ROLES} roles")
     if len(written) > 1 and "command" in options:
         raise file.error("it has several roles, so it cannot be given a command as well")
     role_bytes = sum(job[key].size for key in job.fields.keys() & _ROLE_KEYS)
-    if len(written) * role_bytes > spec.MAX_REQUEST_BYTES:
+    if len(written) * role_bytes > values.MAX_REQUEST_BYTES:
         raise file.error(
-            f"the job is over {phrases.size(spec.MAX_REQUEST_BYTES)}, with its command and "
+            f"the job is over {phrases.size(values.MAX_REQUEST_BYTES)}, with its command and "
             "variables written out for each role; pass inputs in a file"
         )
     roles = [_role(*each, top, options, cwd, env, base) for each in written.items()]
@@ -108,7 +111,7 @@ def read_job(
     if "time" in job:
         fields["no_time_limit"] = fields["time_s"] is None
     unstated = (
-        asdict(base) if base else {"cwd": to_portable(cwd), "env": spec.portable_variables(env)}
+        asdict(base) if base else {"cwd": to_portable(cwd), "env": values.portable_variables(env)}
     )
     with file.blamed():
         fields["roles"] = tuple(with_settings(role, sweep) if sweep else role for role in roles)
@@ -116,16 +119,16 @@ def read_job(
     return _with_retries(read, retry_policy(job["retries"]), overrides="retries" in options)
 
 
-def _avoided(job: Section, base: JobSpec | None) -> spec.Places:
+def _avoided(job: Section, base: JobSpec | None) -> Places:
     """`exclude` adds nodes to those of `avoid`, so a flag does not undo what a file says."""
-    stated = places(job["avoid"]) if "avoid" in job else base.avoid if base else spec.Places()
+    stated = places(job["avoid"]) if "avoid" in job else base.avoid if base else Places()
     excluded = [each for some in job.each("exclude", _node_names) for each in some]
-    return spec.Places(tuple(dict.fromkeys([*stated.hosts, *excluded])), stated.racks)
+    return Places(tuple(dict.fromkeys([*stated.hosts, *excluded])), stated.racks)
 
 
 def _node_names(text: str) -> list[str]:
-    if len(found := host_lists.hosts(text)) > spec.MAX_PLACES:
-        raise InputError(f"name at most {spec.MAX_PLACES:,} nodes")
+    if len(found := host_lists.hosts(text)) > values.MAX_PLACES:
+        raise InputError(f"name at most {values.MAX_PLACES:,} nodes")
     return [*map(name, found)]
 
 
@@ -146,7 +149,7 @@ def read_update(stated: Section) -> Update:
 def _cap(text: str) -> int:
     if not re.fullmatch(r"%?[0-9]+", text.strip()):
         raise InputError("only the number of tasks that run at a time can change; write it like %4")
-    return whole(1, spec.MAX_TASKS)(text.strip().removeprefix("%"))
+    return whole(1, values.MAX_TASKS)(text.strip().removeprefix("%"))
 
 
 def _with_retries(job: JobSpec, policy: RetryPolicy | None, overrides: bool) -> JobSpec:
@@ -174,7 +177,7 @@ def _role(
     role = Section({**top.fields, **own.fields, **options}, field.where)
     if not (base or "command" in role or "script" in role):
         raise field.error("there is no command; add one, like `command: [python, train.py]`")
-    unstated: dict[str, Any] = asdict(base.roles[0]) if base else {"command": (spec.SCRIPT,)}
+    unstated: dict[str, Any] = asdict(base.roles[0]) if base else {"command": (SCRIPT,)}
     least, most = role.get("tasks", _tasks, (None, None))
     with field.blamed():
         fields = read_fields(
@@ -184,7 +187,6 @@ def _role(
             script=role.get("script", _script, None),
             tasks=most,
             gpus=None,
-            ports=_ports(role["ports"]),
             image=role.get("image", lambda text: _from_home(env, text.strip()), None) or None,
             mounts=role.each("mounts", partial(_mount, cwd, env)),
             env=unstated.get("env", {}) | _env(top["env"]) | _env(own["env"]) | _env(role["env"]),
@@ -207,7 +209,7 @@ def _gpu_fields(stated: Section) -> dict[str, Any]:
 
 def _tasks(text: str) -> tuple[int | None, int]:
     """A number, or a range such as `2-8`."""
-    count = whole(1, spec.MAX_TASKS)
+    count = whole(1, values.MAX_TASKS)
     if ends := re.fullmatch(r"\s*([0-9]+)\s*-\s*([0-9]+)\s*", text):
         if count(ends[1]) > count(ends[2]):
             raise InputError(f"a range goes from fewer to more; write {ends[2]}-{ends[1]}")
@@ -218,29 +220,10 @@ def _tasks(text: str) -> tuple[int | None, int]:
 def _gpus(text: str) -> tuple[str | None, float]:
     """A number, or as in Slurm, a model and a number: `a100:2`, `gpu:a100:2`."""
     model, _, text = re.sub(r"(?i)^\s*gpu:", "", text).rpartition(":")
-    gpus = units.number(text, 0, spec.MAX_GPUS)
+    gpus = units.number(text, 0, values.MAX_GPUS)
     if gpus > 1 and gpus % 1:
         raise InputError(f"{text.strip()} will not do; give whole GPUs, or a fraction of one")
     return title(model) if model else None, ceil(gpus * MILLI) / MILLI
-
-
-def _ports(field: Field) -> dict[str, Ports]:
-    """A list of names, or for each name `any`, a number, or `{start, count}`."""
-    if isinstance(field.value, dict | list) and len(field.value) > spec.MAX_PORTS:
-        raise field.error(f"a task has at most {spec.MAX_PORTS} ports")
-    if not isinstance(field.value, dict):
-        return {item.parse(name): Ports() for item in field.items()}
-    ports = {}
-    for label, each in field.value.items():
-        if isinstance(each.value, str):
-            each = Field(
-                None if each.value.strip().lower() == "any" else {"start": each}, each.where
-            )
-        keys = each.section(["start", "count"])
-        ports[Field(label, each.where).parse(name)] = Ports(
-            keys.get("start", whole(1, 65535), None), keys.get("count", whole(1, spec.MAX_PORTS), 1)
-        )
-    return ports
 
 
 def _mount(cwd: str, env: Mapping[str, str], text: str) -> Mount:
@@ -274,8 +257,8 @@ def _script(text: str) -> str:
     return to_portable(text if text.startswith("#!") else f"#!/bin/sh\n{text}")
 
 
-def _occasions(text: str) -> list[spec.Occasion]:
-    return [word(*get_args(spec.Occasion))(each) for each in text.split(",")]
+def _occasions(text: str) -> list[values.Occasion]:
+    return [word(*get_args(values.Occasion))(each) for each in text.split(",")]
 
 
 def _from_home(env: Mapping[str, str], path: str) -> str:
@@ -302,7 +285,7 @@ def _jobs_named(on: spec.Condition, text: str) -> list[Dependency]:
             )
             raise InputError(f"{part} is no condition; {hint}")
         else:
-            id, task = spec.job_and_task(part)
+            id, task = job_and_task(part)
             found.append(Dependency(id, on, task))
     return found
 

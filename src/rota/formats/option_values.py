@@ -12,12 +12,15 @@ from rota.formats import units
 from rota.formats.dates_and_times import future
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
 from rota.formats.signals import signalling
-from rota.model import features, spec
+from rota.model import features, values
 from rota.model.errors import InputError
+from rota.model.on_the_node import Warn
 from rota.model.options import options_of
 from rota.model.resources import MILLI
-from rota.model.spec import Places, RetryPolicy
+from rota.model.role_spec import Places, Ports, RetryPolicy
 from rota.model.text import to_portable
+
+_port_number = whole(1, 65535)
 
 
 def read_fields(owner: type, stated: Section, **read_already: object) -> dict[str, Any]:
@@ -65,7 +68,7 @@ def _parser(kind: Any) -> Callable[[str], object]:
 
 
 def cpus(text: str) -> float:
-    return ceil(units.number(text, 0.001, spec.MAX_CPUS) * MILLI) / MILLI
+    return ceil(units.number(text, 0.001, values.MAX_CPUS) * MILLI) / MILLI
 
 
 def checkpoint_s(text: str) -> float:
@@ -103,19 +106,19 @@ def rack(text: str) -> str:
     return name(text.strip().removeprefix("/"))
 
 
-def _warning(text: str) -> spec.Warn:
+def _warning(text: str) -> Warn:
     """`USR1@5m`, or `steps:USR1@5m`."""
     what, _, before = text.partition("@")
     to, _, signal = what.rpartition(":")
     sent = signalling(signal, to or "command")
-    return spec.Warn(sent.number, sent.to, wait_s(before or "1m"))
+    return Warn(sent.number, sent.to, wait_s(before or "1m"))
 
 
 def retry_policy(field: Field) -> RetryPolicy | None:
     """A number of retries, or a mapping with the policy's keys."""
     if field.value is None:
         return None
-    count = or_unlimited(whole(0, spec.MAX_RETRIES))
+    count = or_unlimited(whole(0, values.MAX_RETRIES))
     if isinstance(field.value, str):
         return RetryPolicy(max=field.parse(count))
     keys = field.section(options_of(RetryPolicy))
@@ -127,13 +130,46 @@ def places(field: Field) -> Places:
     return Places(keys.each("hosts", name), keys.each("racks", rack))
 
 
+def ports(field: Field) -> dict[str, Ports]:
+    """A list of `NAME[=NUMBER]`, or for each name `any`, a number, or `{start, count}`."""
+    if isinstance(field.value, dict | list) and len(field.value) > values.MAX_PORTS:
+        raise field.error(f"a task has at most {values.MAX_PORTS} ports")
+    if not isinstance(field.value, dict):
+        found: dict[str, Ports] = {}
+        for item in field.items():
+            label, port = item.parse(_port)
+            if found.setdefault(label, port) != port:
+                raise item.error(f"two ports are called {label}; name each, as in admin=8001")
+        return found
+    return {
+        Field(label, each.where).parse(name): _ports_in(each) for label, each in field.value.items()
+    }
+
+
+def _port(text: str) -> tuple[str, Ports]:
+    """A number alone is short for `http=NUMBER`."""
+    label, is_fixed, number = text.partition("=")
+    if not is_fixed and text.strip().isdecimal():
+        label, is_fixed, number = "http", "=", text
+    return name(label), Ports(_port_number(number) if is_fixed else None)
+
+
+def _ports_in(field: Field) -> Ports:
+    if isinstance(field.value, str):
+        is_any = field.value.strip().lower() == "any"
+        return Ports(None if is_any else field.parse(_port_number))
+    keys = field.section(["start", "count"])
+    count = keys.get("count", whole(1, values.MAX_PORTS), 1)
+    return Ports(keys.get("start", _port_number, None), count)
+
+
 def licenses(field: Field) -> dict[str, int]:
     """Counts by name, from a mapping, or from `NAME[:N]` in a list or with commas."""
     if isinstance(field.value, dict):
         count = whole(1)
         entries = field.entries().items()
         return {
-            Field(key, each.where).parse(spec.title): each.parse(count) for key, each in entries
+            Field(key, each.where).parse(values.title): each.parse(count) for key, each in entries
         }
     found = Counter[str]()
     for each in field.items():
@@ -147,27 +183,28 @@ def license_counts(text: str) -> dict[str, int]:
         if "|" in each:
             raise InputError("rota takes all the licenses that are listed; name just one of those")
         called, *count = re.split("[:*]", each, maxsplit=1)
-        found[spec.title(called)] += whole(1)(count[0]) if count else 1
+        found[values.title(called)] += whole(1)(count[0]) if count else 1
     return dict(found)
 
 
 _SINGLE_VALUES: dict[Any, Callable[[str], object]] = {
     bool: flag,
-    spec.Text: to_portable,
-    spec.Name: name,
-    spec.Title: spec.title,
+    values.Text: to_portable,
+    values.Name: name,
+    values.Title: values.title,
     features.Constraint: features.constraint,
-    spec.Cpus: cpus,
-    spec.Bytes: units.size_bytes,
-    spec.Seconds: wait_s,
-    spec.TimeLimit: units.time_limit_s,
-    spec.Checkpoint: _declared_checkpoint_s,
-    spec.Patience: patience_s,
-    spec.Instant: future,
-    spec.Warn: _warning,
+    values.Cpus: cpus,
+    values.Bytes: units.size_bytes,
+    values.Seconds: wait_s,
+    values.TimeLimit: units.time_limit_s,
+    values.Checkpoint: _declared_checkpoint_s,
+    values.Patience: patience_s,
+    values.Instant: future,
+    Warn: _warning,
 }
 _MAPPINGS: dict[Any, Callable[[Field], object]] = {
     Places: places,
+    dict[values.Name, Ports]: ports,
     RetryPolicy: retry_policy,
-    spec.LicenseCounts: licenses,
+    values.LicenseCounts: licenses,
 }

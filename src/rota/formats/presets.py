@@ -19,8 +19,8 @@ from rota.model.errors import InputError, choices
 from rota.model.features import MAX_FEATURES
 from rota.model.node_entries import NodeEntry
 from rota.model.resources import UNLIMITED
-from rota.model.spec import MAX_GPUS, check_variable_names, title
 from rota.model.text import to_portable
+from rota.model.values import MAX_GPUS, check_variable_names, title
 
 # Of all the lists in one file together, since a few characters can stand for very many.
 _MOST_HOSTS = 2_000_000

@@ -41,7 +41,7 @@ from rota.model.config import (
 )
 from rota.model.errors import InputError
 from rota.model.resources import NOTHING, Resources, to_milli
-from rota.model.spec import MAX_GPU_MODELS, MAX_PRIORITY, title
+from rota.model.values import MAX_GPU_MODELS, MAX_PRIORITY, title
 from rota.scheduler.explain.nodes_and_queues import shares
 from rota.scheduler.state.dominant_share import Measure
 

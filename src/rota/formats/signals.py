@@ -3,7 +3,7 @@
 from signal import Signals
 
 from rota.model.errors import InputError, choices
-from rota.model.spec import Signalling
+from rota.model.on_the_node import Signalling
 
 _MOST = 64
 

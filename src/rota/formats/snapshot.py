@@ -17,7 +17,7 @@ from pathspec import GitIgnoreSpec
 
 from rota.model import phrases
 from rota.model.errors import InputError
-from rota.model.spec import MAX_SNAPSHOT_BYTES
+from rota.model.values import MAX_SNAPSHOT_BYTES
 
 MAX_UNPACKED_BYTES = 256 * 1024**2
 MAX_FILES = 50_000

@@ -8,8 +8,10 @@ from rota.formats.fields import Field, Section
 from rota.formats.files import read_text
 from rota.model.errors import InputError, choices
 from rota.model.placeholders import names_in
-from rota.model.spec import LINE, SETTING_PATTERN, Array, RoleSpec, Sweep
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import LINE, Array, Sweep
 from rota.model.text import to_portable
+from rota.model.values import SETTING_PATTERN
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # An apostrophe within a word opens no quotation.

@@ -5,7 +5,7 @@ import re
 from rota.formats.units import shown
 from rota.model.errors import InputError
 from rota.model.node import NVLINK_WEIGHT, PCIE_WEIGHTS, Topology
-from rota.model.spec import MAX_GPUS
+from rota.model.values import MAX_GPUS
 
 _ESCAPE = r"\x1b?\[[0-9;]*m"
 _LINK = "|".join(["X", "NV[0-9]{1,3}", *PCIE_WEIGHTS])

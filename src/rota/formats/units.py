@@ -5,7 +5,8 @@ from fractions import Fraction
 from math import ceil
 
 from rota.model.errors import InputError
-from rota.model.spec import MAX_BYTES, MAX_INDEX, MAX_SECONDS, MAX_TASKS, Array
+from rota.model.spec import Array
+from rota.model.values import MAX_BYTES, MAX_INDEX, MAX_SECONDS, MAX_TASKS
 
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})"
 _CLOCK = "(?=.*[-:])(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,9})(?::([0-9]{1,9}))?)?"

@@ -18,7 +18,9 @@ from rota.model.master import Registration
 from rota.model.records import JobRecord, State
 from rota.model.requests import Update
 from rota.model.resources import MILLI, Resources
-from rota.model.spec import MAX_PRIORITY, JobSpec, RetryPolicy, RoleSpec, Spec
+from rota.model.role_spec import RetryPolicy, RoleSpec
+from rota.model.spec import JobSpec
+from rota.model.values import MAX_PRIORITY, Spec
 
 S = TypeVar("S", bound=Spec)
 

@@ -12,7 +12,7 @@ from rota.hadoop.messages import Message
 from rota.jobs.controller.master_tokens import NAME_LENGTH, SECRET_LENGTH
 from rota.model.errors import InputError
 from rota.model.master import Program
-from rota.model.spec import File
+from rota.model.role_spec import File
 from rota.model.task_variables import MASTER_TOKEN
 
 # Linux takes no longer argument.

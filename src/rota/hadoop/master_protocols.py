@@ -20,7 +20,7 @@ from rota.model import events, views
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.master import MAX_ASKS, Exchange, Finish, Registration, Row, Start
 from rota.model.records import Attempt, Cause
-from rota.model.spec import Places
+from rota.model.role_spec import Places
 
 # Container 1 is the master's own.
 _FIRST_CONTAINER = 2

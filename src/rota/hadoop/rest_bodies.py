@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from rota.hadoop import containers, sizes
 from rota.hadoop.applications import Applications, Submission
-from rota.model.spec import MAX_PRIORITY
+from rota.model.values import MAX_PRIORITY
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from rota.hadoop.tokens import Digest
 from rota.host.callers import Caller
 from rota.model import phrases
 from rota.model.errors import AccessError, DeposedError, NotFoundError, RotaError
-from rota.model.spec import MAX_REQUEST_BYTES
+from rota.model.values import MAX_REQUEST_BYTES
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from rota.hadoop.messages import Message, pb
 from rota.model.errors import InputError
 from rota.model.resources import MIB, MILLI, Resources
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS
+from rota.model.values import MAX_BYTES, MAX_CPUS, MAX_GPUS
 
 GPU = "yarn.io/gpu"
 

@@ -3,7 +3,7 @@
 import resource
 from typing import get_args
 
-from rota.model.spec import UlimitName, Ulimits
+from rota.model.values import UlimitName, Ulimits
 
 NUMBERS: dict[UlimitName, int] = {
     name: getattr(resource, f"RLIMIT_{name.upper()}") for name in get_args(UlimitName)

@@ -4,7 +4,7 @@ from rota.kube.mirror import Mirror
 from rota.kube.objects import Pod
 from rota.kube.settings import GANG_LABEL, GANG_SIZE_LABEL
 from rota.model.errors import InputError
-from rota.model.spec import MAX_GANG
+from rota.model.values import MAX_GANG
 
 _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 

@@ -8,7 +8,7 @@ from rota.kube.settings import PARTITION_LABEL, KubeSettings
 from rota.model.node import DEFAULT_RACK, Gpu, NodeInfo
 from rota.model.pods import NODE_NAME_KEY, default_supply
 from rota.model.resources import MIB, MILLI, Resources
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, NAME_PATTERN
+from rota.model.values import MAX_BYTES, MAX_CPUS, MAX_GPUS, NAME_PATTERN
 
 _MODEL_LABEL, _MEMORY_LABEL = "nvidia.com/gpu.product", "nvidia.com/gpu.memory"
 _LARGEST = Resources(MAX_CPUS * MILLI, MAX_BYTES, MAX_GPUS * MILLI)

@@ -22,7 +22,9 @@ from rota.model.errors import InputError
 from rota.model.pods import NAMESPACE_PREFIX, Needs, NeighbourRule, PodRole, Requirement, Selector
 from rota.model.records import User
 from rota.model.resources import MILLI, Resources
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_ROLES, MAX_SECONDS, JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
+from rota.model.values import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_ROLES, MAX_SECONDS
 
 # Two pods on a node, or on two nodes, may not be able to share one of these.
 _EXCLUSIVE_DISKS = ("gcePersistentDisk", "awsElasticBlockStore", "iscsi", "rbd")

@@ -10,20 +10,20 @@ from msgspec import Meta, Struct, field
 
 from rota.model.errors import RotaError, from_status, status_of
 from rota.model.mpi import World
+from rota.model.on_the_node import TerminalSize
 from rota.model.protocol import Stream
 from rota.model.records import Exit
-from rota.model.spec import (
+from rota.model.role_spec import Mount
+from rota.model.values import (
     MAX_CPUS,
     MAX_GANG,
     MAX_GPUS,
     MAX_MOUNTS,
     Bytes,
     FullPath,
-    Mount,
     Name,
     Spec,
     TaskName,
-    TerminalSize,
     Text,
     check_program,
 )

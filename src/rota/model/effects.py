@@ -7,8 +7,8 @@ from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import RotaError
 from rota.model.launch import Launch
 from rota.model.node import NodeRecord
+from rota.model.on_the_node import Signalling
 from rota.model.records import Attempt, AttemptId, Cause, JobRecord, PastRun
-from rota.model.spec import Signalling
 
 
 class Stop(Struct, frozen=True, tag="stop"):

@@ -3,10 +3,11 @@
 from msgspec import Struct, field
 
 from rota.model.mpi import World
+from rota.model.on_the_node import OnTheNode
 from rota.model.protocol import Stream
 from rota.model.records import AttemptId
 from rota.model.resources import Resources
-from rota.model.spec import Files, Mount, OnTheNode
+from rota.model.role_spec import Files, Mount
 from rota.model.task_variables import NODE
 
 

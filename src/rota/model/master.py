@@ -5,18 +5,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from rota.model.resources import Resources
-from rota.model.spec import (
-    MAX_BYTES,
-    MAX_GPUS,
-    MAX_TASKS,
-    Cpus,
-    Files,
-    Name,
-    Places,
-    Spec,
-    Text,
-    check_program,
-)
+from rota.model.role_spec import Files, Places
+from rota.model.values import MAX_BYTES, MAX_GPUS, MAX_TASKS, Cpus, Name, Spec, Text, check_program
 
 MAX_ASKS = 10_000
 MAX_PRIORITY = 2**62

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rota.model.spec import MAX_GANG, Spec
+from rota.model.values import MAX_GANG, Spec
 
 # Peers hear of a rank's end this much later. By then most have ended too, and need no message.
 RANK_ENDED_DELAY_S = 2

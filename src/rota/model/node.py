@@ -13,7 +13,7 @@ from rota.model.features import MAX_FEATURES, Feature, holds
 from rota.model.gpu_names import is_model
 from rota.model.pods import Taint
 from rota.model.resources import MILLI, NOTHING, Resources
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_MOUNTS, MAX_TASKS, FullPath, Name
+from rota.model.values import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_MOUNTS, MAX_TASKS, FullPath, Name
 from rota.model.windows import Window
 
 DEFAULT_WORK_DIR = "/var/tmp"

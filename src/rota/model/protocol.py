@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 
 from rota.model.node import NodeInfo
 from rota.model.records import AttemptId, Exit
-from rota.model.spec import MAX_BYTES, MAX_GPUS, Digest, Name
 from rota.model.stacks import MAX_PROCESSES, PythonProcess
+from rota.model.values import MAX_BYTES, MAX_GPUS, Digest, Name
 
 PATH = "/v1/agent"
 VERSION = 4

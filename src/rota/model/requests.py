@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from rota.model import phrases
 from rota.model.errors import InputError
+from rota.model.job_ids import job_and_task
 from rota.model.options import Option
-from rota.model.spec import (
+from rota.model.spec import JobSpec
+from rota.model.values import (
     MAX_REQUEST_BYTES,
     MAX_TASKS,
     Bytes,
@@ -17,7 +19,6 @@ from rota.model.spec import (
     GpuModels,
     Gpus,
     Instant,
-    JobSpec,
     Name,
     Patience,
     Presets,
@@ -28,7 +29,6 @@ from rota.model.spec import (
     TimeLimit,
     Title,
     check_variable_names,
-    job_and_task,
 )
 
 MAX_BATCH = 100

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from rota.model.errors import InputError
-from rota.model.spec import MAX_SECONDS, Name, Spec
+from rota.model.values import MAX_SECONDS, Name, Spec
 
 # A join token can only enrol new nodes, each of which then has a token of its own.
 Role = Literal["user", "admin", "node", "join"]

@@ -12,8 +12,9 @@ from rota.model.periods import Period
 from rota.model.protocol import Stream
 from rota.model.records import Cause, State
 from rota.model.resources import MILLI, Resources, to_milli
-from rota.model.spec import MAX_GPUS, Instant, SlurmJob, Title
+from rota.model.spec import SlurmJob
 from rota.model.used import Used
+from rota.model.values import MAX_GPUS, Instant, Title
 from rota.model.windows import Window
 
 MAX_PAGE = 1000

@@ -18,7 +18,7 @@ from litestar.types import Scope
 
 from rota.model import phrases
 from rota.model.errors import RotaError, status_of
-from rota.model.spec import MAX_REQUEST_BYTES
+from rota.model.values import MAX_REQUEST_BYTES
 from rota.model.views import Problem
 from rota.server.dashboard import data, job_page, link
 from rota.server.dashboard import routes as dashboard

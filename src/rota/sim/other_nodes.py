@@ -12,7 +12,7 @@ from rota.formats import units
 from rota.model.config import Config
 from rota.model.errors import InputError, choices
 from rota.model.node import Gpu, NodeInfo
-from rota.model.spec import Places, RoleSpec
+from rota.model.role_spec import Places, RoleSpec
 from rota.model.trace import Arrival
 from rota.sim.workload import MAX_NODES, Workload, check_cluster
 

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from rota.model.charging import charged_s
 from rota.model.records import Attempt, Cause, JobRecord, User
 from rota.model.resources import MILLI, Resources
-from rota.model.spec import MAX_ROLES, MAX_TASKS, Array, Dependency, JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import Array, Dependency, JobSpec
 from rota.model.trace import Arrival
+from rota.model.values import MAX_ROLES, MAX_TASKS
 
 
 def arrival(

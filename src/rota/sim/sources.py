@@ -17,8 +17,8 @@ from rota.model.config import Config
 from rota.model.errors import InputError
 from rota.model.node import NodeInfo
 from rota.model.resources import MILLI, NOTHING, Resources, to_milli
-from rota.model.spec import MAX_GPUS
 from rota.model.trace import History, Skipped, Trace
+from rota.model.values import MAX_GPUS
 from rota.sim import other_nodes, synthetic
 from rota.sim.workload import MAX_NODES, USUAL_NODE, Workload, from_trace, like_nodes, node_for
 

@@ -13,8 +13,10 @@ from rota.model.errors import InputError
 from rota.model.node import Gpu, NodeInfo
 from rota.model.records import User
 from rota.model.resources import GIB, MILLI, NOTHING, Resources
-from rota.model.spec import MAX_SECONDS, MAX_TASKS, JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.model.trace import Arrival, Part, Skipped, Trace, TraceJob
+from rota.model.values import MAX_SECONDS, MAX_TASKS
 
 MAX_NODES = 100_000
 MAX_ALL_GPUS = 1_000_000

@@ -11,7 +11,7 @@ from rota.client.client import Client
 from rota.model import views
 from rota.model.errors import InputError
 from rota.model.gpu_names import is_model
-from rota.model.spec import QOS_PREFIX
+from rota.model.values import QOS_PREFIX
 
 DEFAULT = "default"  # the nodes with no label, unless some preset is the default
 CLUSTER = "rota"

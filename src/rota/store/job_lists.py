@@ -23,7 +23,8 @@ from sqlalchemy import (
 from sqlalchemy.types import NullType
 
 from rota.model.records import Admitted, Attempt, JobRecord, JobSummary, State
-from rota.model.spec import Array, JobSpec, Places, RoleSpec, SlurmJob
+from rota.model.role_spec import Places, RoleSpec
+from rota.model.spec import Array, JobSpec, SlurmJob
 from rota.store import job_rows
 from rota.store.database import Database
 from rota.store.schema import attempts, jobs, summaries

@@ -21,7 +21,8 @@ from rota.model.records import (
     Verdict,
 )
 from rota.model.resources import NOTHING
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.store.environments import without_environments
 from rota.store.schema import jobs, summaries
 

@@ -25,7 +25,8 @@ from rota.model.records import (
     TaskId,
     Verdict,
 )
-from rota.model.spec import MAX_INDEX, Dependency
+from rota.model.spec import Dependency
+from rota.model.values import MAX_INDEX
 from rota.store import job_lists, job_rows, removed_queues
 from rota.store.cluster_events import EventTable, event_row
 from rota.store.database import Database, Values

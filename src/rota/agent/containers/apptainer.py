@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rota.agent.containers import squashfs
 from rota.agent.containers.runtime import Image, Runtime, mount_option
-from rota.model.spec import Mount
+from rota.model.role_spec import Mount
 
 # Variables are set by a shell, and Apptainer sets none at all if it refuses one of them.
 _SETTABLE = re.compile(

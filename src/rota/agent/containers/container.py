@@ -22,7 +22,7 @@ from rota.host.image_names import Reference, is_path
 from rota.model.errors import RotaError
 from rota.model.launch import Launch
 from rota.model.node import is_within, own_folder
-from rota.model.spec import Mount
+from rota.model.role_spec import Mount
 from rota.model.text import from_portable, to_portable
 
 # In the place of the image's own, these would break it.

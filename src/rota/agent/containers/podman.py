@@ -20,8 +20,9 @@ from rota.host.image_names import REGISTRY
 from rota.host.registry import podman_login_file
 from rota.host.ulimits import hard_limits
 from rota.model.launch import Launch
-from rota.model.spec import Mount, UlimitName
+from rota.model.role_spec import Mount
 from rota.model.text import from_portable
+from rota.model.values import UlimitName
 
 _GPU_DEVICES = {"nvidia": [cdi.ALL_GPUS], "amd": ["/dev/kfd", "/dev/dri"], "": []}
 _ULIMIT_CEILINGS: dict[UlimitName, str] = {"nofile": "fs/nr_open", "nproc": "kernel/pid_max"}

@@ -15,7 +15,7 @@ from rota.agent.containers import squashfs
 from rota.model import phrases
 from rota.model.errors import RotaError
 from rota.model.launch import Launch
-from rota.model.spec import Mount
+from rota.model.role_spec import Mount
 from rota.model.text import to_bytes
 
 _PATIENCE_S = 3600

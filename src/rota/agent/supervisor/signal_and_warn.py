@@ -3,7 +3,7 @@
 from rota.agent.supervisor.further_steps import FurtherSteps
 from rota.agent.supervisor.step import StepProcess
 from rota.agent.system import processes
-from rota.model.spec import Signalling
+from rota.model.on_the_node import Signalling
 
 
 def send(signal: Signalling, first: StepProcess, further: FurtherSteps) -> None:

@@ -11,8 +11,8 @@ from rota.agent.supervisor.spawn import Ends
 from rota.agent.system.accounts import Account
 from rota.model.channels import PIECE_BYTES
 from rota.model.launch import Launch
+from rota.model.on_the_node import TerminalSize
 from rota.model.protocol import Stream
-from rota.model.spec import TerminalSize
 
 # Or a terminal's flood would come a few bytes at a time, and faster than it can be passed on.
 _TERMINAL_PAUSE_S = 0.002

@@ -9,7 +9,7 @@ from contextlib import suppress
 from rota.agent.system.accounts import Account
 from rota.agent.system.framed_socket import FramedSocket
 from rota.host.sockets import peer_uid
-from rota.model.spec import MAX_REQUEST_BYTES
+from rota.model.values import MAX_REQUEST_BYTES
 
 _PAUSE_S = 0.1
 _MOST_CONNECTIONS, _MOST_UNHEARD = 2048, 64  # the second have yet to send their first message

@@ -38,7 +38,7 @@ from rota.model.channels import StepContainer
 from rota.model.errors import RotaError
 from rota.model.launch import Launch
 from rota.model.node import Hooks
-from rota.model.spec import SCRIPT
+from rota.model.role_spec import SCRIPT
 from rota.model.text import from_portable, to_portable
 
 _SCRIPT = "script"

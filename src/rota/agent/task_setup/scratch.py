@@ -11,7 +11,7 @@ from rota.agent.system.launch_faults import NodeFaultError, in_work_folder
 from rota.agent.system.user_folders import work_folder
 from rota.formats.snapshot import extract_within
 from rota.model.errors import RotaError
-from rota.model.spec import Files
+from rota.model.role_spec import Files
 from rota.model.text import from_portable, to_bytes
 
 # With more room than this, it is the task's files that are too large.

@@ -5,7 +5,7 @@ from math import inf
 
 from rota.host import ulimits
 from rota.model.launch import Launch
-from rota.model.spec import Ulimits
+from rota.model.values import Ulimits
 
 # What a supervisor needs for itself, with a lock on each of a task's ports.
 _SUPERVISORS_FILES = 256

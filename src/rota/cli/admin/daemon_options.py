@@ -113,7 +113,7 @@ def read_node_options(stated: dict[str, str | None]) -> NodeOptions:
     from rota.formats.topology import read_topology
     from rota.model import features
     from rota.model.resources import to_milli
-    from rota.model.spec import MAX_GPUS, MAX_TASKS, title
+    from rota.model.values import MAX_GPUS, MAX_TASKS, title
 
     options = fields.options(stated)
     return NodeOptions(
@@ -170,7 +170,7 @@ def _runtime(text: str) -> str | None:
 
 
 def _folders(text: str) -> tuple[str, ...]:
-    from rota.model.spec import MAX_MOUNTS
+    from rota.model.values import MAX_MOUNTS
 
     folders = tuple(os.path.normpath(each.strip()) for each in text.split(","))
     if len(folders) > MAX_MOUNTS or not all(

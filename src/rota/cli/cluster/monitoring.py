@@ -7,17 +7,18 @@ from collections.abc import Iterable
 import click
 from msgspec import json
 
+from rota.cli.jobs.selection import with_ids
 from rota.cli.render.terminal import clock, json_option, print_json_list, safe, say
 from rota.client.admin import Admin
 from rota.model.cluster_events import ClusterEvent
-from rota.model.spec import job_id
+from rota.model.job_ids import job_id
 
 _MOST_EVENTS = 1000
 
 
 @click.command()
 @click.option("-f", "--follow", is_flag=True, help="Go on printing them as they happen.")
-@click.option("--job", metavar="ID", help="Only those of this job.")
+@click.option("--job", metavar="ID", callback=with_ids, help="Only those of this job.")
 @click.option(
     "--last",
     type=click.IntRange(1, _MOST_EVENTS),

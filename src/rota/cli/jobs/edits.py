@@ -14,10 +14,11 @@ from rota.cli.render.terminal import json_option, naming_options, print_json, sa
 from rota.client.client import Client
 from rota.model import phrases, views
 from rota.model.errors import InputError, RotaError
+from rota.model.job_ids import job_and_task
 from rota.model.options import options_of
 from rota.model.records import State
 from rota.model.requests import Action, Update
-from rota.model.spec import MAX_TASKS, job_and_task
+from rota.model.values import MAX_TASKS
 
 _CANCEL_PATIENCE_S, _MOST_TASKS_AWAITED = 2, 20
 _hold_option = click.option("--hold", is_flag=True, help="Hold it too, so that it can be updated.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from rota.cli.jobs.selection import leaders_by_id
 from rota.cli.render.terminal import with_options
 from rota.model.options import Declared, Option
 
@@ -26,5 +27,6 @@ def _flag(key: str, option: Option) -> Callable[[Any], Any]:
         metavar=value.removesuffix("..."),
         multiple=value.endswith("..."),
         type=click.Path() if value == "PATH" else None,
+        callback=leaders_by_id if value == "ID..." else None,
         help=option.help,
     )

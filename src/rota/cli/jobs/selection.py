@@ -1,13 +1,16 @@
-"""How a command names jobs: by their ids, or by what they are."""
+"""How a command names jobs: by their ids or names, or by what they are."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from rota.cli.render.terminal import safe, with_options
 from rota.client.client import Client
+from rota.client.names import by_id, is_an_id
 from rota.model import views
 from rota.model.errors import InputError, RotaError
 from rota.model.records import State
@@ -31,11 +34,32 @@ def _complete_id(context: click.Context, _: click.Parameter, start: str) -> list
     return []
 
 
-one_id = click.argument("id", shell_complete=_complete_id)
-many_ids = click.argument(
-    "ids", metavar="ID...", nargs=-1, required=True, shell_complete=_complete_id
-)
-any_ids = click.argument("ids", metavar="[ID...]", nargs=-1, shell_complete=_complete_id)
+def with_ids(context: click.Context, _: click.Parameter, given: str | tuple[str, ...]) -> object:
+    """Puts ids in the place of names, once, so that a command outlasts the end of its job."""
+
+    def id_of(text: str) -> str:
+        return text if context.resilient_parsing or is_an_id(text) else by_id(Client(), text)
+
+    return given and (id_of(given) if isinstance(given, str) else tuple(map(id_of, given)))
+
+
+def leaders_by_id(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> object:
+    """The same for `--after` and its like, which take lists such as `afterok:prepare:12`."""
+
+    def id_of(found: re.Match[str]) -> str:
+        text = found[0].strip()
+        is_a_condition = text == "singleton" or (
+            text.startswith("after") and found.string.startswith(":", found.end())
+        )
+        return text if is_a_condition or is_an_id(text) else by_id(Client(), text)
+
+    return given if context.resilient_parsing else tuple(re.sub("[^,:]+", id_of, e) for e in given)
+
+
+_jobs = partial(click.argument, shell_complete=_complete_id, callback=with_ids)
+one_id = _jobs("id")
+many_ids = _jobs("ids", metavar="ID...", nargs=-1, required=True)
+any_ids = _jobs("ids", metavar="[ID...]", nargs=-1)
 selectors = with_options(
     [
         click.option("--mine", is_flag=True, default=None, help="Only your own jobs."),

@@ -6,18 +6,19 @@ import time
 
 import click
 
+from rota.cli.jobs.selection import any_ids
 from rota.cli.render.terminal import json_option, print_json, print_table, say, span
 from rota.client.admin import Admin
 from rota.client.client import Client
 from rota.model import phrases, views
-from rota.model.spec import job_and_task
+from rota.model.job_ids import job_and_task
 
 _EVERY_S = 2
 _HEADERS = ["TASK", "NAME", "USER", "NODE", "TIME", "CPUS", "MEMORY", "PEAK", "GPUS", "GPU USE"]
 
 
 @click.command()
-@click.argument("ids", metavar="[ID...]", nargs=-1)
+@any_ids
 @click.option("--mine", is_flag=True, help="Only your own tasks.")
 @click.option("-u", "--user", metavar="NAME", help="Only that user's.")
 @click.option("--once", is_flag=True, help="Print it once, as it does when this is no terminal.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rota.formats import units
 from rota.formats.fields import Field, Tree, whole
-from rota.model.spec import MAX_RETRIES, MAX_TASKS
+from rota.model.values import MAX_RETRIES, MAX_TASKS
 
 # The launcher's own table.
 _TRANSIENT_CODES = ["130", "137", "143", "154", "193"]

@@ -12,8 +12,8 @@ from rota.model.errors import InputError
 from rota.model.node import Gpu, NodeInfo
 from rota.model.phrases import listing
 from rota.model.resources import MIB, MILLI, Resources
-from rota.model.spec import MAX_GPUS
 from rota.model.trace import Part, Trace, TraceJob
+from rota.model.values import MAX_GPUS
 
 _SIZE = ("cpu_milli", "memory_mib")
 _POD = (*_SIZE, "num_gpu", "creation_time", "deletion_time", "scheduled_time")

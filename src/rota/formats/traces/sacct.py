@@ -9,8 +9,8 @@ from rota.formats.traces.table import TOO_FEW, TOO_MANY, key, split_row
 from rota.formats.traces.tally import NoJobError, RowError, Tally
 from rota.model.errors import InputError
 from rota.model.resources import MIB
-from rota.model.spec import MAX_GANG, MAX_GPUS
 from rota.model.trace import Part, Trace, TraceJob
+from rota.model.values import MAX_GANG, MAX_GPUS
 
 _XDMOD_LAYOUT = (
     "jobid|jobidraw|cluster|partition|qos|account|group|gid|user|uid|submit|eligible|start|end|"

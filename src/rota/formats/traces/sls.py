@@ -9,8 +9,8 @@ from rota.formats.traces.source import MAX_RECORDS, Source
 from rota.formats.traces.tally import MAX_JOBS, RowError, Tally
 from rota.model.errors import InputError
 from rota.model.resources import MIB, Resources
-from rota.model.spec import MAX_ROLES, MAX_TASKS
 from rota.model.trace import Part, Trace, TraceJob
+from rota.model.values import MAX_ROLES, MAX_TASKS
 
 _MS = 0.001
 # What SLS itself gives a container that names no size.

@@ -10,8 +10,8 @@ from rota.formats.traces.table import TOO_FEW, TOO_MANY
 from rota.formats.traces.tally import NoJobError, RowError, Tally
 from rota.model.node import NodeInfo
 from rota.model.resources import MILLI
-from rota.model.spec import MAX_BYTES, MAX_CPUS
 from rota.model.trace import Part, Trace, TraceJob
+from rota.model.values import MAX_BYTES, MAX_CPUS
 
 _WIDTH = 18
 # A job that was swapped out has a row for each of its runs, besides the row for all of it.

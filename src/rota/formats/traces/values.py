@@ -13,7 +13,7 @@ from rota.formats.traces.dates import Dates, iso_date
 from rota.formats.traces.tally import RowError
 from rota.model.errors import InputError
 from rota.model.resources import MILLI, Resources, to_milli
-from rota.model.spec import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_SECONDS
+from rota.model.values import MAX_BYTES, MAX_CPUS, MAX_GPUS, MAX_SECONDS
 
 MAX_LABEL_CHARS = 128
 MAX_NODES = 100_000

@@ -15,7 +15,8 @@ from rota.model.errors import InputError, choices
 from rota.model.pods import Kubernetes, PodRole
 from rota.model.records import Admitted, JobRecord, User
 from rota.model.resources import MILLI, NOTHING, Resources, to_milli
-from rota.model.spec import NO_RETRY, SCRIPT, JobSpec, RetryPolicy, RoleSpec
+from rota.model.role_spec import NO_RETRY, SCRIPT, RetryPolicy, RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler.placement import strategies
 from rota.scheduler.state.dominant_share import charged_size
 from rota.scheduler.state.entities import Queue

@@ -6,7 +6,7 @@ from rota.jobs.controller.trial_gang import after_master, trial_of
 from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.records import Admitted
-from rota.model.spec import RoleSpec
+from rota.model.role_spec import RoleSpec
 from rota.scheduler.explain.never_fits import never_fits
 from rota.scheduler.view import SchedulerView
 

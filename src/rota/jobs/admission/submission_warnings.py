@@ -7,8 +7,9 @@ from rota.model import phrases
 from rota.model.errors import choices
 from rota.model.placeholders import names_in
 from rota.model.records import Admitted
-from rota.model.spec import DEFAULT_GRACE_S, JobSpec
+from rota.model.spec import JobSpec
 from rota.model.task_variables import GPU_ORDER, OF_EVERY_TASK, STOP_FILE
+from rota.model.values import DEFAULT_GRACE_S
 
 _PAST_S = 300
 _SET_BY_ROTA = (*OF_EVERY_TASK, GPU_ORDER, STOP_FILE)

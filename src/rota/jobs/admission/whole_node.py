@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from rota.model.errors import InputError
 from rota.model.node import NodeInfo
 from rota.model.resources import MILLI, Resources, to_milli
-from rota.model.spec import MAX_PLACES, JobSpec, Places, RoleSpec
+from rota.model.role_spec import Places, RoleSpec
+from rota.model.spec import JobSpec
+from rota.model.values import MAX_PLACES
 from rota.scheduler.state.devices import of_models
 from rota.scheduler.view import SchedulerView
 

@@ -8,7 +8,8 @@ from rota.jobs.controller.role import Role
 from rota.jobs.controller.task import attempts_of
 from rota.model.pods import NO_NEEDS
 from rota.model.resources import NO_LIMIT, Resources, to_milli
-from rota.model.spec import JobSpec, Places, Ports, RoleSpec
+from rota.model.role_spec import Places, Ports, RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler.state.request_table import Ask, rack_location
 from rota.scheduler.view import SchedulerView
 

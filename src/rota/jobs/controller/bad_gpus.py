@@ -11,7 +11,7 @@ from rota.jobs.controller.role import Role
 from rota.jobs.controller.task import Phase, Task
 from rota.model import phrases
 from rota.model.records import Attempt, AttemptId, Retry
-from rota.model.spec import NO_RETRY
+from rota.model.role_spec import NO_RETRY
 
 
 def learn(job: JobState, role: Role, ended: Attempt) -> list[Attempt]:

@@ -29,7 +29,7 @@ from rota.model.records import (
     State,
     Verdict,
 )
-from rota.model.spec import NO_RETRY
+from rota.model.role_spec import NO_RETRY
 from rota.scheduler.state.entities import Allocation
 
 _by_priority = attrgetter("priority")

@@ -15,14 +15,17 @@ from rota.jobs.controller.output_files import files_of
 from rota.jobs.controller.time_limit import runs_out_at
 from rota.model import mpi
 from rota.model import task_variables as names
+from rota.model.job_ids import task_id
 from rota.model.launch import Launch
 from rota.model.master import Program
 from rota.model.node import LOOPBACK
+from rota.model.on_the_node import OnTheNode
 from rota.model.placeholders import filled
 from rota.model.pods import TASK_SERVICE, task_host
 from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MILLI
-from rota.model.spec import JobSpec, OnTheNode, RoleSpec, task_id
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler.state.entities import Node
 
 # What a task runs that is only kept for steps. It outlasts the signals that programs are sent.

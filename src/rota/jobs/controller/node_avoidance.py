@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from rota.jobs.controller.trial_gang import after_master, avoided_places, trial_of
 from rota.model.records import Attempt, Cause, JobRecord
-from rota.model.spec import RoleSpec
+from rota.model.role_spec import RoleSpec
 from rota.scheduler.explain.waiting_reasons import Diagnosis
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state.vacancy import Vacancy

@@ -5,7 +5,7 @@ from string import Template
 
 from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MIB, MILLI, Resources
-from rota.model.spec import RoleSpec
+from rota.model.role_spec import RoleSpec
 
 SHM_MB = "PAI_CURRENT_TASK_ROLE_SHM_MB"
 FOLDERS = ("PAI_DATA_DIR", "PAI_OUTPUT_DIR", "PAI_CODE_DIR")

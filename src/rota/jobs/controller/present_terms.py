@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from rota.model.records import JobRecord
 from rota.model.resources import MIB
-from rota.model.spec import QOS_PREFIX, JobSpec
+from rota.model.spec import JobSpec
+from rota.model.values import QOS_PREFIX
 from rota.scheduler.state.terms import Terms
 
 

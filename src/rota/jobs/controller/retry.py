@@ -5,7 +5,8 @@ from enum import IntEnum, auto
 from msgspec.structs import replace
 
 from rota.model.records import Attempt, Cause, Exit, Retry
-from rota.model.spec import JobSpec, RetryPolicy
+from rota.model.role_spec import RetryPolicy
+from rota.model.spec import JobSpec
 
 
 class ExitClass(IntEnum):

@@ -9,7 +9,9 @@ from itertools import count
 from rota.jobs.controller.failed_spots import FailedSpots
 from rota.jobs.controller.task import FIRST_TRY, Phase, Task, task_state
 from rota.model.records import Admitted, Attempt, JobRecord, State
-from rota.model.spec import MAX_TASKS, JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
+from rota.model.values import MAX_TASKS
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Spot
 
 _MOST_PASSED_OVER = 100

@@ -6,7 +6,8 @@ from math import ceil
 from rota.jobs.controller.asks import RENDEZVOUS
 from rota.model.records import Attempt, AttemptId
 from rota.model.resources import MILLI
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 
 _FOR_TORCHRUN = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK", "NNODES")
 _OF_A_PROCESS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterable, Iterator
 
 from rota.jobs.controller.asks import asks
 from rota.model.records import Admitted
-from rota.model.spec import JobSpec, RoleSpec
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import JobSpec
 from rota.scheduler.state.entities import Application
 from rota.scheduler.state.request_table import MASTER_PRIORITY, Request, rack_location
 from rota.scheduler.view import SchedulerView

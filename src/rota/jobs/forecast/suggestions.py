@@ -13,7 +13,8 @@ from rota.model import events, phrases, views
 from rota.model.errors import InputError
 from rota.model.records import Cause, Exit
 from rota.model.resources import GIB
-from rota.model.spec import Array, JobSpec, Places, RoleSpec
+from rota.model.role_spec import Places, RoleSpec
+from rota.model.spec import Array, JobSpec
 
 _MOST = 3
 _MOST_QUEUES = 10

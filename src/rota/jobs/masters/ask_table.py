@@ -10,7 +10,7 @@ from rota.model.errors import InputError
 from rota.model.master import MAX_ASKS, Row, Want
 from rota.model.records import JobRecord
 from rota.model.resources import MILLI, NOTHING
-from rota.model.spec import Places, RoleSpec
+from rota.model.role_spec import Places, RoleSpec
 from rota.scheduler.scheduler import Scheduler
 from rota.scheduler.state.entities import Application, Node
 from rota.scheduler.state.request_table import ANYWHERE, MASTER_PRIORITY, Ask, Request

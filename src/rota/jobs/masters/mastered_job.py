@@ -32,7 +32,7 @@ from rota.model.records import (
     Verdict,
 )
 from rota.model.resources import Resources
-from rota.model.spec import Places
+from rota.model.role_spec import Places
 from rota.scheduler.state.entities import Allocation
 from rota.scheduler.state.request_table import ANYWHERE, MASTER_PRIORITY, rack_location
 

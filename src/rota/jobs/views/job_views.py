@@ -17,7 +17,7 @@ from rota.model import reasons, views
 from rota.model.charging import lost_hours
 from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State, TaskId
 from rota.model.resources import Resources
-from rota.model.spec import RoleSpec
+from rota.model.role_spec import RoleSpec
 from rota.model.text import to_bytes
 
 _GIVEN_UP = Exit(Cause.LOST, None, "was given up")

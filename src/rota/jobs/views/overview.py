@@ -11,7 +11,7 @@ from rota.jobs.controller.task import task_state
 from rota.jobs.views.job_views import readable
 from rota.model import views
 from rota.model.records import Attempt, JobRecord, State
-from rota.model.spec import RoleSpec
+from rota.model.role_spec import RoleSpec
 
 _Alike = dict[tuple[State, bool, int], list[int]]  # indices, by state, hold and tries
 

@@ -26,7 +26,7 @@ from rota.model.errors import (
 from rota.model.events import in_words
 from rota.model.frames import frame
 from rota.model.records import Attempt
-from rota.model.spec import MAX_REQUEST_BYTES
+from rota.model.values import MAX_REQUEST_BYTES
 from rota.server.nodes.agents import WAYS_TO_LEAVE
 from rota.server.nodes.links import Links
 from rota.server.nodes.open_channels import Channel, OpenChannels

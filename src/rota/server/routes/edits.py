@@ -9,9 +9,9 @@ from rota.model import events, views
 from rota.model.effects import SendSignal
 from rota.model.errors import AccessError, InputError, RotaError, UnavailableError, status_of
 from rota.model.events import in_words
+from rota.model.on_the_node import Signalling
 from rota.model.records import Attempt
 from rota.model.requests import Action, Edit, Scaling, Update
-from rota.model.spec import Signalling
 from rota.server.access.permissions import Permissions
 from rota.server.jobs.edits import Edits
 from rota.server.nodes.links import Links

@@ -5,7 +5,7 @@ from typing import Annotated
 from litestar.params import Parameter
 
 from rota.model.records import State
-from rota.model.spec import MAX_GPUS, TASK_PATTERN
+from rota.model.values import MAX_GPUS, TASK_PATTERN
 from rota.model.views import MAX_PAGE
 
 _MAX_ID = 10**15

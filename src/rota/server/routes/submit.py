@@ -15,7 +15,8 @@ from rota.jobs.views import job_views
 from rota.model import views
 from rota.model.errors import InputError, RotaError, UnavailableError, status_of
 from rota.model.requests import Batch
-from rota.model.spec import MAX_SNAPSHOT_BYTES, NAME_PATTERN, JobSpec
+from rota.model.spec import JobSpec
+from rota.model.values import MAX_SNAPSHOT_BYTES, NAME_PATTERN
 from rota.server.jobs.intake import Intake
 from rota.server.monitoring import notify
 from rota.server.reader import Reader

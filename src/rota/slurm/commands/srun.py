@@ -23,8 +23,8 @@ from rota.model.channels import StepRequest
 from rota.model.errors import InputError, RotaError
 from rota.model.mpi import RANK_ENDED_DELAY_S
 from rota.model.records import State
-from rota.model.spec import portable_variables
 from rota.model.text import to_portable
+from rota.model.values import portable_variables
 from rota.model.views import StepResult
 from rota.slurm.parse import options, values
 from rota.slurm.parse.command_line import Given, say, say_warning, settle

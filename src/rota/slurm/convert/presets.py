@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rota.formats.host_lists import host_list
-from rota.model.spec import QOS_PREFIX
+from rota.model.values import QOS_PREFIX
 from rota.slurm.convert.accounts import Accounts
 from rota.slurm.convert.limits import (
     Keys,

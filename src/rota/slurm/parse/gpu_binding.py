@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rota.model.errors import InputError
-from rota.model.spec import MAX_GPUS
+from rota.model.values import MAX_GPUS
 from rota.slurm.parse.command_line import Given, UsageError
 from rota.slurm.parse.values import count
 

@@ -14,9 +14,10 @@ from typing import Any
 from rota.client.client import Client
 from rota.model import views
 from rota.model.errors import InputError, NotFoundError, UnavailableError
+from rota.model.job_ids import task_id
 from rota.model.records import Cause, State
-from rota.model.spec import QOS_PREFIX, task_id
 from rota.model.starts import ExpectedStart
+from rota.model.values import QOS_PREFIX
 from rota.slurm.partitions import DEFAULT
 
 STATES = {

@@ -11,8 +11,9 @@ from rota.host.image_names import REGISTRY
 from rota.model import views
 from rota.model.errors import InputError
 from rota.model.node import is_within, own_folder
-from rota.model.spec import MAX_MOUNTS, MAX_PATH, Mount
+from rota.model.role_spec import Mount
 from rota.model.text import to_portable
+from rota.model.values import MAX_MOUNTS, MAX_PATH
 from rota.slurm.parse.command_line import Given, say_warning
 
 VARIABLES = {

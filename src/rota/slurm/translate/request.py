@@ -9,12 +9,27 @@ from typing import Any
 
 from rota.client.client import Client
 from rota.formats.signals import signal_number
-from rota.model import spec
 from rota.model.errors import InputError
+from rota.model.job_ids import job_and_task
+from rota.model.on_the_node import Warn
 from rota.model.resources import MIB
-from rota.model.spec import Dependency, JobSpec, RoleSpec, SlurmJob
+from rota.model.role_spec import RoleSpec
+from rota.model.spec import SLURMS_CONDITIONS, Dependency, JobSpec, SlurmJob
 from rota.model.task_variables import FOR_THE_NODE, SLURM_TMPDIR
 from rota.model.text import safe, to_portable
+from rota.model.values import (
+    DEFAULT_ROLE,
+    MAX_BYTES,
+    MAX_CPUS,
+    MAX_GPUS,
+    MAX_PATH,
+    MAX_PLACES,
+    MAX_PRIORITY,
+    MAX_SECONDS,
+    Occasion,
+    portable_variables,
+    title,
+)
 from rota.slurm.parse import options, values
 from rota.slurm.parse.command_line import Given, Option, UsageError, say, say_warning
 from rota.slurm.partitions import CLUSTER, Site
@@ -25,7 +40,7 @@ from rota.slurm.translate.partition_lists import with_one_partition
 from rota.slurm.translate.where import Where
 
 _KEPT_OPTIONS = ("account", "qos", "comment", "wckey", "dependency")
-_OCCASIONS: dict[str, tuple[spec.Occasion, ...]] = {
+_OCCASIONS: dict[str, tuple[Occasion, ...]] = {
     "NONE": (),
     "BEGIN": ("start",),
     "END": ("end",),
@@ -67,7 +82,7 @@ class Request:
             "notify": given.read("mail-type", _occasions, frozenset()),
             "begin_at": given.read("begin", _begin_at, None),
             "hold": "hold" in given,
-            "name": spec.title((self.name or "sbatch")[:200]),
+            "name": title((self.name or "sbatch")[:200]),
             "cwd": to_portable(str(self.cwd)),
             **given.read("dependency", lambda text: _dependencies(site, text), {}),
         }
@@ -77,7 +92,7 @@ class Request:
         if self.container and not is_batch:
             for_steps = [self.container, *for_steps]
         unable = nodes_unable(site.nodes, for_steps, str(self.cwd))
-        wish.not_hosts = [*dict.fromkeys([*wish.not_hosts, *unable])][: spec.MAX_PLACES]
+        wish.not_hosts = [*dict.fromkeys([*wish.not_hosts, *unable])][:MAX_PLACES]
         where = Where(site, given, wish)
         self.layout = layout = where.layout
         self.partition = where.partition
@@ -91,7 +106,7 @@ class Request:
             "grace_s": values.KILL_WAIT_S,
         }
         self._role = RoleSpec(
-            spec.DEFAULT_ROLE,
+            DEFAULT_ROLE,
             prologue.IN_AN_IMAGE if in_image else prologue.COMMAND,
             env={
                 prologue.VARIABLE: prologue.TEXT,
@@ -132,7 +147,7 @@ class Request:
             script=to_portable(script),
         )
         fields: dict[str, Any] = self._of_the_job | {"slurm": self.slurm} | more
-        return JobSpec((role,), env=spec.portable_variables(env), **fields)
+        return JobSpec((role,), env=portable_variables(env), **fields)
 
     def _variables(self, site: Site, wish: Wish, layout: Layout) -> dict[str, str]:
         given, nodes = self.given, len(layout.tasks)
@@ -173,7 +188,7 @@ class Request:
 
 
 def _in_container(role: RoleSpec, container: Container) -> RoleSpec:
-    env = spec.portable_variables({k: os.environ[k] for k in container.env if k in os.environ})
+    env = portable_variables({k: os.environ[k] for k in container.env if k in os.environ})
     env |= role.env | {prologue.WORKDIR: container.workdir or ""}
     return role.changed(image=container.image, mounts=container.mounts, env=env)
 
@@ -197,15 +212,15 @@ def tell_start(client: Client, job: JobSpec) -> int:
 
 def remark(text: str | None) -> str | None:
     """Text that is kept for squeue to show, on one line."""
-    return safe(" ".join(text.split()))[: spec.MAX_PATH] if text else None
+    return safe(" ".join(text.split()))[:MAX_PATH] if text else None
 
 
 def _check_sizes(layout: Layout, wish: Wish) -> None:
     for amount, most, unit in (
-        (layout.cpus, spec.MAX_CPUS, "CPUs"),
-        (layout.gpus, spec.MAX_GPUS, "GPUs"),
-        (layout.mem_mib, spec.MAX_BYTES // MIB, "MiB of memory"),
-        (wish.gpu_mem_mib, spec.MAX_BYTES // MIB, "MiB of GPU memory"),
+        (layout.cpus, MAX_CPUS, "CPUs"),
+        (layout.gpus, MAX_GPUS, "GPUs"),
+        (layout.mem_mib, MAX_BYTES // MIB, "MiB of memory"),
+        (wish.gpu_mem_mib, MAX_BYTES // MIB, "MiB of GPU memory"),
     ):
         if amount and amount > most:
             raise InputError(f"no node has {amount:,} {unit}; see `sinfo`, and ask for less")
@@ -219,8 +234,8 @@ def from_variables(prefix: str, known: list[Option]) -> Given:
 
 
 def _time_s(text: str) -> int | None:
-    if (seconds := (values.minutes(text) or 0) * 60) > spec.MAX_SECONDS:
-        raise InputError(f"{text[:40]!r} is too long; the most is {spec.MAX_SECONDS // 86400} days")
+    if (seconds := (values.minutes(text) or 0) * 60) > MAX_SECONDS:
+        raise InputError(f"{text[:40]!r} is too long; the most is {MAX_SECONDS // 86400} days")
     return seconds or None
 
 
@@ -232,20 +247,20 @@ def _begin_at(text: str) -> float:
     return future(values.as_rota_writes_time(text))
 
 
-def _warning(text: str) -> spec.Warn:
+def _warning(text: str) -> Warn:
     if not (found := re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,5}))?", text.strip(), re.I)):
         raise UsageError(f"{text[:40]!r} is not a signal; write it like B:USR1@120")
     try:
         number = signal_number(found[2])
     except InputError as error:
         raise UsageError(str(error)) from None
-    return spec.Warn(
+    return Warn(
         number, "command" if "B" in (found[1] or "").upper() else "steps", int(found[3] or 60)
     )
 
 
-def _occasions(text: str) -> frozenset[spec.Occasion]:
-    found: list[spec.Occasion] = []
+def _occasions(text: str) -> frozenset[Occasion]:
+    found: list[Occasion] = []
     for each in filter(None, text.upper().split(",")):
         if each not in _OCCASIONS:
             say_warning(
@@ -262,8 +277,8 @@ def _priority(given: Given, default: int | None) -> int | None:
 
 
 def _signed(text: str) -> int:
-    if not re.fullmatch(r"[+-]?[0-9]{1,10}", text.strip()) or abs(int(text)) > spec.MAX_PRIORITY:
-        raise UsageError(f"{text[:40]!r} is not a whole number of at most {spec.MAX_PRIORITY:,}")
+    if not re.fullmatch(r"[+-]?[0-9]{1,10}", text.strip()) or abs(int(text)) > MAX_PRIORITY:
+        raise UsageError(f"{text[:40]!r} is not a whole number of at most {MAX_PRIORITY:,}")
     return int(text)
 
 
@@ -279,9 +294,9 @@ def _dependencies(site: Site, text: str) -> dict[str, Any]:
         kind, *ids = f"afterany:{each}".split(":") if each[0].isdigit() else each.split(":")
         if kind == "singleton":
             is_singleton = True
-        elif kind in spec.SLURMS_CONDITIONS and ids:
-            targets = map(spec.job_and_task, jobs.targets(site.client, ids))
-            found += (Dependency(id, spec.SLURMS_CONDITIONS[kind], task) for id, task in targets)
+        elif kind in SLURMS_CONDITIONS and ids:
+            targets = map(job_and_task, jobs.targets(site.client, ids))
+            found += (Dependency(id, SLURMS_CONDITIONS[kind], task) for id, task in targets)
         else:
             raise InputError(f"{each[:40]!r} is no dependency; write it like afterok:12:13")
     return {"depends_on": tuple(found), "singleton": is_singleton}

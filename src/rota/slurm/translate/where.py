@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rota.model import features, phrases, spec, views
+from rota.model import features, phrases, views
 from rota.model.errors import InputError
 from rota.model.node import meets
-from rota.model.spec import Places
+from rota.model.role_spec import Places
+from rota.model.values import NAME_PATTERN, title
 from rota.slurm.parse import values
 from rota.slurm.parse.command_line import Given, say_warning
 from rota.slurm.partitions import DEFAULT, Site, account_of, features_of, gpus_of, unknown
@@ -34,7 +35,7 @@ class Where:
             wish.hosts = [each.name for each in fitting]
         self.partition = names.partition or label or site.default_partition
         self.priority = names.last("priority")
-        avoided = (each for each in wish.not_hosts if re.match(spec.NAME_PATTERN, each))
+        avoided = (each for each in wish.not_hosts if re.match(NAME_PATTERN, each))
         self.of_the_job: dict[str, Any] = {
             "queue": names.queue(),
             "presets": tuple(dict.fromkeys(names.presets)),
@@ -43,7 +44,7 @@ class Where:
             **names.time_of_the_partitions_queue(),
         }
         self.of_the_role: dict[str, Any] = {
-            "gpu_models": tuple(map(spec.title, models)) if models and layout.gpus else (),
+            "gpu_models": tuple(map(title, models)) if models and layout.gpus else (),
             "label": label,
             "constraint": "&".join(names.constraints) or None,
             "require": Places(tuple(wish.hosts)),

@@ -1,0 +1,42 @@
+"""A job's name in the place of its id."""
+
+import re
+
+from rota.client.client import Client
+from rota.model import phrases
+from rota.model.errors import InputError, NotFoundError
+from rota.model.job_ids import job_and_task
+from rota.model.values import TASK_PATTERN, TITLE_PATTERN
+
+
+def by_id(client: Client, text: str) -> str:
+    """Turns `dev`, `dev.3` or `dev.worker.3` into the same with the id of the user's job `dev`.
+
+    Only an unfinished job is found. Text that can be read as an id is one.
+    """
+    text = text.strip()
+    if is_an_id(text) or not re.match(TITLE_PATTERN, text):
+        job_and_task(text)
+        return text
+    jobs = client.list(mine=True, ended=False, name=text.partition(".")[0] + "*")
+    for name in sorted({job.name for job in jobs if text.startswith(job.name)}, reverse=True):
+        task = text.removeprefix(name)
+        if not task or (task[0] == "." and re.match(TASK_PATTERN, task[1:])):
+            id, *others = sorted((job.id for job in jobs if job.name == name), key=int)
+            if others:
+                raise InputError(
+                    f"jobs {phrases.listing([id, *others])} are called {name!r}; give an id"
+                )
+            return id + task
+    problem = f"{text[:60]!r} is not a job id, nor the name of an unfinished job of yours"
+    if ended := client.list(mine=True, name=text, limit=1):
+        raise NotFoundError(f"{problem}; the last of that name was job {ended[0].id}")
+    raise InputError(f"{problem}; `rota ps` lists them")
+
+
+def is_an_id(text: str) -> bool:
+    try:
+        job_and_task(text)
+    except InputError:
+        return False
+    return True
