@@ -6,6 +6,7 @@ from typing import get_args
 from rota.client.submission import build_spec, build_update
 from rota.formats.job_file import read_job
 from rota.formats.queue_file import read_config
+from rota.formats.schedules import first_run
 from rota.formats.units import size_bytes
 from rota.formats.yaml_tree import read_yaml
 from rota.jobs.cluster import Cluster, Saved
@@ -19,7 +20,7 @@ from rota.model.errors import RotaError
 from rota.model.launch import Launch
 from rota.model.node import Gpu, NodeInfo
 from rota.model.periods import Period, period_at
-from rota.model.records import Cause, Exit, PastUse, Spent, User
+from rota.model.records import Cause, Exit, PastUse, Spent, Timetable, User
 from rota.model.resources import MILLI
 from rota.model.windows import Window
 from rota.scheduler.explain import nodes_and_queues
@@ -121,7 +122,9 @@ class Lab:
         else:
             spec = build_spec(["work"], options)
         self._leaders |= {int(each.job) for each in spec.depends_on}
-        return self.apply(events.Submit(spec, User(user, groups), self._ended(), master_key="key"))
+        timetable = spec.every and Timetable(first_run(spec.every, self.now))
+        terms = {"master_key": "key", "timetable": timetable}
+        return self.apply(events.Submit(spec, User(user, groups), self._ended(), **terms))
 
     def cancel(self, job, task=None):
         self.apply(events.Cancel(job, "cancelled", task, by="ada"))

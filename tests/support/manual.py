@@ -5,8 +5,12 @@ import re
 from tests.support.needs import PROJECT
 
 
+def text_of(page):
+    return (PROJECT / "docs" / page).read_text()
+
+
 def sections(page):
-    parts = re.split(r"^## (.*)\n", (PROJECT / "docs" / page).read_text(), flags=re.M)
+    parts = re.split(r"^## (.*)\n", text_of(page), flags=re.M)
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 

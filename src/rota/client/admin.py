@@ -13,9 +13,9 @@ from rota.host.endpoints import Address
 from rota.host.home import Home
 from rota.model import views
 from rota.model.cluster_events import ClusterEvent
-from rota.model.errors import AccessError, InputError
+from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.node import LOOPBACK
-from rota.model.tokens import Enrolment, NewToken, Token, TokenInfo, TokenRequest
+from rota.model.tokens import Certificate, Enrolment, NewToken, Token, TokenInfo, TokenRequest
 from rota.model.trace import History
 from rota.model.waste import WasteReport
 
@@ -38,6 +38,17 @@ class Admin:
 
     def revoke(self, id: str) -> None:
         self._transport.call_once("DELETE", f"/tokens/{quote(id, safe='')}", type(None))
+
+    def own_token(self) -> str:
+        if not self._server.token:
+            raise RotaError(
+                "you have no token; `rota forward` needs none, an admin can make you one, "
+                "and a job has one if it is submitted with --access"
+            )
+        return str(self._server.token)
+
+    def certificate(self) -> str:
+        return self._transport.call("GET", "/certificate", Certificate).pem
 
     def waste(self, since: float, until: float | None, worst: int) -> WasteReport:
         patient = Transport(self._server, answer_timeout_s=_REPORT_TIMEOUT_S)

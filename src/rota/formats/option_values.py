@@ -12,7 +12,7 @@ from rota.formats import units
 from rota.formats.dates_and_times import future
 from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
 from rota.formats.signals import signalling
-from rota.model import features, values
+from rota.model import features, spec, values
 from rota.model.errors import InputError
 from rota.model.on_the_node import Warn
 from rota.model.options import options_of
@@ -114,6 +114,27 @@ def _warning(text: str) -> Warn:
     return Warn(sent.number, sent.to, wait_s(before or "1m"))
 
 
+def _every(text: str) -> spec.Every:
+    from rota.formats.schedules import read_every  # slow to import
+
+    return read_every(text)
+
+
+def _url_path(text: str) -> str:
+    if not re.fullmatch("[!-~]{1,1000}", path := text.strip()) or "://" in path:
+        raise InputError(f"{units.shown(text)} will not do; give a path, such as /health")
+    return "/" + path.removeprefix("/")
+
+
+def _people(field: Field) -> tuple[str, ...]:
+    """Names in a list, or with commas."""
+    named = (Field(name, it.where) for it in field.items() for name in it.text().split(","))
+    found = tuple(dict.fromkeys(each.parse(values.title) for each in named))
+    if len(found) > values.MAX_SHARED:
+        raise field.error(f"name at most {values.MAX_SHARED}; a team can have any number of people")
+    return found
+
+
 def retry_policy(field: Field) -> RetryPolicy | None:
     """A number of retries, or a mapping with the policy's keys."""
     if field.value is None:
@@ -201,9 +222,12 @@ _SINGLE_VALUES: dict[Any, Callable[[str], object]] = {
     values.Patience: patience_s,
     values.Instant: future,
     Warn: _warning,
+    spec.Every: _every,
+    values.UrlPath: _url_path,
 }
 _MAPPINGS: dict[Any, Callable[[Field], object]] = {
     Places: places,
+    values.People: _people,
     dict[values.Name, Ports]: ports,
     RetryPolicy: retry_policy,
     values.LicenseCounts: licenses,

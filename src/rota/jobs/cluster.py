@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rota.jobs.admission.admit import admit, admit_as_pods, rescale
 from rota.jobs.admission.queue_routing import with_team
-from rota.jobs.controller import evictions, master_tokens, retry, stalls
+from rota.jobs.controller import evictions, master_tokens, retry, stalls, standing
 from rota.jobs.controller.amendments import amend, scale
 from rota.jobs.controller.context import Context
 from rota.jobs.controller.dependencies import Dependencies
@@ -79,6 +79,7 @@ class Cluster:
         self._scheduler = Scheduler(saved.config, random, saved.removed)
         self.scheduler: SchedulerView = self._scheduler
         self.jobs: dict[int, Job] = {}
+        self.standing = standing.Standing()
         self.closing = False
         self.kubernetes = saved.kubernetes
         self._context = Context(self._scheduler)
@@ -244,12 +245,24 @@ class Cluster:
                 evictions.spare(self._unfinished(event.attempt.job, "spared"), event.attempt)
             case events.Submit():
                 return self._submit(event)
+            case events.RunDue():
+                return self._submit_run(event)
+            case events.Reschedule():
+                standing.reschedule(self._unfinished(event.job, "changed"), event.timetable)
+            case events.ServeAt():
+                self.standing.address = event.address
+            case events.Sleep():
+                standing.sleep(self._unfinished(event.job, "changed"), event.is_asleep)
+            case events.StopServing():
+                standing.stop_serving(self._unfinished(event.attempt.job, "changed"), event)
             case events.PromiseId():
                 id = self._context.outcome.changes.promised_id = self._promise_id(event.user)
                 return id
             case events.Amend() | events.Hold() | events.Requeue() | events.Scale():
                 self._edit(event)
             case events.Rerun():
+                if event.past and event.job not in self.jobs:
+                    self.standing.check_no_run(event.past[0].admitted.schedule)
                 self._reopening.retry(event)
             case (
                 events.MasterRegisters()
@@ -302,10 +315,21 @@ class Cluster:
             self._ask_again_for_hosts()
         return None
 
-    def _submit(self, event: events.Submit) -> int:
+    def _submit_run(self, event: events.RunDue) -> int:
+        schedule, submission = self.standing.run_due(event)
+        id, timetable = self._submit(submission, schedule.id), schedule.record.admitted.timetable
+        assert timetable
+        standing.reschedule(
+            schedule, replace(timetable, next_at=event.next_at, last_run=id, problem="")
+        )
+        return id
+
+    def _submit(self, event: events.Submit, schedule: int | None = None) -> int:
         if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
             return earlier
         admitted = self.check(event)
+        if event.timetable or schedule:
+            admitted = replace(admitted, timetable=event.timetable, schedule=schedule)
         if event.bound_to and event.bound_to not in self._scheduler.nodes:
             raise InputError(f"its node, {event.bound_to}, is not one that rota can use")
         id = event.id or self._promise_id(event.user.name)
@@ -375,6 +399,7 @@ class Cluster:
         kind = MasteredJob if record.master else PodJob if record.admitted.is_of_pods else Job
         job = self.jobs[record.id] = kind(self._context, record, attempts)
         self._namesakes.update(job)
+        self.standing.add(job)
         return job
 
     def _report(self, event: events.AttemptStarted | events.AttemptExited) -> None:
@@ -456,6 +481,7 @@ class Cluster:
             self._context.outcome.changes.runs.append(run)
         del self.jobs[job.id]
         self._namesakes.remove(job)
+        self.standing.remove(job)
         self._dependencies.note_end(job)
 
     def _hand_out(self, allocations: list[Allocation]) -> None:

@@ -58,6 +58,18 @@ class OpenChannel(Struct, frozen=True, tag="open-channel"):
     folder: str | None = None
 
 
+class DialGateway(Struct, frozen=True, tag="dial-gateway"):
+    """The agent is to connect to that port of the server's machine, and carry services' traffic.
+
+    With a `pin`, the connection is TLS. `host` is for an agent that is on the same machine.
+    """
+
+    key: str
+    host: str
+    port: int
+    pin: str | None
+
+
 class SendSignal(Struct, frozen=True, tag="send-signal"):
     """It is sent once, and is not stored."""
 

@@ -1,6 +1,7 @@
 """Everything that can happen to a cluster. `Cluster.apply` takes these."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from rota.model.config import Config
 from rota.model.master import Exchange, Finish, Registration, Row, Start
 from rota.model.node import NodeInfo
 from rota.model.pods import PodRole
-from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, Spent, User
+from rota.model.records import Attempt, AttemptId, Ending, Exit, JobRecord, Spent, Timetable, User
 from rota.model.requests import Update
 from rota.model.spec import JobSpec
 from rota.model.used import Used
@@ -50,6 +51,43 @@ class Submit(Struct, frozen=True):
     # For a job of pods that exist; and the node, if it is one pod that is already bound.
     pods: dict[str, PodRole] = {}
     bound_to: str | None = None
+    timetable: Timetable | None = None  # for a schedule
+
+
+class RunDue(Struct, frozen=True):
+    """Submits the schedule's run that was due at that time, and puts the next at `next_at`."""
+
+    job: int
+    due_at: float
+    next_at: float
+    owner: User
+    master_key: str = ""
+
+
+class Reschedule(Struct, frozen=True):
+    job: int
+    timetable: Timetable
+
+
+class ServeAt(Struct, frozen=True):
+    """The addresses of services begin with this."""
+
+    address: str
+
+
+class Sleep(Struct, frozen=True):
+    """A service is to have no tasks for now, or else is to have them again."""
+
+    job: int
+    is_asleep: bool
+
+
+class StopServing(Struct, frozen=True):
+    """A service's task is to be stopped, and then started again when and where it can be."""
+
+    attempt: AttemptId
+    why: Literal["idle", "drained", "silent"]
+    reason: str
 
 
 class PromiseId(Struct, frozen=True):
@@ -295,6 +333,11 @@ FromMaster = MasterRegisters | MasterExchanges | MasterReleases | MasterLaunches
 Event = (
     Tick
     | Submit
+    | RunDue
+    | Reschedule
+    | ServeAt
+    | Sleep
+    | StopServing
     | PromiseId
     | Amend
     | Hold

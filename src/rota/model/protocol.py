@@ -16,7 +16,7 @@ from rota.model.stacks import MAX_PROCESSES, PythonProcess
 from rota.model.values import MAX_BYTES, MAX_GPUS, Digest, Name
 
 PATH = "/v1/agent"
-VERSION = 4
+VERSION = 5
 HEARTBEAT_S = 1.0
 MAX_MESSAGE_BYTES = 32 * 1024**2
 # Messages are kept near this size, so that on a slow link nothing urgent waits long behind one.

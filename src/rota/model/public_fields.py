@@ -20,14 +20,17 @@ View = TypeVar("View", bound=Struct)
 
 _OF_A_JOB = """
     id name user queue state exit_code priority counts submitted_at started_at ended_at
-    gpus nodes held_by begin_at reason_code cancelled_by
+    gpus nodes held_by begin_at reason_code cancelled_by url next_run_at
 """
 PUBLIC: Mapping[type[Struct], str] = {
     views.Job: _OF_A_JOB,
     views.JobStatus: f"""{_OF_A_JOB}
         gang headroom restarts first_failure time_s roles tasks used advice
         checkpoint_s lost_gpu_hours lost_cpu_hours stall_s progress_at presets licenses
+        service schedule run_of
     """,
+    views.Service: "port idle_s ready",
+    views.Schedule: "when last_run",
     views.Overview: f"""{_OF_A_JOB}
         size label time_s array max_running has_task_ids tasks slurm presets licenses constraint
         gpu_models required_nodes excluded_nodes exclusive

@@ -79,6 +79,20 @@ class Retrying(Struct, frozen=True, tag="retrying"):
     at: float | None
 
 
+class Asleep(Struct, frozen=True, tag="idle"):
+    """The service has had no request for so long."""
+
+    idle_s: float
+
+
+class Scheduled(Struct, frozen=True, tag="scheduled"):
+    """The job is a schedule. Its next run waits for its time, and for the end of `running`."""
+
+    next_at: float
+    running: int | None
+    problem: str
+
+
 class Preparing(Struct, frozen=True, tag="preparing"):
     node: str
     activity: str
@@ -124,6 +138,8 @@ JobReason = (
     | ArrayLimit
     | AwaitsMaster
     | Retrying
+    | Asleep
+    | Scheduled
     | Preparing
     | Preempted
     | Guest
@@ -201,6 +217,10 @@ def in_words(reason: JobReason | NodeReason | None, now: float) -> str:  # noqa:
             if at is None:
                 return "it is restarting, once its tasks have stopped"
             return f"it will try again within {phrases.duration(at - now)}"
+        case Asleep(idle_s):
+            return f"it was idle for {phrases.duration(idle_s)}, and the next request starts it"
+        case Scheduled():
+            return _next_run(reason, now)
         case Preparing(node, activity):
             return f"{node} is {activity}"
         case Preempted(why):
@@ -230,6 +250,17 @@ def in_words(reason: JobReason | NodeReason | None, now: float) -> str:  # noqa:
             )
         case _:
             assert_never(reason)
+
+
+def _next_run(schedule: Scheduled, now: float) -> str:
+    if now < schedule.next_at:
+        left = phrases.duration(max(1, round(schedule.next_at - now)))
+        return f"its next run is in {left}" + f"; job {schedule.running} is the last" * bool(
+            schedule.running
+        )
+    if schedule.running:
+        return f"its next run is due, and waits for job {schedule.running} to end"
+    return "its next run is due" + f", but {schedule.problem}" * bool(schedule.problem)
 
 
 def _jobs(ids: list[str]) -> str:

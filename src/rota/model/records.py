@@ -50,11 +50,15 @@ class Cause(StrEnum):
     GPU_FAULT = "gpu_fault"
     OVER_GPU_SHARE = "over_gpu_share"
     STALLED = "stalled"
+    IDLE = "idle"
 
 
 # A gang fails long after its GPU has, as its ranks wait for each other until a time-out.
 GPU_ERROR_COUNTS_FOR_S = 3600
-_ASKED_FOR = (Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED, Cause.RELEASED)
+_ASKED_FOR = (
+    *(Cause.STOPPED, Cause.RESTARTED, Cause.SCALED_DOWN),
+    *(Cause.PREEMPTED, Cause.RELEASED, Cause.IDLE),
+)
 
 
 class Exit(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -243,6 +247,18 @@ TaskId = tuple[str, int]  # its role and its index
 TaskSet = dict[str, frozenset[int]]  # indices, by role
 
 
+class Timetable(Struct, frozen=True):
+    """Where a schedule stands. `problem` says why the run that is due could not be submitted.
+
+    `access` is what its owner had on submitting it, and must keep.
+    """
+
+    next_at: float
+    access: Literal["token", "account", ""] = ""
+    last_run: int | None = None
+    problem: str = ""
+
+
 class Admitted(Struct, frozen=True):
     """A spec with its queue's defaults filled in, and the size charged for a task of each role.
 
@@ -267,6 +283,9 @@ class Admitted(Struct, frozen=True):
     first_time_s: float | None = None  # the limit that it had until then
     first_name: str = ""  # the name with which it started, if it has had another since
     access_key: str = ""  # of the token that its tasks have
+    is_asleep: bool = False  # it is a service that has been idle
+    timetable: Timetable | None = None  # of a schedule
+    schedule: int | None = None  # that it is a run of
 
     def dropped(self, role: str) -> list[frozenset[int]]:
         """The sets of the role's tasks that are not to run."""

@@ -21,6 +21,7 @@ from rota.model.values import (
     Instant,
     Name,
     Patience,
+    People,
     Presets,
     Priority,
     Spec,
@@ -80,6 +81,9 @@ class Update(Spec, frozen=True):
     stall_s: Annotated[
         Patience | None,
         Option("--stall DURATION", "Stop it if it writes nothing for so long: 20m, never."),
+    ] = None
+    share: Annotated[
+        People | None, Option("--share NAME...", "Who may now call the service, or none.")
     ] = None
     max_running: Annotated[
         TaskCount | None, Option("--array %N", "Run N of its tasks at a time.")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.on_the_node import OnTheNode
 from rota.model.options import Option
@@ -17,6 +18,7 @@ from rota.model.values import (
     MAX_LICENSES,
     MAX_PATH,
     MAX_ROLES,
+    MAX_SECONDS,
     MAX_SETTINGS,
     MAX_TASKS,
     SETTING_PATTERN,
@@ -27,13 +29,16 @@ from rota.model.values import (
     LicenseCounts,
     Occasion,
     Patience,
+    People,
     Presets,
     Priority,
     Spec,
     TaskCount,
     TaskName,
     Text,
+    TimeLimit,
     Title,
+    UrlPath,
     check_variable_names,
 )
 
@@ -104,6 +109,23 @@ class Dependency(Spec, frozen=True):
 
     def __str__(self) -> str:
         return f"task {self.job}.{self.task}" if self.task else f"job {self.job}"
+
+
+class Every(Spec, frozen=True):
+    """When a schedule's runs fall: at an interval, or by a line of cron in that time zone."""
+
+    interval_s: Annotated[float, Meta(ge=1, le=MAX_SECONDS)] | None = None
+    cron: Title | None = None
+    zone: Title = "UTC"
+
+    def __post_init__(self) -> None:
+        if (self.interval_s is None) == (self.cron is None):
+            raise InputError("a schedule has either an interval or a line of cron")
+
+    def __str__(self) -> str:
+        if self.interval_s:
+            return f"every {phrases.duration(self.interval_s)}"
+        return f"at '{self.cron}', in {self.zone}"
 
 
 Remark = Annotated[str, Meta(max_length=MAX_PATH)]
@@ -248,7 +270,27 @@ class _Reporting(_Placement, frozen=True, kw_only=True):
     slurm: SlurmJob = SlurmJob()
 
 
-class JobSpec(_Reporting, frozen=True):
+class _Standing(_Reporting, frozen=True, kw_only=True):
+    """What makes a job last until it is cancelled: it is a service, or a schedule."""
+
+    service: Annotated[
+        bool, Option("--service", "Keep it running, and give its port a lasting address.")
+    ] = False
+    check: Annotated[
+        UrlPath | None, Option("--check /PATH", "Send requests only to tasks that answer this.")
+    ] = None
+    share: Annotated[
+        People, Option("--share NAME...", "Let this team, @group or user call it, or all.")
+    ] = ()
+    idle_s: Annotated[
+        TimeLimit | None, Option("--idle DURATION", "Stop it after so long without a request.")
+    ] = None
+    every: Annotated[
+        Every | None, Option("--every WHEN", "Run it again and again: 6h, or '0 2 * * *'.")
+    ] = None
+
+
+class JobSpec(_Standing, frozen=True):
     """A job: its roles, and what holds for all of them."""
 
     roles: Annotated[tuple[RoleSpec, ...], Meta(min_length=1, max_length=MAX_ROLES), Option()]
@@ -256,6 +298,11 @@ class JobSpec(_Reporting, frozen=True):
     @property
     def takes_input(self) -> bool:
         return self.stdin or self.terminal is not None
+
+    @property
+    def waits_for_people(self) -> bool:
+        """Whether it may rightly be silent for long."""
+        return self.takes_input or self.service
 
     @property
     def can_resume(self) -> bool:
@@ -278,7 +325,13 @@ class JobSpec(_Reporting, frozen=True):
 
     @property
     def is_gang(self) -> bool:
-        return self.gang_tasks > 1 if self.gang is None else self.gang
+        return (self.gang_tasks > 1 and not self.service) if self.gang is None else self.gang
+
+    @property
+    def served_port(self) -> str | None:
+        """The name of the port to which a service's address leads: `http`, or else its first."""
+        names = [name for role in self.roles for name in role.ports] if self.service else []
+        return "http" if "http" in names else next(iter(names), None)
 
     def __post_init__(self) -> None:
         check_variable_names(self.env)
@@ -309,6 +362,31 @@ class JobSpec(_Reporting, frozen=True):
                 f"{'--master' if self.has_own_master else other}; remove one of them"
             )
         self._check_shape()
+        if self.service or self.every or self.check or self.share or self.idle_s:
+            self._check_standing()
+
+    def _check_standing(self) -> None:
+        for option, value in {
+            "check": self.check,
+            "share": self.share,
+            "idle": self.idle_s,
+        }.items():
+            if value and not self.served_port:
+                lacks = "--port http" if self.service else "--service, with a --port"
+                raise InputError(f"--{option} is for a service that has an address; add {lacks}")
+        clashes = {"--pty or --stdin": self.takes_input, "an unmanaged master": self.unmanaged}
+        if self.service:
+            clashes |= {
+                "--every": bool(self.every),
+                "--array": bool(self.array),
+                "--once": self.once,
+                "--master": any(role.master for role in self.roles),
+                "`requeue: false`": not self.requeue,
+            }
+        else:
+            clashes["--singleton, as its runs never overlap"] = self.singleton
+        for other in filter(clashes.get, clashes):
+            raise InputError(f"--{'service' if self.service else 'every'} cannot go with {other}")
 
     def _check_shape(self) -> None:
         first, *others = self.roles
@@ -330,6 +408,8 @@ class JobSpec(_Reporting, frozen=True):
         if self.is_gang and self.gang_tasks > MAX_GANG:
             raise InputError(f"a gang has at most {MAX_GANG:,} tasks; use an array, or --no-gang")
         if not self.is_gang and any(role.min_tasks and role.max_tasks > 1 for role in self.roles):
+            if self.service:
+                raise InputError("a service has a fixed number of tasks; `rota scale` changes it")
             raise InputError("the least of a range of tasks start as a gang; remove 'gang: false'")
 
     def _check_array(self, array: Array) -> None:

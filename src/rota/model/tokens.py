@@ -65,3 +65,7 @@ class Enrolment(Spec, frozen=True):
 
     name: Name
     secret: Secret
+
+
+class Certificate(Struct, frozen=True):
+    pem: str

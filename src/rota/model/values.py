@@ -19,6 +19,7 @@ MAX_DEPENDENCIES = 20_000
 MAX_PLACES = 1000
 MAX_SETTINGS = 100
 MAX_PRESETS = 10
+MAX_SHARED = 100
 MAX_LICENSES = 100
 MAX_INDEX = 10**9
 MAX_CPUS = 1_000_000
@@ -62,6 +63,8 @@ Gpus = Annotated[float, Meta(ge=0, le=MAX_GPUS)]
 MAX_GPU_MODELS = 100
 GpuModels = Annotated[tuple[Title, ...], Meta(max_length=MAX_GPU_MODELS)]
 TaskCount = Annotated[int, Meta(ge=1, le=MAX_TASKS)]
+UrlPath = Annotated[str, Meta(pattern=r"^/[!-~]{0,1000}$(?!\n)")]
+People = Annotated[tuple[Title, ...], Meta(max_length=MAX_SHARED)]
 Occasion = Literal["start", "end", "fail", "preempt"]
 Presets = Annotated[tuple[Title, ...], Meta(max_length=MAX_PRESETS)]
 LicenseCounts = dict[Title, Annotated[int, Meta(ge=1, le=10**9)]]

@@ -62,6 +62,8 @@ class _JobNotes(Struct, frozen=True, kw_only=True):
     came_back: list[str] = []
     reason_code: str = ""
     cancelled_by: str = ""
+    url: str | None = None  # of a service that has not ended
+    next_run_at: float | None = None  # of a schedule that has not ended
 
 
 class Job(_JobNotes, frozen=True):
@@ -141,6 +143,23 @@ class Failure(Struct, frozen=True):
     error: str = ""
 
 
+class Service(Struct, frozen=True):
+    """`port` is the name of the one that its address leads to. `ready` tasks answer there."""
+
+    port: str | None
+    check: str | None
+    share: list[str]
+    idle_s: float | None
+    ready: int = 0
+
+
+class Schedule(Struct, frozen=True):
+    """`when` is in words, and `last_run` is a job's id."""
+
+    when: str
+    last_run: str | None
+
+
 class JobStatus(Job, frozen=True):
     """`restarts` counts those of the whole job. `headroom` is how much more its user could have in
     its queue just now, until the job ends.
@@ -167,6 +186,9 @@ class JobStatus(Job, frozen=True):
     progress_at: float | None = None  # when a task that still runs last wrote output or a file
     presets: list[str] = []
     licenses: dict[str, int] = {}
+    service: Service | None = None
+    schedule: Schedule | None = None
+    run_of: str | None = None  # the id of the schedule that submitted it
 
 
 Spans = list[tuple[int, int]]  # runs of indices, each from its first to its last

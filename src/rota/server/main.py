@@ -70,6 +70,7 @@ class ServerOptions:
     shared: bool = False
     database: str | None = None
     hadoop: HostPort | None = None
+    service_address: HostPort | None = None
 
 
 def run_server(home: Home, options: ServerOptions) -> None:
@@ -95,6 +96,9 @@ async def serve(
     _check_kind_of_nodes(store, kubernetes)
     _check_stored_config(store, options.config)
     parts = Parts(home, store, not (options.shared or options.listen), kubernetes)
+    port = parts.service_port
+    port.beside, port.stated = options.listen, options.service_address
+    port.certificate, port.key = options.certificate, options.key
     async with AsyncExitStack() as cleanup:
         cleanup.callback(parts.writer.close)
         parts.writer.record(
@@ -119,9 +123,11 @@ async def serve(
         announce_ready()
 
         tasks = Tasks()
-        chores = [
-            tasks.start(_keep_at(each, parts)) for each in (*_CHORES, parts.output.trim_when_due)
-        ]
+        of_parts = (
+            *(parts.output.trim_when_due, parts.schedules.keep),
+            *(parts.gateway.keep_running, parts.gateway.keep_services),
+        )
+        chores = [tasks.start(_keep_at(each, parts)) for each in (*_CHORES, *of_parts)]
         chores += [tasks.start(each.keep(local)) for each in listeners]
         serving = {server: tasks.start(server.serve()) for server in servers}
 

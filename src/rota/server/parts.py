@@ -10,6 +10,7 @@ from typing import Any
 
 from rota.host.home import Home
 from rota.model.pods import Kubernetes
+from rota.server.access.gate import Identities
 from rota.server.access.keyring import Keyring
 from rota.server.access.permissions import Permissions
 from rota.server.access.sessions import Sessions
@@ -20,11 +21,13 @@ from rota.server.jobs.edits import Edits
 from rota.server.jobs.intake import Intake
 from rota.server.jobs.lister import Lister
 from rota.server.jobs.per_user_limits import Allowances
+from rota.server.jobs.schedules import Schedules
 from rota.server.jobs.slow_work import SlowWork
 from rota.server.jobs.start_times import StartTimes
-from rota.server.jobs.viewer import Viewer
+from rota.server.jobs.viewer import ReadyTasks, Viewer
 from rota.server.lifetime import Lifetime
 from rota.server.listening.addresses import Addresses
+from rota.server.listening.service_port import ServicePort
 from rota.server.logs.keeper import OutputKeeper
 from rota.server.monitoring.gpu_use import GpuUse
 from rota.server.monitoring.metrics import Metrics
@@ -36,6 +39,7 @@ from rota.server.nodes.links import Links
 from rota.server.nodes.open_channels import OpenChannels
 from rota.server.nodes.orders import Orders
 from rota.server.reader import Reader
+from rota.server.services.gateway import Gateway
 from rota.server.timekeeping import Timekeeper
 from rota.server.watchers import Watchers
 from rota.server.writer import Writer
@@ -49,7 +53,7 @@ class Parts:
     def __init__(
         self, home: Home, store: Store, is_private: bool, kubernetes: Kubernetes | None
     ) -> None:
-        self.store, self.timekeeper = store, Timekeeper(store)
+        self.home, self.store, self.timekeeper = home, store, Timekeeper(store)
         self.lifetime, self.addresses = Lifetime(), Addresses(is_private)
         self.watchers, self.slow = Watchers(), SlowWork()
         self.links, self.open_channels = Links(), OpenChannels()
@@ -70,7 +74,8 @@ class Parts:
             self.open_channels.close_those_of,
             self.links.close_those_of,
         )
-        self.ports = Ports(store, self.sessions)
+        self.identities = Identities(self.keyring, self.permissions)
+        self.ports, self.service_port = Ports(store, self.sessions), ServicePort(home, store)
 
         self.logs = Logs(home.logs)
         self.output = OutputKeeper(self.logs, store, writer, self.watchers)
@@ -81,11 +86,14 @@ class Parts:
         self.metrics = Metrics(reader, self.gpu_use)
 
         self.allowances = Allowances(reader)
-        self.intake = Intake(reader, writer, self.allowances, home.path)
-        self.edits = Edits(reader, writer, self.permissions, self.intake)
-        self.viewer = Viewer(
-            reader, self.permissions, self.meters, self.gpu_use, self.silences, self.slow
+        self.intake = Intake(
+            reader, writer, self.allowances, home.path, self.keyring, self.service_port
         )
+        self.edits = Edits(reader, writer, self.permissions, self.intake)
+        self.ready_tasks = ReadyTasks()
+        self.viewer = Viewer(**self.wanted_by(Viewer))
+        self.schedules = Schedules(**self.wanted_by(Schedules))
+        self.gateway = Gateway(**self.wanted_by(Gateway))
         self.lister, self.start_times = Lister(reader, self.viewer), StartTimes(reader, self.slow)
 
         self.cut_off = CutOffAttempts(store)

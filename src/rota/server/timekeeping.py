@@ -56,7 +56,7 @@ class Timekeeper:
         return (
             f"the server's system clock is {phrases.duration(abs(ahead_s))} "
             f"{'ahead of' if ahead_s > 0 else 'behind'} the time that rota has kept; rota takes "
-            f"it over after {phrases.duration(BELIEVED_AFTER_S)}, once no job is unfinished"
+            f"it over after {phrases.duration(BELIEVED_AFTER_S)}, once no job waits or runs"
         )
 
     def check(self, is_idle: bool) -> bool:
@@ -102,7 +102,8 @@ async def tick(timekeeper: Timekeeper, reader: Reader, writer: Writer) -> None:
     """Once a second, renews the server's lead, checks the clock, and tells the core the time."""
     try:
         reader.store.database.renew_lease()
-        if timekeeper.check(is_idle=not reader.cluster.jobs):
+        cluster = reader.cluster
+        if timekeeper.check(is_idle=len(cluster.jobs) == len(cluster.standing.schedules)):
             writer.start_afresh()
         if reader.cluster.jobs:  # so that reasons such as "for another 5m" stay true
             writer.post(events.Tick(clock.now()))

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from itertools import count, cycle
 from pathlib import Path
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from rota.agent.daemon import channels
+from rota.agent.daemon import channels, service_traffic
 from rota.agent.daemon.hadoop_relay import Relay
 from rota.agent.daemon.runner import Runner
 from rota.agent.machine.machine import Machine
@@ -28,7 +28,7 @@ from rota.host.tasks import Tasks
 from rota.host.units import announce_ready
 from rota.model import phrases, protocol, task_variables
 from rota.model.channels import AGENTS_PATH
-from rota.model.effects import DumpStacks, OpenChannel, Order
+from rota.model.effects import DialGateway, DumpStacks, OpenChannel, Order
 from rota.model.errors import AccessError, RotaError
 from rota.model.node import NodeOptions
 
@@ -117,9 +117,7 @@ async def _stay_connected(runner: Runner, server: Address) -> None:
                 machine.info = replace(machine.info, relay_port=relay.port)
                 log.info("joined the server at %s", place)
                 announced, joined_at = set(), time.monotonic()
-                await _converse(
-                    connection, runner, welcome.heartbeat_s, partial(_dial, server, place)
-                )
+                await _converse(connection, runner, welcome.heartbeat_s, server, place)
         except (OSError, WebSocketException) as error:
             if not announced and joined_at and time.monotonic() - joined_at > _STEADY_AFTER_S:
                 delay_s = _FIRST_RETRY_S
@@ -193,25 +191,36 @@ async def _open_channel(
         log.exception("a channel to job %d has failed", order.attempt.job)
 
 
+def _begin(
+    order: Order | DialGateway | protocol.Snapshot, runner: Runner, server: Address, place: Place
+) -> Coroutine[Any, Any, None] | None:
+    """Carries out the order, or else returns the work of it, which must not hold up the next."""
+    if isinstance(order, OpenChannel):
+        return _open_channel(order, runner, partial(_dial, server, place))
+    if isinstance(order, DialGateway):
+        return service_traffic.carry(order, place, runner.machine.info)
+    if isinstance(order, DumpStacks):
+        return runner.dump_stacks(order)
+    runner.obey(order)
+    return None
+
+
 async def _converse(
     connection: _Connection,
     runner: Runner,
     heartbeat_s: float,
-    dial: Callable[[str], Awaitable[_Connection]],
+    server: Address,
+    place: Place,
 ) -> None:
     channels_open = Tasks()
 
     async def obey() -> None:
-        decoder = msgpack.Decoder(list[Order | protocol.Snapshot])
+        decoder = msgpack.Decoder(list[Order | DialGateway | protocol.Snapshot])
         while True:
             runner.expect(orders := decoder.decode(await connection.recv(decode=False)))
             for order in orders:
-                if isinstance(order, OpenChannel):
-                    channels_open.start(_open_channel(order, runner, dial))
-                elif isinstance(order, DumpStacks):
-                    channels_open.start(runner.dump_stacks(order))
-                else:
-                    runner.obey(order)
+                if slow_work := _begin(order, runner, server, place):
+                    channels_open.start(slow_work)
 
     async def report() -> None:
         while True:

@@ -115,7 +115,7 @@ class Runner:
         self._measurer.start_again()
         self._asks = [SnapshotWanted(id) for id in self._awaiting_snapshots]
 
-    def expect(self, orders: Iterable[Order | Snapshot]) -> None:
+    def expect(self, orders: Iterable[object]) -> None:
         """Notes the GPUs of all launches first, so that each task's fence takes in its peers'."""
         for order in orders:
             if isinstance(order, Launch) and order.gpus and order.attempt not in self.attempts:

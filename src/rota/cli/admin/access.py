@@ -1,4 +1,4 @@
-"""rota login, token, backup"""
+"""rota login, token, certificate, backup"""
 
 import re
 import time
@@ -118,6 +118,17 @@ def _create_for_each(users: list[str], lifetime_s: float | None, as_json: bool) 
             click.echo(f"{user}\t{each.command}")
 
 
+@token.command()
+def show() -> None:
+    """Print your own token, with which a program can call a service. Anyone may do this.
+
+    \b
+    Example:
+      export OPENAI_API_KEY=$(rota token show)
+    """
+    click.echo(Admin().own_token())
+
+
 @token.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
@@ -148,7 +159,7 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("id", required=False)
 @click.option("--user", metavar="NAME", help="Revoke all the tokens of this person.")
 def revoke(id: str | None, user: str | None) -> None:
-    """Revoke a token at once. Jobs that were submitted with it go on.
+    """Revoke a token at once. Jobs that were submitted with it go on, but schedules need one.
 
     \b
     Examples:
@@ -161,6 +172,20 @@ def revoke(id: str | None, user: str | None) -> None:
         say(f"revoked {phrases.count(len(Client().revoke_tokens(user)), 'token')}")
     else:
         raise InputError("give either the id of a token, or --user NAME")
+
+
+@click.command()
+def certificate() -> None:
+    """Print the certificates that this machine trusts, and that of the server's services.
+
+    \b
+    Example:
+      rota certificate > ~/rota.pem && export SSL_CERT_FILE=~/rota.pem
+    """
+    import ssl
+
+    own, trusted = Admin().certificate(), ssl.create_default_context().get_ca_certs(True)
+    click.echo("".join([*map(ssl.DER_cert_to_PEM_cert, trusted), own]), nl=False)
 
 
 @click.command()

@@ -225,6 +225,11 @@ SERVER_OPTIONS = [
     click.option(
         "--tls-key", type=click.Path(path_type=Path), help="Its key, if not in that file."
     ),
+    click.option(
+        "--service-address",
+        metavar="HOST:PORT",
+        help="Where services are called. [default: this host, at the port after that of --listen]",
+    ),
     click.option("--shared", is_flag=True, help="Also serve every user of this machine."),
     click.option(
         "--database", metavar="URL", envvar="ROTA_DATABASE", help="postgresql://USER@HOST/NAME"
@@ -240,6 +245,7 @@ def read_server_options(
     shared: bool,
     database: str | None,
     hadoop: str | None = None,
+    service_address: str | None = None,
 ) -> "ServerOptions":
     if (tls_cert and not listen) or (tls_key and not tls_cert):
         raise InputError("--tls-key needs --tls-cert, and that needs --listen")
@@ -247,4 +253,6 @@ def read_server_options(
     queues = read_queue_file(config) if config else None
     from rota.server.main import ServerOptions
 
-    return ServerOptions(queues, at, tls_cert, tls_key, shared, database, read_hadoop(hadoop))
+    services = HostPort.parse(service_address, default_port=0) if service_address else None
+    others = (shared, database, read_hadoop(hadoop), services)
+    return ServerOptions(queues, at, tls_cert, tls_key, *others)

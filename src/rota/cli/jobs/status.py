@@ -51,6 +51,10 @@ def status(id: str, show_all: bool, as_csv: bool, as_json: bool) -> None:
         "state": f"{job.state}: {job.reason}" if job.reason else job.state,
         "tasks": ", ".join(f"{count:,} {state}" for state, count in job.counts.items() if count),
         "queue": f"{job.queue}, at priority {job.priority}",
+        "address": job.url or "",
+        "service": _service(job),
+        "schedule": _schedule(job),
+        "run of": f"schedule {job.run_of}" if job.run_of else "",
         "presets": ", ".join(job.presets),
         "licenses": ", ".join(f"{name}:{count}" for name, count in job.licenses.items()),
         "headroom": amounts(job.headroom) if job.headroom else "",
@@ -78,6 +82,26 @@ def status(id: str, show_all: bool, as_csv: bool, as_json: bool) -> None:
         click.echo(f"\nfirst failure: {where} {safe(failure.message)}")
         for line in failure.output.splitlines():
             click.echo(f"  | {safe(line.expandtabs())}")
+
+
+def _service(job: views.JobStatus) -> str:
+    if not (service := job.service):
+        return ""
+    tasks = 1 if job.gang else sum(job.counts.values())
+    parts = [
+        f"{service.ready} of {phrases.count(tasks, 'task')} ready" * bool(job.url),
+        f"checked at {service.check}" * bool(service.check),
+        f"shared with {phrases.listing(service.share)}" if service.share else "",
+        f"stops after {phrases.duration(service.idle_s)} idle" if service.idle_s else "",
+    ]
+    return "; ".join(filter(None, parts)) or "restarts after any exit"
+
+
+def _schedule(job: views.JobStatus) -> str:
+    if not (schedule := job.schedule):
+        return ""
+    next_run = f"; next at {clock(job.next_run_at)}" if job.next_run_at else ""
+    return schedule.when + next_run + f"; last as job {schedule.last_run}" * bool(schedule.last_run)
 
 
 def _checkpoint(seconds: float | None) -> str:

@@ -22,6 +22,8 @@ from rota.scheduler.state.dominant_share import charged_size
 from rota.scheduler.state.entities import Queue
 from rota.scheduler.view import SchedulerView
 
+_SERVICE_BACKOFF_S = 60  # the longest
+
 
 def admit(
     scheduler: SchedulerView, spec: JobSpec, user: User, pods: dict[str, PodRole] | None = None
@@ -77,6 +79,8 @@ def admit_as_pods(
         raise InputError("--output and --error need agents; this cluster runs pods")
     if spec.warn or spec.once or spec.access or any(role.script for role in spec.roles):
         raise InputError("scripts, --warn, --once and --access need agents; this cluster runs pods")
+    if spec.service:
+        raise InputError("--service needs agents; on Kubernetes, give rota a Deployment's pods")
     if spec.stall_s:
         raise InputError("--stall needs agents; this cluster runs pods")
     if spec.takes_input:
@@ -148,8 +152,10 @@ def rescale(scheduler: SchedulerView, job: JobRecord, tasks: Mapping[str, int]) 
 
 def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
     defaults = queue.defaults
-    time_s = spec.time_s or (None if spec.no_time_limit else defaults.time_s or queue.max_time_s)
-    is_attended = spec.takes_input  # it may rightly wait for a person
+    usual_s = (None if spec.service else defaults.time_s) or queue.max_time_s
+    time_s = spec.time_s or (None if spec.no_time_limit else usual_s)
+    if spec.service:
+        spec = _kept_running(spec)
     if spec.has_own_master:
         # As in YARN, a master has a second attempt.
         master = replace(spec.roles[0], retry=spec.roles[0].retry or RetryPolicy(max=1))
@@ -171,9 +177,25 @@ def _with_defaults(spec: JobSpec, queue: QueueConfig) -> JobSpec:
         retry=spec.retry or (RetryPolicy() if spec.is_gang else NO_RETRY),
         time_s=time_s,
         stall_s=(defaults.stall_s or None)
-        if spec.stall_s is None and not is_attended
+        if spec.stall_s is None and not spec.waits_for_people
         else spec.stall_s,
     )
+
+
+def _kept_running(spec: JobSpec) -> JobSpec:
+    """The service with retries after any exit: of each task, or of a gang as a whole."""
+
+    def after_any_exit(stated: RetryPolicy | None) -> RetryPolicy:
+        policy = stated or RetryPolicy(max=None)
+        if not policy.backoff_s:
+            policy = replace(policy, backoff_s=1, max_backoff_s=_SERVICE_BACKOFF_S)
+        return replace(policy, on="any-exit")
+
+    if spec.is_gang:
+        roles = tuple(replace(role, min_succeeded=1) for role in spec.roles)
+        return replace(spec, roles=roles, retry=after_any_exit(spec.retry))
+    roles = tuple(replace(role, retry=after_any_exit(role.retry)) for role in spec.roles)
+    return replace(spec, roles=roles)
 
 
 def within_caps(spec: JobSpec, queue: QueueConfig) -> JobSpec:

@@ -51,7 +51,7 @@ class Job(JobState):
         """Brings the job's requests in the scheduler up to date with its tasks."""
         record, now = self.record, self.context.now
         is_restarting = (record.round > 1 or self.master) and self.is_restarting
-        is_blocked = self.is_blocked and not self._has_own_master_running
+        is_blocked = (self.is_blocked and not self._has_own_master_running) or self.is_dormant
         paused = bool(record.verdict or is_blocked or self.why_held)
         if is_blocked and self.application.is_eligible and not self.is_running:
             self.context.scheduler.make_ineligible(self.application)

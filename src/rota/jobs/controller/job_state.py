@@ -96,7 +96,8 @@ class JobState:
 
         So a restart of the server never puts off a guarantee.
         """
-        if self.counts[State.WAITING] and not (self.awaits_others or self.why_held):
+        is_kept_back = self.awaits_others or self.why_held or self.is_dormant
+        if self.counts[State.WAITING] and not is_kept_back:
             ends = (each.ended_at or 0 for each in self.latest_attempts())
             job = self.application
             job.asking_since = max([job.queued_at, job.begin_at, *ends])
@@ -141,6 +142,12 @@ class JobState:
         return bool(self.awaited or self.let_down_by or self.awaits_namesake)
 
     @property
+    def is_dormant(self) -> bool:
+        """Whether it asks for nothing by itself: it is a schedule, or a service that sleeps."""
+        admitted = self.record.admitted
+        return admitted.is_asleep or admitted.spec.every is not None
+
+    @property
     def awaits_others(self) -> bool:
         """Whether other jobs keep any of its tasks from starting."""
         awaiting = (each for role in self.roles.values() for each in role.awaiting.values())
@@ -151,7 +158,7 @@ class JobState:
         """Whether some of the tasks that were stopped for a restart are still there."""
         return any(
             each.stopping is Cause.RESTARTED
-            or (each.stopping is Cause.PREEMPTED and self.ends_round(each))
+            or (each.stopping in (Cause.PREEMPTED, Cause.IDLE) and self.ends_round(each))
             for each in self.live_attempts()
         )
 

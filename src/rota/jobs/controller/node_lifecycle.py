@@ -180,6 +180,15 @@ class NodeLifecycle:
             why = f"GPU {phrases.listing([*map(str, gpus)])} of {name} is drained"
             self._clear(name, Window(self._context.now), why, gpus)
 
+    def why_drained(self, attempt: Attempt) -> str | None:
+        """Says so if the attempt's node is drained, or one of its GPUs is withheld."""
+        record = self._nodes[attempt.node].record
+        if record.drained:
+            return f"{attempt.node} is drained"
+        for index in {*attempt.gpus} & {*gpu_health.withheld(record)}:
+            return f"GPU {index} of {attempt.node} is withheld"
+        return None
+
     def note_end(self, attempt: Attempt, at: float, exit: Exit, user: str) -> None:
         """Keeps what the end of an attempt says of its GPUs."""
         record = self._nodes[attempt.node].record

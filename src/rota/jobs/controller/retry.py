@@ -21,7 +21,7 @@ _PLATFORM_FAULTS = (
     *(Cause.DELETED, Cause.NOT_BOUND),
 )
 _OWN_DOING = (Cause.EXITED, Cause.OUT_OF_MEMORY, Cause.OVER_GPU_SHARE, Cause.TIME_LIMIT)
-_BLAMELESS = (Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED)
+_BLAMELESS = (Cause.RESTARTED, Cause.SCALED_DOWN, Cause.PREEMPTED, Cause.IDLE)
 _FIRST_FAULT_DELAY_S, _LAST_FAULT_DELAY_S = 0.5, 30
 # Whatever the policy, a task that ends at once, again and again, must not keep the server busy.
 _QUICK_S, _QUICK_RETRIES_AT_ONCE = 10, 5
@@ -110,6 +110,7 @@ _STOP_MESSAGES = {
     Cause.EXPIRED: "expired",
     Cause.TIME_LIMIT: "was stopped at its time limit",
     Cause.STALLED: "was stopped as stalled",
+    Cause.IDLE: "was stopped as its service was idle",
 }
 
 

@@ -143,6 +143,8 @@ def _with_terms(spec: JobSpec, change: Update) -> JobSpec:
         spec = spec.changed(checkpoint_s=checkpoint_s)
     if change.stall_s is not None:
         spec = replace(spec, stall_s=change.stall_s)
+    if change.share is not None:
+        spec = spec.changed(share=tuple(each for each in change.share if each != "none"))
     if change.max_running:
         if not spec.array:
             raise InputError("the job is no array, so it has no %N to change")

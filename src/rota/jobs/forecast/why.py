@@ -70,9 +70,9 @@ def in_the_way_of(cluster: Cluster, id: int) -> Iterator[int]:
 
 def has_future(job: Job | None) -> bool:
     """Whether some of the job's tasks have yet to start."""
-    return bool(
-        job and not job.record.verdict and (job.counts[State.WAITING] or job.application.demand)
-    )
+    if not job or job.record.verdict or job.is_dormant:
+        return False
+    return bool(job.counts[State.WAITING] or job.application.demand)
 
 
 def foresee(fork: Fork, why: views.Why, record: JobRecord, owner: User) -> views.Why:

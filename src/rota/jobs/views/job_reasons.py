@@ -27,6 +27,11 @@ def why_waiting(cluster: Cluster, job: Job, in_full: bool) -> JobReason | None:
         return held if job.counts[State.WAITING] or not job.is_running else None
     if job.is_blocked and (job.counts[State.WAITING] or not job.is_running):
         return _what_it_awaits(cluster, job)
+    if timetable := job.record.admitted.timetable:
+        running = cluster.standing.runs.get(job.id)
+        return reasons.Scheduled(timetable.next_at, running, timetable.problem)
+    if job.record.admitted.is_asleep:
+        return reasons.Asleep(job.spec.idle_s or 0)
     waits = explain(cluster.scheduler, job.application, in_full) or _why_it_asks_for_nothing(job)
     guests = (each for each in job.application.allocations.values() if each.is_guest)
     return waits or next((reasons.Guest(each.guest_of) for each in guests), None)

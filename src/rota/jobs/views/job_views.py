@@ -50,11 +50,11 @@ def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False)
         started_at=record.started_at,
         ended_at=record.ended_at,
         output_loss=record.output_loss,
-        **(_while_unfinished(live) if live else {}),
+        **(_while_unfinished(cluster, live) if live else {}),
     )
 
 
-def _while_unfinished(job: Job) -> dict[str, Any]:
+def _while_unfinished(cluster: Cluster, job: Job) -> dict[str, Any]:
     application, admitted = job.application, job.record.admitted
     roles = job.roles.values()
     waits_for = sum(
@@ -66,6 +66,8 @@ def _while_unfinished(job: Job) -> dict[str, Any]:
         "nodes": sorted(node.name for node in islice(application.nodes, _MOST_NODES)),
         "held_by": admitted.held_by,
         "begin_at": admitted.spec.begin_at,
+        "url": cluster.standing.url_of(job),
+        "next_run_at": admitted.timetable and admitted.timetable.next_at,
     }
 
 
@@ -106,6 +108,7 @@ class StatusDraft:
             stall_s=spec.stall_s or None,
             lost_gpu_hours=lost_gpu_hours,
             lost_cpu_hours=lost_cpu_hours,
+            **_of_a_standing_job(record.admitted),
         )
 
     def _tasks(self, attempts: Sequence[Attempt], only: TaskId | None) -> Iterator[views.Task]:
@@ -123,6 +126,16 @@ class StatusDraft:
                 if only in (None, (role.name, index)):
                     planned = self._plans.get((role.name, index))
                     yield _task(record, role.name, index, own.get(index, []), planned)
+
+
+def _of_a_standing_job(admitted: Admitted) -> dict[str, Any]:
+    spec, timetable = admitted.spec, admitted.timetable
+    if spec.service:
+        return {"service": views.Service(spec.served_port, spec.check, [*spec.share], spec.idle_s)}
+    if timetable:
+        last_run = str(timetable.last_run) if timetable.last_run else None
+        return {"schedule": views.Schedule(str(spec.every), last_run)}
+    return {"run_of": str(admitted.schedule)} if admitted.schedule else {}
 
 
 def _plans(job: Job | None) -> dict[tuple[str, int], str]:

@@ -42,9 +42,24 @@ _MACHINES_ONLY = {protocol.PATH: "node", "/v1/join": "join"}
 
 
 @dataclass(frozen=True)
+class Identities:
+    _keyring: Keyring
+    _permissions: Permissions
+
+    def of(self, token: str, uid: int | None) -> Caller | None:
+        """The kernel's word goes before any token but a job's."""
+        if token.startswith("rota-job-"):
+            return self._permissions.owner_with(token[-SECRET_LENGTH:])
+        if uid is not None:
+            return Caller.of_uid(uid)
+        info = self._keyring.find(token)
+        return Caller(info.name, info.role, info.id) if info else None
+
+
+@dataclass(frozen=True)
 class Gate:
     _app: ASGIApp
-    _keyring: Keyring
+    _identities: Identities
     _sessions: Sessions
     _permissions: Permissions
     _throttle: Throttle
@@ -83,12 +98,7 @@ class Gate:
         if path.startswith(_FOR_MASTERS):
             secret = shown[-SECRET_LENGTH:]
             return Caller(secret, "master") if self._permissions.is_master(secret) else None
-        if shown.startswith("rota-job-"):
-            return self._permissions.owner_with(shown[-SECRET_LENGTH:])
-        if (uid := scope["state"].get("peer_uid")) is not None:
-            return Caller.of_uid(uid)
-        info = self._keyring.find(shown)
-        return Caller(info.name, info.role, info.id) if info else None
+        return self._identities.of(shown, scope["state"].get("peer_uid"))
 
 
 def host_of(scope: Scope) -> str | None:

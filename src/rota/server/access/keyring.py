@@ -33,6 +33,10 @@ class Keyring:
         live = (info for info in self._by_hash.values() if not has_expired(info))
         return sorted(live, key=lambda info: info.created_at)
 
+    def people(self) -> set[str]:
+        """The users and admins who have a good token."""
+        return {info.name for info in self.all() if info.role in ("user", "admin")}
+
     def create(self, role: Role, name: str, lifetime_s: float | None) -> NewToken:
         if not self.pin:
             raise RotaError("tokens are for the network; start the server with --listen HOST:PORT")

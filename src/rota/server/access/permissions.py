@@ -1,13 +1,21 @@
 """Who may see or change a job, and whose the secrets of a job are."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from rota.host.callers import Caller
 from rota.jobs.controller import master_tokens
-from rota.model.errors import AccessError, RotaError
+from rota.model.config import EVERYONE, Acl, Config
+from rota.model.errors import AccessError, NotFoundError, RotaError
 from rota.model.records import JobRecord, JobSummary
 from rota.server.reader import Reader
+
+
+def shared_with(names: Iterable[str], config: Config) -> Iterator[str]:
+    """The names of `--share`, as a queue file would write them. A team's goes before a user's."""
+    for name in names:
+        yield EVERYONE if name == "all" else f"@{name}" if name in config.teams else name
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,17 @@ class Permissions:
                 f"job {id} is {job.user}'s; only they, or an administrator, may do this"
             )
         return job
+
+    def check_may_call(self, caller: Caller, id: int) -> None:
+        """Raises unless the job is a service, and is the caller's or shared with them."""
+        job, config = self._reader.job(id), self._reader.cluster.scheduler.config
+        if not job.admitted.spec.served_port:
+            raise NotFoundError(f"job {id} is no service; submit it with --service and a --port")
+        if job.ended_at is not None:
+            raise NotFoundError(f"service {id} has ended; see `rota status {id}`")
+        shared = Acl(frozenset(shared_with(job.admitted.spec.share, config)))
+        if caller.name != job.user and not config.allows(shared, caller.as_user()):
+            raise AccessError(f"service {id} is {job.user}'s, and is not shared with {caller.name}")
 
     def is_master(self, secret: str) -> bool:
         """Whether it is a master's secret. That outlasts the job, for a repeat of the last call."""

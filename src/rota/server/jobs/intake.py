@@ -2,20 +2,30 @@
 
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from rota.host.callers import Caller
+from msgspec.structs import replace
+
+from rota.formats.schedules import first_run
+from rota.host import clock
+from rota.host.callers import Caller, user_called
 from rota.model import events, phrases
 from rota.model.disk_reserves import FLOOR_FOR_NEW_JOBS
 from rota.model.errors import NotFoundError, RotaError, UnavailableError
-from rota.model.records import User
+from rota.model.records import Timetable, User
 from rota.model.spec import JobSpec
+from rota.server.access.keyring import Keyring
 from rota.server.jobs.per_user_limits import Allowances
+from rota.server.listening.service_port import ServicePort
 from rota.server.reader import Reader
 from rota.server.writer import Writer
+
+
+def has_account(name: str) -> bool:
+    return bool(user_called(name).groups)
 
 
 @dataclass(frozen=True)
@@ -24,12 +34,25 @@ class Intake:
     _writer: Writer
     allowances: Allowances
     _folder: Path
+    _keyring: Keyring
+    _service_port: ServicePort
 
     def submission(
-        self, spec: JobSpec, user: User, key: str | None = None, id: int | None = None
+        self,
+        spec: JobSpec,
+        user: User,
+        key: str | None = None,
+        id: int | None = None,
+        has_token: bool = False,
     ) -> events.Submit:
-        ended = self._reader.store.endings(spec.depends_on)
-        return events.Submit(spec, user, ended, key, id, secrets.token_hex(32))
+        ended, timetable = self._reader.store.endings(spec.depends_on), None
+        if spec.every:
+            timetable = Timetable(first_run(spec.every, max(clock.now(), spec.begin_at or 0)))
+            if has_token and user.name in self._keyring.people():  # a job's own token is not there
+                timetable = replace(timetable, access="token")
+            elif has_account(user.name):
+                timetable = replace(timetable, access="account")
+        return events.Submit(spec, user, ended, key, id, secrets.token_hex(32), timetable=timetable)
 
     async def submit(
         self, spec: JobSpec, caller: Caller, key: str | None, id: int | None = None
@@ -56,7 +79,7 @@ class Intake:
                 try:
                     if at not in made:
                         spec = self._taken_in(spec, caller, room)
-                        submissions[at] = self.submission(spec, user, key, id)
+                        submissions[at] = self.submission(spec, user, key, id, bool(caller.token))
                 except RotaError as refusal:
                     made[at] = refusal
             replies = await self._writer.request_all([*submissions.values()]) if submissions else []
@@ -66,9 +89,21 @@ class Intake:
     def _taken_in(self, spec: JobSpec, caller: Caller, room: ExitStack) -> JobSpec:
         if spec.snapshot and not self._reader.store.snapshots.has(caller.name, spec.snapshot):
             raise NotFoundError("the server does not have this snapshot; upload it first")
+        if spec.served_port and not self._reader.cluster.kubernetes:
+            self._writer.post(events.ServeAt(self._service_port.open()))
         spec = self.allowances.compacted(caller.name, spec)
         room.enter_context(self.allowances.adding(caller.name, spec))
         return spec
+
+    def strangers(self, shared_with: Iterable[str]) -> list[str]:
+        """Warnings of the names of `--share` that are nobody's, as far as the server knows."""
+        teams = self._reader.cluster.scheduler.config.teams
+        known = {"all", "none", *teams, *self._keyring.people()} if shared_with else set()
+        return [
+            f"it is shared with {name!r}, which is no team or user; write a Unix group as @NAME"
+            for name in shared_with
+            if not (name in known or name.startswith("@") or has_account(name))
+        ]
 
     def disk_problem(self) -> str | None:
         if (free := shutil.disk_usage(self._folder).free) < FLOOR_FOR_NEW_JOBS:

@@ -13,7 +13,7 @@ from rota.jobs.views import job_views
 from rota.jobs.views.overview import overview
 from rota.model import public_fields, views
 from rota.model.errors import NotFoundError
-from rota.model.records import Attempt, JobRecord, JobSummary
+from rota.model.records import Attempt, AttemptId, JobRecord, JobSummary
 from rota.model.spec import role_and_index
 from rota.server.access.permissions import Permissions
 from rota.server.jobs.slow_work import AnyRequest, SlowWork
@@ -27,6 +27,10 @@ _MANY_TASKS = 2000
 _MOST_WITH_SERIES = 100
 
 
+class ReadyTasks(set[AttemptId]):
+    """The tasks of services that answer, as the gateway has last reported."""
+
+
 @dataclass(frozen=True)
 class Viewer:
     _reader: Reader
@@ -35,6 +39,7 @@ class Viewer:
     _gpu_use: GpuUse
     _silences: Silences
     _slow: SlowWork
+    _ready: ReadyTasks
 
     def find(
         self, wanted: JobFilter, before: int | None, limit: int, manager: Caller | None = None
@@ -108,7 +113,7 @@ class Viewer:
         )
         threat = self._gpu_use.threat_to(job.id, cluster, clock.now())
         progress_at = self._silences.progress_at(live) if live else None
-        is_own = self._permissions.may_manage(caller, job)
+        is_own, ready = self._permissions.may_manage(caller, job), len(self._ready & {*running})
 
         def finish() -> views.JobStatus:
             stored = self._reader.store.attempts(job.id, task=only, apart=apart)
@@ -123,6 +128,8 @@ class Viewer:
                 raise NotFoundError(
                     f"job {job.id} has no task {task}; `rota status {job.id}` lists them"
                 )
+            if status.service:
+                status = replace(status, service=replace(status.service, ready=ready))
             if threat:
                 status = replace(status, advice=[*status.advice, f"it has idle GPUs; {threat}"])
             return status if is_own else public_fields.for_others(status)

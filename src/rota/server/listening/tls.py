@@ -2,6 +2,8 @@
 
 import ssl
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from ipaddress import ip_address
 from pathlib import Path
 
 from cryptography import x509
@@ -16,11 +18,21 @@ from rota.store.store import Store
 _SETTING = "certificate"
 
 
-def own_certificate(home: Home, store: Store) -> Path:
-    """The file of the certificate and key. They are in the database, so a standby has them too."""
-    pem = store.lasting_setting(_SETTING, _self_signed)
-    write_private(path := home.path / "tls.pem", pem.encode())
+def own_certificate(home: Home, store: Store, host: str = "") -> Path:
+    """The file of the certificate and key. They are in the database, so a standby has them too.
+
+    With a `host`, it is the certificate for services, whose callers check that name.
+    """
+    setting = f"{_SETTING}-{sha256(host.encode()).hexdigest()[:16]}" if host else _SETTING
+    pem = store.lasting_setting(setting, lambda: _self_signed(host))
+    write_private(path := home.path / ("services.pem" if host else "tls.pem"), pem.encode())
     return path
+
+
+def public_part(certificate: Path) -> str:
+    """The certificates in the file, without any key."""
+    chain = x509.load_pem_x509_certificates(certificate.read_bytes())
+    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in chain).decode()
 
 
 def checked_pin(certificate: Path, key: Path | None) -> str:
@@ -34,10 +46,10 @@ def checked_pin(certificate: Path, key: Path | None) -> str:
     return pin_of(leaf.public_bytes(serialization.Encoding.DER))
 
 
-def _self_signed() -> str:
+def _self_signed(host: str) -> str:
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "rota")])
-    certificate = x509.CertificateBuilder(
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host[:64] or "rota")])
+    builder = x509.CertificateBuilder(
         issuer_name=name,
         subject_name=name,
         public_key=key.public_key(),
@@ -45,9 +57,21 @@ def _self_signed() -> str:
         # Trust rests on the pin, so a wrong clock or the passing years must not break it.
         not_valid_before=now - timedelta(days=365),
         not_valid_after=now + timedelta(days=365 * 50),
-    ).sign(key, hashes.SHA256())
+    )
+    if host:
+        builder = builder.add_extension(x509.SubjectAlternativeName([_named(host)]), False)
+        # Whoever trusts it must not thereby trust what its key signs for other hosts.
+        builder = builder.add_extension(x509.BasicConstraints(False, None), True)
+    certificate = builder.sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     private = key.private_bytes(
         pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     return (certificate.public_bytes(pem) + private).decode()
+
+
+def _named(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

@@ -43,7 +43,7 @@ class Silences:
         for id in sorted(({id for id, _ in seen} | self._meters.jobs) & cluster.jobs.keys()):
             job, silent = cluster.jobs[id], []
             has_gpus = job.application.used.total().milligpus
-            is_watched = least_s and has_gpus and not job.spec.takes_input
+            is_watched = least_s and has_gpus and not job.spec.waits_for_people
             for quiet in self._quiet_in(job, now) if is_watched or job.spec.stall_s else ():
                 key = id, quiet.attempts[0].id.index if job.spec.array else 0
                 self._seen[key] = quiet

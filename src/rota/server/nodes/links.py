@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from msgspec import Raw, msgpack
 
 from rota.model import protocol
-from rota.model.effects import Confirm, DumpStacks, Order
+from rota.model.effects import Confirm, DialGateway, DumpStacks, Order
 from rota.model.errors import RotaError
 from rota.model.records import Attempt, AttemptId
 from rota.model.stacks import PythonProcess, TaskStacks
@@ -26,11 +26,11 @@ class Link:
         self.closed = asyncio.Event()
         # The answers that a request still waits for, by their numbers.
         self.awaited: WeakValueDictionary[int, asyncio.Future[Any]] = WeakValueDictionary()
-        self._orders: deque[Order] = deque()
+        self._orders: deque[Order | DialGateway] = deque()
         self._snapshots: dict[str, memoryview] = {}  # what is left of each
         self._has_more = asyncio.Event()
 
-    def send(self, *orders: Order) -> None:
+    def send(self, *orders: Order | DialGateway) -> None:
         self._orders += orders
         self._has_more.set()
 

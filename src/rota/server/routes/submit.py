@@ -33,7 +33,7 @@ async def submit(
     data: JobSpec, reader: Reader, intake: Intake, caller: Caller, key: _Key = None
 ) -> views.Job:
     """Submit a job. The answer comes once it is on disk. A repeat with the same key is that job."""
-    return _as_submitted(reader, caller, data, await intake.submit(data, caller, key))
+    return _as_submitted(reader, intake, caller, data, await intake.submit(data, caller, key))
 
 
 @post("/v1/jobs/batch", status_code=HTTP_200_OK)
@@ -49,17 +49,20 @@ async def submit_batch(
     return [
         views.Submitted(error=str(made), status=status_of(made))
         if isinstance(made, RotaError)
-        else views.Submitted(_as_submitted(reader, caller, spec, made))
+        else views.Submitted(_as_submitted(reader, intake, caller, spec, made))
         for spec, made in zip(specs, outcomes, strict=True)
     ]
 
 
-def _as_submitted(reader: Reader, caller: Caller, spec: JobSpec, id: int) -> views.Job:
+def _as_submitted(
+    reader: Reader, intake: Intake, caller: Caller, spec: JobSpec, id: int
+) -> views.Job:
     job = reader.job(id)
     warnings = [
         *submission_warnings.warnings(
             spec, job.admitted, clock.now(), reader.cluster.scheduler.nodes
         ),
+        *intake.strangers(spec.share),
         *notify.warnings(reader.settings, spec, caller.name),
     ]
     return replace(job_views.job(reader.cluster, job), warnings=warnings)

@@ -1,4 +1,4 @@
-"""The routes that make, list and revoke tokens, and enrol nodes."""
+"""The routes of tokens, of the enrolment of nodes, and of the certificate of services."""
 
 from litestar import delete, get, post
 from litestar.status_codes import HTTP_200_OK, HTTP_204_NO_CONTENT
@@ -8,9 +8,10 @@ from rota.host.callers import Caller
 from rota.model import events
 from rota.model.cluster_events import ClusterEvent
 from rota.model.errors import NotFoundError
-from rota.model.tokens import Enrolment, NewToken, TokenInfo, TokenRequest
+from rota.model.tokens import Certificate, Enrolment, NewToken, TokenInfo, TokenRequest
 from rota.server.access.gate import admins_only
 from rota.server.access.keyring import Keyring
+from rota.server.listening.service_port import ServicePort
 from rota.server.reader import Reader
 from rota.server.writer import Writer
 
@@ -51,6 +52,14 @@ async def revoke_tokens(
         raise NotFoundError(f"{user[:130]!r} has no token; see `rota token list`")
     await writer.audit(caller, "token-revoked", f"revoked all the tokens of {user}")
     return theirs
+
+
+@get("/v1/certificate")
+async def certificate(port: ServicePort) -> Certificate:
+    """The certificate at the addresses of services, as PEM. It is empty if they are on loopback."""
+    from rota.server.listening import tls  # slow to import, and a workstation does without
+
+    return Certificate(tls.public_part(port.certified()) if port.has_tls else "")
 
 
 @post("/v1/join", status_code=HTTP_204_NO_CONTENT, include_in_schema=False)

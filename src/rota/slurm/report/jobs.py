@@ -60,6 +60,7 @@ REASONS = {
     "after-namesake": "Dependency",
     "after-tasks": "Dependency",
     "begin-time": "BeginTime",
+    "scheduled": "BeginTime",
     "array-limit": "JobArrayTaskLimit",
     "over-budget": "AssocGrpGRESMinutes",
     "max-per-user": "QOSMaxGRESPerUser",

@@ -1,0 +1,1 @@
+"""The server's side of services: it runs the gateway, and acts on what that reports."""
