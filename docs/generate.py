@@ -153,7 +153,7 @@ def _keys() -> str:
         assert isinstance(document, dict)
         read_job(read_yaml(json.dumps({"command": "true"} | document), ""), {}, "/", {}, 0)
 
-    job_pages = ["jobs", "distributed", "placement", "presets"]
+    job_pages = ["jobs", "distributed", "placement", "presets", "services", "schedules"]
     queue_pages = [
         "queues",
         "waiting",

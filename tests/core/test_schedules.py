@@ -7,7 +7,10 @@ import pytest
 import tzlocal
 
 from rota.formats.schedules import read_every
+from rota.model import events
 from rota.model.errors import InputError, RotaError
+from rota.model.records import User
+from rota.model.requests import Update
 from rota.server.jobs.schedules import due, misplaced
 from tests.support.lab import Lab
 
@@ -184,3 +187,21 @@ def test_a_clock_that_is_set_back_doubles_no_run_and_strands_none(in_zone):
 def test_a_time_that_cannot_be_read_is_refused(text, said):
     with pytest.raises(InputError, match=said):
         read_every(text)
+
+
+def test_the_first_run_follows_a_new_begin():
+    lab = Lab()
+    schedule = lab.submit(every="1d", begin="2999-01-01")
+    assert live(lab, HOUR) == []
+    lab.apply(events.Amend(schedule, User("ada"), Update(begin_at=lab.now)))
+    assert len(live(lab, HOUR)) == 1
+
+
+def test_what_could_never_work_on_a_schedule_is_refused():
+    lab = Lab()
+    schedule = lab.submit(every="1d", array="0-3", name="sync")
+    with pytest.raises(InputError, match="is a schedule; name it whole"):
+        lab.cancel(schedule, "2")
+    with pytest.raises(InputError, match="is a schedule, which never ends"):
+        lab.submit(after=schedule)
+    assert lab.states(lab.submit(name="sync", singleton=True)) == ["running"]

@@ -9,7 +9,7 @@ from tests.support.lab import Lab
 
 
 def follow(lab, **report):
-    lab.apply(*steps_after(lab.cluster, services.Report(**report)))
+    lab.apply(*steps_after(lab.cluster, services.Table(), services.Report(**report)))
     lab.finish_stopping()
 
 
@@ -76,3 +76,15 @@ def test_a_service_is_scaled_and_cancelled():
     lab.cancel(job)
     lab.finish_stopping()
     assert (lab.states(job), lab.cluster.standing.services) == (["cancelled"], {})
+
+
+def test_a_service_runs_up_to_a_window_and_again_after_it():
+    lab = Lab()
+    lab.book("n0", in_s=86400, for_s=3600)
+    job = lab.submit(service=True)
+    assert lab.counts(job) == [1]
+    lab.pass_time(86400)
+    lab.finish_stopping()
+    assert lab.counts(job) == [0]
+    lab.pass_time(3601)
+    assert lab.counts(job) == [1]

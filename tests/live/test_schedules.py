@@ -38,6 +38,8 @@ def test_runs_go_on_across_a_kill_of_the_server_and_never_overlap(site):
     site.agent("n1", "--cpus", "4")
     id = site.submit("--every", "1s", "--", "sh", "-c", gate("go"))
     until(lambda: "waits for job" in site.client.status(id).reason)
+    [run] = runs(site, id)
+    assert (site.json("status", "sh")["id"], site.json("top", "sh")[0]["job"]) == (id, run.id)
     site.kill(server)
     site.server()
     assert len(runs(site, id)) == 1
@@ -61,13 +63,20 @@ def test_a_run_that_is_refused_is_told_of_and_made_up(site):
 
 
 def test_a_schedule_ends_with_its_owners_access_and_no_other_user_can_touch_it(site):
-    config = site.write("q.yaml", "queues: {a: {submit: [ada, bo, cy]}}")
+    config = site.write("q.yaml", "queues: {a: {}}")
     address, _ = site.listen("--config", config, env=site.constants(QUICK))
     site.agent("n1", "--cpus", "1", "--allow-root")
     ada, bo, cy = (rota.Client(address, site.token("--user", name)) for name in ("ada", "bo", "cy"))
     ids = [each.submit(["true"], every="@yearly").id for each in (ada, bo, cy)]
     refusals = bo.edit_many("hold", ids[:1]) | bo.edit_many("cancel", ids[2:])
     assert [type(each) for each in refusals.values()] == [rota.AccessError] * 2
+
+    again = "rota submit --every @yearly -- true"
+    own = rota.Client(address, site.token("--user", me := site.client.whoami()))
+    own.wait(own.submit(again.split(), access=True, environ=site.env, cwd=site.folder).id)
+    [from_a_job] = own.list(mine=True, ended=False)
+    site.client.revoke_tokens(me)
+    assert "no longer has a token" in site.client.wait(from_a_job.id, timeout=45).reason
 
     site.client.revoke_tokens("ada")
     site.client.apply_config(site.write("q.yaml", "queues: {a: {submit: [ada, cy]}}"))

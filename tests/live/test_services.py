@@ -64,6 +64,8 @@ def lab(two_nodes, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield two_nodes
     two_nodes.clear()
+    for node in ("n1", "n2"):
+        two_nodes.client.resume(node)
 
 
 def causes(site, id):
@@ -262,12 +264,15 @@ def test_large_bodies_upgrades_and_untidy_requests(lab):
 
     head = f"GET {place.path}/socket HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {lab.own}\r\n"
     with (
-        ask(f"{head}Upgrade: shout\r\nConnection: upgrade\r\n\r\n") as raw,
+        ask(f"{head}Upgrade: websocket\r\nConnection: upgrade\r\n\r\n") as raw,
         raw.makefile("rwb", 0) as talk,
     ):
         assert b" 101 " in b"".join(iter(talk.readline, b"\r\n"))
         talk.write(b"hello\n")
         assert talk.readline() == b"HELLO\n"
+    with ask(f"{head}Upgrade: h2c\r\nConnection: upgrade\r\n\r\n") as raw:
+        assert raw.recv(100).split()[1] == b"502"
+    assert httpx.put(f"{url}/small", content=body * 4, headers=own, timeout=60).status_code == 413
     for data, status in {
         "nonsense\r\n\r\n": b"400",
         head + "X: " + "y" * 200_000: b"431",
@@ -359,3 +364,25 @@ def test_a_port_can_be_fixed_and_a_mistyped_team_is_pointed_out(lab):
     )
     assert "'visoin', which is no team or user" in done.stderr
     assert "'bo'" not in done.stderr
+
+
+def test_a_service_that_waits_for_room_is_not_idle(lab):
+    """One that was submitted later falls asleep meanwhile."""
+    blocker = lab.submit("-n", "2", "-g", "1", "--", "sleep", "600")
+    id, url = submit(lab, "-g", "1", "--idle", "1s")
+    other, _ = submit(lab, "--idle", "1s")
+    until(lambda: lab.client.status(other).reason_code == "idle")
+    assert lab.client.status(id).reason_code != "idle"
+    lab.client.cancel(blocker)
+    assert get(url, lab.own).status_code == 200
+
+
+def test_no_request_goes_to_another_process_that_has_taken_the_port(site):
+    site.server(env=site.constants({"rota.model.services.REQUEST_PATIENCE_S": 1}))
+    site.agent("n1", "--cpus", "1")
+    job = site.client.submit(["sleep", "600"], service=True, ports=["http"])
+    site.client.wait(job.id, until="started")
+    [port] = until(lambda: site.client.status(job.id).tasks[0].attempts[0].ports["http"])
+    until(lambda: "nothing listens" in get(job.url).text)
+    with socket.create_server(("127.0.0.1", port)):
+        until(lambda: "a process that is not the task's listens" in get(job.url).text)

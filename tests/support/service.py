@@ -22,13 +22,17 @@ class Steered(Model):
         elif self.path == "/moved":
             self.answer(302, Location="/login?next=1", **{"Set-Cookie": "a=b"})
         elif self.path == "/socket":
-            self.wfile.write(b"HTTP/1.1 101 Go on\r\nUpgrade: shout\r\nConnection: upgrade\r\n\r\n")
+            self.wfile.write(
+                b"HTTP/1.1 101 Go on\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n"
+            )
             for line in self.rfile:
                 self.wfile.write(line.upper())
         else:
             self.answer(200, json.dumps({**ME, "path": self.path, "headers": dict(self.headers)}))
 
     def do_PUT(self):  # noqa: N802
+        if self.path == "/small":
+            self.answer(413)
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.answer(200, sha256(body).hexdigest() + body.decode())
 

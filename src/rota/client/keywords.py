@@ -80,6 +80,11 @@ class JobOptions(TypedDict, total=False):
     error: str | PathLike[str] | None
     notify: Sequence[str] | str | None
     tags: Sequence[str] | str | None
+    service: bool | None
+    check: str | None
+    share: Sequence[str] | str | None
+    idle: float | str | None
+    every: str | None
     roles: Mapping[str, Mapping[str, object]] | None
     snapshot: bool | None
     no_image: bool | None
@@ -98,6 +103,7 @@ class UpdateOptions(TypedDict, total=False):
     begin: str | datetime | None
     checkpoint: float | str | None
     stall: float | str | None
+    share: Sequence[str] | str | None
     array: int | str | None
     cpus: float | str | None
     mem: str | None

@@ -1,6 +1,7 @@
 """A job's name in the place of its id."""
 
 import re
+from typing import Literal
 
 from rota.client.client import Client
 from rota.model import phrases
@@ -9,10 +10,11 @@ from rota.model.job_ids import job_and_task
 from rota.model.values import TASK_PATTERN, TITLE_PATTERN
 
 
-def by_id(client: Client, text: str) -> str:
+def by_id(client: Client, text: str, of_a_schedule: Literal["run", "itself"] = "run") -> str:
     """Turns `dev`, `dev.3` or `dev.worker.3` into the same with the id of the user's job `dev`.
 
-    Only an unfinished job is found. Text that can be read as an id is one.
+    Only an unfinished job is found. Text that can be read as an id is one. A schedule and its run
+    share a name, and `of_a_schedule` says which is meant.
     """
     text = text.strip()
     if is_an_id(text) or not re.match(TITLE_PATTERN, text):
@@ -22,7 +24,10 @@ def by_id(client: Client, text: str) -> str:
     for name in sorted({job.name for job in jobs if text.startswith(job.name)}, reverse=True):
         task = text.removeprefix(name)
         if not task or (task[0] == "." and re.match(TASK_PATTERN, task[1:])):
-            id, *others = sorted((job.id for job in jobs if job.name == name), key=int)
+            first, *rest = sorted((it for it in jobs if it.name == name), key=lambda it: int(it.id))
+            id, others = first.id, [each.id for each in rest]
+            if first.next_run_at and len(rest) == 1 and client.status(others[0]).run_of == id:
+                return (others[0] if of_a_schedule == "run" else id) + task
             if others:
                 raise InputError(
                     f"jobs {phrases.listing([id, *others])} are called {name!r}; give an id"

@@ -1,9 +1,11 @@
 """Who may call a service. The server decides, and is asked again for as long as they call."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from rota.model.services import Answer, Ask, Proof
 
@@ -22,14 +24,18 @@ class Callers:
     def __init__(self, tell: Callable[[object], None]) -> None:
         self._tell = tell
         self._allowed: dict[Proof, _Leave] = {}
-        self._asked: dict[Proof, asyncio.Future[Answer]] = {}
-        self._questions, self._answers = asyncio.Queue[Proof](), asyncio.Queue[Answer]()
+        self._asked: deque[asyncio.Future[Answer]] = deque()  # the server answers in order
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def judge(self, proof: Proof) -> Answer:
+    async def judge(self, proof: Proof, host: str) -> Answer:
+        """Each host asks one question at a time, so its wrong tokens hold up no other host."""
         if proof not in self._allowed:
-            if (answer := await self._ask(proof)).error:
-                return answer
-            self._allowed.setdefault(proof, _Leave(answer))
+            async with self._lines.setdefault(host, asyncio.Lock()):
+                known = self._allowed.get(proof)
+                if (answer := known.answer if known else await self._ask(proof)).error:
+                    await asyncio.sleep(_PAUSE_AFTER_REFUSAL_S)
+                    return answer
+                self._allowed.setdefault(proof, _Leave(answer))
         self._allowed[proof].was_used = True
         return self._allowed[proof].answer
 
@@ -44,16 +50,8 @@ class Callers:
             leave.on_end.discard(on_end)
 
     def hear(self, answer: Answer) -> None:
-        self._answers.put_nowait(answer)
-
-    async def ask_in_turn(self) -> None:
-        """Asks one question at a time, so that a flood of wrong tokens costs the server little."""
-        while True:
-            self._tell(Ask(proof := await self._questions.get()))
-            answer = await self._answers.get()
-            self._asked.pop(proof).set_result(answer)
-            if answer.error:
-                await asyncio.sleep(_PAUSE_AFTER_REFUSAL_S)
+        if not (asked := self._asked.popleft()).cancelled():
+            asked.set_result(answer)
 
     async def keep_checking(self) -> None:
         while True:
@@ -64,8 +62,7 @@ class Callers:
                     for end in [*self._allowed.pop(proof).on_end]:
                         end()
 
-    async def _ask(self, proof: Proof) -> Answer:
-        if proof not in self._asked:
-            self._asked[proof] = asyncio.Future()
-            self._questions.put_nowait(proof)
-        return await asyncio.shield(self._asked[proof])
+    def _ask(self, proof: Proof) -> asyncio.Future[Answer]:
+        self._tell(Ask(proof))
+        self._asked.append(asyncio.Future())
+        return self._asked[-1]

@@ -22,7 +22,7 @@ from rota.host.multiplex import PIECE_BYTES, Trunk
 from rota.model.services import Proof
 
 OPENING_PATIENCE_S = 10
-_KEEP_ALIVE_S, _UNREAD_PATIENCE_S, _LINGER_S = 75, 300, 2
+_KEEP_ALIVE_S, _UNREAD_PATIENCE_S, _LINGER_S = 75, 300, 30
 _MOST_OF_ONE_PEER = 4096
 _PATH = re.compile(rb"(/[0-9]{1,15})(?:/|(?=\?)|$)(.*)")
 _LOOPBACK_HOST = re.compile(rb"(127\.0\.0\.1|localhost)(:[0-9]+)?")
@@ -39,7 +39,7 @@ class Connections:
     _peers: Counter[str] = field(default_factory=Counter)
 
     async def serve(self, reader: _Reader, writer: _Writer) -> None:
-        host = (writer.get_extra_info("peername") or [""])[0]
+        host = _host_of(writer)
         self._peers[host] += 1
         try:
             if self._peers[host] <= _MOST_OF_ONE_PEER:
@@ -66,6 +66,8 @@ class Connections:
                         await self._take_agent(request, caller, reader, writer)
                         return
                     await self._answer(request, caller, writer, forwarded)
+                    if caller.http.their_state is h11.SEND_BODY:
+                        await _linger(caller)
                     if (caller.http.our_state, caller.http.their_state) != (h11.DONE, h11.DONE):
                         return
                     caller.http.start_next_cycle()
@@ -92,7 +94,7 @@ class Connections:
             proof = self._proof(int(prefix[1:]), dict(request.headers), writer)
         if headers.has_a_token(target):
             raise RefusalError(400, "the service would see your token; send it as the bearer token")
-        if (answer := await self._callers.judge(proof)).error:
+        if (answer := await self._callers.judge(proof, _host_of(writer))).error:
             raise RefusalError(answer.status, answer.error)
         if not (service := self._services.by_id.get(proof.job)):
             raise RefusalError(404, f"service {proof.job} has ended")
@@ -108,6 +110,10 @@ class Connections:
         if self._by_uid and _LOOPBACK_HOST.fullmatch(sent.get(b"host", b"")) and not is_a_pages:
             return Proof(job, uid=_uid_of(writer))
         return Proof(job)
+
+
+def _host_of(writer: _Writer) -> str:
+    return str((writer.get_extra_info("peername") or [""])[0])
 
 
 def _uid_of(writer: _Writer) -> int | None:
@@ -148,6 +154,13 @@ async def _refuse(caller: Peer, writer: _Writer, refusal: RefusalError) -> None:
     fields = [*head.items(), ("Connection", "close")]
     await caller.send(h11.Response(status_code=refusal.status, headers=fields))
     await caller.write(body)
-    async with asyncio.timeout(_LINGER_S):  # closing on unread input would lose the answer
+    if writer.can_write_eof():
+        writer.write_eof()
+    await _linger(caller)
+
+
+async def _linger(caller: Peer) -> None:
+    """Reads on after an early answer, which would be lost if the rest met a closed socket."""
+    async with asyncio.timeout(_LINGER_S):
         while await caller.read():
             pass

@@ -27,6 +27,9 @@ def for_the_service(sent: Iterable[tuple[bytes, bytes]], user: str, is_forwarded
     sent = [*sent]
     names = {name.lower() for name, _ in sent}
     dropped = _OF_ONE_HOP | (set() if is_forwarded else {b"authorization", b"cookie", b"host"})
+    # After any other upgrade, further requests would pass unread, each with its token.
+    is_websocket = (b"upgrade", b"websocket") in ((a.lower(), b.lower()) for a, b in sent)
+    dropped |= {b"upgrade", b"http2-settings"}
     if b"transfer-encoding" in names:
         dropped.add(b"content-length")
     kept = [
@@ -35,7 +38,8 @@ def for_the_service(sent: Iterable[tuple[bytes, bytes]], user: str, is_forwarded
         if not ((it := name.lower()) in dropped or it.replace(b"_", b"-").startswith(_OURS))
         and not has_a_token(value)
     ]
-    connection = b"upgrade" if b"upgrade" in names else b"close"
+    kept += [(b"Upgrade", b"websocket")] * is_websocket
+    connection = b"upgrade" if is_websocket else b"close"
     return [*kept, (b"Connection", connection), (b"X-Rota-User", user.encode())]
 
 

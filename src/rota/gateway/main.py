@@ -66,7 +66,7 @@ async def _serve() -> None:
             await asyncio.sleep(_REVIEW_EVERY_S)
             services.review()
 
-    await tasks.until(hear_the_server(), review(), callers.ask_in_turn(), callers.keep_checking())
+    await tasks.until(hear_the_server(), review(), callers.keep_checking())
 
 
 def _options(setup: Setup) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Container
 
 from rota.host.multiplex import Stream, Trunk
-from rota.model.services import Dial
+from rota.model.services import Dial, Target
 
 _DIAL_AGAIN_S, _KEY_LASTS_S, _ACCEPT_PATIENCE_S = 2, 30, 10
 
@@ -21,14 +21,18 @@ class Nodes:
         self._trunks: dict[str, Trunk] = {}
         self._keys: dict[bytes, tuple[str, float]] = {}  # the node that each was sent to, and when
 
-    async def open(self, node: str, port: int) -> Stream:
-        """A stream to the port. If this raises OSError, nothing has reached the task."""
+    async def open(self, target: Target, is_a_check: bool = False) -> Stream:
+        """A stream to the task's port. If this raises OSError, nothing has reached the task.
+
+        For a check, the agent also makes sure that what listens there is the task's own.
+        """
+        node = target.node
         if not (trunk := self._trunks.get(node)) or trunk.is_closed:
             self._call(node)
             raise NodeAwayError(
                 f"the agent of {node} has not reached the server's port for services"
             )
-        stream = trunk.open(port)
+        stream = trunk.open(target.port, str(target.attempt).encode() * is_a_check)
         try:
             async with asyncio.timeout(_ACCEPT_PATIENCE_S):
                 await stream.until_accepted()

@@ -71,7 +71,7 @@ class Service:
             since = task.leaving_since
             if since and (not task.requests or now - since > model.DRAIN_PATIENCE_S):
                 task.condition = "drained"
-        is_starting = any(not each.has_answered for each in serving)
+        is_starting = self._terms.is_pending or any(not each.has_answered for each in serving)
         idle_s = self._terms.idle_s
         if idle_s and not (self._requests or is_starting) and now - self._active_at >= idle_s:
             self.is_idle = True
@@ -98,7 +98,7 @@ class Service:
             task.requests, task.chosen_at = task.requests + 1, time.monotonic()
             try:
                 try:
-                    stream = await self._nodes.open(task.target.node, task.target.port)
+                    stream = await self._nodes.open(task.target)
                 except OSError as error:  # so another task can have the request
                     task.note(str(error) or "it takes no connection")
                     continue
@@ -158,7 +158,7 @@ class Service:
     async def _problem_of(self, target: model.Target) -> str:
         """Without a path to check, a task only has to take connections."""
         try:
-            with closing(await self._nodes.open(target.node, target.port)) as stream:
+            with closing(await self._nodes.open(target, is_a_check=True)) as stream:
                 if path := self._terms.check:
                     async with asyncio.timeout(_CHECK_PATIENCE_S):
                         status = await _status_of(path, stream, target.port)

@@ -15,6 +15,10 @@ _WINDOW_BYTES = 16 * PIECE_BYTES
 _HEAD = struct.Struct("!BQI")  # the kind, the stream, and a length or another number
 
 
+# It is given a new stream, its port, and the note that came with it.
+OnOpen = Callable[["Stream", int, bytes], object]
+
+
 class _Kind(IntEnum):
     OPEN = 0
     ACCEPT = 1
@@ -32,6 +36,7 @@ class Stream:
         self._pieces: list[bytes] = []
         self._credit, self._owed = _WINDOW_BYTES, 0
         self._is_accepted = self._has_ended = self._is_closed = False
+        self._refusal = ""
         self._news, self._room = asyncio.Event(), asyncio.Event()
 
     def accept(self) -> None:
@@ -40,7 +45,7 @@ class Stream:
     async def until_accepted(self) -> None:
         while not self._is_accepted:
             if self._is_closed:
-                raise ConnectionRefusedError("nothing listens on its port")
+                raise ConnectionRefusedError(self._refusal or "it takes no connection")
             await self._next_news()
 
     async def until_closed(self) -> None:
@@ -74,9 +79,9 @@ class Stream:
         """Says that nothing more will be written."""
         self._trunk._send(_Kind.END, self._id)
 
-    def close(self) -> None:
+    def close(self, refusal: str = "") -> None:
         if self._trunk._streams.pop(self._id, None):
-            self._trunk._send(_Kind.CLOSE, self._id)
+            self._trunk._send(_Kind.CLOSE, self._id, len(words := refusal.encode()), words)
         self._hear(_Kind.CLOSE)
 
     async def _next_news(self) -> None:
@@ -90,7 +95,8 @@ class Stream:
             self._is_accepted |= kind == _Kind.ACCEPT
             self._has_ended |= kind == _Kind.END
             self._is_closed |= kind == _Kind.CLOSE
-            self._credit += number
+            self._credit += number * (kind == _Kind.CREDIT)
+            self._refusal = self._refusal or data.decode(errors="replace")
             self._room.set()
         self._news.set()
 
@@ -105,16 +111,17 @@ class Trunk:
         self._unsent: list[bytes] = []
         self.is_closed = False
 
-    def open(self, port: int) -> Stream:
+    def open(self, port: int, note: bytes = b"") -> Stream:
         if self.is_closed:
             raise ConnectionResetError("its node is not connected")
         id = next(self._ids)
         stream = self._streams[id] = Stream(self, id)
-        self._send(_Kind.OPEN, id, port)
+        request = port.to_bytes(2) + note
+        self._send(_Kind.OPEN, id, len(request), request)
         return stream
 
-    async def run(self, on_open: Callable[[Stream, int], object] | None = None) -> None:
-        """Returns when the connection ends. `on_open` is given each new stream, with its port."""
+    async def run(self, on_open: OnOpen | None = None) -> None:
+        """Returns when the connection ends."""
         data = b""
         try:
             while more := await self._reader.read(_WINDOW_BYTES):
@@ -128,21 +135,23 @@ class Trunk:
         while self._streams:
             self._streams.popitem()[1]._hear(_Kind.CLOSE)
 
-    def _take(self, data: bytes, on_open: Callable[[Stream, int], object] | None) -> bytes:
+    def _take(self, data: bytes, on_open: OnOpen | None) -> bytes:
         """Hands out the whole frames, and returns the rest."""
         at = 0
         while (start := at + _HEAD.size) <= len(data):
             kind, id, number = _HEAD.unpack_from(data, at)
-            if kind == _Kind.DATA and number > PIECE_BYTES:
+            length = number if kind in (_Kind.DATA, _Kind.OPEN, _Kind.CLOSE) else 0
+            if length > PIECE_BYTES:
                 raise ConnectionAbortedError("it has sent a frame that is too long")
-            if (end := start + number * (kind == _Kind.DATA)) > len(data):
+            if (end := start + length) > len(data):
                 break
             if stream := self._streams.get(id):
                 stream._hear(kind, number, data[start:end])
                 if kind == _Kind.CLOSE:
                     del self._streams[id]
             elif kind == _Kind.OPEN and on_open:
-                on_open(self._streams.setdefault(id, Stream(self, id)), number)
+                port, note = int.from_bytes(data[start : start + 2]), data[start + 2 : end]
+                on_open(self._streams.setdefault(id, Stream(self, id)), port, note)
             at = end
         return data[at:]
 

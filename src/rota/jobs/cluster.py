@@ -195,6 +195,7 @@ class Cluster:
         if self.closing:
             raise UnavailableError("the cluster is shutting down; submit again in a moment")
         self._dependencies.check(event.spec, event.ended)
+        self.standing.check_leaders(event.spec)
         with self._refusing_on_error():
             if self.kubernetes and not event.pods:
                 return admit_as_pods(self._scheduler, event.spec, event.user, self.kubernetes)
@@ -328,8 +329,10 @@ class Cluster:
         if event.key and (earlier := self._just_submitted.get((event.user.name, event.key))):
             return earlier
         admitted = self.check(event)
-        if event.timetable or schedule:
-            admitted = replace(admitted, timetable=event.timetable, schedule=schedule)
+        if event.timetable or schedule or event.by_token:
+            admitted = replace(
+                admitted, timetable=event.timetable, schedule=schedule, by_token=event.by_token
+            )
         if event.bound_to and event.bound_to not in self._scheduler.nodes:
             raise InputError(f"its node, {event.bound_to}, is not one that rota can use")
         id = event.id or self._promise_id(event.user.name)

@@ -52,6 +52,7 @@ class Submit(Struct, frozen=True):
     pods: dict[str, PodRole] = {}
     bound_to: str | None = None
     timetable: Timetable | None = None  # for a schedule
+    by_token: bool = False
 
 
 class RunDue(Struct, frozen=True):

@@ -248,13 +248,11 @@ TaskSet = dict[str, frozenset[int]]  # indices, by role
 
 
 class Timetable(Struct, frozen=True):
-    """Where a schedule stands. `problem` says why the run that is due could not be submitted.
-
-    `access` is what its owner had on submitting it, and must keep.
-    """
+    """Where a schedule stands. `problem` says why the run that is due could not be submitted."""
 
     next_at: float
-    access: Literal["token", "account", ""] = ""
+    begin_at: float | None = None  # the job's, when the first run was worked out
+    has_account: bool = False  # whether the server knew one for its owner, who must keep it
     last_run: int | None = None
     problem: str = ""
 
@@ -284,6 +282,7 @@ class Admitted(Struct, frozen=True):
     first_name: str = ""  # the name with which it started, if it has had another since
     access_key: str = ""  # of the token that its tasks have
     is_asleep: bool = False  # it is a service that has been idle
+    by_token: bool = False  # its owner came with a token, or the job that submitted it did
     timetable: Timetable | None = None  # of a schedule
     schedule: int | None = None  # that it is a run of
 

@@ -25,11 +25,12 @@ class Target(Struct, frozen=True):
 
 
 class Service(Struct, frozen=True):
-    """`reason` says why it has no tasks, or fewer than it should."""
+    """It `is_pending` while a task waits for room or is prepared. `reason` says why it has none."""
 
     check: str | None
     idle_s: float | None
     is_asleep: bool
+    is_pending: bool
     reason: str
     targets: tuple[Target, ...]
 

@@ -103,7 +103,9 @@ async def tick(timekeeper: Timekeeper, reader: Reader, writer: Writer) -> None:
     try:
         reader.store.database.renew_lease()
         cluster = reader.cluster
-        if timekeeper.check(is_idle=len(cluster.jobs) == len(cluster.standing.schedules)):
+        if timekeeper.check(
+            is_idle=all(job.is_dormant and not job.is_running for job in cluster.jobs.values())
+        ):
             writer.start_afresh()
         if reader.cluster.jobs:  # so that reasons such as "for another 5m" stay true
             writer.post(events.Tick(clock.now()))

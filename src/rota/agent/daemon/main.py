@@ -198,7 +198,7 @@ def _begin(
     if isinstance(order, OpenChannel):
         return _open_channel(order, runner, partial(_dial, server, place))
     if isinstance(order, DialGateway):
-        return service_traffic.carry(order, place, runner.machine.info)
+        return service_traffic.carry(order, place, runner)
     if isinstance(order, DumpStacks):
         return runner.dump_stacks(order)
     runner.obey(order)

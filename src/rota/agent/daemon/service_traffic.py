@@ -6,12 +6,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from rota.agent.daemon.channels import _to_port as to_port
+from rota.agent.daemon.runner import Runner
+from rota.agent.machine.listeners import has_a_stranger
 from rota.host.endpoints import Address, HostPort, Place
 from rota.host.multiplex import PIECE_BYTES, Stream, Trunk
 from rota.host.tasks import Tasks
 from rota.model.effects import DialGateway
 from rota.model.errors import RotaError
-from rota.model.node import NodeInfo
+from rota.model.records import AttemptId
 from rota.model.tokens import Token
 
 log = logging.getLogger(__name__)
@@ -19,15 +21,13 @@ log = logging.getLogger(__name__)
 _PATIENCE_S = 10
 
 
-async def carry(order: DialGateway, server: Place, node: NodeInfo) -> None:
+async def carry(order: DialGateway, server: Place, runner: Runner) -> None:
     place = HostPort(order.host if isinstance(server, Path) else server.host, order.port)
     try:
         async with asyncio.timeout(_PATIENCE_S):
             trunk = await _dial(place, order)
         streams = Tasks()
-        await streams.until(
-            trunk.run(lambda stream, port: streams.start(_join(stream, port, node)))
-        )
+        await streams.until(trunk.run(lambda *new: streams.start(_join(runner, *new))))
     except (OSError, EOFError, RotaError, asyncio.LimitOverrunError) as error:
         log.warning("services here are cut off from the gateway at %s: %r", place, error)
 
@@ -45,9 +45,27 @@ async def _dial(place: HostPort, order: DialGateway) -> Trunk:
     return Trunk(reader, writer)
 
 
-async def _join(stream: Stream, port: int, node: NodeInfo) -> None:
-    with closing(stream), suppress(OSError, RotaError):  # closing the stream tells the gateway
-        reader, writer = await to_port(port, node)
+async def _connect(
+    runner: Runner, port: int, checked: bytes
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """`checked` names the attempt, if the gateway asks whether the port is really that one's."""
+    reader, writer = await to_port(port, runner.machine.info)
+    if checked:
+        attempt = runner.attempts.get(AttemptId.parse(checked.decode()))
+        receipt = attempt and attempt.receipt
+        if not receipt or await asyncio.to_thread(has_a_stranger, port, receipt.supervisor.pid):
+            writer.close()
+            raise RotaError(f"a process that is not the task's listens on port {port}")
+    return reader, writer
+
+
+async def _join(runner: Runner, stream: Stream, port: int, checked: bytes) -> None:
+    with closing(stream), suppress(OSError):  # closing the stream tells the gateway
+        try:
+            reader, writer = await _connect(runner, port, checked)
+        except RotaError as refusal:
+            stream.close(str(refusal))
+            return
         stream.accept()
         outward = asyncio.create_task(_outward(reader, stream))
         try:

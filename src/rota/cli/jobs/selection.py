@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 _OF_ENDED_JOBS_TOO = ("status", "logs", "remove-logs", "why", "retry", "fetch")
+_OF_SCHEDULES = ("status", "why", "events", "hold", "release", "update", "scale", "cancel")
 _HELD = "held"
 
 
@@ -38,7 +39,9 @@ def with_ids(context: click.Context, _: click.Parameter, given: str | tuple[str,
     """Puts ids in the place of names, once, so that a command outlasts the end of its job."""
 
     def id_of(text: str) -> str:
-        return text if context.resilient_parsing or is_an_id(text) else by_id(Client(), text)
+        if context.resilient_parsing or is_an_id(text):
+            return text
+        return by_id(Client(), text, "itself" if context.command.name in _OF_SCHEDULES else "run")
 
     return given and (id_of(given) if isinstance(given, str) else tuple(map(id_of, given)))
 

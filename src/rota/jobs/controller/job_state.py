@@ -27,6 +27,7 @@ from rota.model.records import (
 )
 from rota.model.resources import NOTHING
 from rota.model.spec import Dependency, JobSpec
+from rota.model.values import MAX_SECONDS
 from rota.scheduler.state.run_times import name_of_work
 
 _STATES = tuple(State)
@@ -87,7 +88,9 @@ class JobState:
     def retime(self) -> None:
         """Tells the scheduler how long a task may last, and what stopping one takes and costs."""
         spec = self.spec
-        checkpoint_s = inf if spec.checkpoint_s is None else spec.checkpoint_s
+        # A service may be a guest, so no window keeps it out, but it is no cheap one to preempt.
+        undeclared_s = MAX_SECONDS if spec.service else inf
+        checkpoint_s = undeclared_s if spec.checkpoint_s is None else spec.checkpoint_s
         times = time_limit.span_of(spec), spec.grace_s, checkpoint_s
         self.context.scheduler.retime(self.application, *times)
 

@@ -32,6 +32,8 @@ class Namesakes:
 
     def update(self, job: Job) -> None:
         """Notes that the job has come, been renamed, or begun or ceased to run."""
+        if job.spec.every:  # only its runs run
+            return
         name = job.record.user, job.record.name
         if self._names.get(job) != name:
             self.remove(job)

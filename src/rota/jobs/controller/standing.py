@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from rota.jobs.controller import evictions
 from rota.jobs.controller.job import Job
 from rota.model import events, phrases
-from rota.model.errors import RotaError
+from rota.model.errors import InputError, RotaError
 from rota.model.records import Cause, Timetable
+from rota.model.spec import JobSpec
 
 
 class Standing:
@@ -37,6 +38,12 @@ class Standing:
     def url_of(self, job: Job) -> str | None:
         return f"{self.address}/{job.id}" if self.address and job.spec.served_port else None
 
+    def check_leaders(self, spec: JobSpec) -> None:
+        for each in (each for each in spec.depends_on if int(each.job) in self.schedules):
+            raise InputError(
+                f"job {each.job} is a schedule, which never ends; name one of its runs"
+            )
+
     def check_no_run(self, schedule: int | None) -> None:
         if other := self.runs.get(schedule or 0):
             raise RotaError(
@@ -60,7 +67,8 @@ class Standing:
             hold=False,
             begin_at=None,
         )
-        return job, events.Submit(spec, event.owner, master_key=event.master_key)
+        by_token = job.record.admitted.by_token
+        return job, events.Submit(spec, event.owner, master_key=event.master_key, by_token=by_token)
 
 
 def reschedule(job: Job, timetable: Timetable) -> None:

@@ -123,6 +123,8 @@ def _live(job: Job, tasks: Sequence[TaskId]) -> Iterator[Attempt]:
 def _tasks_apart(job: Job, named: events.Tasks, verb: str) -> list[TaskId]:
     """The named tasks, each of which must be able to go its own way. None is the whole job."""
     tasks = {role_and_index(job.spec, name): name for name in events.names(named)}
+    if tasks and job.spec.every:
+        raise InputError(f"job {job.id} is a schedule; name it whole, or a task of one of its runs")
     for (role_name, index), name in tasks.items():
         if not ((role := job.roles.get(role_name)) and role.has(index)):
             raise NotFoundError(

@@ -7,8 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from rota.formats.schedules import first_run
 from rota.host import clock
 from rota.host.callers import Caller, user_called
@@ -43,16 +41,20 @@ class Intake:
         user: User,
         key: str | None = None,
         id: int | None = None,
-        has_token: bool = False,
+        by_token: bool = False,
     ) -> events.Submit:
         ended, timetable = self._reader.store.endings(spec.depends_on), None
         if spec.every:
-            timetable = Timetable(first_run(spec.every, max(clock.now(), spec.begin_at or 0)))
-            if has_token and user.name in self._keyring.people():  # a job's own token is not there
-                timetable = replace(timetable, access="token")
-            elif has_account(user.name):
-                timetable = replace(timetable, access="account")
-        return events.Submit(spec, user, ended, key, id, secrets.token_hex(32), timetable=timetable)
+            first_at = first_run(spec.every, max(clock.now(), spec.begin_at or 0))
+            timetable = Timetable(first_at, spec.begin_at, has_account(user.name))
+        terms = (ended, key, id, secrets.token_hex(32))
+        return events.Submit(spec, user, *terms, timetable=timetable, by_token=by_token)
+
+    def _is_by_token(self, caller: Caller) -> bool:
+        """A job's own token counts as whatever its owner submitted that job with."""
+        kind, _, id = (caller.token or "").partition("-")
+        job = self._reader.cluster.jobs.get(int(id)) if kind == "job" else None
+        return job.record.admitted.by_token if job else bool(caller.token)
 
     async def submit(
         self, spec: JobSpec, caller: Caller, key: str | None, id: int | None = None
@@ -79,7 +81,9 @@ class Intake:
                 try:
                     if at not in made:
                         spec = self._taken_in(spec, caller, room)
-                        submissions[at] = self.submission(spec, user, key, id, bool(caller.token))
+                        submissions[at] = self.submission(
+                            spec, user, key, id, self._is_by_token(caller)
+                        )
                 except RotaError as refusal:
                     made[at] = refusal
             replies = await self._writer.request_all([*submissions.values()]) if submissions else []

@@ -35,9 +35,14 @@ def due(cluster: Cluster, now: float) -> Iterator[events.RunDue | events.Resched
     """
     for job in cluster.standing.schedules.values():
         every, timetable = job.spec.every, job.record.admitted.timetable
-        if not (every and timetable) or now < timetable.next_at or job.record.verdict:
+        if not (every and timetable) or job.record.verdict:
             continue
-        if job.why_held:
+        if timetable.begin_at != (begin_at := job.spec.begin_at):  # it has been updated
+            next_at = first_run(every, max(now, begin_at or 0))
+            yield events.Reschedule(job.id, replace(timetable, next_at=next_at, begin_at=begin_at))
+        elif now < timetable.next_at:
+            continue
+        elif job.why_held:
             next_at = run_after(every, timetable.next_at, now)
             yield events.Reschedule(job.id, replace(timetable, next_at=next_at, problem=""))
         elif not (job.is_blocked or job.id in cluster.standing.runs):
@@ -107,7 +112,7 @@ class Schedules:
 
     async def _end_those_without_access(self, now: float) -> None:
         jobs = [*self._reader.cluster.standing.schedules.values()]
-        by_account = {job.record.user for job in jobs if _access_of(job) == "account"}
+        by_account = {job.record.user for job in jobs if _had_account(job)}
         self._missing_since = {
             user: self._missing_since.get(user, now) for user in by_account if not has_account(user)
         }
@@ -122,7 +127,7 @@ class Schedules:
 
     def _why_no_access(self, job: Job, holders: set[str], now: float) -> str | None:
         user, config = job.record.user, self._reader.cluster.scheduler.config
-        if _access_of(job) == "token" and user not in holders:
+        if job.record.admitted.by_token and user not in holders:
             return "no longer has a token"
         if user in self._missing_since:
             is_gone = now - self._missing_since[user] > _ACCOUNT_PATIENCE_S
@@ -132,5 +137,5 @@ class Schedules:
         return None
 
 
-def _access_of(job: Job) -> str:
-    return timetable.access if (timetable := job.record.admitted.timetable) else ""
+def _had_account(job: Job) -> bool:
+    return bool((timetable := job.record.admitted.timetable) and timetable.has_account)

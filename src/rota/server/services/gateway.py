@@ -52,7 +52,9 @@ class Gateway:
     async def keep_services(self) -> None:
         """Acts on the gateway's last report, and moves the services that have no address."""
         await asyncio.sleep(_LOOK_EVERY_S)
-        if steps := [*steps_after(self._reader.cluster, self._report)]:
+        if steps := [
+            *steps_after(self._reader.cluster, self._told or services.Table(), self._report)
+        ]:
             await self._writer.request_all(steps)  # what is refused is still to do next time
 
     async def keep_running(self) -> None:
@@ -98,13 +100,13 @@ class Gateway:
             str(it) if it and port.has_tls else None for it in (port.certificate, port.key)
         )
         send(writer, services.Setup(*listeners, certificate, key, by_uid=port.beside is None))
-        self._told = None
         self._is_up.set()
         try:
             with closing(writer):
                 await Tasks().until(self._keep_telling(writer, address), self._hear(reader, writer))
         finally:
             self._is_up.clear()
+            self._told = None
             self._note(services.Report())
             with suppress(ProcessLookupError):
                 process.kill()

@@ -6,7 +6,7 @@ from rota.jobs.cluster import Cluster
 from rota.jobs.controller.job import Job
 from rota.jobs.views import job_views
 from rota.model import events, public_fields, services
-from rota.model.records import Attempt
+from rota.model.records import Attempt, AttemptId
 
 
 def table_of(cluster: Cluster, connected: Container[str]) -> services.Table:
@@ -19,15 +19,16 @@ def table_of(cluster: Cluster, connected: Container[str]) -> services.Table:
 
 
 def _service(cluster: Cluster, job: Job, nodes: Container[str]) -> services.Service:
-    port = job.spec.served_port or ""
+    port, moves = job.spec.served_port or "", _moves(cluster, job)
     targets = tuple(
-        services.Target(it.id, it.node, it.ports[port][0], bool(_why_to_move(cluster, job, it)))
-        for it in _served(job)
-        if it.node in nodes and it.has_run and not it.stopping
+        services.Target(each.id, each.node, each.ports[port][0], each.id in moves)
+        for each in _served(job)
+        if each.node in nodes and each.has_run and not each.stopping
     )
     reason = "" if targets else public_fields.for_others(job_views.job(cluster, job.record)).reason
-    is_asleep = job.record.admitted.is_asleep
-    return services.Service(job.spec.check, job.spec.idle_s, is_asleep, reason, targets)
+    is_pending = bool(job.application.demand) or not all(it.has_run for it in job.live_attempts())
+    state = job.record.admitted.is_asleep, is_pending and not targets, reason
+    return services.Service(job.spec.check, job.spec.idle_s, *state, targets)
 
 
 def _served(job: Job) -> list[Attempt]:
@@ -36,26 +37,30 @@ def _served(job: Job) -> list[Attempt]:
     return sorted(attempts, key=lambda each: each.rank or 0)[:1] if job.spec.is_gang else attempts
 
 
-def _why_to_move(cluster: Cluster, job: Job, attempt: Attempt) -> str | None:
-    together = job.live_attempts() if job.spec.is_gang else [attempt]
-    return next(filter(None, map(cluster.lifecycle.why_drained, together)), None)
+def _moves(cluster: Cluster, job: Job) -> dict[AttemptId, str]:
+    """The tasks that are to move, each with the reason. A gang moves as a whole."""
+    why = {each.id: cluster.lifecycle.why_drained(each) for each in job.live_attempts()}
+    of_all = next(filter(None, why.values()), None) if job.spec.is_gang else None
+    return {id: reason for id, own in why.items() if (reason := own or of_all)}
 
 
 def steps_after(
-    cluster: Cluster, report: services.Report
+    cluster: Cluster, told: services.Table, report: services.Report
 ) -> Iterator[events.Sleep | events.StopServing]:
     """A task that the gateway knows is moved only once its requests are done."""
+    known = {each.attempt for service in told.services.values() for each in service.targets}
     conditions = {id: (condition, reason) for id, condition, reason in report.tasks}
     for job in cluster.standing.services.values():
         is_asleep = job.record.admitted.is_asleep
         if report.idle.get(job.id, is_asleep) != is_asleep and not job.record.verdict:
             yield events.Sleep(job.id, not is_asleep)
         live = [each for each in job.live_attempts() if not each.stopping]
-        has_requests = job.spec.is_gang and any(each.id in conditions for each in live)
+        moves = _moves(cluster, job)
+        has_requests = job.spec.is_gang and any(each.id in known for each in live)
         for attempt in live:
             condition, reason = conditions.get(attempt.id, (None, ""))
-            move = _why_to_move(cluster, job, attempt)
+            move = moves.get(attempt.id)
             if condition == "silent" or condition == "idle":
                 yield events.StopServing(attempt.id, condition, reason)
-            elif condition == "drained" or (move and not (condition or has_requests)):
+            elif condition == "drained" or (move and not (attempt.id in known or has_requests)):
                 yield events.StopServing(attempt.id, "drained", move or "its node was drained")
