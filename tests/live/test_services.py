@@ -153,7 +153,10 @@ def test_only_the_owner_and_those_it_is_shared_with_get_through(lab):
     assert "is not shared with cy" in get(url, lab.cy).json()["error"]
 
     lab.rota("update", id, "--share", "cy")
+    lab.rota("update", id, "--name", "other")
     assert get(url, lab.cy).status_code == 200
+    changes = [it["text"] for it in lab.json("events", "--job", id) if it["kind"] == "job-changed"]
+    assert [each.split()[3] for each in changes] == ["sharing", "name"]
     until(lambda: get(url, lab.bo).status_code == 403)
     lab.rota("update", id, "--share", "none")
     until(lambda: get(url, lab.cy).status_code == 403)

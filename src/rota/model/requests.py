@@ -121,6 +121,7 @@ class Update(Spec, frozen=True):
             "earliest start": self.begin_at,
             "checkpoint": self.checkpoint_s,
             "time to stall": self.stall_s,
+            "sharing": self.share,
             "number of tasks at a time": self.max_running,
             "size": self.sizes or None,
         }

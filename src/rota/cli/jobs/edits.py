@@ -189,7 +189,9 @@ def update(id: str, cap: str | None, dry_run: bool, as_json: bool, **changes: An
     with naming_options():
         if (changes["time"] or "").startswith("+"):
             changes["time"] = _longer(id, changes["time"][1:])
-        job = Client().update(id, dry_run=dry_run, **{**changes, "array": cap or changes["array"]})
+        changes["array"] = cap or changes["array"]
+        stated = {key: each for key, each in changes.items() if each != ()}
+        job = Client().update(id, dry_run=dry_run, **stated)
     warn(job.warnings)
     if as_json:
         print_json(job)
