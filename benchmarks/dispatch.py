@@ -31,6 +31,11 @@ executor = submitit.SlurmExecutor(sys.argv[1])
 executor.update_parameters(array_parallelism=256)
 assert [job.result() for job in executor.map_array(abs, range(200))] == [*range(200)]
 """
+EXECUTORS_MAP = """
+import rota
+with rota.Executor() as executor:
+    assert [*executor.map(abs, range(200))] == [*range(200)]
+"""
 STEPS = "#!/bin/bash\nfor _ in {0..20}; do srun true || exit; echo $EPOCHREALTIME; done\n"
 ROTA = str(Path(sys.executable).with_name("rota"))
 
@@ -246,6 +251,24 @@ def measure_submitit(folder, _):
     }
 
 
+def measure_executor(folder, options):
+    """Each is a whole program, which maps 200 calls as 200 tasks."""
+    if not real_slurm.is_installed():
+        print("No executor figures: install slurmctld, slurmd and munge", file=sys.stderr)
+        return {}
+    with real_slurm.real_slurm(folder, SLOTS) as env:
+        slurms, rotas = medians(
+            min(3, options.repeats),
+            lambda: process_s(sys.executable, "-c", MAP, folder / "slurm-logs", env=env),
+            lambda: process_s(sys.executable, "-c", EXECUTORS_MAP),
+        )
+    return {
+        "executor_ratio_to_slurm": rotas / slurms,
+        "executor_s": rotas,
+        "slurm_map_s": slurms,
+    }
+
+
 @contextmanager
 def output_to_stderr():
     """HyperQueue prints a table as it starts."""
@@ -265,6 +288,7 @@ PARTS = {
     "polling": measure_slurms_commands,
     "srun": measure_srun,
     "submitit": measure_submitit,
+    "executor": measure_executor,
 }
 
 

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rota.client.client import Client
     from rota.client.forward import Forward
+    from rota.client.functions.executor import Executor
     from rota.client.master import Master
     from rota.client.step import Step
     from rota.model.errors import (
         AccessError,
+        CallError,
         InputError,
         NotFoundError,
         RotaError,
@@ -46,11 +48,13 @@ __all__ = [
     "AccessError",
     "Amounts",
     "Attempt",
+    "CallError",
     "Cause",
     "Client",
     "Completion",
     "ConfigReport",
     "DryRun",
+    "Executor",
     "Forward",
     "Grant",
     "InputError",
@@ -82,6 +86,7 @@ _MODULES = (
     "client.master",
     "client.step",
     "client.forward",
+    "client.functions.executor",
 )
 
 

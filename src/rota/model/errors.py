@@ -31,6 +31,10 @@ class DeposedError(UnavailableError):
     """This server no longer leads. Its last write may have been made, so ask the next one."""
 
 
+class CallError(RotaError):
+    """A call of `rota.Executor` has ended with neither a value nor an exception to give."""
+
+
 class DamagedJobError(RotaError):
     """A job's stored records make no sense."""
 

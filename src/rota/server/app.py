@@ -25,6 +25,7 @@ from rota.server.dashboard import routes as dashboard
 from rota.server.nodes import agents
 from rota.server.parts import Parts
 from rota.server.routes import (
+    calls,
     channels,
     edits,
     job_list,
@@ -46,7 +47,7 @@ log = logging.getLogger(__name__)
 
 # The files of routes, by their tag in the OpenAPI document.
 _ROUTES = {
-    "jobs": (submit, why, job_list, job_status, logs, stacks, edits, channels),
+    "jobs": (submit, why, job_list, job_status, logs, stacks, edits, channels, calls),
     "master": (masters,),
     "cluster": (nodes, queues, usage, monitoring, shutdown, agents),
     "access": (tokens, link),

@@ -1,9 +1,10 @@
-"""How long old jobs, events, logs, snapshots and tokens are kept."""
+"""How long old jobs, events, logs, snapshots, calls and tokens are kept."""
 
 import asyncio
 import logging
 
 from rota.host import clock
+from rota.model import calls
 from rota.model.errors import UnavailableError
 from rota.server.access.keyring import Keyring, has_expired
 from rota.server.logs.keeper import OutputKeeper
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 _PURGE_EVERY_S, _PURGE_LOGS_EVERY_S = 60, 3600
 # After its last job has ended, for `rota retry`.
 _SNAPSHOT_KEPT_S = 7 * 86400
+# Unless their job is unfinished: calls, which it may not have named yet, and uncollected results.
+_CALLS_KEPT_S, _RESULTS_KEPT_S = 3600, 7 * 86400
 
 
 async def purge_records(
@@ -31,6 +34,8 @@ async def purge_records(
         if needed := reader.snapshots_in_use():
             store.snapshots.note_use(needed, clock.now())
         store.snapshots.purge(now - _SNAPSHOT_KEPT_S, needed)
+        in_use = {(job.record.user, calls.key_of(job.spec)) for job in reader.cluster.jobs.values()}
+        store.calls.purge(now - _CALLS_KEPT_S, now - _RESULTS_KEPT_S, in_use)
         keyring.revoke(lambda token: has_expired(token, now))
     except (UnavailableError, OSError) as error:
         log.warning("old records were not removed: %s", error)

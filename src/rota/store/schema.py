@@ -190,3 +190,16 @@ snapshots = Table(
     Column("stored_at", Double, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )
+
+# Attempt 0 of a task is its call, and any other is that attempt's result. Only a result has a job.
+calls = Table(
+    "calls",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("task", Integer, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("job", BigInteger),
+    Column("stored_at", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)

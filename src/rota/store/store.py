@@ -28,6 +28,7 @@ from rota.model.records import (
 from rota.model.spec import Dependency
 from rota.model.values import MAX_INDEX
 from rota.store import job_lists, job_rows, removed_queues
+from rota.store.calls import StoredCalls
 from rota.store.cluster_events import EventTable, event_row
 from rota.store.database import Database, Values
 from rota.store.environments import Environments, StoredEnvironments
@@ -67,6 +68,7 @@ class Store:
         self.database = Database(where)
         self.tokens = Tokens(self.database)
         self.snapshots = Snapshots(self.database)
+        self.calls = StoredCalls(self.database)
         self.environments = Environments(self.database)
         self.events = EventTable(self.database)
         self.runs = PastRuns(self.database)
@@ -284,14 +286,24 @@ class Store:
         apart: bool = False,
     ) -> list[Attempt]:
         """The job's attempts, but for damaged ones, which are logged. `apart` suits any thread."""
-        read, found = self.database.read_apart if apart else self._read, []
-        for [record] in read(_attempts_of(job, task).offset(offset).limit(limit)):
-            try:
-                with job_rows.decoding(job):
-                    found.append(json.decode(record, type=Attempt))
-            except DamagedJobError as damage:
-                log.error("an attempt of job %d is left out: %s", job, damage)
-        return found
+        read = self.database.read_apart if apart else self._read
+        return _sound_attempts(job, read(_attempts_of(job, task).offset(offset).limit(limit)))
+
+    def latest_attempts(self, job: int, role: str, indices: Sequence[int]) -> dict[int, Attempt]:
+        """The latest attempt of each of those tasks that has had one, by index."""
+        query = _attempts_of(job).where(attempts.c.role == role, attempts.c.task.in_(indices))
+        return {each.id.index: each for each in _sound_attempts(job, self._read(query))}
+
+
+def _sound_attempts(job: int, rows: Iterable[job_rows.AnyRow]) -> list[Attempt]:
+    found = []
+    for [record] in rows:
+        try:
+            with job_rows.decoding(job):
+                found.append(json.decode(record, type=Attempt))
+        except DamagedJobError as damage:
+            log.error("an attempt of job %d is left out: %s", job, damage)
+    return found
 
 
 def _attempts_of(job: int, task: TaskId | None = None) -> Select[*tuple[Any, ...]]:

@@ -15,6 +15,7 @@ from rota.server.reader import Reader
 from rota.server.routes.parameters import AttemptNumber, JobId, TaskName, WaitSeconds
 from rota.server.writer import Writer
 from rota.store.logs import Logs
+from rota.store.store import Store
 
 
 @get("/v1/jobs/{id:int}/logs")
@@ -59,10 +60,16 @@ async def logs(
 
 @delete("/v1/jobs/{id:int}/logs", status_code=HTTP_200_OK)
 async def remove_logs(
-    id: JobId, writer: Writer, permissions: Permissions, output: OutputKeeper, caller: Caller
+    id: JobId,
+    writer: Writer,
+    store: Store,
+    permissions: Permissions,
+    output: OutputKeeper,
+    caller: Caller,
 ) -> views.RemovedLogs:
     """Remove a job's output from the server. One that is running keeps what it writes later."""
-    permissions.managed(caller, id)
+    owner = permissions.managed(caller, id).user
     freed = await output.remove(id, f"{caller.name} removed it")
+    freed += store.calls.remove_results(owner, id)
     await writer.audit(caller, "job-changed", f"removed the log of job {id}", job=str(id))
     return views.RemovedLogs(str(id), freed)
