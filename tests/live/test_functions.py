@@ -195,7 +195,8 @@ def test_only_the_last_attempt_counts(head, executor, gate):
 
     retrying = executor(retries=1)
     assert [*retrying.map(flaky, ["return"])] == [2]
-    assert retrying.submit(flaky, "raise").exception().args == (2,)
+    assert (error := retrying.submit(flaky, "raise").exception()).args == (2,)
+    assert "in flaky\n    raise ValueError(attempt)" in str(error.__cause__)
     assert "code 5" in str(retrying.submit(flaky, "die").exception())
     victim = executor(gpus=2).submit(preempted)
     begun(gate)

@@ -8,6 +8,7 @@ import tempfile
 import psutil
 import pytest
 
+from tests.support import ray_on_loopback
 from tests.support.live import until, words_in
 from tests.support.mpi_program import SUM_OVER_THE_WORLD
 from tests.support.needs import require
@@ -170,16 +171,6 @@ for ((at = 1; at < SLURM_JOB_NUM_NODES; at++)); do
 done
 python -u driver.py "$head:6379" >found
 """
-# Where Ray keeps to loopback, it starts no second node. Otherwise it finds its address by a route
-# to a public host. So this `ray` allows a second node, and is told the address.
-RAY_ON_LOOPBACK = f"""#!{sys.executable}
-from ray._private import ray_constants, services
-from ray.scripts.scripts import main
-
-services.node_ip_address_from_perspective = lambda *_: "127.0.0.1"
-ray_constants.ENABLE_RAY_CLUSTER = True
-main()
-"""
 RAY_DRIVER = """
 import os, sys, time, ray
 
@@ -200,15 +191,7 @@ print(ray.cluster_resources()["CPU"], *sorted(ray.get([each.node.remote() for ea
 @pytest.mark.timeout(400)
 def test_ray_forms_a_cluster_that_ends_with_its_script(site):
     require(importlib.util.find_spec("ray"), "the Python package ray")
-    # With these, Ray keeps to loopback, reports no usage and asks no cloud's metadata service.
-    site.write("ray_bootstrap_config.yaml", "provider: {type: local}")
-    site.env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    site.env["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"  # it reports that it is disabled
-    # Ray fails on AMD's binding where the driver is missing, and rota's own tests install that.
-    site.write("bin/amdsmi.py", "raise ImportError")
-    site.env["PYTHONPATH"] = str(site.folder / "bin")
-    site.write("bin/ray", RAY_ON_LOOPBACK)
-    (site.folder / "bin/ray").chmod(0o755)
+    ray_on_loopback.arrange(site)
     site.write("driver.py", RAY_DRIVER)
     with tempfile.TemporaryDirectory() as short:  # for the paths of its sockets
         site.env["RAY_TMPDIR"] = short

@@ -43,5 +43,7 @@ def enter(site, line, expected=""):
     else:
         (site.folder / "variables").touch()
         script = f"exec 2>&1; set -ae; . ./variables; {line}; export -p > variables"
-        output = site.in_shell(script).stdout
-        assert re.search(expected, output), (line, output)
+        shell = site.start(prefix=["bash", "-c", script])
+        output, _ = shell.communicate(timeout=120)
+        assert shell.returncode == 0, f"{line} failed:\n{output}"
+        assert re.search(expected, output), f"{line} printed:\n{output}"

@@ -1,9 +1,13 @@
 """The client's side of what `runner.py` reads and writes."""
 
+import io
+import marshal
 import pickle
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -21,11 +25,11 @@ class RemoteTraceback(Exception):  # noqa: N818
 
 
 def of_function(function: Callable[..., Any]) -> bytes:
-    return pickle.dumps(_own_import_path()) + bytes(cloudpickle.dumps(function))
+    return pickle.dumps(_own_import_path()) + _pickled(function)
 
 
 def of_arguments(arguments: Arguments) -> bytes:
-    return bytes(cloudpickle.dumps(arguments))
+    return _pickled(arguments)
 
 
 def check_size(function: bytes, arguments: bytes) -> None:
@@ -50,6 +54,20 @@ def outcome(result: bytes, where: str) -> list[Any] | BaseException:
     if report and isinstance(found, BaseException):
         found.__cause__ = RemoteTraceback(f'in {where}\n"""\n{report}"""')
     return found
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the names of code's files for tracebacks, which cloudpickle would leave out."""
+
+    dispatch_table = ChainMap(
+        {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
+        cloudpickle.Pickler.dispatch_table,
+    )
+
+
+def _pickled(value: object) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 def _own_import_path() -> list[str]:

@@ -100,7 +100,7 @@ def _ending(
     if exit.is_success:
         message = f"{what} has no result: it ended its own process, or the result has been removed"
         return Change(calls.job, index, state, message=message)
-    message = f"{what} {exit.message} on {last.node}"
+    message = f"{what} on {last.node} {exit.message}"
     if exit.tail:
         message += f"; its output ends:\n{exit.tail}"
     return Change(calls.job, index, state, message=message)
