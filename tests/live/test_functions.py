@@ -3,10 +3,13 @@
 import getpass
 import os
 import pickle
+import pwd
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -24,6 +27,7 @@ from rota.client.functions import script
 from rota.model import calls
 from tests.support import callables as its
 from tests.support.live import Site, until, words_in
+from tests.support.needs import require
 
 QUEUES = "{preempt_by_priority: true, min_run: 0s, queues: {default: {admins: [steward]}}}"
 
@@ -161,7 +165,7 @@ def test_a_task_that_dies_fails_only_its_own_call(executor):
     failing = {
         "time limit": executor(time="2s").submit(outstays),
         "memory": executor(mem="100M").submit(swells),
-        "signal 9": executor().submit(signal.raise_signal, signal.SIGKILL),
+        "signal 10": executor().submit(signal.raise_signal, signal.SIGUSR1),
         "ended its own process": executor().submit(os._exit, 0),
     }
     for cause, future in failing.items():
@@ -319,3 +323,18 @@ def test_a_task_waits_while_its_owner_has_no_room_for_results(site):
     until(lambda: b"rota remove-logs 1`" in b"".join(it.data for it in site.client.logs("2")))
     site.rota("remove-logs", "1")
     assert future.result() == bytes(6000)
+
+
+def test_a_root_agent_runs_a_call_as_its_owner_who_reaches_the_shared_socket():
+    python = shutil.which("python{}.{}".format(*sys.version_info), path="/usr/bin")
+    require(os.geteuid() == 0 and python, "root, and this Python's version in /usr/bin")
+    with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder))) as site:
+        site.folder.chmod(0o1777)
+        shutil.copytree(Path(cloudpickle.__file__).parent, site.folder / "cloudpickle")
+        address, _ = site.listen("--shared")
+        (work := site.folder / "work").mkdir(mode=0o755)
+        site.agent("n", "--work-dir", work)
+        client = rota.Client(address, site.token("--user", "daemon"))
+        env = {"PYTHONPATH": folder, "ROTA_MACHINE_SOCKET": site.env["ROTA_MACHINE_SOCKET"]}
+        it = rota.Executor(client=client, python=python, cwd=folder, env=env)
+        assert it.submit(os.getuid).result() == pwd.getpwnam("daemon").pw_uid

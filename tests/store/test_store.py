@@ -28,6 +28,7 @@ from tests.support.lab import Lab
 HOUR = 3600
 _LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays", "past_use", "runs")
 BACK_TO_0011 = (
+    "DROP TABLE calls",
     *(
         f"ALTER TABLE {table} DROP COLUMN {name}"
         for table in ("attempts", "past_use")
