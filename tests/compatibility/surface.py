@@ -95,7 +95,7 @@ def _members(kind):
 def _parameters(owner, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for position, each in enumerate(parameters):
-        if each.kind is each.VAR_KEYWORD:
+        if each.kind is each.VAR_KEYWORD and "Unpack[" in str(each.annotation):
             options = _unpacked(each.annotation)
             for key in options.__annotations__:
                 yield f"{owner} > {key}", ["by name", key in options.__required_keys__ and REQUIRED]
@@ -103,7 +103,7 @@ def _parameters(owner, function):
             traits = [
                 each.kind is not each.KEYWORD_ONLY and f"position {position}",
                 each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD) and "by name",
-                each.default is each.empty and each.kind is not each.VAR_POSITIONAL and REQUIRED,
+                each.default is each.empty and not str(each).startswith("*") and REQUIRED,
             ]
             yield f"{owner} > {each.name}", traits
 
