@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -59,7 +59,7 @@ def outcome(result: bytes, where: str) -> list[Any] | BaseException:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Keeps the names of code's files for tracebacks, which cloudpickle would leave out."""
 
-    dispatch_table = ChainMap(
+    dispatch_table: ClassVar[Mapping[type, Any]] = ChainMap(
         {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
         cloudpickle.Pickler.dispatch_table,
     )
