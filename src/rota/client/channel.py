@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Self
 
 from msgspec import json
@@ -25,7 +26,7 @@ class Channel:
             opening = connect(
                 f"ws://localhost/v1/jobs/{job}/channel",
                 sock=connection,
-                unix=connection.family == socket.AF_UNIX,
+                unix=isinstance(place, Path),
                 additional_headers=transport.address.headers(place),
                 compression=None,
                 proxy=None,

@@ -21,6 +21,7 @@ from rota.model.errors import AccessError, RotaError, UnavailableError
 from rota.model.frames import frame, read_frames, take_frames
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S, _QUIET_FOR_S = 0.01, 0.5, 10
+_SLICE_S = 0.2  # on Windows, Ctrl-C is noticed only between waits
 Request = channels.StepRequest | channels.Input | channels.Booking
 
 
@@ -96,7 +97,8 @@ class KeptConversation:
         self._carrier.join(timeout=2)
 
     def _wait_for(self, condition: Callable[[], object]) -> None:
-        self._changed.wait_for(lambda: condition() or self._failure)
+        while not self._changed.wait_for(lambda: condition() or self._failure, _SLICE_S):
+            pass
         if self._failure and not condition():
             raise self._failure
 

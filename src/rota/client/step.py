@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 from rota.client.conversation import EndedError, KeptConversation
+from rota.formats.signals import signal_number
 from rota.model import channels
 from rota.model.errors import RotaError
 from rota.model.on_the_node import TerminalSize
 from rota.model.protocol import Stream
 from rota.model.records import Cause
 from rota.model.views import StepResult
+
+_KILL = signal_number("KILL")
 
 
 class Step:
@@ -30,7 +33,7 @@ class Step:
 
     def __exit__(self, *_: object) -> None:
         if self.result is None:
-            self.signal(signal.SIGKILL)
+            self.signal(_KILL)
         self._talk.close()
 
     @property
@@ -70,6 +73,8 @@ class Step:
 
     def signal(self, number: int) -> None:
         """Sends it to every process of the step."""
+        if isinstance(number, signal.Signals):  # this system may number it otherwise than Linux
+            number = signal_number(number.name)
         self._talk.say_urgently(channels.Signal(int(number)))
 
     def resize(self, rows: int, columns: int) -> None:
@@ -81,9 +86,8 @@ class Step:
             try:
                 said = self._talk.hear()
             except EndedError:
-                killed = int(signal.SIGKILL)
                 self.result = StepResult(
-                    128 + killed, "was killed, as its task has ended", signal=killed
+                    128 + _KILL, "was killed, as its task has ended", signal=_KILL
                 )
                 return
             if isinstance(said, channels.Ended):
