@@ -18,11 +18,13 @@ from rota.agent.system.launch_faults import NodeFaultError, in_work_folder
 from rota.agent.system.processes import Identity
 from rota.agent.system.user_folders import work_folder
 from rota.host import registry
+from rota.host.home import machine_socket
 from rota.host.image_names import Reference, is_path
 from rota.model.errors import RotaError
 from rota.model.launch import Launch
 from rota.model.node import is_within, own_folder
 from rota.model.role_spec import Mount
+from rota.model.task_variables import JOB_SERVER
 from rota.model.text import from_portable, to_portable
 
 # In the place of the image's own, these would break it.
@@ -124,11 +126,14 @@ class Container:
     def _usual_mounts(self, cwd: str) -> Iterator[Mount]:
         """What every container sees. The stop file is in the work folder; NCCL uses /dev/shm."""
         named = (self._launch.env.get(each, "") for each in ("HOME", "TMPDIR"))
+        # A job with `access` calls the server, whose socket is replaced when it restarts.
+        server = self._launch.env.get(JOB_SERVER) or str(machine_socket() or "")
         for path in (
             "/tmp",
             "/dev/shm",
             to_portable(self._work_dir),
             *named,
+            server.rpartition("/")[0] if self._launch.access_secret else "",
             self._launch.cwd,
             cwd,
         ):
