@@ -20,6 +20,7 @@ _COMMANDS_BY_MODULE = {
     "jobs.status": ("status",),
     "jobs.edits": ("cancel", "hold", "release", "requeue", "retry", "update", "scale", "signal"),
     "jobs.inside": ("exec", "forward", "fetch"),
+    "jobs.ssh": ("ssh",),
     "jobs.stacks": ("stacks",),
     "jobs.top": ("top",),
     "jobs.why": ("why",),

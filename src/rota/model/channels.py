@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from rota.model.errors import RotaError, from_status, status_of
+from rota.model.errors import InputError, RotaError, from_status, status_of
 from rota.model.mpi import World
 from rota.model.on_the_node import TerminalSize
 from rota.model.protocol import Stream
@@ -35,6 +35,7 @@ PIECE_BYTES = 64 * 1024
 CLIENT_PING_S, CLIENT_PATIENCE_S = 30, 600
 
 Key = Annotated[str, Meta(pattern=r"^[0-9a-f]{16,32}$(?!\n)")]
+LoginFolder = Literal["home", "task"]
 _Count = Annotated[int, Meta(ge=0, le=MAX_CPUS)]
 
 
@@ -81,6 +82,10 @@ class StepRequest(OfSupervisor, frozen=True, tag="step", omit_defaults=True):
     some of the task's, counted from 0. The steps of one `booking` share their `mem_bytes`.
     With a `world`, it is one rank of an MPI program. Defaults are not sent, since a supervisor
     outlives its agent's upgrade and refuses fields that it does not know.
+
+    With `ssh` in place of a command, it is an SSH server that speaks on its input and output, and
+    whose logins begin in that folder. Each `is_login`: it is hung up if its client goes, and not
+    stopped, so that what it has put in the background goes on.
     """
 
     command: tuple[Text, ...]
@@ -93,9 +98,14 @@ class StepRequest(OfSupervisor, frozen=True, tag="step", omit_defaults=True):
     booking: Key | None = None
     world: World | None = None
     container: StepContainer | None = None
+    ssh: LoginFolder | None = None
+    is_login: bool = False
 
     def __post_init__(self) -> None:
-        check_program(self.command, self.env)
+        if not self.ssh:
+            check_program(self.command, self.env)
+        elif self.command or self.container:
+            raise InputError("an SSH server takes no command and no container")
 
 
 class Port(Spec, frozen=True, tag="port"):

@@ -80,6 +80,8 @@ async def _to_supervisor(
             msgpack.decode(answer, type=Opened).raise_any_refusal()
             opening.pop_all()
             return reader, writer
+        if isinstance(request, StepRequest) and request.ssh and not request.resume:
+            raise RotaError("its task has ended, or began under a rota that had no `rota ssh`")
     elif receipt.step_sockets and request.resume:  # a step that runs from before the upgrade
         with suppress(ConnectionError, asyncio.IncompleteReadError), ExitStack() as opening:
             reader, writer = await _connect(f"{receipt.step_sockets}/{request.key}", opening)

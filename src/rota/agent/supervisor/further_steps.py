@@ -18,6 +18,7 @@ from math import inf
 import psutil
 from msgspec.structs import replace
 
+from rota.agent.supervisor import ssh_server
 from rota.agent.supervisor.attachment import Attachment
 from rota.agent.supervisor.mpi.rank import Rank
 from rota.agent.supervisor.step import StepProcess
@@ -48,7 +49,8 @@ class _Further:
         rank: Rank,
     ) -> None:
         self.key, self.step, self.client, self.memory = request.key, step, client, memory
-        self.has_container = request.container is not None
+        self.has_container, self.is_login = request.container is not None, request.is_login
+        self.serves_ssh = request.ssh is not None
         self.rank, self.kill_at, self.is_abandoned = rank, inf, False
         self.killed_for: MemoryLimit | None = None
         self.is_told = self._awaits_silence = False
@@ -85,8 +87,13 @@ class _Further:
 
 
 class FurtherSteps:
-    def __init__(self, launch: Launch, preparation: Preparation, timers: Timers) -> None:
+    """`as_agent` prepares an SSH server, which takes the task's limits and nothing else."""
+
+    def __init__(
+        self, launch: Launch, preparation: Preparation, as_agent: Preparation, timers: Timers
+    ) -> None:
         self._launch, self._preparation, self._timers = launch, preparation, timers
+        self._as_agent = as_agent
         self.is_stopping = False  # the whole task is
         self._steps: dict[str, _Further] = {}
         self._abandoned: set[str] = set()  # so that a client that comes back starts none twice
@@ -124,7 +131,7 @@ class FurtherSteps:
             bool(request.booking),
         )
         memory = self._memory_limit_of(request)
-        preparation = self._preparation
+        preparation = self._as_agent if request.ssh else self._preparation
         rank = Rank(
             launch, preparation.account, notice, lambda _: not self.is_stopping and self._stop(own)
         )
@@ -156,6 +163,11 @@ class FurtherSteps:
         """The processes of those steps, or of all, whose commands still run."""
         return [process for _, process in self._owned(steps or self._steps.values())]
 
+    @property
+    def ssh_servers(self) -> set[int]:
+        """Their process ids."""
+        return {each.step.pid for each in self._steps.values() if each.serves_ssh}
+
     def containers(self) -> dict[int, list[psutil.Process]]:
         """The processes of each step that has a container of its own, by its runtime's id."""
         found = defaultdict(list)
@@ -171,6 +183,9 @@ class FurtherSteps:
             if not own.is_abandoned and own.client.is_abandoned(in_touch_since):
                 own.is_abandoned = True
                 self._abandoned.add(own.key)
+                if own.is_login:
+                    self._hang_up(own)
+                    continue
                 self._signal(own, signal.SIGHUP)
                 self._stop(own)
             if own.is_abandoned and own.step.exit:
@@ -185,6 +200,8 @@ class FurtherSteps:
             memory.remove()
 
     def _launch_of(self, request: StepRequest) -> Launch:
+        if request.ssh:
+            return ssh_server.launch_of(request, self._launch, self._preparation.account)
         folder, container = self._preparation.folder, request.container or self._launch
         return replace(
             self._launch,
@@ -197,6 +214,14 @@ class FurtherSteps:
             image=container.image,
             mounts=container.mounts,
         )
+
+    def _hang_up(self, own: _Further) -> None:
+        """Closes a login's streams, as sshd would. What outlives that passes to the task."""
+        if own.step.streams.is_terminal and self._launch.image:  # which has a terminal of its own
+            inside = filter(is_contained, self.processes([own]))
+            shell = sorted(inside, key=lambda each: (each.create_time(), each.pid))[:1]
+            processes.signal_all(shell, signal.SIGHUP)
+        self._forget(own)
 
     def _stop(self, own: _Further) -> bool:
         """Returns False if that has been done already."""

@@ -116,7 +116,8 @@ class Run:
             launch, self._preparation, self._output, self._begin, self._hear_news
         )
         self._output.on_room = self._first.streams.flow
-        further = FurtherSteps(launch, self._preparation, self._timers)
+        as_agent = Preparation(replace(assignment, account=None), limits, process_state)
+        further = FurtherSteps(launch, self._preparation, as_agent, self._timers)
         self.clients = Clients(launch, further, self._lose_input)
         self._cut_off = stop_marks.Watch(launch, assignment.journal, assignment.account)
 

@@ -13,4 +13,5 @@ def send(signal: Signalling, first: StepProcess, further: FurtherSteps) -> None:
         chosen = processes.descendants()
         if signal.to == "command":
             chosen = [each for each in chosen if each.pid == first.pid and first.status is None]
-    processes.signal_all(chosen, signal.number)
+    spared = further.ssh_servers  # which are rota's own, and would drop their connections
+    processes.signal_all((each for each in chosen if each.pid not in spared), signal.number)

@@ -57,7 +57,8 @@ async def from_a_client(
                 if channel.node not in links:
                     raise UnavailableError(f"{channel.node} cannot be reached just now")
                 if isinstance(request, channels.StepRequest) and not request.resume:
-                    what = f"ran a step in {in_words(id, request.task)}"
+                    did = "opened an SSH connection to" if request.ssh else "ran a step in"
+                    what = f"{did} {in_words(id, request.task)}"
                     await writer.audit(caller, "job-entered", what, job=str(id), node=node)
                 agent = await _agents_end(links, channel, order)
                 await _join(socket, agent, channel, frame(HUNG_UP) if order.request else None)
