@@ -20,10 +20,12 @@ import pytest
 import rota
 from rota.client.ssh import start_server
 from tests.live.test_containers import join, lab_with
+from tests.live.test_recipes import enter
+from tests.support import manual
 from tests.support.console import Console
 from tests.support.images import make_root
 from tests.support.live import BIN, Site, gate, is_alive, until, words_in
-from tests.support.needs import require
+from tests.support.needs import PROJECT, require
 from tests.support.ssh import dev_job, run, start, with_openssh
 
 
@@ -50,12 +52,25 @@ def terminal(site, *words):
     return Console(outer, process)
 
 
-def ssh_servers(site):
-    def is_ours(process):
-        words = process.info["cmdline"] or []
-        return "rota.agent.ssh" in words and any(p.pid in site.processes for p in process.parents())
+def below(site):
+    """The site's processes, each with its `cmdline` as `info`."""
+    every = psutil.process_iter(["ppid", "cmdline"])
+    children, found = {}, []
+    for each in every:
+        children.setdefault(each.info["ppid"], []).append(each)
+    pids = [pid for pid, each in site.processes.items() if each.poll() is None]
+    for pid in pids:  # which grows meanwhile
+        found += children.get(pid, [])
+        pids += [each.pid for each in children.pop(pid, [])]
+    return found
 
-    return [*filter(is_ours, psutil.process_iter(["cmdline"]))]
+
+def running(site, word):
+    return [each for each in below(site) if word in (each.info["cmdline"] or ())]
+
+
+def ssh_servers(site):
+    return running(site, "rota.agent.ssh")
 
 
 def test_a_login_has_the_tasks_surroundings_and_its_own_streams_and_exit_code(desk):
@@ -67,7 +82,7 @@ def test_a_login_has_the_tasks_surroundings_and_its_own_streams_and_exit_code(de
         f"teal 2,3 {desk.job} {desk.user_home}\nTYPED\n",
         "oops\n",
     )
-    assert os.listdir(desk.user_home / ".ssh") == ["config"]
+    assert [each.name for each in (desk.user_home / ".ssh").iterdir()] == ["config"]
     until(lambda: not ssh_servers(desk))
 
 
@@ -99,26 +114,19 @@ def drop_a_login(site):
     """A lost connection hangs up the shell, and spares what was put in the background."""
     (pids := site.user_home / "pids").unlink(missing_ok=True)
     shell = terminal(site, "ssh", "dev.rota")
-    kept = "nohup sh -c 'echo kept >> pids; until [ -e go ]; do sleep 0.1; done; cat /etc/passwd > ran'"
+    kept = (
+        f"(trap '' HUP; echo kept >> pids; {gate('go')}; ls /bin/sh > ran)"  # busybox has no nohup
+    )
     shell.type(f"{kept} >/dev/null 2>&1 &\n")
     shell.type("sh -c 'echo front >> pids; exec sleep 987'\n")
     words_in(pids, 2)
 
-    def fronts():
-        below = (
-            each
-            for pid in site.processes
-            if is_alive(pid)
-            for each in psutil.Process(pid).children(True)
-        )
-        return [each for each in below if is_alive(each.pid) and each.cmdline() == ["sleep", "987"]]
-
-    [front] = until(fronts)
+    [front] = until(lambda: running(site, "987"))
     site.kill(shell.process)
     until(lambda: not is_alive(front.pid))
     os.close(shell.outer)
     (site.user_home / "go").touch()
-    until((site.user_home / "ran").exists)
+    assert words_in(site.user_home / "ran") == ["/bin/sh"]
 
 
 def test_what_a_login_leaves_in_the_background_runs_until_the_task_ends(desk):
@@ -259,6 +267,44 @@ def test_a_signal_reaches_the_command_and_many_sessions_share_a_connection(desk)
     assert asyncio.run(talk()) == [9] * 12
 
 
+def test_a_signal_for_the_whole_job_does_not_drop_its_connections(desk):
+    script = "trap '' USR1; echo up; exec sleep 600"
+    job = desk.submit("--", "sh", "-c", script)
+    login = start(desk, "ssh", f"{job}.rota", "trap '' USR1; echo in; cat")
+    assert login.stdout.readline() == "in\n"
+    until(lambda: desk.rota("logs", job).stdout)
+    desk.rota("signal", job, "USR1", "--to", "all")
+    assert login.communicate("still\n", 45)[0] == "still\n"
+    login.stdin = None
+    desk.rota("cancel", job)
+
+
+def test_nothing_waits_for_a_job_once_ssh_has_gone(desk):
+    job = desk.submit("--hold", "--", "true")
+    login = start(
+        desk, "ssh", f"{job}.rota", env=desk.constants({"rota.cli.jobs.ssh._LAST_WORDS_S": 0})
+    )
+    assert "waiting" in login.stderr.readline()
+    [proxy] = psutil.Process(login.pid).children()
+    desk.kill(login)
+    until(lambda: not is_alive(proxy.pid))
+    desk.rota("cancel", job)
+
+
+def test_the_page_on_editors_can_be_followed(site):
+    with_openssh(site, site.folder / "user")
+    site.server()
+    site.agent("n1", "--gpus", "1")
+    (site.folder / "project").mkdir()
+    site.write("project/train.py", "print('trained')")
+    site.write("variables", "")
+    page = (PROJECT / "docs/editors.md").read_text().replace("8888", str(free_port()))
+    lines = [each for block in manual.blocks(page, "console") for each in manual.typed(block)]
+    assert lines
+    for _, line, shown in lines:
+        enter(site, line, manual.pattern(shown))
+
+
 def test_another_user_is_refused(desk):
     token = desk.token("--admin", "other")
     env = {"ROTA_SERVER": desk.address, "ROTA_TOKEN": token}
@@ -360,5 +406,22 @@ def test_in_a_container(runtime):
         left = f"({gate('on')}; cat /mark > seen) >/dev/null 2>&1 &"
         run(site, "ssh", "dev.rota", left)
         (site.user_home / "on").touch()
+        assert words_in(site.user_home / "seen") == ["image"]
+        until(lambda: not [each for each in below(site) if "rota-login-" in str(each.info)])
+        site.clear()
+
+
+@pytest.mark.heavy
+def test_what_a_login_leaves_behind_keeps_the_files_of_a_sif_image():
+    with lab_with("apptainer") as site:
+        with_openssh(site, site.top / "user")
+        join(site)
+        root, image = make_root(site.top / "root", "image"), site.top / "image.sif"
+        subprocess.run([site.program, "--quiet", "build", image, root], check=True)
+        dev_job(site, "--image", image)
+        site.rota("ssh", "--config", "--write")
+        left = f"({gate('on')}; cat /mark > seen) >/dev/null 2>&1 & echo left; exit 3"
+        assert run(site, "ssh", "dev.rota", left, code=3).stdout == "left\n"
+        run(site, "scp", "dev.rota:/mark", site.user_home / "on")
         assert words_in(site.user_home / "seen") == ["image"]
         site.clear()

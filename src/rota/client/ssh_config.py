@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rota.formats.files import MAX_FILE_BYTES, check_size, decoded
+from rota.formats.files import MAX_FILE_BYTES, check_size
 from rota.model.errors import InputError
 
 SUFFIX = ".rota"
@@ -27,6 +27,7 @@ SETTINGS = (
 )
 _BEGIN, _END = "# rota: begin (`rota ssh --config --write` replaces these lines)", "# rota: end"
 _MARKS = re.compile(rb"^[ \t]*# rota: (begin|end)\b.*\n?", re.M)
+_SECTION = re.compile(rb"^[ \t]*(host|match)\b", re.M | re.I)
 # The host's name goes to a shell, in quotes. A name that could get out of them is not matched.
 _HOSTS = f"""Host *{SUFFIX} "!*'*" !*$* !*`*"""
 
@@ -80,9 +81,9 @@ def _quoted(word: str) -> str:
 
 
 def _as_ssh_reads(data: bytes, path: Path) -> bytes:
-    """The file without a byte order mark, which ssh would refuse anywhere but at its start."""
+    """The file without a byte order mark, which must not end up in its middle."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = decoded(data, "replace").encode()
+        data = data.decode("utf-16", "replace").encode()  # which ssh cannot read at all
     if b"\0" in data:
         raise InputError(f"{path} is not a text file; save it as UTF-8")
     return data.removeprefix(codecs.BOM_UTF8)
@@ -95,7 +96,9 @@ def _without_block(data: bytes, path: Path) -> bytes:
             f"{path} has `# rota: begin` or `{_END}` without the other; remove rota's lines from it"
         )
     for begin, end in reversed([*zip(marks[::2], marks[1::2], strict=True)]):
-        data = data[: begin.start()] + data[end.end() :]
+        before, after = data[: begin.start()], data[end.end() :]
+        # What follows has been for every host, and must not join a section that is above.
+        data = before + b"Host *\n" * bool(_SECTION.search(before)) + after
     return data
 
 

@@ -11,14 +11,14 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from math import inf
 
 import psutil
 from msgspec.structs import replace
 
-from rota.agent.supervisor import ssh_server
+from rota.agent.supervisor import contained_login, ssh_server
 from rota.agent.supervisor.attachment import Attachment
 from rota.agent.supervisor.mpi.rank import Rank
 from rota.agent.supervisor.step import StepProcess
@@ -50,6 +50,7 @@ class _Further:
     ) -> None:
         self.key, self.step, self.client, self.memory = request.key, step, client, memory
         self.has_container, self.is_login = request.container is not None, request.is_login
+        self.held = ExitStack()
         self.serves_ssh = request.ssh is not None
         self.rank, self.kill_at, self.is_abandoned = rank, inf, False
         self.killed_for: MemoryLimit | None = None
@@ -136,13 +137,18 @@ class FurtherSteps:
             launch, preparation.account, notice, lambda _: not self.is_stopping and self._stop(own)
         )
         launch = replace(launch, env=rank.open(launch.env))
-        try:
+        with ExitStack() as held:
+            held.callback(rank.close)
+            if request.is_login and launch.image:
+                login = contained_login.ContainedLogin(
+                    preparation.account, lambda code: self.note_exit(step.pid, code)
+                )
+                held.callback(login.close)
+                launch = replace(launch, command=login.around(launch.command))
             preparation = preparation.for_step(launch, memory, request.container)
             step = StepProcess(launch, preparation, client, on_news=notice)
-        except OSError:
-            rank.close()
-            raise
-        own = self._steps[request.key] = _Further(request, step, client, memory, rank)
+            own = self._steps[request.key] = _Further(request, step, client, memory, rank)
+            own.held = held.pop_all()
         client.on_task_ended = rank.note_absence
         client.streams, step.streams.on_change = step.streams, partial(self._look_at, own)
         step.start()
@@ -217,10 +223,8 @@ class FurtherSteps:
 
     def _hang_up(self, own: _Further) -> None:
         """Closes a login's streams, as sshd would. What outlives that passes to the task."""
-        if own.step.streams.is_terminal and self._launch.image:  # which has a terminal of its own
-            inside = filter(is_contained, self.processes([own]))
-            shell = sorted(inside, key=lambda each: (each.create_time(), each.pid))[:1]
-            processes.signal_all(shell, signal.SIGHUP)
+        if own.step.streams.is_terminal and self._launch.image:
+            contained_login.hang_up(self.processes([own]))
         self._forget(own)
 
     def _stop(self, own: _Further) -> bool:
@@ -240,7 +244,7 @@ class FurtherSteps:
         del self._steps[own.key]
         self._said_at = max(self._said_at, own.client.said_at)
         own.client.close()
-        own.rank.close()
+        own.held.close()
         own.step.preparation.end_step()
         own.step.streams.close()
         if own.memory and not self._sharing(own.memory) and own.memory.remove():
