@@ -22,7 +22,7 @@ from rota.model.errors import RotaError
 
 _Channel = asyncssh.SSHServerChannel[Any]
 _MOST_LINKS = 40  # in one path, as in Linux
-_WAITING = r'printf "\0%s\0%s\0" "$(pwd -P)" "$(command -v scp)"; read _'
+_WAITING = r'printf "\0%s" "$(pwd -P)" "$(umask)" "$(command -v scp)" ""; read _'
 
 
 async def for_sftp(at_home: bool, channel: _Channel) -> asyncssh.SFTPServer:
@@ -56,12 +56,13 @@ class TaskFiles(asyncssh.SFTPServer):
             request = StepRequest(key=key, command=("sh", *words), is_login=True)
             shell = opening.enter_context(LocalStep(request))
             output = b""
-            while output.count(0) < 3:
+            while output.count(0) < 4:
                 if isinstance(said := await shell.hear(), Ended):
                     raise RotaError(f"a shell in the task {said.exit.message}")
                 if isinstance(said, Data) and said.stream == "stdout":
                     output += said.data
-            _, folder, scp, _ = output.split(b"\0", 3)
+            _, folder, umask, scp, _ = output.split(b"\0", 4)
+            os.umask(int(umask, 8))
             files = cls(channel, shell, _pid_of(words), folder, bool(scp))
             opening.pop_all()
             return files
