@@ -20,12 +20,12 @@ import pytest
 import rota
 from rota.client.ssh import start_server
 from tests.live.test_containers import join, lab_with
-from tests.live.test_recipes import enter
 from tests.support import manual
 from tests.support.console import Console
 from tests.support.images import make_root
-from tests.support.live import BIN, Site, gate, is_alive, until, words_in
+from tests.support.live import BIN, Site, as_account, gate, is_alive, until, words_in
 from tests.support.needs import PROJECT, require
+from tests.support.recipes import enter
 from tests.support.ssh import dev_job, run, start, with_openssh
 
 
@@ -297,7 +297,6 @@ def test_the_page_on_editors_can_be_followed(site):
     site.agent("n1", "--gpus", "1")
     (site.folder / "project").mkdir()
     site.write("project/train.py", "print('trained')")
-    site.write("variables", "")
     page = (PROJECT / "docs/editors.md").read_text().replace("8888", str(free_port()))
     lines = [each for block in manual.blocks(page, "console") for each in manual.typed(block)]
     assert lines
@@ -334,6 +333,7 @@ def test_a_job_is_waited_for_and_reached_across_restarts(site):
     site.agent("n2")
     site.rota("node", "drain", "n1")
     site.rota("requeue", job)
+    until(lambda: site.client.status(job).tasks[0].attempts[0].ended_at)
     done = run(site, "ssh", "dev.rota", "echo $ROTA_NODE")
     assert done.stdout == "n2\n"
     assert all(line.startswith("rota: waiting") for line in done.stderr.splitlines())
@@ -365,6 +365,21 @@ def test_under_a_root_agent_logins_and_copies_have_only_the_owners_rights(desk):
             assert stream.stdout.readline() == "through\n"
         desk.kill(stream)
         desk.rota("cancel", job)
+
+
+def test_no_root_is_needed():
+    prefix = as_account("daemon")
+    with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder))) as site:
+        with_openssh(site, site.folder / "user")
+        shutil.chown(site.folder, "daemon")
+        site.rota("ssh", "--config", "--write")
+        site.prefix = prefix
+        site.server()
+        site.agent("n", "--work-dir", site.folder)
+        dev_job(site)
+        run(site, *prefix, "scp", __file__, f"dev.rota:{folder}/copy")
+        assert (site.folder / "copy").read_text() == Path(__file__).read_text()
+        assert run(site, *prefix, "ssh", "dev.rota", "id -un").stdout == "daemon\n"
 
 
 @pytest.mark.heavy

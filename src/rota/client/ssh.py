@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from rota.client.client import Client
 from rota.client.conversation import KeptConversation, new_key
@@ -17,10 +18,10 @@ def running_task(client: Client, id: str, on_waiting: Callable[[str], None]) -> 
 
     `on_waiting` is told why it does not, and again whenever the kind of reason changes.
     """
-    told: object = None
+    user, told = client.whoami(), list[object]()
     while True:
         job = client.status(id)
-        if job.user != client.whoami():
+        if job.user != user:
             raise AccessError(f"job {job.id} is {job.user}'s, and only they may reach into it")
         for task in (each for each in job.tasks if each.state == "running"):
             return f"{job.id}.{task.role}.{task.index}"
@@ -31,10 +32,8 @@ def running_task(client: Client, id: str, on_waiting: Callable[[str], None]) -> 
         if job.state == "running":  # but not this task of it
             time.sleep(_LOOK_AGAIN_S)
         else:
-            try:
+            with suppress(TimeoutError):
                 client.wait(job.id, until="started", timeout=_LOOK_AGAIN_S)
-            except TimeoutError:
-                continue
 
 
 def start_server(client: Client, task_id: str, folder: channels.LoginFolder) -> Step:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rota.formats.files import MAX_FILE_BYTES, check_size
-from rota.model.errors import InputError
+from rota.model.errors import InputError, RotaError
 
 SUFFIX = ".rota"
 # These choose the server. ssh may be started by an editor, which has none of a shell's variables.
@@ -66,8 +66,13 @@ def install(path: Path) -> bool:
     ending = b"\r\n" if b"\r\n" in rest else b"\n"
     if (new := os.fsencode(block()).replace(b"\n", ending) + rest) == old:
         return False
-    real.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _replace(real, new)
+    try:
+        real.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _replace(real, new)
+    except OSError as error:
+        raise RotaError(
+            f"cannot write {real} ({error.strerror}); begin it with `rota ssh --config`'s lines"
+        ) from None
     return True
 
 

@@ -53,7 +53,7 @@ class TaskFiles(asyncssh.SFTPServer):
     async def seen(cls, channel: _Channel, at_home: bool) -> Self:
         words = ("-c", "cd 2>/dev/null;" * at_home + _WAITING, key := new_key())
         with ExitStack() as opening:
-            request = StepRequest(key=key, command=("sh", *words), is_login=True)
+            request = StepRequest(key=key, command=("/bin/sh", *words), is_login=True)
             shell = opening.enter_context(LocalStep(request))
             output = b""
             while output.count(0) < 4:

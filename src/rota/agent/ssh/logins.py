@@ -21,7 +21,7 @@ _Session = asyncssh.SSHServerProcess[bytes]
 _FAILED = 255  # as ssh itself exits
 # It is no login shell, since /etc/profile would replace the task's PATH.
 _SHELL = (
-    'command -v "$SHELL" >/dev/null || SHELL=$(command -v bash || command -v sh);'
+    'command -v "$SHELL" >/dev/null || SHELL=$(command -v bash || echo /bin/sh);'
     'export SHELL; exec "$SHELL" "$@"'
 )
 # The far end of `scp -O`, up to its path. A login begins at home, so a ~ can be left out.
@@ -67,7 +67,7 @@ def _request(at_home: bool, session: _Session) -> StepRequest:
     columns, rows, *_ = session.term_size
     return StepRequest(
         key=new_key(),
-        command=("sh", "-c", "cd 2>/dev/null;" * at_home + _SHELL, "sh", *words),
+        command=("/bin/sh", "-c", "cd 2>/dev/null;" * at_home + _SHELL, "sh", *words),
         env=portable_variables(env),
         terminal=None if session.term_type is None else _size(rows, columns),
         is_login=True,

@@ -61,7 +61,7 @@ class ContainedLogin:
             self.close = held.pop_all().close
 
     def around(self, command: tuple[str, ...]) -> tuple[str, ...]:
-        return ("sh", "-c", _AROUND, str(self._path), *command)
+        return ("/bin/sh", "-c", _AROUND, str(self._path), *command)
 
     def _read(self) -> None:
         with suppress(BlockingIOError):  # the user has read it first

@@ -65,7 +65,7 @@ def ssh(
         given = (each.partition("=") for each in variables)
         os.environ.update({name: value for name, _, value in given if name in ssh_config.CARRIED})
         _be_the_stream(job.removesuffix(ssh_config.SUFFIX), in_folder)
-    elif stdio or (command[:1] != ("--",) and command and command[0].startswith("-")):
+    elif command and (stdio or (command[0].startswith("-") and command[0] != "--")):
         raise InputError(
             f"{command[0]!r} is no command; for ssh's own options, run `rota ssh --config --write`"
             " once, and then ssh itself"
