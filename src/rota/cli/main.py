@@ -33,7 +33,7 @@ _COMMANDS_BY_MODULE = {
     "cluster.doctor": ("doctor",),
     "admin.daemons": ("up", "down", "server", "agent", "kube"),
     "admin.service": ("service",),
-    "admin.access": ("login", "token", "backup"),
+    "admin.access": ("login", "token", "certificate", "backup"),
     "admin.hadoop": ("hadoop",),
 }
 _MODULES = {name: module for module, names in _COMMANDS_BY_MODULE.items() for name in names}

@@ -115,6 +115,10 @@ class Port(Spec, frozen=True, tag="port"):
     task: TaskName | None = None
 
 
+class Requests(Spec, frozen=True, tag="requests"):
+    """A connection on which HTTP requests go to a service, as they would at its address."""
+
+
 class Results(Spec, frozen=True, tag="results"):
     """What the job has written in its snapshot on that node, as a tar archive.
 
@@ -124,7 +128,8 @@ class Results(Spec, frozen=True, tag="results"):
     node: Name
 
 
-Request = StepRequest | Input | Booking | Port | Results
+OfANode = StepRequest | Input | Booking | Port | Results
+Request = OfANode | Requests
 
 
 class Enter(Struct, frozen=True, tag="enter"):

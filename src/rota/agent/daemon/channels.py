@@ -33,7 +33,7 @@ async def serve(
             if order.request:
                 reader, writer = await _to_supervisor(order.request, attempt)
             elif order.port:
-                reader, writer = await _to_port(order.port, node)
+                reader, writer = await to_port(order.port, node)
             else:
                 reader, writer = await _to_results(order, node)
     except RotaError as refusal:
@@ -99,7 +99,7 @@ async def _connect(name: str, opening: ExitStack) -> _Streams:
     return reader, writer
 
 
-async def _to_port(port: int, node: NodeInfo) -> _Streams:
+async def to_port(port: int, node: NodeInfo) -> _Streams:
     """Connects to a task's port: on loopback, or else on the node's own address."""
     for host in dict.fromkeys([LOOPBACK, "::1", node.address or LOOPBACK]):
         with suppress(OSError):

@@ -5,7 +5,7 @@ import logging
 from contextlib import closing, suppress
 from pathlib import Path
 
-from rota.agent.daemon.channels import _to_port as to_port
+from rota.agent.daemon.channels import to_port
 from rota.agent.daemon.runner import Runner
 from rota.agent.machine.listeners import has_a_stranger
 from rota.host.endpoints import Address, HostPort, Place

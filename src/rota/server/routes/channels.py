@@ -1,7 +1,7 @@
-"""The routes that join a job's owner to one of its nodes, for a step, a port or results."""
+"""The routes that join a job's owner to one of its nodes, and a service's caller to the gateway."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from litestar import WebSocket, websocket
@@ -27,11 +27,13 @@ from rota.model.events import in_words
 from rota.model.frames import frame
 from rota.model.records import Attempt
 from rota.model.values import MAX_REQUEST_BYTES
+from rota.server.access.permissions import Permissions
 from rota.server.nodes.agents import WAYS_TO_LEAVE
 from rota.server.nodes.links import Links
 from rota.server.nodes.open_channels import Channel, OpenChannels
 from rota.server.reader import Reader
 from rota.server.routes.parameters import JobId
+from rota.server.services.gateway import Gateway
 from rota.server.writer import Writer
 
 _Socket = WebSocket[Any, Any, Any]
@@ -46,12 +48,19 @@ async def from_a_client(
     writer: Writer,
     links: Links,
     open_channels: OpenChannels,
+    permissions: Permissions,
+    gateway: Gateway,
     caller: Caller,
 ) -> None:
     await socket.accept()
     with suppress(*WAYS_TO_LEAVE):
         try:
-            request = await _read_request(socket)
+            if isinstance(request := await _read_request(socket), channels.Requests):
+                permissions.check_may_call(caller, id)
+                with open_channels.opening(caller, "") as channel:
+                    await _to_service(socket, channel, *await gateway.connect(id, caller.name))
+                await socket.close()
+                return
             node, order = await _order_for(request, id, reader, caller)
             with open_channels.opening(caller, node) as channel:
                 if channel.node not in links:
@@ -96,8 +105,28 @@ async def _read_request(socket: _Socket) -> channels.Request:
     return request
 
 
+async def _to_service(
+    client: _Socket, channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    async def inward() -> None:
+        with suppress(OSError, *WAYS_TO_LEAVE):
+            while (data := await client.receive_bytes()) and not writer.is_closing():
+                writer.write(data)
+                await writer.drain()
+
+    async def outward() -> None:
+        with suppress(OSError, *WAYS_TO_LEAVE):
+            while data := await reader.read(channels.PIECE_BYTES):
+                await client.send_bytes(data)
+            await client.send_bytes(b"")
+
+    with closing(writer):
+        await client.send_bytes(json.encode(channels.Opened()))
+        await Tasks().until(inward(), outward(), channel.closed.wait())
+
+
 async def _order_for(
-    request: channels.Request, id: int, reader: Reader, caller: Caller
+    request: channels.OfANode, id: int, reader: Reader, caller: Caller
 ) -> tuple[str, OpenChannel]:
     record = reader.job(id)
     if record.user != caller.name:
