@@ -13,7 +13,7 @@ from rota.agent.journal import read_entries
 from rota.agent.machine.machine import usable_mem_bytes, usable_millicores
 from rota.agent.system import processes
 from rota.agent.task_setup.preparation import Assignment
-from rota.host import cgroups, home
+from rota.host import cgroups, folders, home
 from rota.model.errors import RotaError
 from rota.model.frames import frame
 from rota.model.protocol import Exited
@@ -119,8 +119,8 @@ def home_on(tmp_path, monkeypatch):
         (tmp_path / "mounts").write_text(
             f"/dev/a / ext4 rw 0 0\nfiler:/h {tmp_path}/my\\040home {kind} rw 0 0\n"
         )
-        monkeypatch.setattr(home, "_MOUNTS", tmp_path / "mounts")
-        monkeypatch.setattr(home, "_HOST_STATE", tmp_path)
+        monkeypatch.setattr(folders, "_MOUNTS", tmp_path / "mounts")
+        monkeypatch.setattr(home, "HOST_STATE", tmp_path)
         monkeypatch.delenv("ROTA_HOME", raising=False)
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "my home/state"))
         return home.Home.find().path

@@ -4,9 +4,10 @@ import os
 import time
 from pathlib import Path
 
-from rota.host import locks, sockets
+from rota.host import sockets
 from rota.host.endpoints import Address, HostPort, Place
 from rota.host.home import Home, machine_settings, machine_socket, write_private
+from rota.host.system import IS_LINUX
 from rota.model.errors import InputError
 from rota.model.task_variables import JOB_SERVER, JOB_TOKEN
 from rota.model.tokens import Token
@@ -29,6 +30,8 @@ def find_server(home: Home, server: str | None = None, token: str | None = None)
             return Address(_places(text, origin), origin, held or None)
     if saved:
         return saved._replace(token=held or None)
+    if not IS_LINUX:  # which has no server of its own
+        return Address((home.socket,), None)
     if (shared := machine_socket()) and os.access(shared, os.F_OK):
         return Address((shared,), "this machine's shared socket")
     _await_socket(home)
@@ -53,6 +56,8 @@ def name_for_everyone(server: str) -> None:
 
 def _await_socket(home: Home) -> None:
     """Waits for a running server that lacks its socket: it is starting, or will make it again."""
+    from rota.host import locks
+
     give_up_at = time.monotonic() + _SOCKET_PATIENCE_S
     while not os.access(home.socket, os.F_OK) and time.monotonic() < give_up_at:
         if not (os.access(home.server_lock, os.R_OK) and locks.holder(home.server_lock)):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rota.client.client import Client
 from rota.client.conversation import KeptConversation, new_key
 from rota.client.step import Step
-from rota.client.submission import Surroundings
+from rota.client.surroundings import Surroundings
 from rota.model.channels import Input
 from rota.model.errors import AccessError, RotaError
 from rota.model.on_the_node import TerminalSize

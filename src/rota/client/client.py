@@ -21,6 +21,7 @@ from rota.client.frozen import settle_files
 from rota.client.logs import LogReader
 from rota.client.transport import LONG_POLL_S, Transport, UnreachableError, only_once
 from rota.host.home import Home
+from rota.host.system import IS_LINUX
 from rota.model import views
 from rota.model.errors import (
     AccessError,
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
     from rota.client.forward import Forward
     from rota.client.keywords import JobOptions, UpdateOptions
     from rota.client.step import Step
-    from rota.client.submission import Surroundings
+    from rota.client.surroundings import Surroundings
 
 T = TypeVar("T")
 J = TypeVar("J", bound=views.Job)
@@ -104,7 +105,7 @@ class Client:
         If the server refuses one, this raises, and the error's `submitted` has those that it took.
         """
         from rota.client.batches import submit_in_batches
-        from rota.client.submission import Surroundings
+        from rota.client.surroundings import Surroundings
 
         settle_files()
         specs, inherited, here = [], {"environ": dict(os.environ)}, Surroundings.present()
@@ -295,7 +296,7 @@ class Client:
         from rota.formats.signals import signalling
 
         job, task = job_and_task(str(id))
-        body = signalling(str(signal), to)
+        body = signalling(getattr(signal, "name", str(signal)), to)  # a Mac numbers them otherwise
         return self._transport.call_once("POST", f"/jobs/{job}/signal", views.Job, body, task=task)
 
     def hold(self, id: str) -> views.Job:
@@ -407,21 +408,27 @@ class Client:
 
     def fetch(self, id: str, to: str | os.PathLike[str] | None = None) -> builtins.list[Path]:
         """Brings back what a job wrote in its snapshots: to its own folder, if that is here."""
-        from rota.client.channel import Channel
-        from rota.client.fetch import fetch_from
-        from rota.model import channels
-
         job = self.status(id)
-        attempts = (each for task in job.tasks for each in task.attempts if each.folder)
-        if not (
-            nodes := dict.fromkeys(
-                each.node for each in sorted(attempts, key=lambda a: a.started_at or 0)
-            )
-        ):
+        if not (attempts := [each for task in job.tasks for each in task.attempts if each.folder]):
             raise InputError(
                 f"job {job.id} has run in no snapshot of yours, so it has nothing to fetch"
             )
-        folder, got = Path(to or (job.cwd if Path(job.cwd).is_dir() else ".")), []
+        return self._fetch(job, attempts, to)
+
+    def _fetch(
+        self,
+        job: views.JobStatus,
+        attempts: Iterable[views.Attempt],
+        to: str | os.PathLike[str] | None = None,
+    ) -> builtins.list[Path]:
+        from rota.client.channel import Channel
+        from rota.client.fetch import fetch_from
+        from rota.formats.paths import in_own_form
+        from rota.model import channels
+
+        nodes = {each.node: None for each in sorted(attempts, key=lambda a: a.started_at or 0)}
+        own = Path(in_own_form(job.cwd))
+        folder, got = Path(to or (own if own.is_dir() else ".")), []
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file; name a folder for the results")
         for node in reversed(nodes):  # the latest first, so that its files keep their names
@@ -555,10 +562,11 @@ class Client:
 
     def start_if_needed(self) -> None:
         """Starts the user's own cluster, where they have no server. `submit` does this itself."""
-        from rota.client.own_cluster import Embedded
+        if self._transport.address.origin is None and IS_LINUX:
+            from rota.client.own_cluster import Embedded
 
-        if self._transport.address.origin is None and Embedded(self._home).ensure():
-            sys.stderr.write(_STARTED)
+            if Embedded(self._home).ensure():
+                sys.stderr.write(_STARTED)
 
     def _submit_unmanaged(self, spec: JobSpec) -> tuple[str, str]:
         """Gives the server and the token that its master is to use."""

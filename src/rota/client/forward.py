@@ -1,6 +1,5 @@
 """A port on this machine's loopback that leads to a task's port."""
 
-import os
 import socket
 import threading
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from rota.client.channel import Channel
-from rota.host import sockets
+from rota.host import loopback_peers, sockets
 from rota.model.channels import PIECE_BYTES
 from rota.model.errors import RotaError
 from rota.model.node import LOOPBACK
@@ -27,9 +26,8 @@ class Forward:
         try:
             self._listener = sockets.listen_on(LOOPBACK, port)
         except OSError as error:
-            raise RotaError(
-                f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another"
-            ) from None
+            why = (error.strerror or "").partition(" (while")[0]
+            raise RotaError(f"cannot listen on port {port} ({why}); choose another") from None
         self.port: int = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -53,7 +51,7 @@ class Forward:
 
     def _serve(self, near: socket.socket, peer: tuple[str, int]) -> None:
         with near:
-            if sockets.loopback_uid(peer, (LOOPBACK, self.port), is_open=False) != os.geteuid():
+            if not loopback_peers.is_own(peer, (LOOPBACK, self.port)):
                 self._on_error("a connection from another user of this machine was refused")
                 return
             try:

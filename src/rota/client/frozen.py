@@ -25,11 +25,10 @@ def settle_files() -> None:
             keeper.recv(1)
 
 
-def check_nothing_is_left_live(spec: JobSpec) -> None:
+def check_nothing_is_left_live(spec: JobSpec, folder: Path) -> None:
     """Refuses a job that uses code of its repository from outside the folder that is frozen."""
     from rota.formats.snapshot import is_source, tracked
 
-    folder = Path(from_portable(spec.cwd))
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     if top == folder:
         return

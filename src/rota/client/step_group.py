@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from queue import Queue
+from queue import Empty, Queue
 from typing import Self
 
 from rota.client.step import Step
+from rota.host.system import IS_WINDOWS, LONGEST_WAIT_S
 from rota.model.channels import TaskEnded
 from rota.model.errors import RotaError
 from rota.model.protocol import Stream
@@ -93,7 +94,10 @@ class StepGroup:
             threading.Thread(target=listen, args=each, daemon=True).start()
         left = len(self.steps)
         while left:
-            at, said = heard.get()
+            try:
+                at, said = heard.get(timeout=LONGEST_WAIT_S if IS_WINDOWS else None)
+            except Empty:
+                continue
             if isinstance(said, RotaError):
                 raise said
             if isinstance(said, StepResult):

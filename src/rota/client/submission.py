@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec.structs import replace
 
 from rota.client.frozen import check_nothing_is_left_live
-from rota.host.ulimits import soft_limits
+from rota.client.surroundings import Surroundings, variables, working_folder
+from rota.formats.paths import in_own_form
+from rota.host.system import IS_LINUX
 from rota.model import views
 from rota.model.errors import InputError, choices
 from rota.model.options import Declared, Option, options_of
@@ -20,11 +22,9 @@ from rota.model.role_spec import RoleSpec
 from rota.model.spec import JobSpec
 from rota.model.task_variables import CREDENTIALS, FOLDER_INODES
 from rota.model.text import from_portable
-from rota.model.values import Ulimits
 
 if TYPE_CHECKING:  # the readers of text are imported at their first use, and sbatch has none
     from rota.formats.fields import Field
-    from rota.host.image_names import Reference
 
 
 class _ForTheClient:
@@ -47,19 +47,6 @@ def job_options() -> dict[str, Declared]:
     return {key: each for key, each in found.items() if key != "command"}
 
 
-class Surroundings(NamedTuple):
-    """What a job takes over from the process that submits it, besides variables and folder."""
-
-    umask: int
-    ulimits: Ulimits
-    nice: int
-    digests: "dict[Reference, str | None]"  # of the tags that were looked up, for a list of jobs
-
-    @classmethod
-    def present(cls) -> "Surroundings":
-        return cls(_umask(), soft_limits(), os.nice(0), {})
-
-
 def build_update(options: Mapping[str, Any]) -> Update:
     from rota.formats.fields import Section
     from rota.formats.job_file import read_update
@@ -73,7 +60,7 @@ def build_spec(
 ) -> JobSpec:
     here = here or Surroundings.present()
     is_ready = not command and options.keys() == {"base"} and options["base"]
-    spec = options["base"] if is_ready else _read(command, options, here.umask)
+    spec = options["base"] if is_ready else _read(command, options, here)
     env = {name: value for name, value in spec.env.items() if name not in CREDENTIALS}
     spec = replace(spec, env=env, umask=here.umask, ulimits=here.ulimits, nice=here.nice)
     if any(role.image for role in spec.roles):
@@ -83,7 +70,7 @@ def build_spec(
     return spec
 
 
-def _read(command: Sequence[str], options: Mapping[str, Any], umask: int) -> JobSpec:
+def _read(command: Sequence[str], options: Mapping[str, Any], here: Surroundings) -> JobSpec:
     from rota.formats.fields import Field
     from rota.formats.files import read_text
     from rota.formats.job_file import read_job
@@ -110,8 +97,9 @@ def _read(command: Sequence[str], options: Mapping[str, Any], umask: int) -> Job
         raise InputError(
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
-    env = os.environ if (given := options.get("environ")) is None else given
-    return read_job(document, _fields(stated), _working_folder(), env, umask, options.get("base"))
+    cwd, env, base = working_folder(), variables(options.get("environ")), options.get("base")
+    submitter = None if base else here.submitter(cwd, env)
+    return read_job(document, _fields(stated), cwd, env, here.umask, base, submitter)
 
 
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:
@@ -119,10 +107,17 @@ def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:
 
     from rota.formats.snapshot import pack
 
-    check_nothing_is_left_live(spec)
-    frozen_at = _time_in(folder := Path(from_portable(spec.cwd)))
+    if not (folder := Path(in_own_form(from_portable(spec.cwd)))).is_dir():
+        raise InputError(
+            f"--snapshot takes a folder of this machine to the node, and there is no {folder} "
+            "here; leave out --cwd or --snapshot"
+        )
+    check_nothing_is_left_live(spec, folder)
+    frozen_at = _time_in(folder) if IS_LINUX else None
     archive = pack(folder)
     digest, inode = sha256(archive).hexdigest(), str(folder.stat().st_ino)
+    if not IS_LINUX:  # so no node has the folder
+        return replace(spec, snapshot=digest), archive
     copys, _, real = os.environ.get(FOLDER_INODES, "").partition(":")
     inode = real if inode == copys else inode
     return replace(spec, snapshot=digest, cwd_inode=inode, frozen_at=frozen_at), archive
@@ -158,15 +153,3 @@ def _fields(options: Mapping[str, object]) -> dict[str, "Field"]:
         return Field(value.id if isinstance(value, views.Job) else str(value), key)
 
     return {key: field(value, key) for key, value in options.items() if value is not None}
-
-
-def _working_folder() -> str:
-    try:
-        return str(Path.cwd())
-    except OSError:
-        raise InputError("the current folder no longer exists; change to one that does") from None
-
-
-def _umask() -> int:
-    """Read rather than set and restored, which would race with other threads."""
-    return int(Path("/proc/self/status").read_bytes().partition(b"Umask:")[2].split()[0], 8)

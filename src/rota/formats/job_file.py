@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from rota.formats import host_lists, units
 from rota.formats.fields import Field, Section, name, whole, word
 from rota.formats.option_values import places, read_fields, retry_policy
+from rota.formats.paths import in_linux_form, in_own_form
 from rota.formats.sweeps import read_array, read_sweep, with_settings
 from rota.model import phrases, spec, values
 from rota.model.errors import InputError, choices
@@ -24,6 +25,7 @@ from rota.model.requests import Update
 from rota.model.resources import MILLI
 from rota.model.role_spec import SCRIPT, Mount, Places, RetryPolicy, RoleSpec
 from rota.model.spec import Dependency, JobSpec
+from rota.model.submitter import Submitter
 from rota.model.text import to_portable
 from rota.model.values import title
 
@@ -71,6 +73,7 @@ def read_job(
     env: Mapping[str, str],
     umask: int,
     base: JobSpec | None = None,
+    submitter: Submitter | None = None,
 ) -> JobSpec:
     """The job that a file and options describe. `options` win over the file, in every role.
 
@@ -91,7 +94,7 @@ def read_job(
             "variables written out for each role; pass inputs in a file"
         )
     roles = [_role(*each, top, options, cwd, env, base) for each in written.items()]
-    sweep = read_sweep(job, cwd)
+    sweep = read_sweep(job, in_own_form(cwd))
     folder = join(cwd, job.get("cwd", partial(_from_home, env), ".")).removesuffix("/.") or "/"
     fields = read_fields(
         JobSpec,
@@ -110,6 +113,9 @@ def read_job(
         fields["array"] = read_array(job, sweep)
     if "time" in job:
         fields["no_time_limit"] = fields["time_s"] is None
+    if submitter:
+        stated = job.get("cwd", lambda text: to_portable(in_linux_form(text)), None)
+        fields["submitter"] = replace(submitter, stated_cwd=stated)
     unstated = (
         asdict(base) if base else {"cwd": to_portable(cwd), "env": values.portable_variables(env)}
     )
@@ -229,6 +235,8 @@ def _gpus(text: str) -> tuple[str | None, float]:
 def _mount(cwd: str, env: Mapping[str, str], text: str) -> Mount:
     """`SOURCE[:TARGET][:ro]`. The source is read as a shell in `cwd` would read it."""
     parts = text.strip().split(":")
+    if in_linux_form(text.strip()).startswith(f"/{parts[0]}:"):
+        raise InputError(f"{units.shown(text)} is on this machine; name a path of the cluster")
     mode = parts.pop().lower() if parts[1:] and parts[-1].lower() in ("ro", "rw") else "rw"
     if len(parts) > 2 or not all(parts):
         raise InputError(f"{units.shown(text)} will not do; write /data, /data:/mnt or /data:ro")
@@ -262,7 +270,7 @@ def _occasions(text: str) -> list[values.Occasion]:
 
 
 def _from_home(env: Mapping[str, str], path: str) -> str:
-    return re.sub("^~(?=/|$)", lambda _: env.get("HOME", "~"), path)
+    return re.sub("^~(?=/|$)", lambda _: env.get("HOME", "~"), in_linux_form(path))
 
 
 def _dependencies(job: Section, base: JobSpec | None) -> Iterator[Dependency]:

@@ -6,8 +6,10 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 import tarfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -15,6 +17,7 @@ from typing import IO
 
 from pathspec import GitIgnoreSpec
 
+from rota.formats.paths import in_linux_form
 from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.values import MAX_SNAPSHOT_BYTES
@@ -63,7 +66,7 @@ def pack(folder: Path) -> bytes:
             tarfile.open(fileobj=stream, mode="w") as archive,
         ):
             for path in files:
-                _add(archive, path, str(path.relative_to(folder)))
+                _add(archive, path, path.relative_to(folder).as_posix())
                 if packed.tell() > MAX_SNAPSHOT_BYTES:
                     break
     except OSError as error:
@@ -165,13 +168,26 @@ def _kept(
 def _add(archive: tarfile.TarFile, path: Path, name: str) -> None:
     member, content = tarfile.TarInfo(name), b""
     if path.is_symlink():
-        member.type, member.linkname = tarfile.SYMTYPE, str(path.readlink())
+        member.type, member.linkname = tarfile.SYMTYPE, in_linux_form(str(path.readlink()))
     elif path.is_dir():
         member.type = tarfile.DIRTYPE
     else:
-        content = path.read_bytes()
-        member.size, member.mode = len(content), 0o755 if os.access(path, os.X_OK) else 0o644
+        content, is_program = path.read_bytes(), os.access(path, os.X_OK)
+        if sys.platform == "win32":
+            content, is_program = from_windows(name, content)
+        member.size, member.mode = len(content), 0o755 if is_program else 0o644
     archive.addfile(member, io.BytesIO(content))
+
+
+def from_windows(name: str, content: bytes) -> tuple[bytes, bool]:
+    """A file as Linux needs it, and whether it is a program, for which Windows has no mode.
+
+    A script would not run with the line ends that git gives it there.
+    """
+    text = content.removeprefix(BOM_UTF8)
+    if text.startswith(b"#!") or name.lower().endswith((".sh", ".bash")):
+        return content if b"\0" in text else text.replace(b"\r\n", b"\n"), True
+    return content, content.startswith(b"\x7fELF")
 
 
 def extract_within(archive: tarfile.TarFile, folder: Path) -> None:

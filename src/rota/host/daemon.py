@@ -10,10 +10,11 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rota.host import ulimits
-from rota.host.home import Home
+from rota.host.home import HOST_STATE, Home
+from rota.host.tmpfiles import kept_from_cleaners, pin
 from rota.model.errors import InputError, RotaError
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def running(home: Home, who: str) -> Iterator[None]:
     for number in _stop_signals():
         signal.signal(number, stop)
     try:
-        with home.kept():
+        with _kept(home):
             yield
     except _StopError as name:
         signal.alarm(0)
@@ -67,6 +68,17 @@ def running(home: Home, who: str) -> Iterator[None]:
             raise RotaError(f"{who} stops: {where}{error.strerror}") from None
         log.critical("%s has met an internal error", who, exc_info=error)
         raise RotaError(f"{who} stops on an internal error: {error!r}") from None
+
+
+@contextmanager
+def _kept(home: Home) -> Iterator[None]:
+    """Keeps cleaners of temporary files off the folder, during a daemon's life and after."""
+    with ExitStack() as held:
+        held.enter_context(kept_from_cleaners(path := home.path.resolve()))
+        if path.is_relative_to(HOST_STATE.resolve()):
+            pin(path)
+            held.callback(pin, path)
+        yield
 
 
 def on_stop_signal(action: Callable[[str], None]) -> None:
@@ -87,8 +99,6 @@ def _stop_signals() -> list[signal.Signals]:
 
 
 def _prepare(home: Home) -> None:
-    if sys.platform != "linux":
-        raise RotaError("rota's server and agents run on Linux only")
     handler = logging.StreamHandler()
     if (style := os.environ.get("ROTA_LOG_FORMAT", "").strip().lower()) == "json":
         handler.setFormatter(_JsonLines())

@@ -3,22 +3,15 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from rota.host.tmpfiles import kept_from_cleaners, pin
+from rota.host.folders import is_on_network
 from rota.model.errors import RotaError
 
 JOURNALS = "journals-v1"  # the folder of attempts' journals, in an agent's own
 
-_MOUNTS = Path("/proc/mounts")
-_HOST_STATE = Path("/var/tmp")
-_NETWORK_FILE_SYSTEMS = {
-    *("9p", "afs", "beegfs", "ceph", "cifs", "gfs2", "glusterfs", "gpfs", "lustre", "nfs", "nfs4"),
-    *("ocfs2", "panfs", "smb3", "smbfs", "wekafs", "fuse.ceph-fuse", "fuse.glusterfs"),
-    *("fuse.juicefs", "fuse.sshfs"),
-}
+HOST_STATE = Path("/var/tmp")
 
 
 class Home:
@@ -39,7 +32,7 @@ class Home:
         path = (state if state.is_absolute() else Path.home() / ".local/state") / "rota"
         # SQLite's locks and Unix sockets do not work across hosts, and each host needs its own.
         if is_on_network(path):
-            return cls(private_folder(_HOST_STATE / f"rota-{os.getuid()}"))
+            return cls(private_folder(HOST_STATE / f"rota-{os.getuid()}"))
         return cls(path)
 
     def agent(self, name: str) -> Path:
@@ -55,16 +48,6 @@ class Home:
             raise RotaError(
                 f"cannot create {self.path}: {error.strerror}; set ROTA_HOME to a folder of yours"
             ) from None
-
-    @contextmanager
-    def kept(self) -> Iterator[None]:
-        """Keeps cleaners of temporary files off the folder, during a daemon's life and after."""
-        with ExitStack() as held:
-            held.enter_context(kept_from_cleaners(path := self.path.resolve()))
-            if path.is_relative_to(_HOST_STATE.resolve()):
-                pin(path)
-                held.callback(pin, path)
-            yield
 
 
 def machine_socket() -> Path | None:
@@ -88,19 +71,6 @@ def write_private(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)  # half of it may be what has filled the disk
-
-
-def is_on_network(path: Path) -> bool:
-    return _file_system(path.resolve()) in _NETWORK_FILE_SYSTEMS
-
-
-def _file_system(path: Path) -> str:
-    try:
-        mounts = [line.split() for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines()]
-    except OSError:
-        return ""
-    types = {point.replace("\\040", " "): kind for _, point, kind, *_ in mounts}
-    return next((types[str(each)] for each in (path, *path.parents) if str(each) in types), "")
 
 
 def private_folder(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Sockets: Unix ones at paths of any length, and who is at the other end of a local one."""
 
+import errno
 import os
 import socket
 import struct
@@ -13,6 +14,8 @@ _ESTABLISHED = "01"
 
 
 def connect(path: Path) -> socket.socket:
+    if not hasattr(socket, "AF_UNIX"):
+        raise FileNotFoundError(errno.ENOENT, "Windows reaches a server only at HOST:PORT")
     connection = socket.socket(socket.AF_UNIX)
     try:
         with _address(path) as address:

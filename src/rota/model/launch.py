@@ -8,6 +8,7 @@ from rota.model.protocol import Stream
 from rota.model.records import AttemptId
 from rota.model.resources import Resources
 from rota.model.role_spec import Files, Mount
+from rota.model.submitter import Inherited
 from rota.model.task_variables import NODE
 
 
@@ -65,6 +66,7 @@ class Launch(OnTheNode, frozen=True, tag="launch", gc=False, forbid_unknown_fiel
     leaders: tuple[int, ...] = ()  # the jobs that it waited for, and that those did
     has_gpu_peers: bool = False  # other tasks of its job may use GPUs on its node, and talk to it
     world: World | None = None
+    inherited: Inherited | None = None  # if it has a `submitter`
 
     @property
     def node(self) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from rota.model.options import Option
+from rota.model.submitter import Submitter
 from rota.model.values import (
     DEFAULT_GRACE_S,
     Digest,
@@ -51,7 +52,8 @@ class OnTheNode(Spec, frozen=True, kw_only=True):
     signal_all: Annotated[
         bool, Option("--signal-all", "To stop it, signal all processes at once.")
     ] = False
-    cwd: Annotated[Text, Option()] = "/"
+    cwd: Annotated[Text, Option("--cwd FOLDER", "Run in this folder of the cluster.")] = "/"
+    submitter: Submitter | None = None  # without it, every node uses the job's environment
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     ulimits: Ulimits = {}
     nice: Annotated[int, Meta(ge=-20, le=19)] = 0
@@ -61,3 +63,11 @@ class OnTheNode(Spec, frozen=True, kw_only=True):
     # Of the snapshot's folder. A node that finds the same one at `cwd` shares that folder.
     cwd_inode: Name | None = None
     frozen_at: Instant | None = None  # by the clock of the folder's file system
+
+    @property
+    def shown_cwd(self) -> str:
+        """The folder as its user knows it. That of a Mac or Windows is no node's."""
+        if not self.submitter or self.submitter.machine or self.snapshot:
+            return self.cwd
+        stated = self.submitter.stated_cwd or "~"
+        return stated if stated.startswith(("/", "~")) else f"~/{stated}"

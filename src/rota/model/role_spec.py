@@ -132,7 +132,9 @@ class RoleSpec(Spec, frozen=True):
     cpu_cap: Annotated[bool, Option()] = False
     total_cpus: Annotated[Cpus | Literal["all"] | None, Option()] = None
 
-    env: Annotated[dict[Text, Text], Option("-e --env KEY=VALUE...", "Set a variable.")] = {}
+    env: Annotated[
+        dict[Text, Text], Option("-e --env NAME[=VALUE]...", "Set a variable, or pass on yours.")
+    ] = {}
     # The text of a program, which the node saves as a file. `SCRIPT` in the command is its path.
     script: Annotated[Text | None, Option()] = None
     files: Files | None = None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rota.model.channels import StepRequest
+    from rota.model.submitter import Inherited
 
 # Set by the core.
 JOB_ID, ROLE, INDEX, ATTEMPT = "ROTA_JOB_ID", "ROTA_ROLE", "ROTA_TASK_INDEX", "ROTA_ATTEMPT"
@@ -34,6 +35,8 @@ NO_AMD_GPU = "-1"  # some versions of HIP take an empty list for all of them
 # `FOR_THE_NODE`.
 SLURM_TMPDIR, SLURM_JOB_GPUS, FOR_THE_NODE = "SLURM_TMPDIR", "SLURM_JOB_GPUS", "{tmpdir}"
 SLURM_NO_LIMIT_S = 365 * 86400  # how far off Slurm puts the end of a job that has no time limit
+
+UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # output goes to a pipe, where Python would hold it back
 
 # Every task has these, whatever its submitter says, so an administrator's hooks may trust them.
 OF_EVERY_TASK = (JOB_ID, ROLE, INDEX, ATTEMPT, NODE, CPUS, "CUDA_VISIBLE_DEVICES")
@@ -86,6 +89,18 @@ def add_defaults(env: dict[str, str], defaults: Mapping[str, str]) -> None:
     """Sets those that are not set, and lists them, so that a job that is submitted gets its own."""
     if unset := {name: value for name, value in defaults.items() if name not in env}:
         env |= {**unset, DEFAULTS: " ".join(map("=".join, unset.items()))}
+
+
+def replace_inherited(
+    env: dict[str, str], inherited: "Inherited | None", login: dict[str, str], has_image: bool
+) -> None:
+    """Puts a login's variables in the place of those that came from the submitter."""
+    defaults = [each.partition("=")[0] for each in env.pop(DEFAULTS, "").split()]
+    for name in (*defaults, *(inherited.names.split("=") if inherited else ())):
+        env.pop(name, None)
+    login = with_gpus(for_an_image(login) if has_image else login, {})
+    env |= UNBUFFERED | login | env
+    add_defaults(env, inherited.defaults if inherited else {})
 
 
 def of_step(tasks: Mapping[str, str], step: "StepRequest") -> dict[str, str]:

@@ -51,6 +51,7 @@ def arrival(
         queue=record.admitted.queue,
         array=spec.array and Array(tuple(range(tasks)), spec.array.max_running),
         cwd="/",
+        submitter=None,
         env={},
         retry=None,
         snapshot=None,

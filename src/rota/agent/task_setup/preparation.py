@@ -25,7 +25,7 @@ from rota.agent.system import user_folders
 from rota.agent.system.accounts import Account, in_child
 from rota.agent.system.launch_faults import NodeFaultError, in_work_folder
 from rota.agent.system.processes import Identity
-from rota.agent.task_setup import hooks, scratch, slurm_job, stop_marks
+from rota.agent.task_setup import from_afar, hooks, scratch, slurm_job, stop_marks
 from rota.agent.task_setup.limits import Limits
 from rota.agent.task_setup.memory_limit import MemoryLimit
 from rota.agent.task_setup.output_files import open_all
@@ -133,6 +133,7 @@ class Preparation:
         self._keepers_name = ""
         self.place: Place | None = None  # its copy of the snapshot, once it has started
         self.node_fault = ""
+        self._is_from_afar, self._refusal = False, ""
 
     def for_step(
         self, step: Launch, memory: MemoryLimit | None, container: StepContainer | None
@@ -160,13 +161,24 @@ class Preparation:
         """Sets up what the supervisor holds for the task. Returns notices for its log."""
         shortfall = self.limits.create()
         held.callback(self._undo)
+        settling = self._settle()
         assignment, launch = self._assignment, self._launch
         if (origin := _origin(assignment)) and (archive := assignment.snapshot_archive):
             about = (assignment.account, bool(launch.image), launch.umask, assignment.journal)
             self._keeper = Keeper(Charge(origin, archive, *about))
             self._keepers_name = self._keeper.name
         self.limits.note_kills()
-        return [*filter(None, [shortfall, *self._state.plan(launch)])]
+        return [*filter(None, [shortfall, settling, *self._state.plan(launch)])]
+
+    def _settle(self) -> str:
+        """Fits a task from another machine to this one, and returns a notice if it has to."""
+        self._is_from_afar, notice = from_afar.is_from_afar(self._launch, self.account), ""
+        if self._is_from_afar:
+            try:
+                self._launch, notice = from_afar.settled(self._launch, self.account)
+            except RotaError as error:
+                self._refusal = str(error)
+        return notice
 
     def has_started(self, held: ExitStack) -> str:
         """Notes the start in the supervisor. Returns the path of the snapshot's copy, if any."""
@@ -192,7 +204,9 @@ class Preparation:
         )
         is_set_apart = self.limits.are_needed or self._state.differs or self._assignment.account
         is_special = launch.terminal or launch.image or launch.stop_marks or self._step
-        return bool(is_set_apart or has_files or is_special or self._temporary)
+        return bool(
+            is_set_apart or has_files or is_special or self._temporary or self._is_from_afar
+        )
 
     @property
     def folder(self) -> str:
@@ -206,7 +220,10 @@ class Preparation:
 
         It gives up root before it touches anything of the job's.
         """
+        if self._refusal:
+            raise RotaError(self._refusal)
         assignment, own = self._assignment, self._launch
+        os.umask(own.umask)
         has_image = bool((self._step or own).image)
         has_folder = has_image or own.script or own.files is not None or self._temporary
         if assignment.account and has_folder:
@@ -287,7 +304,7 @@ class Preparation:
         if launch.script:
             scratch.save_script(work_dir, f"{self._name}/{_SCRIPT}", launch.script)
         if launch.output_files or launch.input_file:
-            is_there = Path(from_portable(real)).is_dir()
+            is_there = not self._is_from_afar and Path(from_portable(real)).is_dir()
             announce("", open_all(launch, real if is_there else self.folder))
 
     def _fetch_image(self, announce: Announcer) -> Image:

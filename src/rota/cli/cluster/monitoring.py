@@ -10,6 +10,7 @@ from msgspec import json
 from rota.cli.jobs.selection import with_ids
 from rota.cli.render.terminal import clock, json_option, print_json_list, safe, say
 from rota.client.admin import Admin
+from rota.host.system import IS_LINUX
 from rota.model.cluster_events import ClusterEvent
 from rota.model.job_ids import job_id
 
@@ -70,9 +71,6 @@ def ui(no_browser: bool, port: int | None) -> None:
     click.echo(link)
     say("the link works once, within five minutes")
     # With no display, Python would start a text browser in this terminal.
-    can_show = (
-        any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
-        or os.uname().sysname == "Darwin"
-    )
+    can_show = not IS_LINUX or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
     if can_show and not no_browser:
         webbrowser.open(link)

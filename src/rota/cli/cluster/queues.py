@@ -10,6 +10,7 @@ from rota.cli.render.folding import folded
 from rota.cli.render.terminal import clock, json_option, print_json, print_table, say, warn
 from rota.client.client import Client
 from rota.formats.host_lists import host_list
+from rota.host.system import IS_LINUX
 from rota.model import phrases, views
 from rota.model.errors import AccessError, UnavailableError
 
@@ -170,11 +171,14 @@ def check(file: Path, as_json: bool) -> None:
     except (UnavailableError, AccessError):
         from rota.formats.files import read_text
         from rota.formats.queue_file import read_config
-        from rota.host.callers import strangers
         from rota.scheduler.explain.nodes_and_queues import config_report
 
         read, warnings = read_config(read_text(file), str(file))
-        report = config_report(read, [*warnings, *strangers(read)], totals={})
+        if IS_LINUX:  # another system has none of the cluster's accounts
+            from rota.host.callers import strangers
+
+            warnings = [*warnings, *strangers(read)]
+        report = config_report(read, warnings, totals={})
     _print_report(report, as_json)
 
 

@@ -11,10 +11,12 @@ import click
 
 from rota.cli.jobs.ps_logs_wait import say_how_it_ended
 from rota.cli.jobs.selection import one_id
-from rota.cli.render.job_output import write_out
+from rota.cli.render.job_output import READER_HAS_GONE, write_out
 from rota.cli.render.terminal import json_option, print_json, safe, say
 from rota.client.client import Client
+from rota.client.surroundings import terminal_kind
 from rota.client.terminal import passing_keys, terminal_size
+from rota.host.system import IS_WINDOWS, stop_signals
 from rota.model import phrases
 from rota.model.channels import PIECE_BYTES
 from rota.model.errors import InputError, RotaError
@@ -52,18 +54,19 @@ def exec(id: str, pty: bool, in_all: bool, command: tuple[str, ...]) -> None:
     if in_all:
         sys.exit(_in_every_task(Client(), id, command))
     size = terminal_size()
-    env = {"TERM": os.environ["TERM"]} if pty and "TERM" in os.environ else {}
+    env = {"TERM": terminal_kind()} if pty and (IS_WINDOWS or "TERM" in os.environ) else {}
     step = Client().start_step(
         id, command, env=env, terminal=(size.rows, size.columns) if pty else None
     )
+    on_linux = stop_signals()
 
     def pass_on(number: int, _: object) -> None:
         """Signals the step. A second signal leaves at once, which kills the step."""
-        signal.signal(number, lambda *_: sys.exit(128 + number))
-        step.signal(number)
+        signal.signal(number, lambda *_: sys.exit(128 + on_linux[number]))
+        step.signal(on_linux[number])
 
     with step, ExitStack() as keys:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in on_linux:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, pass_on)
         if pty:
@@ -75,7 +78,7 @@ def exec(id: str, pty: bool, in_all: bool, command: tuple[str, ...]) -> None:
                 write_out(stream, data)
         except BrokenPipeError:  # as in `rota exec ... | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            sys.exit(128 + signal.SIGPIPE)
+            sys.exit(READER_HAS_GONE)
     assert step.result
     if step.result.signal or not step.result.has_started:
         say(f"the step {step.result.message}")

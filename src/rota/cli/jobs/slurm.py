@@ -10,6 +10,8 @@ import click
 
 from rota.cli.render.terminal import say, warn
 from rota.client.client import Client
+from rota.host.system import IS_LINUX, needs_linux
+from rota.model.errors import RotaError
 
 _TOP_BYTES = 64 * 1024
 
@@ -58,6 +60,8 @@ def with_directives(
         if script := next((each for each in scripts if "\n#SBATCH" in _top_of(each)), None):
             warn([f"the #SBATCH lines of {script} are ignored; to have them read, use -f {script}"])
         return command, stated
+    if not IS_LINUX:
+        raise RotaError(needs_linux("submitting a script for Slurm"))
     from rota.slurm.parse.command_line import Given
     from rota.slurm.partitions import Site
     from rota.slurm.translate import batch

@@ -1,18 +1,16 @@
 """This process's input: whether it has any, and passing it on for `rota run --stdin`."""
 
-import fcntl
 import os
 import signal
 import stat
 import struct
-import termios
-import threading
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from rota.cli.render.terminal import say
 from rota.client.step import Step
+from rota.host.system import IS_WINDOWS, signal_main_thread
 from rota.model.channels import PIECE_BYTES
 from rota.model.errors import RotaError
 
@@ -27,7 +25,12 @@ def has_unread_input() -> bool:
     found = os.fstat(_STDIN)
     if stat.S_ISREG(found.st_mode):
         return found.st_size > 0 and os.lseek(_STDIN, 0, os.SEEK_CUR) == 0
+    if IS_WINDOWS:
+        return False
     if stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode):
+        import fcntl
+        import termios
+
         has_bytes = any(struct.unpack("i", fcntl.ioctl(_STDIN, termios.FIONREAD, bytes(4))))
         return has_bytes or _is_fed_by_a_sibling(found)
     return False
@@ -49,6 +52,6 @@ def forward(step: Step) -> None:
 
     def cancel(error: RotaError) -> None:
         say(f"standard input cannot be passed on: {error}")
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        signal_main_thread(signal.SIGTERM)
 
     step.feed(iter(partial(os.read, _STDIN, PIECE_BYTES), b""), cancel)

@@ -16,7 +16,7 @@ from rota.cli.jobs.ps_logs_wait import say_how_it_ended, warn_of_lost_output
 from rota.cli.jobs.slurm import with_directives
 from rota.cli.jobs.status import print_roles
 from rota.cli.jobs.why import print_why
-from rota.cli.render.job_output import copy_output, has_several_tasks
+from rota.cli.render.job_output import READER_HAS_GONE, copy_output, has_several_tasks
 from rota.cli.render.terminal import (
     json_option,
     naming_options,
@@ -28,14 +28,16 @@ from rota.client.attached import AttachedClient, attach
 from rota.client.client import Client
 from rota.client.submission import job_options
 from rota.client.terminal import passing_keys, terminal_size
+from rota.host.system import HANG_UP, stop_signals
 from rota.model import phrases, views
-from rota.model.errors import InputError, UnavailableError
+from rota.model.errors import InputError, RotaError, UnavailableError
 from rota.model.records import State
 
 T = TypeVar("T")
 
 _FIRST_REASON_AFTER_S = 0.3
 _NEXT_REASON_AFTER_S = 5
+_SOME_IS_MISSING = 74  # EX_IOERR
 
 
 def _job_command(function: Callable[..., None]) -> click.Command:
@@ -54,8 +56,9 @@ def _job_command(function: Callable[..., None]) -> click.Command:
 def run(command: tuple[str, ...], dry_run: bool, pty: bool, stdin: bool, **options: Any) -> None:
     """Run a command, show its output, and exit with its code.
 
-    It runs in this folder and environment, through no shell. Ctrl-C cancels it. If any of its
-    output could not be shown, an exit code of 0 becomes 74.
+    It runs through no shell: in this folder and environment if the node shares them, and otherwise
+    as your login there. Ctrl-C cancels it. If any of its output or results could not be brought
+    here, an exit code of 0 becomes 74.
 
     \b
     Examples:
@@ -76,7 +79,7 @@ def run(command: tuple[str, ...], dry_run: bool, pty: bool, stdin: bool, **optio
         job, is_whole = _follow(client, job)
     except BrokenPipeError:  # as in `rota run ... | head`
         client.cancel(job.id)
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(READER_HAS_GONE)
     except (UnavailableError, OSError) as error:
         raise UnavailableError(
             f"{error}; job {job.id} is kept, and `rota logs -f {job.id}` follows it"
@@ -85,11 +88,13 @@ def run(command: tuple[str, ...], dry_run: bool, pty: bool, stdin: bool, **optio
         _note_unread_input("add --stdin to pass it on")
     if not is_whole:
         warn_of_lost_output(job)
+    if options["snapshot"]:
+        is_whole &= _bring_results(client, job.id)
     if job.state is not State.SUCCEEDED:
         say_how_it_ended(job)
     if job.state is State.CANCELLED:
         sys.exit(128 + (interrupt.signal or signal.SIGTERM))
-    sys.exit(job.exit_code or (0 if is_whole else os.EX_IOERR))
+    sys.exit(job.exit_code or (0 if is_whole else _SOME_IS_MISSING))
 
 
 @_job_command
@@ -115,6 +120,24 @@ def submit(command: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
         say_how_it_ended(job)
 
 
+def _bring_results(client: Client, id: str) -> bool:
+    """Fetches what the job has left on nodes that lack its folder. Returns whether all has come."""
+    try:
+        job = client.status(id)
+        if left := [each for task in job.tasks for each in task.attempts if each.has_results]:
+            got = client._fetch(job, left)
+            names = phrases.listing([os.path.relpath(each) for each in got], most=5)
+            say(f"brought back {names or 'no files'}")
+            if beside := sum(f".job-{id}" in each.name for each in got):
+                say(
+                    f"{phrases.count(beside, 'file')} here had to be kept; the job's are *.job-{id}"
+                )
+    except RotaError as error:
+        say(f"{error}; `rota fetch {id}` tries again")
+        return False
+    return True
+
+
 def _submit(client: Client, command: tuple[str, ...], options: dict[str, Any]) -> views.Job:
     job = _with_options(client.submit, command, options)
     warn(job.warnings)
@@ -134,7 +157,9 @@ def _with_options(method: Callable[..., T], command: tuple[str, ...], options: d
     for setting in options["env"]:
         name, equals, env[name] = setting.partition("=")
         if not equals:
-            raise InputError(f"--env: {setting!r} has no value; write KEY=VALUE")
+            if name not in os.environ:
+                raise InputError(f"--env: {name!r} is not set here; export it, or write NAME=VALUE")
+            env[name] = os.environ[name]
     with naming_options(), warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         stated = {
@@ -177,10 +202,10 @@ class _Interrupt:
         self.signal: int | None = None
         self._client = client
         self._job: str | None = None
-        signal.signal(signal.SIGINT, self._handle)
-        signal.signal(signal.SIGTERM, self._handle)
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-            signal.signal(signal.SIGHUP, self._handle)
+        self._on_linux = stop_signals()
+        for number, meaning in self._on_linux.items():
+            if meaning != HANG_UP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._handle)
 
     def aim_at(self, job: str) -> None:
         self._job = job
@@ -188,10 +213,11 @@ class _Interrupt:
             self._cancel()
 
     def _handle(self, number: int, _: object) -> None:
+        number = self._on_linux[number]
         if self.signal is None:
             self.signal = number
             self._cancel()
-        elif number != signal.SIGHUP:  # a closing terminal sends that twice
+        elif number != HANG_UP:  # a closing terminal sends that twice
             sys.exit(128 + number)
 
     def _cancel(self) -> None:

@@ -57,8 +57,10 @@ def naming_options() -> Iterator[None]:
 
 def say(message: str) -> None:
     """Writes a message to stderr, unbuffered, so that a signal handler may speak too."""
-    with suppress(OSError):
-        os.write(sys.stderr.fileno(), f"rota: {safe(message)}\n".encode())
+    line = f"rota: {safe(message)}\n".encode()
+    # Python's own file, unlike the bare descriptor, can write UTF-8 to Windows' console.
+    with suppress(OSError), open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as file:
+        file.write(line)
 
 
 def print_json(value: object) -> None:

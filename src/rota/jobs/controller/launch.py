@@ -26,10 +26,12 @@ from rota.model.records import Attempt, AttemptId, JobRecord
 from rota.model.resources import MILLI
 from rota.model.role_spec import RoleSpec
 from rota.model.spec import JobSpec
+from rota.model.submitter import Inherited
 from rota.scheduler.state.entities import Node
 
 # What a task runs that is only kept for steps. It outlasts the signals that programs are sent.
 _IDLE = ("/bin/sh", "-c", "trap '' INT HUP QUIT USR1 USR2; PATH=$PATH:/bin exec sleep 999999999")
+_SET_BY_ROTA = {*names.OF_EVERY_TASK, *names.VISIBLE_GPUS, names.GPU_ORDER, names.SUBMIT_DIR}
 
 
 def launch_orders(
@@ -49,9 +51,7 @@ def launch_orders(
     addressed = (*attempts, *peers) if job.pai_variables else peers
     addresses = {each.id: _address(record, each, nodes) for each in addressed}
     is_ranked = bool(peers) and job.gang_tasks > 1
-    # Output goes to a pipe, where Python would hold it back.
-    inherited = {"PYTHONUNBUFFERED": "1"}
-    inherited |= names.without_an_outer_task(job.env, training_variables.NAMES)
+    inherited = names.UNBUFFERED | names.without_an_outer_task(job.env, training_variables.NAMES)
     if job.snapshot:
         inherited[names.SUBMIT_DIR] = job.cwd
     about_peers = _peer_variables(peers, addresses) if is_ranked else {}
@@ -69,10 +69,14 @@ def launch_orders(
         if (kind := (role, attempt.size, weight)) != last_kind or not common:
             defaults = training_variables.task_defaults(job, role, attempt, weight)
             given = names.for_an_image(inherited) if role.image else inherited
-            shared = given | of_its_terms | about_peers | role.env
+            stated = of_its_terms | about_peers | role.env
+            shared = given | stated
+            defaults |= trainers.defaults() if is_trainer else {}
+            from_submitter = _inherited(job, given, stated, defaults, attempt, is_trainer)
             defaults |= training_variables.share_defaults(shared, attempt.size.milligpus)
-            names.add_defaults(shared, defaults | trainers.defaults() if is_trainer else defaults)
-            last_kind, common = kind, _common_part(record, role, attempt, weight, shared)
+            names.add_defaults(shared, defaults)
+            common = _common_part(record, role, attempt, weight, shared, from_submitter)
+            last_kind = kind
         env = common.env.copy()
         if is_trainer:
             placed = trainers.variables(role, attempt).items()
@@ -96,8 +100,31 @@ def launch_orders(
         )
 
 
+def _inherited(
+    job: JobSpec,
+    given: dict[str, str],
+    stated: dict[str, str],
+    defaults: dict[str, str],
+    attempt: Attempt,
+    is_trainer: bool,
+) -> Inherited | None:
+    """Which of a task's variables are only the submitter's, for a node that they do not fit."""
+    if not job.submitter:
+        return None
+    own = given.keys() - stated.keys() - _SET_BY_ROTA
+    own -= training_variables.NAMES if is_trainer else set()
+    own -= {"TERM"} if job.terminal else set()
+    shares = training_variables.share_defaults({**stated}, attempt.size.milligpus)
+    return Inherited("=".join(sorted(own)), defaults | shares)
+
+
 def _common_part(
-    record: JobRecord, role: RoleSpec, attempt: Attempt, weight: int, env: dict[str, str]
+    record: JobRecord,
+    role: RoleSpec,
+    attempt: Attempt,
+    weight: int,
+    env: dict[str, str],
+    inherited: Inherited | None,
 ) -> Launch:
     """What the orders of all tasks of the attempt's role and size share."""
     job, size = record.admitted.spec, attempt.size
@@ -111,6 +138,7 @@ def _common_part(
         script=role.script,
         access_secret=access_secret(record) if job.access else None,
         env=env | ours,
+        inherited=inherited,
         size=size,
         cpu_weight_millicores=weight,
         cpu_cap=role.cpu_cap,
