@@ -61,7 +61,10 @@ def test_a_task_has_its_users_login_on_the_node_and_what_was_asked_for(lab, lapt
     done = laptop.rota("run", *asked, "--", "env", "-0", env={"PASSED": "é=1"})
     env, home = variables(done), str(lab.sams_home)
     assert {name: env.get(name) for name in ("HOME", "PWD", "USER", "SHELL", "CONDA_PREFIX")} == {
-        "HOME": home, "PWD": home, "USER": "sam", "SHELL": "/bin/bash",
+        "HOME": home,
+        "PWD": home,
+        "USER": "sam",
+        "SHELL": "/bin/bash",
         "CONDA_PREFIX": "/opt/conda",
     }
     assert env["PATH"].startswith(f"{home}/bin:")

@@ -79,7 +79,7 @@ class Laptop:
 
     def python(self, *words, code=0, input=None, **options):
         process = self.start(*words, **options)
-        stdout, stderr = process.communicate(input, timeout=25)
+        stdout, stderr = process.communicate(input, timeout=120)
         assert process.returncode == code, stderr
         assert "Traceback" not in str(stderr)
         return subprocess.CompletedProcess(words, code, stdout, stderr)

@@ -13,6 +13,7 @@ import sys
 import urllib.request  # noqa: F401
 import uuid  # noqa: F401
 import webbrowser  # noqa: F401
+from functools import partial
 
 import psutil
 
@@ -44,6 +45,7 @@ def refuse_the_whole_table(kind):
 
 builtins.__import__ = import_unless_hidden
 psutil.net_connections = refuse_the_whole_table
+socket.socketpair = partial(socket.socketpair, socket.AF_UNIX)
 sys.addaudithook(hide_proc)
 sys.platform = "darwin"
 for module, names in ATTRIBUTES.items():

@@ -50,12 +50,12 @@ def unpack_results(packed: IO[bytes], folder: Path, job: str) -> list[Path]:
                 target, draft = folder.joinpath(*_parts(member.name)), Path(top, str(number))
                 _save(archive, member, draft, drafts)
                 received.append((member, draft, target))
-        # Links come last, so that no file is written through one.
         links = {member.name.casefold() for member, _, _ in received if member.issym()}
-        received.sort(key=lambda each: each[0].issym())
         for member, _, _ in received:
-            if member.issym() and not links.isdisjoint(_folders_of(member.name.casefold())):
+            is_written = REMOVED not in member.pax_headers
+            if is_written and not links.isdisjoint(_folders_of(member.name.casefold())):
                 raise _not_plain(member.name)
+        received.sort(key=lambda each: each[0].issym())  # so that nothing is removed through one
         return [*filter(None, (_put_in_place(*each, job) for each in received))]
 
 

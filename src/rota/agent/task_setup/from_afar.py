@@ -41,9 +41,10 @@ def settled(launch: Launch, account: Account | None) -> tuple[Launch, str]:
         raise RotaError(
             f"your login on {launch.node} failed: {error}; check the shell's start-up files"
         ) from None
-    task_variables.replace_inherited(launch.env, launch.inherited, login.env, bool(launch.image))
     with acting_as(account):
         paths = _Paths(launch, launch.submitter, to_portable(home_of(account)))
+    own = login.env | {"PWD": paths.cwd}
+    task_variables.replace_inherited(launch.env, launch.inherited, own, bool(launch.image))
     launch = replace(
         launch,
         cwd=paths.cwd,
