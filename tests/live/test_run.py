@@ -111,7 +111,7 @@ def test_a_program_that_cannot_start_fails_the_job_and_says_why(
         (["--mem", "8"], "--mem: 8 has no unit"),
         (["-g", "-1"], "--gpus: '-1' is negative"),
         (["-t", "soon"], "--time: 'soon' is not a duration"),
-        (["-e", "NOVALUE"], "write KEY=VALUE"),
+        (["-e", "NOVALUE"], "write NAME=VALUE"),
         (["-g", "8"], "4 GPUs, on gpu1"),
         (["--after", "99999"], "no job 99999"),
         (["--name", "\x1b[2J"], "printable"),

@@ -14,6 +14,8 @@ from rota.model.task_variables import JOB_ID
 from rota.model.text import to_portable
 from rota.model.values import Ulimits
 
+if IS_LINUX:
+    from rota.host.ulimits import soft_limits
 if TYPE_CHECKING:
     from rota.host.image_names import Reference
 
@@ -31,8 +33,6 @@ class Surroundings(NamedTuple):
     def present(cls) -> "Surroundings":
         if not IS_LINUX:
             return cls(0o022, {}, 0, {}, {})
-        from rota.host.ulimits import soft_limits
-
         return cls(_umask(), soft_limits(), os.nice(0), {}, {})
 
     def submitter(self, cwd: str, env: Mapping[str, str]) -> Submitter | None:

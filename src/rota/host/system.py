@@ -14,10 +14,8 @@ LONGEST_WAIT_S = 0.2
 
 def stop_signals() -> dict[int, int]:
     """The signals that ask a command to stop, each with Linux's number for it."""
-    if sys.platform == "win32":
-        hang_up = signal.SIGBREAK  # Ctrl-Break, or the closing of the window
-    else:
-        hang_up = signal.SIGHUP
+    # On Windows, that is Ctrl-Break or the closing of the window.
+    hang_up = signal.Signals["SIGBREAK" if IS_WINDOWS else "SIGHUP"]
     return {signal.SIGINT: 2, signal.SIGTERM: 15, hang_up: HANG_UP}
 
 
