@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 
+from rota.cli.other_systems import stand_in, write_as_linux_does
 from rota.model.errors import InputError, RotaError
 
 _COMMANDS_BY_MODULE = {
@@ -39,6 +40,12 @@ _COMMANDS_BY_MODULE = {
 _MODULES = {name: module for module, names in _COMMANDS_BY_MODULE.items() for name in names}
 
 
+def _load(name: str) -> click.Command:
+    module = import_module(f"rota.cli.{_MODULES[name]}")
+    command: click.Command = getattr(module, name.replace("-", "_"))
+    return command
+
+
 class _LazyGroup(click.Group):
     """A command loads only its own module."""
 
@@ -48,8 +55,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # A name that is not known is matched against them all, for a suggestion.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-            module = import_module(f"rota.cli.{_MODULES[name]}")
-            self.add_command(getattr(module, name.replace("-", "_")))
+            self.add_command(stand_in(name) or _load(name))
         return self.commands.get(cmd_name)
 
 
@@ -102,8 +108,10 @@ def main() -> None:
     atexit.register(gc.freeze)  # or exiting would go over all that was imported
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may be ASCII
+    write_as_linux_does()
     try:
-        sys.exit(rota.main(prog_name="rota", standalone_mode=False))
+        # On Windows, click would expand the `*`, `~` and `$NAME` that are meant for the node.
+        sys.exit(rota.main(prog_name="rota", standalone_mode=False, windows_expand_args=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
