@@ -2,15 +2,17 @@
 
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 
 import pytest
 
 from tests.support import manual
+from tests.support.images import APPTAINER, make_root
 from tests.support.laptop import PYTHONS, Laptop, lab_with_sam
 from tests.support.live import as_account, until
-from tests.support.needs import PROJECT
+from tests.support.needs import PROJECT, require
 
 TOLD = "rota: gpu1 does not share the submitter's folder, so this has the environment of your login"
 PROFILE = """\
@@ -115,6 +117,25 @@ def test_a_login_that_fails_fails_the_task_and_says_so(lab, laptop):
     assert "your login on gpu1 failed" in laptop.rota("run", "true", code=126).stderr
 
 
+@pytest.mark.heavy
+def test_a_container_has_the_home_on_the_node_and_the_images_path():
+    require(APPTAINER and shutil.which("busybox"), "Apptainer and busybox")
+    with lab_with_sam("--container-runtime", APPTAINER) as lab:
+        (lab.sams_home / ".profile").write_text(PROFILE + "export MINE=1\n")
+        make_root(lab.sams_home / "image", "sams")
+        script = "echo $HOME $PWD $MINE/$CONDA_PREFIX/$ON_THE_LAPTOP; echo $PATH"
+        done = Laptop(lab, "linux").log_in().rota("run", "--image", "~/image", "sh", "-c", script)
+        *seen, path = done.stdout.split()
+        assert seen == [str(lab.sams_home), str(lab.sams_home), "1//"]
+        assert str(lab.sams_home) not in path
+
+
+def test_a_job_that_a_task_submits_has_the_tasks_environment(lab, laptop):
+    how = {"env": {"ROTA_JOB_ID": "7"}}
+    done = laptop.rota("run", "--cwd", lab.shared, "printenv", "ON_THE_LAPTOP", **how)
+    assert (done.stdout, done.stderr) == ("yes\n", "")
+
+
 def test_a_gang_keeps_its_ranks_whatever_the_laptop_has(laptop):
     script = "echo $RANK/$WORLD_SIZE/$LT_NUM_NODES"
     done = laptop.rota("run", "-n", "2", "sh", "-c", script, env={"RANK": "9", "LT_NUM_NODES": "9"})
@@ -174,6 +195,28 @@ def test_steps_streams_and_signals(lab, laptop):
     until(lambda: any(b"set\n" in each.data for each in lab.client.logs(job)))
     laptop.rota("signal", job, "USR1")
     assert lab.client.wait(job).exit_code == 7
+
+
+def test_a_connection_is_never_in_two_threads_at_once(lab, laptop):
+    code = """if True:
+        import os, ssl, threading, time, rota
+        inside, overlaps = set(), []
+        def watched(real):
+            def call(self, *arguments):
+                overlaps.extend([self] * (self in inside))
+                inside.add(self)
+                try:
+                    time.sleep(0.001)
+                    return real(self, *arguments)
+                finally:
+                    inside.discard(self)
+            return call
+        ssl.SSLSocket.recv, ssl.SSLSocket.send = map(watched, (ssl.SSLSocket.recv, ssl.SSLSocket.send))
+        client, data = rota.Client(), os.urandom(3_000_000)
+        job = client.wait(client.submit(["sleep", "999"]).id, until="started")
+        print(client.exec(job.id, ["cat"], input=data).stdout == data, len(overlaps))
+    """
+    assert laptop.python("-c", code).stdout == "True 0\n"
 
 
 @other_systems

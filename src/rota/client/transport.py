@@ -1,7 +1,6 @@
 """JSON over HTTP. Each request has its own connection, so threads can share a transport."""
 
 import os
-import select
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from httptools import HttpParserError, HttpResponseParser
 from msgspec import DecodeError, json
 
 from rota.host.endpoints import Address, Place
-from rota.host.system import IS_LINUX, IS_WINDOWS, LONGEST_WAIT_S, NAME
+from rota.host.system import IS_LINUX, NAME
 from rota.model import phrases
 from rota.model.errors import DeposedError, InputError, UnavailableError, from_status
 from rota.model.task_variables import JOB_ID
@@ -83,20 +82,9 @@ class _Response:
         return pieces
 
     def _receive(self) -> None:
-        if IS_WINDOWS:
-            _await_data(self._connection)
         if not (data := self._connection.recv(_BLOCK_BYTES)):
             raise ConnectionError("it closed the connection")
         self._parser.feed_data(data)
-
-
-def _await_data(connection: socket) -> None:
-    """Waits as `recv` would, but in steps, between which Ctrl-C is noticed."""
-    give_up_at = time.monotonic() + (connection.gettimeout() or float("inf"))
-    # Each `recv` takes a whole record, so TLS holds back nothing that `select` would miss.
-    while not select.select([connection], [], [], LONGEST_WAIT_S)[0]:
-        if time.monotonic() > give_up_at:
-            raise TimeoutError("timed out")
 
 
 class Transport:

@@ -3,7 +3,7 @@
 import re
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from rota.host import sockets
 from rota.model.errors import AccessError, InputError
@@ -76,13 +76,17 @@ class Address(NamedTuple):
         except UnicodeError:
             raise InputError(f"{place.host!r} is not a host name") from None
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        secure = _unverified().wrap_socket(plain)
+        from rota.host.tls_socket import SharedSocket
+
+        (context := _unverified()).sslsocket_class = SharedSocket
+        secure = cast("SharedSocket", context.wrap_socket(plain))
         if pin_of(secure.getpeercert(binary_form=True) or b"") != self.token.pin:
             secure.close()
             raise AccessError(
                 f"the certificate at {place} is not the one that the token pins, so nothing was "
                 "sent; check the address, or ask for a new token if the server's key has changed"
             )
+        secure.share()
         return secure
 
     def pinned_context(self, place: HostPort) -> "ssl.SSLContext":
