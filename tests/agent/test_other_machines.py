@@ -57,9 +57,15 @@ def test_only_scripts_from_windows_are_changed(name, saved, sent, is_program):
 
 def test_names_that_windows_would_misread_are_escaped():
     names = {
-        **{"..\\..\\x": "..%5C..%5Cx", "C:x": "C%3Ax", "a.": "a%2E", ".. ": "..%20"},
-        **{"NUL": "%4EUL", "aux.txt": "%61ux.txt", "com1 .log": "%63om1 .log", "\udcff?": "%FF%3F"},
-        **{"auxiliary é.txt": "auxiliary é.txt"},
+        "..\\..\\x": "..%5C..%5Cx",
+        "C:x": "C%3Ax",
+        "a.": "a%2E",
+        ".. ": "..%20",
+        "NUL": "%4EUL",
+        "aux.txt": "%61ux.txt",
+        "com1 .log": "%63om1 .log",
+        "\udcff?": "%FF%3F",
+        "auxiliary é.txt": "auxiliary é.txt",
     }
     assert {name: own_name(name, on_windows=True) for name in names} == names
 
