@@ -5,7 +5,10 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
+import cloudpickle
 import pytest
 
 from tests.support import manual
@@ -244,6 +247,23 @@ def test_the_python_api(laptop):
             print(client.exec(job.id, ["whoami"]).stdout.decode().strip())
     """
     assert laptop.python("-c", code).stdout == "sam\n"
+
+
+@other_systems
+def test_a_function_runs_under_the_python_of_the_login(lab, laptop):
+    (packages := lab.sams_home / "packages").mkdir(exist_ok=True)
+    shutil.copytree(Path(cloudpickle.__file__).parent, packages / "cloudpickle", dirs_exist_ok=True)
+    (lab.sams_home / ".profile").write_text(f"export PYTHONPATH={packages}\n")
+    require(
+        shutil.which("python{}.{}".format(*sys.version_info), path="/usr/bin"),
+        "this version of Python in /usr/bin",
+    )
+    code = """if True:
+        import os, rota
+        with rota.Executor() as executor:
+            print(*executor.map(lambda name: os.environ[name], ["USER", "HOME"]))
+    """
+    assert laptop.python("-c", code).stdout.split() == ["sam", str(lab.sams_home)]
 
 
 @other_systems

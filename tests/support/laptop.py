@@ -38,9 +38,10 @@ def lab_with_sam(*agent_options):
         )
         mounts = f"mount --bind {lab.write('passwd', accounts)} /etc/passwd"
         mounts += f" && mount --bind {lab.node_side} {lab.laptops}"
-        lab.address, _ = lab.listen()
+        lab.address, join = lab.listen()
         lab.agent(
             *("gpu1", "--cpus", "8", "--gpus", "2", "--work-dir", top / "work", *agent_options),
+            *join[1:],
             prefix=["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "-"],
             env={"AGENTS_SECRET": "hunter2"},
         )
