@@ -64,6 +64,7 @@ class Welcome(Struct, frozen=True, tag="welcome"):
     private: bool
     relay: RelayOrder | None = None
     heartbeat_s: float = HEARTBEAT_S
+    on_network: tuple[str, str] | None = None  # the server's HOST:PORT, and its pin
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):

@@ -241,6 +241,7 @@ def _on_network(
         raise RotaError(f"cannot listen on {at}: {error.strerror}") from None
     parts.addresses.own_host = sockets.as_others_reach(at.host)
     parts.keyring.address = str(HostPort(parts.addresses.own_host, listener.getsockname()[1]))
+    parts.addresses.on_network = parts.keyring.address, parts.keyring.pin
     if not parts.reader.cluster.kubernetes:
         _invite_agents(parts.keyring)
     return HttpServer(gate, [listener], ssl_certfile=certificate, ssl_keyfile=options.key)

@@ -173,6 +173,7 @@ async def _join(
         and isinstance(place, Path)
         and sockets.peer_uid(connection.transport.get_extra_info("socket")) == 0
     )
+    runner.server_on_network = answer.on_network
     runner.resume(dict(answer.output_held), roots_own)
     return answer
 

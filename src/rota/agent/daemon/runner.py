@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -28,7 +29,7 @@ from rota.agent.system.user_folders import WorkFolders
 from rota.agent.task_setup import stop_marks
 from rota.agent.task_setup.preparation import Assignment
 from rota.host.endpoints import Address
-from rota.host.home import JOURNALS
+from rota.host.home import JOURNALS, machine_socket
 from rota.model import task_variables
 from rota.model.effects import (
     Confirm,
@@ -70,6 +71,7 @@ class Runner:
     def __init__(self, machine: Machine, folder: Path, server: Address) -> None:
         self._measurer = Measurer()
         self._server = server
+        self.server_on_network: tuple[str, str] | None = None  # its address and its pin
         self.machine = machine
         self.attempts: dict[AttemptId, LocalAttempt] = {}
         self._gpu_tasks = GpuTasks(machine, self.attempts)
@@ -311,10 +313,14 @@ class Runner:
         env = task_variables.with_gpus(env, machine.gpu_variables(order.attempt))
         env[task_variables.STOP_FILE] = stop_file.new_path(machine.options.work_dir)
         pin = self._server.token.pin if self._server.token else NO_PIN
-        # Another account cannot open the server's own socket, and finds the shared one by itself.
-        if order.access_secret and not (account and isinstance(self._server.places[0], Path)):
-            env[task_variables.JOB_TOKEN] = str(Token("job", pin, order.access_secret))
-            env[task_variables.JOB_SERVER] = str(self._server)
+        way_in: tuple[str, str] | None = str(self._server), pin
+        # Another account cannot open the server's own socket, but finds a shared one by itself.
+        if order.access_secret and account and isinstance(self._server.places[0], Path):
+            is_shared = os.access(machine_socket() or "", os.F_OK)
+            way_in = None if is_shared else self.server_on_network
+        if order.access_secret and way_in:
+            env[task_variables.JOB_TOKEN] = str(Token("job", way_in[1], order.access_secret))
+            env[task_variables.JOB_SERVER] = way_in[0]
         if order.master_secret:
             env[task_variables.MASTER_TOKEN] = str(Token("master", pin, order.master_secret))
             env[task_variables.MASTER_SERVER] = str(self._server)

@@ -11,3 +11,4 @@ class Addresses:
     is_private: bool  # only the server's own user can reach it
     own_host: str = LOOPBACK
     hadoop: HadoopPlaces | None = None
+    on_network: tuple[str, str] | None = None  # HOST:PORT, and the pin

@@ -133,7 +133,8 @@ class _Conversation:
         address, hadoop = hello.node.address or self._address, agents.addresses.hadoop
         relay = protocol.RelayOrder(address, *hadoop.masters) if hadoop else None
         every_s = heartbeat_s(agents.reader.cluster.scheduler.config)
-        welcome = protocol.Welcome(held, agents.addresses.is_private, relay, every_s)
+        own = agents.addresses
+        welcome = protocol.Welcome(held, own.is_private, relay, every_s, own.on_network)
         try:
             await Tasks().until(
                 self._send(welcome),
