@@ -389,3 +389,21 @@ def test_no_request_goes_to_another_process_that_has_taken_the_port(site):
     until(lambda: "nothing listens" in get(job.url).text)
     with socket.create_server(("127.0.0.1", port)):
         until(lambda: "a process that is not the task's listens" in get(job.url).text)
+
+
+def test_a_teammate_forwards_a_sleeping_service_and_another_user_cannot(lab):
+    id, _ = submit(lab, "--share", "vision", "--idle", "1s")
+    until(lambda: lab.client.status(id).reason_code == "idle")
+    as_cy = {"ROTA_SERVER": lab.address, "ROTA_TOKEN": lab.cy}
+    assert "not shared with cy" in lab.rota("forward", id, env=as_cy, code=1).stderr
+
+    forward = lab.start("forward", id, env={**as_cy, "ROTA_TOKEN": lab.bo})
+    near = forward.stdout.readline().strip()
+    assert [*chat(near, "none", "one two")] == ["one", "two"]
+    seen = get(f"{near}/page", lab.bo).json()
+    assert (seen["path"], seen["headers"]["X-Rota-User"]) == ("/page", "bo")
+    assert "Authorization" not in seen["headers"]
+    assert get(near, "its-own").json()["headers"]["Authorization"] == "Bearer its-own"
+    assert get(f"{near}/moved").headers["set-cookie"] == "a=b"
+    lab.client.cancel(id)
+    assert "cancelled" in forward.communicate(timeout=60)[1]

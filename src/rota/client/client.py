@@ -387,12 +387,20 @@ class Client:
         port: int = 0,
         on_error: Callable[[str], None] = warnings.warn,
     ) -> Forward:
-        """Brings a running task's named port, or its first, to `port` on loopback here."""
+        """Brings a running task's named port, or its first, to `port` on loopback here.
+
+        For a service, with no task named, it leads where the service's address does.
+        """
         from rota.client.channel import Channel
         from rota.client.forward import Forward
         from rota.model import channels
 
         job, task = job_and_task(str(id))
+        whole = None if task else self.status(job)
+        if whole and whole.url and whole.service and name in (None, whole.service.port):
+            to_service = partial(Channel, self._transport, job, channels.Requests())
+            to_service().close()  # so that a refusal is raised here
+            return Forward(to_service, port, on_error)
         status = self.status(f"{job}.{task or self._first_running(job)}")
         if self.whoami() != status.user:
             raise AccessError(f"job {job} is {status.user}'s, and only they may reach into it")

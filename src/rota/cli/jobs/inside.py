@@ -21,7 +21,7 @@ from rota.model import phrases
 from rota.model.channels import PIECE_BYTES
 from rota.model.errors import InputError, RotaError
 from rota.model.text import labelled
-from rota.model.views import StepResult
+from rota.model.views import Job, StepResult
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -123,7 +123,7 @@ _A_SHELL = 'command -v "$SHELL" >/dev/null || SHELL=sh; exec "$SHELL"'
     help="The port here. [default: any]",
 )
 def forward(id: str, name: str | None, local_port: int) -> None:
-    """Bring a port of your job to this machine's localhost, until the job ends or Ctrl-C.
+    """Bring a port of your job, or a shared service, to localhost until it ends or Ctrl-C.
 
     \b
     Example:
@@ -131,11 +131,13 @@ def forward(id: str, name: str | None, local_port: int) -> None:
       rota forward $id
     """
     client = Client()
-    try:
-        job = client.wait(id, until="started", timeout=1)
-    except TimeoutError as waiting:
-        say(str(waiting))
-        job = client.wait(id, until="started")
+    job: Job = client.status(id)
+    if not job.url:  # a request waits for a service, and wakes it
+        try:
+            job = client.wait(id, until="started", timeout=1)
+        except TimeoutError as waiting:
+            say(str(waiting))
+            job = client.wait(id, until="started")
     if job.state.ended:
         say_how_it_ended(job)
         sys.exit(1)

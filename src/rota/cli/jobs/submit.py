@@ -18,6 +18,7 @@ from rota.cli.jobs.status import print_roles
 from rota.cli.jobs.why import print_why
 from rota.cli.render.job_output import READER_HAS_GONE, copy_output, has_several_tasks
 from rota.cli.render.terminal import (
+    clock,
     json_option,
     naming_options,
     print_json,
@@ -71,8 +72,11 @@ def run(command: tuple[str, ...], dry_run: bool, pty: bool, stdin: bool, **optio
     if dry_run:
         _show_dry_run(_with_options(client.dry_run, command, options))
         return
+    if options["every"]:
+        raise InputError("a schedule has no output or end to wait for; use `rota submit --every`")
     interrupt = _Interrupt(client)
-    job = _submit(client, command, options)
+    if (job := _submit(client, command, options)).next_run_at:  # by its file
+        return
     interrupt.aim_at(job.id)
     needs_no_note = pty or stdin or _note_unread_input("add --stdin to pass it on")
     try:
@@ -141,6 +145,10 @@ def _bring_results(client: Client, id: str) -> bool:
 def _submit(client: Client, command: tuple[str, ...], options: dict[str, Any]) -> views.Job:
     job = _with_options(client.submit, command, options)
     warn(job.warnings)
+    if job.url:
+        say(f"its address is {job.url}")
+    elif job.next_run_at:
+        say(f"job {job.id} is a schedule, whose first run is at {clock(job.next_run_at)}")
     return job
 
 

@@ -96,7 +96,7 @@ class StatusDraft:
             headroom=self._headroom,
             restarts=_restarts(record, attempts),
             first_failure=_first_failure(attempts, spec.is_gang),
-            cwd=readable(spec.cwd),
+            cwd=readable(spec.shown_cwd),
             time_s=spec.time_s,
             roles=roles(record.admitted),
             tasks=[*self._tasks(attempts, only)],

@@ -31,7 +31,7 @@ def overview(
         size=views.to_amounts(admitted.sizes[first.name]),
         label=first.label,
         time_s=spec.time_s,
-        cwd=readable(spec.cwd),
+        cwd=readable(spec.shown_cwd),
         tags=[*spec.tags],
         slurm=spec.slurm,
         array=_spans(spec.array.indices) if spec.array else None,
