@@ -38,6 +38,11 @@ def get(url, token=None, **options):
     return httpx.get(url, headers=headers, trust_env=False, timeout=60, **options)
 
 
+def is_refused(url, token, status=403):
+    with suppress(httpx.TransportError):  # one that is under way as its leave ends is cut off
+        return get(url, token).status_code == status
+
+
 def chat(url, token, prompt):
     import openai
 
@@ -157,11 +162,12 @@ def test_only_the_owner_and_those_it_is_shared_with_get_through(lab):
     assert get(url, lab.cy).status_code == 200
     changes = [it["text"] for it in lab.json("events", "--job", id) if it["kind"] == "job-changed"]
     assert [each.split()[3] for each in changes] == ["sharing", "name"]
-    until(lambda: get(url, lab.bo).status_code == 403)
+    until(lambda: is_refused(url, lab.bo))
     lab.rota("update", id, "--share", "none")
-    until(lambda: get(url, lab.cy).status_code == 403)
+    until(lambda: is_refused(url, lab.cy))
     lab.rota("cancel", id)
-    until(lambda: "has ended" in get(url, lab.own).text)
+    lab.client.wait(id)
+    until(lambda: is_refused(url, lab.own, 404))
 
 
 def test_a_refused_request_does_not_wake_a_service(lab):
