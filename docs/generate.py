@@ -25,6 +25,7 @@ from rota.slurm.parse import options as slurm
 from rota.slurm.parse.command_line import Option, written
 
 DOCS = Path(__file__).parent
+REFERENCE = DOCS / "reference"
 MARK = "<!-- `make docs` writes the rest of this page. -->\n"
 
 KEYWORDS = DOCS.parent / "src/rota/client/keywords.py"
@@ -79,7 +80,7 @@ def pages() -> dict[Path, str]:
     """The text that each page should have."""
     generated = {"options.md": _options(), "keys.md": _keys(), "slurm.md": _slurms_options()}
     return {KEYWORDS: _keywords()} | {
-        DOCS / name: (DOCS / name).read_text().partition(MARK)[0] + f"{MARK}\n{text}"
+        REFERENCE / name: (REFERENCE / name).read_text().partition(MARK)[0] + f"{MARK}\n{text}"
         for name, text in generated.items()
     }
 
@@ -214,10 +215,11 @@ def _keys_at(read: Callable[[Plain], object], path: KeyPath) -> Collection[str]:
 
 
 def _sections_of(name: str) -> Iterator[tuple[str, str]]:
-    parts = re.split(r"^##+ (.*)\n", (DOCS / f"{name}.md").read_text(), flags=re.M)
+    [page] = DOCS.glob(f"*/{name}.md")
+    parts = re.split(r"^##+ (.*)\n", page.read_text(), flags=re.M)
     for heading, text in zip(parts[1::2], parts[2::2], strict=True):
         if heading != "An example":
-            yield f"{name}.md#{anchor(heading)}", text
+            yield f"../{page.relative_to(DOCS)}#{anchor(heading)}", text
 
 
 def anchor(heading: str) -> str:

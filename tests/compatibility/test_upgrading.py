@@ -15,7 +15,7 @@ QUEUES = "server: {node_unknown_after: 3s, node_lost_after: 6s}"
 
 def follow_the_page(lab, restart):
     """The test stands in for pip, by changing the code that is run, and for systemd."""
-    page = (PROJECT / "docs/upgrading.md").read_text()
+    page = (PROJECT / "docs/guides/upgrading.md").read_text()
     for line in re.findall(r"^\w+\$ (?:sudo )?(?:ROTA_HOME=\S+ )?([^#\n]*)", page, re.M):
         program, *words = shlex.split(line)
         if program.endswith("pip"):

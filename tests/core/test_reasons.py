@@ -18,7 +18,7 @@ CODES = {*TAGS, *get_args(reasons.LimitCode), *get_args(EndCode)}
 
 
 def test_the_manual_lists_each_code_with_slurms_word_for_it():
-    page = (Path(__file__).parents[2] / "docs/reasons.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/reasons.md").read_text()
     rows = dict(re.findall(r"^\| `([a-z-]+)` \|(.*)$", page, re.MULTILINE))
     assert rows.keys() == CODES
     for code, word in REASONS.items():

@@ -10,7 +10,7 @@ from tests.support.lab import Lab
 
 HOUR = 3600
 QUEUES, WAITING, PREEMPTION, PLACEMENT = (
-    manual.sections(f"{page}.md")["An example"]
+    manual.sections(f"concepts/{page}.md")["An example"]
     for page in ("queues", "waiting", "preemption", "placement")
 )
 
@@ -64,7 +64,7 @@ def test_who_is_preempted(row):
     lab.submit(queue=row[0], gpus=row[1].split()[0])
     reason = lab.status(max(lab.records)).reason
     assert ("first waits" in reason) == (
-        f"waiting: {reason}\n" in manual.sections("preemption.md")["When they are stopped"]
+        f"waiting: {reason}\n" in manual.sections("concepts/preemption.md")["When they are stopped"]
     )
     when = "at once" if lab.evicted() else "after 15 minutes"
     lab.pass_time(15 * 60)

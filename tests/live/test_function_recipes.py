@@ -22,13 +22,13 @@ open("stranger.log", "wb").write(done.stderr)
 
 
 def test_functions(site):
-    follow(site, manual.text_of("functions.md"))
+    follow(site, manual.text_of("guides/functions.md"))
 
 
 @pytest.mark.heavy
 def test_optuna(site):
     require(find_spec("optuna"), "the Python package optuna")
-    follow(site, manual.text_of("optuna.md"))
+    follow(site, manual.text_of("guides/optuna.md"))
     assert len(site.client.list(name="train")) == 8
 
 
@@ -39,7 +39,7 @@ def test_ray(site):
         ray_on_loopback.arrange(site)
         site.prefix, site.env["TMPDIR"] = network.prefix, short
         try:
-            follow(site, manual.text_of("ray.md"), {"ray.init()\n": f"ray.init(){STRANGER}"})
+            follow(site, manual.text_of("guides/ray.md"), {"ray.init()\n": f"ray.init(){STRANGER}"})
             enter(site, "! rota run -f ray.yaml -e RAY_AUTH_TOKEN=", "set it to a secret")
         finally:
             site.prefix = []

@@ -299,7 +299,7 @@ def test_the_commands_of_the_manual(lab, system):
     laptop = Laptop(lab, system)
     (laptop.project / "train.py").write_text("open('model.pt', 'w'); print('loss 0.12')")
     (lab.sams_home / "vision").mkdir(exist_ok=True)
-    text = (PROJECT / "docs/laptop.md").read_text()
+    text = (PROJECT / "docs/start/laptop.md").read_text()
     here = {"head.example.org:7682": lab.address, "rota-user-...": lab.sams_token}
     for written, real in (here | {"/users/sam": str(lab.sams_home)}).items():
         text = text.replace(written, real)

@@ -11,7 +11,7 @@ from tests.support import manual
 from tests.support.live import Site, until
 from tests.support.needs import PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
 
 
 def test_the_tutorial_can_be_followed(tmp_path):
@@ -22,7 +22,7 @@ def test_the_tutorial_can_be_followed(tmp_path):
             for name in ("head", "node", "laptop")
         }
         printed = ""
-        for block in manual.blocks((PROJECT / "docs/tutorial.md").read_text()):
+        for block in manual.blocks((PROJECT / "docs/start/tutorial.md").read_text()):
             if block.startswith("# "):
                 sites["head"].write(block.split()[1], block)
             for machine, line, shown in manual.typed(block):
@@ -68,13 +68,13 @@ def test_the_pages_that_come_from_the_code_are_current():
 
 
 def test_the_reference_names_every_command_and_each_has_an_example():
-    reference = (PROJECT / "docs/reference.md").read_text()
+    reference = (PROJECT / "docs/reference/commands.md").read_text()
     for name, command in generate.commands():
         assert f"`{name}`" in reference
         assert "Example" in command.help, name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
 def test_a_page_has_only_links_and_options_that_exist(page):
     text = page.read_text()
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):

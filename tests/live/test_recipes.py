@@ -13,7 +13,7 @@ from tests.support.images import APPTAINER, Registry, make_root
 from tests.support.needs import PROJECT, require
 from tests.support.recipes import follow
 
-RECIPES = manual.sections("recipes.md")
+RECIPES = manual.sections("guides/recipes.md")
 
 
 @pytest.mark.parametrize("recipe", ["A sweep", "A pipeline", "Moving from Slurm"])

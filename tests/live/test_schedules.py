@@ -17,7 +17,7 @@ def runs(site, schedule):
 
 
 def test_the_manuals_nightly_job(site):
-    recipes.follow(site, manual.text_of("schedules.md"))
+    recipes.follow(site, manual.text_of("guides/schedules.md"))
 
 
 def test_a_line_of_cron_is_in_the_submitters_zone(cluster, fresh_processes):

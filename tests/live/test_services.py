@@ -138,7 +138,7 @@ def test_the_manuals_served_model(site):
     token = site.token("--user", site.client.whoami())
     site.env |= {"HOME": str(site.folder), "no_proxy": "127.0.0.1", "ROTA_TOKEN": token}
     site.env["ROTA_SERVER"] = str(site.home / "rota.sock")
-    recipes.type_in(site, manual.text_of("services.md"))
+    recipes.type_in(site, manual.text_of("guides/services.md"))
 
 
 def test_only_the_owner_and_those_it_is_shared_with_get_through(lab):

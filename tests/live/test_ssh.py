@@ -297,7 +297,7 @@ def test_the_page_on_editors_can_be_followed(site):
     site.agent("n1", "--gpus", "1")
     (site.folder / "project").mkdir()
     site.write("project/train.py", "print('trained')")
-    page = (PROJECT / "docs/editors.md").read_text().replace("8888", str(free_port()))
+    page = (PROJECT / "docs/guides/editors.md").read_text().replace("8888", str(free_port()))
     lines = [each for block in manual.blocks(page, "console") for each in manual.typed(block)]
     assert lines
     for _, line, shown in lines:

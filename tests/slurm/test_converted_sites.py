@@ -97,7 +97,7 @@ def test_the_same_jobs_can_run_for_as_long_on_the_same_nodes(name, accounts):
 
 
 def difference(case, found):
-    """Which of those in docs/moving.md it is, or else the case itself."""
+    """Which of those in docs/guides/moving.md it is, or else the case itself."""
     words, why = case["options"], case.get("why", "")
     if (
         found

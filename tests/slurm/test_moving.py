@@ -19,7 +19,9 @@ def site(tmp_path):
 
 def test_the_example_can_be_followed(site, tmp_path):
     """`u1` is whoever runs the test, and each node is a home of its own with stand-in GPUs."""
-    text = manual.sections("moving.md")["An example"].replace("'u1'", f"'{getpass.getuser()}'")
+    text = manual.sections("guides/moving.md")["An example"].replace(
+        "'u1'", f"'{getpass.getuser()}'"
+    )
     site.write("variables", "")
     with ExitStack() as nodes:
         for block in manual.blocks(text):
