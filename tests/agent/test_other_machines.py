@@ -35,6 +35,7 @@ def test_which_folders_are_shared(tmp_path, monkeypatch, kind, inode, disk, is_s
     monkeypatch.setattr(folders, "_MOUNTS", mounts)
     own = folders.described(str(tmp_path))
     mounts.write_text(f"disk / {kind} rw\n")
+    folders._described.cache_clear()
     theirs = Folder(
         own.path, own.inode if inode == "own" else inode, own.disk if disk == "own" else disk
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec.structs import replace
 
 from rota.client.frozen import check_nothing_is_left_live
-from rota.client.surroundings import Surroundings, variables, working_folder
+from rota.client.surroundings import Surroundings, submitter, variables, working_folder
 from rota.formats.paths import in_own_form
 from rota.host.system import IS_LINUX
 from rota.model import views
@@ -98,8 +98,8 @@ def _read(command: Sequence[str], options: Mapping[str, Any], here: Surroundings
             "there is no command; give one, as in `rota run -- python train.py`, or a job file"
         )
     cwd, env, base = working_folder(), variables(options.get("environ")), options.get("base")
-    submitter = None if base else here.submitter(cwd, env)
-    return read_job(document, _fields(stated), cwd, env, here.umask, base, submitter)
+    origin = None if base else submitter(cwd, env)
+    return read_job(document, _fields(stated), cwd, env, here.umask, base, origin)
 
 
 def with_snapshot(spec: JobSpec) -> tuple[JobSpec, bytes]:

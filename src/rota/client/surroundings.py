@@ -21,31 +21,31 @@ if TYPE_CHECKING:
 
 
 class Surroundings(NamedTuple):
-    """This process's state, and what has been looked up, which the jobs of a list share."""
+    """This process's state, and the digests of images, which the jobs of a list share."""
 
     umask: int
     ulimits: Ulimits
     nice: int
     digests: "dict[Reference, str | None]"
-    folders: dict[str, Folder]
 
     @classmethod
     def present(cls) -> "Surroundings":
         if not IS_LINUX:
-            return cls(0o022, {}, 0, {}, {})
-        return cls(_umask(), soft_limits(), os.nice(0), {}, {})
+            return cls(0o022, {}, 0, {})
+        return cls(_umask(), soft_limits(), os.nice(0), {})
 
-    def submitter(self, cwd: str, env: Mapping[str, str]) -> Submitter | None:
-        """None within a task, whose environment is the cluster's already."""
-        if JOB_ID in env:
-            return None
-        home = self._folder(env["HOME"]) if env.get("HOME", "").startswith("/") else None
-        return Submitter(self._folder(cwd), home, folders.this_machine() if IS_LINUX else None)
 
-    def _folder(self, path: str) -> Folder:
-        if (path := path.rstrip("/") or "/") not in self.folders:
-            self.folders[path] = folders.described(path) if IS_LINUX else Folder(to_portable(path))
-        return self.folders[path]
+def submitter(cwd: str, env: Mapping[str, str]) -> Submitter | None:
+    """None within a task, whose environment is the cluster's already."""
+    if JOB_ID in env:
+        return None
+    home = _folder(env["HOME"]) if env.get("HOME", "").startswith("/") else None
+    return Submitter(_folder(cwd), home, folders.this_machine() if IS_LINUX else None)
+
+
+def _folder(path: str) -> Folder:
+    path = path.rstrip("/") or "/"
+    return folders.described(path) if IS_LINUX else Folder(to_portable(path))
 
 
 def variables(given: Mapping[str, str] | None) -> Mapping[str, str]:

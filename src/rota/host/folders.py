@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from zlib import crc32
 
@@ -32,23 +32,22 @@ def this_machine() -> str:
 def described(path: str) -> Folder:
     """The folder, with what another machine can know it by."""
     with suppress(OSError):  # then no other is the same
-        inode, kind = Path(path).stat().st_ino, _file_system(Path(path))
-        if kind.startswith(_WITHOUT_INODES):
-            return Folder(to_portable(path), kind)
-        disk = None if kind in _NETWORK_FILE_SYSTEMS else f"{os.statvfs(path).f_fsid:x}"
-        return Folder(to_portable(path), str(inode), disk)
+        found = Path(path).stat()
+        return _described(path, found.st_dev, found.st_ino)
     return Folder(to_portable(path))
+
+
+@lru_cache(maxsize=256)  # the list of mounts is slow to read
+def _described(path: str, _device: int, inode: int) -> Folder:
+    if (kind := _file_system(Path(path))).startswith(_WITHOUT_INODES):
+        return Folder(to_portable(path), kind)
+    disk = None if kind in _NETWORK_FILE_SYSTEMS else f"{os.statvfs(path).f_fsid:x}"
+    return Folder(to_portable(path), str(inode), disk)
 
 
 def is_here(folder: Folder, path: str | None = None) -> bool:
     """Whether this machine has that very folder, at its own path or at the one given."""
-    path = path or from_portable(folder.path)
-    try:
-        if str(Path(path).stat().st_ino) == folder.inode and not folder.disk:
-            return True  # the usual case, which needs no list of mounts
-    except OSError:
-        return False
-    own = described(path)
+    own = described(path or from_portable(folder.path))
     # One machine may have on its own disk what it serves to the other.
     is_one_disk = not (own.disk and folder.disk) or own.disk == folder.disk
     return bool(own.inode) and own.inode == folder.inode and is_one_disk
