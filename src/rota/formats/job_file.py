@@ -1,4 +1,4 @@
-"""Job files, and the options that stand in for one or override it. docs/guides/jobs.md lists the keys."""
+"""Job files, and the options that stand in for one or override it."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""The queue file, with defaults and inherited values filled in. docs/concepts/queues.md explains each."""
+"""The queue file, with defaults and inherited values filled in."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

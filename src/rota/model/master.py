@@ -1,4 +1,4 @@
-"""What a job's own master says to rota, and what it is told. docs/guides/masters.md explains each."""
+"""What a job's own master says to rota, and what it is told."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The options of sbatch, salloc and srun. The table in docs/reference/slurm.md is made from these."""
+"""The options of sbatch, salloc and srun. The manual's table of them is made from these."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -163,7 +163,7 @@ SRUN = [
     Option("E preserve-env", "`SLURM_NTASKS` and `SLURM_NNODES` stay as they are"),
     Option(
         "mpi=",
-        "With `pmix`, `pmi2` or no word, a step is [one MPI world](../guides/mpi.md); with `none` it is not",
+        "With `pmix`, `pmi2` or no word, a step is one MPI world; with `none` it is not",
     ),
     Option("cpu-bind=", "`none` or `quiet`. Any other is ignored, with a warning"),
     Option("cpu_bind=", "The same"),
