@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from rota.client.functions.executor import Executor
     from rota.client.master import Master
     from rota.client.step import Step
+    from rota.model.amounts import Amounts
+    from rota.model.cluster_views import ConfigReport, Node, Preset, Queue, Usage
     from rota.model.errors import (
         AccessError,
         CallError,
@@ -23,24 +25,18 @@ if TYPE_CHECKING:
     from rota.model.records import Cause, State
     from rota.model.used import Used
     from rota.model.views import (
-        Amounts,
         Attempt,
         Completion,
-        ConfigReport,
         DryRun,
         Grant,
         Job,
         JobStatus,
         LogChunk,
         News,
-        Node,
         Overview,
-        Preset,
-        Queue,
         RunningTask,
         StepResult,
         Task,
-        Usage,
         Why,
     )
 
@@ -82,6 +78,7 @@ __all__ = [
 _MODULES = (
     "model.errors",
     "model.views",
+    "model.cluster_views",
     "client.client",
     "client.master",
     "client.step",

@@ -288,3 +288,25 @@ def test_a_retry_is_held_to_its_queues_present_terms():
         lab.retry(long)
     lab.retry(urgent)
     assert lab.status(urgent).priority == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"tasks": 2}, {"array": "0-1"}])
+def test_a_jobs_time_leaves_out_every_wait_between_its_runs(options):
+    lab = Lab()
+    job = lab.submit(**options)
+    lab.pass_time(12)
+    lab.finish(job, 1)
+    lab.finish_stopping()
+    lab.pass_time(540)
+    lab.retry(job)
+    lab.pass_time(5)
+    lab.hold(job)
+    lab.requeue(job)
+    lab.finish_stopping()
+    lab.pass_time(100)
+    lab.restart()
+    assert lab.status(job).ran_s == 17
+    lab.release(job)
+    lab.pass_time(7)
+    lab.finish(job)
+    assert (lab.states(job), lab.status(job).ran_s) == (["succeeded"], 24)

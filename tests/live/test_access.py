@@ -109,6 +109,7 @@ def test_a_node_token_speaks_for_its_own_node_alone(head, site):
 
 # What a user may ask about somebody else's job, or about the cluster. All else must be refused.
 OPEN_TO_USERS = {
+    ("get", "/v1/certificate"),
     *(("get", path) for path in ("/v1/openapi.json", "/v1/events", "/metrics", "/ui/data/cluster")),
     ("post", "/v1/dashboard-link"),
     *(

@@ -27,7 +27,9 @@ from tests.support.lab import Lab
 
 HOUR = 3600
 _LATER_TABLES = ("summaries", "environments", "environment_pieces", "stays", "past_use", "runs")
+BACK_TO_0013 = [f"ALTER TABLE jobs DROP COLUMN {name}" for name in ("paused_s", "paused_at")]
 BACK_TO_0011 = (
+    *BACK_TO_0013,
     "DROP TABLE calls",
     *(
         f"ALTER TABLE {table} DROP COLUMN {name}"
@@ -182,6 +184,29 @@ def test_preempted_attempts_of_an_earlier_schema_count_as_lost(where):
         assert [each.lost_gpu_hours for each in store.usage.totals(0, lab.now)] == pytest.approx(
             [0, 8]
         )
+
+
+def test_jobs_of_an_earlier_schema_gain_their_pauses(where):
+    lab = Lab()
+    jobs = rerun, held, _ = [lab.submit() for _ in range(3)]
+    lab.pass_time(12)
+    lab.finish(rerun, 1)
+    lab.hold(held)
+    lab.requeue(held)
+    lab.finish_stopping()
+    lab.pass_time(540)
+    lab.retry(rerun)
+    lab.pass_time(12)
+    lab.finish(rerun)
+    expected = [(540, None), (0, lab.now - 552), (0, None)]
+    with closing(Store(where)) as store:
+        store.commit(Changes(lab.records, lab.attempts, lab.nodes))
+        assert [(it.paused_s, it.paused_at) for it in map(store.job, jobs)] == expected
+        for step in (*BACK_TO_0013, "UPDATE alembic_version SET version_num = '0013'"):
+            execute(store, step)
+    with closing(Store(where)) as store:
+        assert [(it.paused_s, it.paused_at) for it in map(store.job, jobs)] == expected
+        assert [each.paused_s for each in store.summaries(True, None, 9)] == [540]
 
 
 def test_attempts_of_an_earlier_schema_take_their_nodes_gpu_model(where):

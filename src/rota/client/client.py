@@ -22,7 +22,7 @@ from rota.client.logs import LogReader
 from rota.client.transport import LONG_POLL_S, Transport, UnreachableError, only_once
 from rota.host.home import Home
 from rota.host.system import IS_LINUX
-from rota.model import views
+from rota.model import cluster_views, views
 from rota.model.errors import (
     AccessError,
     DeposedError,
@@ -448,8 +448,8 @@ class Client:
         """The running tasks, with what each uses."""
         return self._transport.call("GET", "/top", builtins.list[views.RunningTask])
 
-    def nodes(self) -> builtins.list[views.Node]:
-        return self._transport.call("GET", "/nodes", builtins.list[views.Node])
+    def nodes(self) -> builtins.list[cluster_views.Node]:
+        return self._transport.call("GET", "/nodes", builtins.list[cluster_views.Node])
 
     def drain(
         self,
@@ -472,7 +472,7 @@ class Client:
         if team is not None and not team.strip():
             raise InputError("the name of the team is empty")
         start, end = map(self._on_servers_clock, window(at, until, team is not None))
-        body = views.Drain(reason, start, end, team, requeue, tuple(gpus))
+        body = cluster_views.Drain(reason, start, end, team, requeue, tuple(gpus))
         for node in [name(each) for each in ([nodes] if isinstance(nodes, str) else nodes)]:
             self._transport.call("POST", f"/nodes/{node}/drain", type(None), body)
 
@@ -488,8 +488,8 @@ class Client:
         found = self._transport.call_once("DELETE", "/tokens", builtins.list[TokenInfo], user=user)
         return [each.id for each in found]
 
-    def presets(self) -> dict[str, views.Preset]:
-        return self._transport.call("GET", "/presets", dict[str, views.Preset])
+    def presets(self) -> dict[str, cluster_views.Preset]:
+        return self._transport.call("GET", "/presets", dict[str, cluster_views.Preset])
 
     def whoami(self) -> str:
         """The name by which the server knows you."""
@@ -500,14 +500,14 @@ class Client:
 
     def config(self) -> str:
         """The text of the queue file that is in force."""
-        return self._transport.call("GET", "/config", views.ConfigFile).text
+        return self._transport.call("GET", "/config", cluster_views.ConfigFile).text
 
-    def queues(self) -> builtins.list[views.Queue]:
-        return self._transport.call("GET", "/queues", builtins.list[views.Queue])
+    def queues(self) -> builtins.list[cluster_views.Queue]:
+        return self._transport.call("GET", "/queues", builtins.list[cluster_views.Queue])
 
     def usage(
         self, *, since: float | str | date | None = None, until: float | str | date | None = None
-    ) -> builtins.list[views.Usage]:
+    ) -> builtins.list[cluster_views.Usage]:
         """What was allocated, by user and queue, between two Unix times, dates or times ago."""
         from rota.formats.dates_and_times import past
         from rota.formats.fields import Field
@@ -521,18 +521,18 @@ class Client:
         if isinstance(until, str) and start is not None and (end or 0) <= start:
             raise InputError("--until is not later than --since; swap them")
         return self._transport.call(
-            "GET", "/usage", builtins.list[views.Usage], since=start, until=end
+            "GET", "/usage", builtins.list[cluster_views.Usage], since=start, until=end
         )
 
     def apply_config(
         self, file: str | os.PathLike[str], *, dry_run: bool = False
-    ) -> views.ConfigReport:
+    ) -> cluster_views.ConfigReport:
         """Replaces the queue file, or with `dry_run` only shows what it would give."""
         from rota.formats.files import read_text
 
-        body = views.ConfigFile(read_text(Path(file)), ascii(str(file))[1:-1])
+        body = cluster_views.ConfigFile(read_text(Path(file)), ascii(str(file))[1:-1])
         method, path = ("POST", "/config/check") if dry_run else ("PUT", "/config")
-        return self._transport.call(method, path, views.ConfigReport, body)
+        return self._transport.call(method, path, cluster_views.ConfigReport, body)
 
     def _first_running(self, job: str) -> str:
         status = self.status(job)

@@ -17,7 +17,7 @@ from rota.client.transport import Transport
 from rota.host import locks, sockets
 from rota.host.endpoints import Address
 from rota.host.home import Home, default_node_name
-from rota.model import views
+from rota.model import cluster_views, views
 from rota.model.errors import RotaError, UnavailableError
 from rota.model.node import UNREACHABLE
 from rota.model.task_variables import VISIBLE_GPUS
@@ -151,7 +151,7 @@ class Embedded:
         name = self._last_start().name
 
         def joined() -> bool:
-            nodes = self._server.call_once("GET", "/nodes", list[views.Node])
+            nodes = self._server.call_once("GET", "/nodes", list[cluster_views.Node])
             return any(node.name == name and node.state not in UNREACHABLE for node in nodes)
 
         if agent:

@@ -8,7 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.text import safe
 
 
@@ -25,7 +25,7 @@ def _as_text(cell: object) -> object:
     return safe(cell) if isinstance(cell, str) else cell
 
 
-def usage_csv(rows: Sequence[views.Usage]) -> str:
+def usage_csv(rows: Sequence[cluster_views.Usage]) -> str:
     shown = usage_columns(rows)
     return as_csv(
         ["queue", "user", *(each.key for each in shown)],
@@ -38,10 +38,10 @@ class UsageColumn(NamedTuple):
 
     key: str
     title: str
-    of: Callable[[views.Usage], float]
+    of: Callable[[cluster_views.Usage], float]
 
 
-def usage_columns(rows: Sequence[views.Usage]) -> list[UsageColumn]:
+def usage_columns(rows: Sequence[cluster_views.Usage]) -> list[UsageColumn]:
     """GPUs, CPUs and GiB; then each model of GPU and what preemption destroyed, if there is any."""
     models = sorted({model for each in rows for model in each.gpu_hours_by_model})
     lost = _columns(lost_gpu_hours="LOST GPU-HOURS", lost_cpu_hours="LOST CPU-HOURS")
@@ -56,5 +56,5 @@ def _columns(**titles: str) -> list[UsageColumn]:
     return [UsageColumn(key, title, attrgetter(key)) for key, title in titles.items()]
 
 
-def _of_model(model: str, row: views.Usage) -> float:
+def _of_model(model: str, row: cluster_views.Usage) -> float:
     return row.gpu_hours_by_model.get(model, 0)

@@ -17,6 +17,7 @@ from rota.jobs.controller import master_tokens
 from rota.jobs.masters.mastered_job import MasteredJob
 from rota.jobs.views import master_news
 from rota.model import events, views
+from rota.model.amounts import to_resources
 from rota.model.errors import AccessError, InputError, RotaError
 from rota.model.master import MAX_ASKS, Exchange, Finish, Registration, Row, Start
 from rota.model.records import Attempt, Cause
@@ -70,7 +71,7 @@ class MasterProtocols:
         job, cluster = self._job(caller), self._reader.cluster
         self._node_updates[job] = NodeUpdates(cluster.scheduler.nodes)
         welcome = master_news.welcome(cluster, job)
-        largest = sizes.write(views.to_resources(welcome.largest))
+        largest = sizes.write(to_resources(welcome.largest))
         return pb.RegisterResponse(largest=largest, queue=welcome.queue)
 
     async def _allocate(self, caller: Caller, request: Message) -> Message:
@@ -93,7 +94,7 @@ class MasterProtocols:
             response_id=exchange.sequence,
             allocated=containers,
             completed=[self._status(job, each) for each in told.completed],
-            headroom=sizes.write(views.to_resources(told.headroom)),
+            headroom=sizes.write(to_resources(told.headroom)),
             updated_nodes=updates.reports(exchange.sequence, cluster.scheduler.nodes, clock.now()),
             nodes=len(cluster.scheduler.nodes),
             preempt=self._preemption(job, [*filter(None, map(job.grant, told.preempting))]),
@@ -171,7 +172,7 @@ class MasterProtocols:
             id=self._container_id(job, grant.id),
             node={"host": grant.address, "port": port},
             node_http_address=f"{grant.address}:0",
-            size=sizes.write(views.to_resources(grant.size)),
+            size=sizes.write(to_resources(grant.size)),
             priority={"value": priority},
             token={
                 "identifier": grant.token.encode(),

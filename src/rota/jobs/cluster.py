@@ -474,7 +474,7 @@ class Cluster:
                 self._dependencies.spread(job)
 
     def _end(self, job: Job, verdict: Verdict) -> None:
-        job.save(replace(job.record, ended_at=self.now, final_counts=job.counts))
+        job.save(replace(job.record.unpaused(self.now), ended_at=self.now, final_counts=job.counts))
         state, code = verdict.state, verdict.exit_code
         how = ENDINGS[state] + f" with code {code}" * bool(code and state is not State.CANCELLED)
         self._context.tell(replace(job.event("job-ended", how), state=state, exit_code=code))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
 
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.records import Attempt, Cause, JobRecord, State
 from rota.model.resources import GIB, MILLI, Resources
 
@@ -108,9 +108,9 @@ class Bill:
         self.lost_gpus += gpu_hours(milligpu_s, 1)
         self.lost_cpus += millicore_s / MILLI / HOUR_S
 
-    def view(self, user: str, queue: str) -> views.Usage:
+    def view(self, user: str, queue: str) -> cluster_views.Usage:
         by_model = {model or "unknown": hours for model, hours in sorted(self.gpus.items())}
-        return views.Usage(
+        return cluster_views.Usage(
             user,
             queue,
             sum(self.gpus.values(), 0.0),

@@ -12,7 +12,8 @@ from typing import Any, TypeVar, get_args, get_origin
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import FieldInfo, fields, replace
 
-from rota.model import views
+from rota.model import cluster_views, views
+from rota.model.amounts import Amounts
 from rota.model.spec import SlurmJob
 from rota.model.used import Sample, Used
 
@@ -20,7 +21,7 @@ View = TypeVar("View", bound=Struct)
 
 _OF_A_JOB = """
     id name user queue state exit_code priority counts submitted_at started_at ended_at
-    gpus nodes held_by begin_at reason_code cancelled_by url next_run_at
+    gpus nodes held_by begin_at reason_code cancelled_by url next_run_at ran_s
 """
 PUBLIC: Mapping[type[Struct], str] = {
     views.Job: _OF_A_JOB,
@@ -50,13 +51,15 @@ PUBLIC: Mapping[type[Struct], str] = {
         id state reason_code queue load holders holders_total ahead ahead_total nodes reserved_nodes
         start_at no_start preempts suggestions likely_at is_cut_short standings
     """,
-    views.Standing: "queue user share used place out_of",
+    cluster_views.Standing: "queue user share used place out_of",
     views.Waiter: "id name user queue size",
     views.Holder: "id name user queue size reserved until",
     views.NodeGroup: "reason count names",
     views.Suggestion: "text role options",
-    views.QueueLoad: "label guaranteed_percent max_percent guarantee max used reserved demand",
-    views.Amounts: "cpus mem_bytes gpus",
+    cluster_views.QueueLoad: """
+        label guaranteed_percent max_percent guarantee max used reserved demand
+    """,
+    Amounts: "cpus mem_bytes gpus",
     Used: "peak_mem_bytes cpu_s gpu_percent peak_gpu_mem_bytes series now longest_silence_s",
     Sample: "at cpus mem_bytes gpu_percent gpu_mem_bytes gpus_read_s gpus_busy_s",
 }

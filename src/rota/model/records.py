@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rota.model.master import Program, Registration, Row
 from rota.model.node import is_within, own_folder
@@ -348,6 +349,14 @@ class JobRecord(Struct, frozen=True):
     # If it has gone to the back of its queue since it was submitted.
     later_turn: int | None = None
     requeued_at: float | None = None
+    # How long it has had no task since its start, apart from a pause that goes on from `paused_at`.
+    paused_s: float = 0
+    paused_at: float | None = None
+
+    def unpaused(self, now: float) -> "JobRecord":
+        if self.paused_at is None:
+            return self
+        return replace(self, paused_s=self.paused_s + now - self.paused_at, paused_at=None)
 
     def has_started(self, has_run: bool) -> bool:
         """As `--after-start` means it, given whether any of its attempts has run."""
@@ -391,6 +400,8 @@ class JobSummary(Struct, frozen=True):
     verdict: Verdict | None
     final_counts: dict[State, int] | None
     output_loss: str
+    paused_s: float = 0
+    paused_at: float | None = None
 
 
 class PastUse(Struct, frozen=True):

@@ -8,7 +8,7 @@ from math import inf
 from msgspec.structs import replace
 
 from rota.client.client import Client
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.errors import InputError
 from rota.model.gpu_names import is_model
 from rota.model.values import QOS_PREFIX
@@ -24,19 +24,19 @@ class Site:
         self.client = client
 
     @cached_property
-    def nodes(self) -> list[views.Node]:
+    def nodes(self) -> list[cluster_views.Node]:
         return self.client.nodes()
 
     @cached_property
-    def presets(self) -> dict[str, views.Preset]:
+    def presets(self) -> dict[str, cluster_views.Preset]:
         return self.client.presets()
 
     @cached_property
-    def queues(self) -> list[views.Queue]:
+    def queues(self) -> list[cluster_views.Queue]:
         return self.client.queues()
 
     @property
-    def leaves(self) -> list[views.Queue]:
+    def leaves(self) -> list[cluster_views.Queue]:
         return [each for each in self.queues if each.leaf]
 
     @cached_property
@@ -48,9 +48,9 @@ class Site:
         return self.default_preset or DEFAULT
 
     @cached_property
-    def partitions(self) -> dict[str, views.Preset]:
+    def partitions(self) -> dict[str, cluster_views.Preset]:
         """The labels, each with the limits of the default preset, and the presets but for QOS."""
-        base = self.presets[self.default_preset] if self.default_preset else views.Preset()
+        base = self.presets[self.default_preset] if self.default_preset else cluster_views.Preset()
         labels = sorted(
             {each.label or "" for each in self.nodes} - ({""} if base.default else set())
         )
@@ -72,12 +72,12 @@ class Site:
         by_preset = (name for name, each in self.presets.items() if each.queue)
         return [*dict.fromkeys([*names, *paths, *by_preset])]
 
-    def account(self, queue: views.Queue | str) -> str:
+    def account(self, queue: cluster_views.Queue | str) -> str:
         """The queue's own name, or its path if several leaves have that name."""
         name = account_of(queue).rpartition(".")[2]
         return account_of(queue) if len(self.leaves_called(name)) > 1 else name
 
-    def nodes_in(self, preset: views.Preset) -> list[views.Node]:
+    def nodes_in(self, preset: cluster_views.Preset) -> list[cluster_views.Node]:
         named = None if preset.nodes is None else {*preset.nodes}
         return [
             node
@@ -86,7 +86,7 @@ class Site:
             if not preset.gpu_models or gpus_of(node, preset.gpu_models)
         ]
 
-    def limit_s(self, partition: views.Preset) -> float | None:
+    def limit_s(self, partition: cluster_views.Preset) -> float | None:
         """The longest time that any job may ask for there."""
         leaves = self.leaves_called(partition.queue) if partition.queue else self.leaves
         allowed = (
@@ -96,16 +96,16 @@ class Site:
         most_s = min(in_queues_s, partition.max_time_s or inf)
         return most_s if most_s < inf else None
 
-    def leaves_called(self, name: str) -> list[views.Queue]:
+    def leaves_called(self, name: str) -> list[cluster_views.Queue]:
         found = [each for each in self.leaves if f".{each.path}".endswith(f".{name}")]
         return found or [e for e in self.leaves if e.path.endswith(f".{queue_for_account(name)}")]
 
 
-def gpus_of(node: views.Node, models: Sequence[str] | None) -> int:
+def gpus_of(node: cluster_views.Node, models: Sequence[str] | None) -> int:
     return sum(not models or any(is_model(gpu.model, m) for m in models) for gpu in node.devices)
 
 
-def features_of(node: views.Node) -> list[str]:
+def features_of(node: cluster_views.Node) -> list[str]:
     """What `--constraint` can name."""
     names = [*node.features, node.label, *(gpu.type_name for gpu in node.devices)]
     return [*dict.fromkeys(filter(None, names))]
@@ -116,7 +116,7 @@ def queue_for_account(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name.lower())[:64]
 
 
-def account_of(queue: views.Queue | str) -> str:
+def account_of(queue: cluster_views.Queue | str) -> str:
     return (queue if isinstance(queue, str) else queue.path).removeprefix("root.")
 
 

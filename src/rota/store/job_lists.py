@@ -97,7 +97,8 @@ def _part_of(kind: type[S], names: str = "", **types: object) -> type[S]:
     ]
     methods = {
         name: each
-        for name, each in vars(kind).items()
+        for owner in reversed(kind.__mro__[: kind.__mro__.index(Struct)])
+        for name, each in vars(owner).items()
         if not name.startswith("_") and (isinstance(each, property) or callable(each))
     }
     return defstruct(kind.__name__, kept, namespace=methods, kw_only=True, gc=False)  # type: ignore[return-value]
@@ -109,7 +110,7 @@ _ROLE = _part_of(
 )
 _SPEC = _part_of(
     JobSpec,
-    "time_s cwd tags task_ids unmanaged priority presets licenses whole_node",
+    "time_s cwd submitter snapshot tags task_ids unmanaged priority presets licenses whole_node",
     avoid=_HOSTS,
     roles=tuple[_ROLE, ...],  # type: ignore[valid-type]
     array=_part_of(Array, "indices max_running") | None,
@@ -135,7 +136,7 @@ _SUMMARIES = job_rows.SUMMARIES.where(jobs.c.id.bool_op("IN")(_IDS))
 _OUTLINES = (
     select(
         *jobs.c["id", "owner", "submitted_at", "started_at", "ended_at", "verdict", "final_counts"],
-        jobs.c.round,
+        *jobs.c["round", "paused_s"],
         case((func.length(jobs.c.admitted) <= _MOST_ADMITTED_BYTES, jobs.c.admitted)),
         summaries.c.output_loss,
     )
@@ -180,7 +181,8 @@ def outlines_of(database: Database, ids: Sequence[int]) -> dict[int, JobRecord]:
     """
     found = {}
     for row in database.read(_OUTLINES, {"ids": ids}) if ids else ():
-        id, user, submitted_at, started_at, ended_at, verdict, counts, round, admitted, loss = row
+        id, user, submitted_at, started_at, ended_at, verdict, counts, *rest = row
+        round, paused_s, admitted, loss = rest
         if admitted and ended_at is not None:
             try:
                 outline = job_rows.with_sizes(_read_admitted(admitted))
@@ -188,7 +190,9 @@ def outlines_of(database: Database, ids: Sequence[int]) -> dict[int, JobRecord]:
             except job_rows.DAMAGE:
                 continue
             times = submitted_at, started_at, ended_at
-            found[id] = JobRecord(id, user, outline, *times, *end, round, output_loss=loss)
+            found[id] = JobRecord(
+                id, user, outline, *times, *end, round, output_loss=loss, paused_s=paused_s
+            )
     return found
 
 

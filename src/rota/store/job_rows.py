@@ -32,6 +32,7 @@ SUMMARIES = select(
     *jobs.c["id", "owner", "queue", "submitted_at", "started_at", "ended_at"],
     *jobs.c["verdict", "final_counts"],
     *summaries.c["name", "priority", "output_loss"],
+    *jobs.c["paused_s", "paused_at"],
 ).join_from(jobs, summaries, summaries.c.job == jobs.c.id)
 RECORDS = SUMMARIES.add_columns(
     *jobs.c["key", "round", "retry", "admitted", "master", "later_turn", "requeued_at"]
@@ -72,6 +73,8 @@ def progress_row(job: JobRecord) -> dict[str, Any]:
         "round": job.round,
         "later_turn": job.later_turn,
         "requeued_at": job.requeued_at,
+        "paused_s": job.paused_s,
+        "paused_at": job.paused_at,
         "retry": json.encode(job.retry),
         "verdict": job.verdict and json.encode(job.verdict),
         "final_counts": job.final_counts and json.encode(job.final_counts),
@@ -125,6 +128,8 @@ def read_record(row: AnyRow) -> JobRecord:
             round=row.round,
             later_turn=row.later_turn,
             requeued_at=row.requeued_at,
+            paused_s=row.paused_s,
+            paused_at=row.paused_at,
             retry=json.decode(row.retry, type=Retry),
             verdict=verdict,
             final_counts=final_counts,
@@ -160,12 +165,12 @@ def with_sizes(admitted: Admitted) -> Admitted:
 
 def read_summary(row: AnyRow) -> JobSummary:
     """From a row that begins with `SUMMARIES`. Going by position is several times as fast."""
-    id, user, queue, submitted, started, ended, verdict, counts, name, priority, loss, *_ = row
+    id, user, queue, submitted, started, ended, verdict, counts, name, priority, *rest = row
     try:
         end = read_end(ended, verdict, counts)
     except DAMAGE as error:
         end = Verdict(State.FAILED, 1, str(DamagedJobError(id, error))), ONE_FAILED
-    return JobSummary(id, user, name, queue, priority, submitted, started, ended, *end, loss)
+    return JobSummary(id, user, name, queue, priority, submitted, started, ended, *end, *rest[:3])
 
 
 def read_end(

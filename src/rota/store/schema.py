@@ -39,6 +39,8 @@ jobs = Table(
     Column("ended_as", Text),
     Column("later_turn", BigInteger),
     Column("requeued_at", Double),
+    Column("paused_s", Double, nullable=False, server_default="0"),
+    Column("paused_at", Double),
     # So that a search need not read the rows, which are large.
     Index("jobs_to_search", "id", "owner", "queue", "ended_as", "name"),
     Index("jobs_by_end", "ended_at"),

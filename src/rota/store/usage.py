@@ -20,7 +20,7 @@ from sqlalchemy import (
     update,
 )
 
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.charging import Bill
 from rota.model.config import Config
 from rota.model.effects import Move
@@ -146,12 +146,12 @@ class Usage:
             for model, hours in each.gpu_hours_by_model.items()
         ]
 
-    def totals(self, since: float, until: float) -> list[views.Usage]:
+    def totals(self, since: float, until: float) -> list[cluster_views.Usage]:
         return self.by_period(since, until - since, 1, until)[0] if until > since else []
 
     def by_period(
         self, since: float, length_s: float, periods: int, now: float
-    ) -> list[list[views.Usage]]:
+    ) -> list[list[cluster_views.Usage]]:
         """For each of that many periods."""
         bills = [defaultdict[_Account, Bill](Bill) for _ in range(periods)]
         spans, times = _spans_since(since), (since, length_s, periods, now)

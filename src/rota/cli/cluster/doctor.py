@@ -14,7 +14,7 @@ from rota.client.admin import ask_info
 from rota.client.client import Client
 from rota.host.home import Home
 from rota.host.system import IS_LINUX, NAME, needs_linux
-from rota.model import phrases, views
+from rota.model import cluster_views, phrases, views
 from rota.model.errors import RotaError
 
 _MAX_SKEW_S = 30
@@ -54,7 +54,7 @@ def doctor(gpus: bool, as_json: bool) -> None:
     sys.exit(int(any(finding.state == "problem" for finding in findings)))
 
 
-def _limits(nodes: list[views.Node]) -> Iterator[Finding]:
+def _limits(nodes: list[cluster_views.Node]) -> Iterator[Finding]:
     """As the running agents say that they enforce them."""
     for why in dict.fromkeys(node.no_cgroups for node in nodes):
         names = phrases.listing([node.name for node in nodes if node.no_cgroups == why], most=3)

@@ -18,7 +18,7 @@ from rota.cli.render.terminal import (
 )
 from rota.client.admin import Admin
 from rota.client.client import Client
-from rota.model import phrases, views
+from rota.model import cluster_views, phrases
 from rota.model.errors import NotFoundError, choices
 from rota.model.node import DEFAULT_RACK
 from rota.model.windows import Window
@@ -74,13 +74,13 @@ def nodes(names: tuple[str, ...], as_json: bool) -> None:
         say("no node has joined; start one with `rota agent`")
 
 
-def _state(node: views.Node) -> str:
+def _state(node: cluster_views.Node) -> str:
     if node.reason_code == "needs-upgrade":
         return node.reason_code
     return "draining" if node.draining else node.state
 
 
-def _node_row(node: views.Node) -> list[str]:
+def _node_row(node: cluster_views.Node) -> list[str]:
     used, total = node.used, node.total
     notes = [
         f"{count} x {model}"
@@ -113,7 +113,7 @@ def _node_row(node: views.Node) -> list[str]:
     ]
 
 
-def _gpu_rows(node: views.Node) -> Iterator[list[str]]:
+def _gpu_rows(node: cluster_views.Node) -> Iterator[list[str]]:
     """A row for each GPU, and a further one for each failure but its latest."""
     for gpu in node.devices:
         jobs = [*dict.fromkeys(each.job for each in node.holders if each.gpu == gpu.index)]
@@ -206,7 +206,7 @@ def resume(names: tuple[str, ...], gpus: tuple[int, ...]) -> None:
             say(f"{each.name} is {still} {_window(window)}")
 
 
-def _say_of_gpus(node: views.Node, indices: Collection[int]) -> None:
+def _say_of_gpus(node: cluster_views.Node, indices: Collection[int]) -> None:
     for gpu in node.devices:
         if gpu.index in indices:
             say(f"GPU {gpu.index} of {node.name} is {gpu.unavailable or 'in service'}")
@@ -222,7 +222,7 @@ def _known(client: Client, names: tuple[str, ...]) -> list[str]:
     return [*dict.fromkeys(names)]
 
 
-def _called(client: Client, names: Collection[str]) -> list[views.Node]:
+def _called(client: Client, names: Collection[str]) -> list[cluster_views.Node]:
     return [each for each in client.nodes() if each.name in names]
 
 

@@ -11,7 +11,8 @@ from rota.cli.render.terminal import clock, json_option, print_json, print_table
 from rota.client.client import Client
 from rota.formats.host_lists import host_list
 from rota.host.system import IS_LINUX
-from rota.model import phrases, views
+from rota.model import cluster_views, phrases
+from rota.model.amounts import Amounts, to_amounts, to_resources
 from rota.model.errors import AccessError, UnavailableError
 
 _file = click.argument("file", type=click.Path(path_type=Path))
@@ -55,7 +56,7 @@ def queues(as_json: bool) -> None:
     warn([warning for queue in found for warning in queue.warnings])
 
 
-def _standing_row(standing: views.Standing) -> list[str]:
+def _standing_row(standing: cluster_views.Standing) -> list[str]:
     return [
         standing.queue.removeprefix("root."),
         standing.user or "(all)",
@@ -65,7 +66,7 @@ def _standing_row(standing: views.Standing) -> list[str]:
     ]
 
 
-def _preset_row(name: str, preset: views.Preset) -> list[str]:
+def _preset_row(name: str, preset: cluster_views.Preset) -> list[str]:
     notes = {
         "default": preset.default,
         "QOS": preset.qos,
@@ -82,7 +83,7 @@ def _preset_row(name: str, preset: views.Preset) -> list[str]:
     ]
 
 
-def _budget_row(queue: views.Queue, budget: views.Budget) -> list[str]:
+def _budget_row(queue: cluster_views.Queue, budget: cluster_views.Budget) -> list[str]:
     over = "spent: jobs with GPUs " + ("wait" if budget.over == "wait" else "only borrow")
     return [
         queue.path.removeprefix("root."),
@@ -93,19 +94,17 @@ def _budget_row(queue: views.Queue, budget: views.Budget) -> list[str]:
     ]
 
 
-def _load_cells(load: views.QueueLoad) -> list[str]:
+def _load_cells(load: cluster_views.QueueLoad) -> list[str]:
     # The other resources follow from the percentage.
     guarantee = (
         f"{_percent(load.guaranteed_percent)} {_brief(load.guarantee).partition(' ')[0]}".strip()
     )
-    used = _brief(
-        views.to_amounts(views.to_resources(load.used) - views.to_resources(load.reserved))
-    )
+    used = _brief(to_amounts(to_resources(load.used) - to_resources(load.reserved)))
     reserved = f" +{_brief(load.reserved).partition(' ')[0]} held" if _brief(load.reserved) else ""
     return [guarantee, _percent(load.max_percent), f"{used}{reserved}".strip(), _brief(load.demand)]
 
 
-def _brief(amount: views.Amounts) -> str:
+def _brief(amount: Amounts) -> str:
     mem = phrases.size(amount.mem_bytes).replace(" ", "").removesuffix("iB")
     parts = (
         (amount.gpus, f"{amount.gpus:g}gpu"),
@@ -240,7 +239,7 @@ def convert(file: Path, accounts: tuple[Path, ...]) -> None:
     click.echo(converted, nl=False)
 
 
-def _print_report(report: views.ConfigReport, as_json: bool) -> None:
+def _print_report(report: cluster_views.ConfigReport, as_json: bool) -> None:
     if as_json:
         print_json(report)
         return

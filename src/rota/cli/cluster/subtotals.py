@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TypeVar
 
-from rota.model.views import Usage
+from rota.model.cluster_views import Usage
 from rota.model.waste import UserWaste
 
 Row = TypeVar("Row", bound=Usage | UserWaste)

@@ -24,7 +24,7 @@ from rota.cli.render.terminal import (
     print_json_list,
     print_table,
     say,
-    span,
+    time_run,
     warn,
 )
 from rota.client.client import Client
@@ -87,7 +87,7 @@ def _job_row(job: views.Job) -> list[str]:
         tasks,
         f"{job.gpus:g}" if job.gpus else "",
         "".join(job.nodes[:1]) + ",…" * (len(job.nodes) > 1),
-        span(job.started_at, job.ended_at),
+        time_run(job),
         job.reason,
     ]
 

@@ -16,10 +16,12 @@ from rota.cli.render.terminal import (
     print_table,
     safe,
     span,
+    time_run,
 )
 from rota.client.client import Client
 from rota.formats.spreadsheets import as_csv
 from rota.model import phrases, views
+from rota.model.amounts import Amounts
 from rota.model.records import Cause, State
 
 _TASKS_IN_TABLE = 50
@@ -60,7 +62,7 @@ def status(id: str, show_all: bool, as_csv: bool, as_json: bool) -> None:
         "headroom": amounts(job.headroom) if job.headroom else "",
         "submitted": clock(job.submitted_at),
         "not before": clock(job.begin_at) if job.begin_at else "",
-        "time": span(job.started_at, job.ended_at),
+        "time": time_run(job),
         "time limit": phrases.duration(job.time_s) if job.time_s else "",
         "checkpoint": _checkpoint(job.checkpoint_s),
         "progress": _progress(job),
@@ -130,7 +132,7 @@ def _use(job: views.JobStatus) -> str:
     """What the job has used, beside its request where all of its tasks have the same one."""
     if not (used := job.used):
         return ""
-    asked = job.roles[0].size if len(job.roles) == 1 else views.Amounts(0, 0, 0)
+    asked = job.roles[0].size if len(job.roles) == 1 else Amounts(0, 0, 0)
     attempts = (each for task in job.tasks for each in task.attempts if each.used)
     ran_s = sum(_ran_s(each) for each in attempts if each.started_at)
     peak = phrases.size(used.peak_mem_bytes) if used.peak_mem_bytes else "too little to measure"

@@ -8,7 +8,8 @@ import click
 from rota.cli.jobs.selection import one_id
 from rota.cli.render.terminal import amounts, json_option, print_json, print_table
 from rota.client.client import Client
-from rota.model import phrases, views
+from rota.model import cluster_views, phrases, views
+from rota.model.amounts import to_resources
 from rota.model.records import State
 
 _UPDATABLE = ("time", "queue", "cpus", "mem", "gpus", "checkpoint")
@@ -48,7 +49,7 @@ def _print_reason(answer: views.Why) -> None:
     _print_facts([[subject, state], ["queue", _load(answer)], *map(_standing, answer.standings)])
 
 
-def _standing(standing: views.Standing) -> list[str]:
+def _standing(standing: cluster_views.Standing) -> list[str]:
     who = standing.user or standing.queue
     among = f"users of {standing.queue}" if standing.user else "sibling queues"
     return [
@@ -89,9 +90,9 @@ def _verb(id: str | None, suggestion: views.Suggestion) -> str:
 def _load(answer: views.Why) -> str:
     if (load := answer.load) is None:
         return ""
-    used = views.to_resources(load.used) - views.to_resources(load.reserved)
-    like = views.to_resources(load.demand)
-    guarantee = phrases.resources(views.to_resources(load.guarantee), like)
+    used = to_resources(load.used) - to_resources(load.reserved)
+    like = to_resources(load.demand)
+    guarantee = phrases.resources(to_resources(load.guarantee), like)
     return f"{answer.queue} uses {phrases.resources(used, like)}, and is guaranteed {guarantee}"
 
 

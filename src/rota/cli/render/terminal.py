@@ -13,6 +13,7 @@ import click
 from msgspec import json
 
 from rota.model import phrases, views
+from rota.model.amounts import Amounts, to_resources
 from rota.model.errors import InputError
 from rota.model.text import safe as safe
 
@@ -144,8 +145,12 @@ def span(start: float | None, end: float | None) -> str:
     return "" if start is None else phrases.duration(max(0, (end or time.time()) - start))
 
 
-def amounts(amount: views.Amounts) -> str:
-    return phrases.resources(views.to_resources(amount))
+def time_run(job: views.Job) -> str:
+    return "" if job.ran_s is None else phrases.duration(job.ran_s)
+
+
+def amounts(amount: Amounts) -> str:
+    return phrases.resources(to_resources(amount))
 
 
 def warn(warnings: list[str]) -> None:

@@ -250,7 +250,7 @@ class Job(JobState):
             if self.roles[attempt.id.role].newly_ended is not None:  # some job follows it closely
                 self.note_change()
         elif attempt.never_ran and not (self._has_run or self.is_running):
-            self.save(replace(self.record, started_at=None))
+            self.save(replace(self.record, started_at=None, paused_s=0, paused_at=None))
 
     @property
     def _may_restart(self) -> bool:

@@ -247,3 +247,9 @@ class JobState:
         if attempt.exit and not attempt.failed_s and (lost_s := failed_s(attempt, self.record)):
             attempt = replace(attempt, failed_s=lost_s)
         self.task_of(attempt).attempt = self.context.outcome.changes.attempts[attempt.id] = attempt
+        record, now = self.record, self.context.now
+        if record.paused_at is not None:
+            if not attempt.exit:
+                self.save(record.unpaused(now))
+        elif attempt.exit and self.state is State.WAITING:
+            self.save(replace(record, paused_at=now))

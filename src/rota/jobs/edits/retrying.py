@@ -136,6 +136,7 @@ def _with_sequels(
     """The job with no verdict, in which the chosen tasks are to run, and no others."""
     is_reopened = bool(chosen) or record.admitted.is_reopened
     admitted = replace(record.admitted, is_reopened=is_reopened, reopened_at=now)
+    record = replace(record, paused_at=record.started_at and record.ended_at)
     record = replace(
         record, admitted=admitted, verdict=None, ended_at=None, final_counts=None, retry=Retry()
     )

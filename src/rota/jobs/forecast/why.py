@@ -14,6 +14,7 @@ from rota.jobs.forecast.suggestions import suggest
 from rota.jobs.forecast.virtual_time import VirtualTime
 from rota.jobs.views import job_views
 from rota.model import events, views
+from rota.model.amounts import Amounts, to_amounts
 from rota.model.effects import Outcome
 from rota.model.errors import RotaError
 from rota.model.records import JobRecord, State, User
@@ -185,6 +186,6 @@ def _gone_by(task: Allocation) -> float:
     )
 
 
-def _about(job: Job, size: Resources) -> tuple[str, str, str, str, views.Amounts]:
+def _about(job: Job, size: Resources) -> tuple[str, str, str, str, Amounts]:
     record = job.record
-    return str(job.id), record.name, record.user, record.queue, views.to_amounts(size)
+    return str(job.id), record.name, record.user, record.queue, to_amounts(size)

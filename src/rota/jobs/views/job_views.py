@@ -14,6 +14,7 @@ from rota.jobs.controller.task import task_state
 from rota.jobs.views import use_report
 from rota.jobs.views.job_reasons import why_waiting
 from rota.model import reasons, views
+from rota.model.amounts import to_amounts
 from rota.model.charging import lost_hours
 from rota.model.records import Admitted, Attempt, Cause, Exit, JobRecord, JobSummary, State, TaskId
 from rota.model.resources import Resources
@@ -50,8 +51,15 @@ def job(cluster: Cluster, record: JobRecord | JobSummary, in_full: bool = False)
         started_at=record.started_at,
         ended_at=record.ended_at,
         output_loss=record.output_loss,
+        ran_s=_ran_s(record, cluster.now),
         **(_while_unfinished(cluster, live) if live else {}),
     )
+
+
+def _ran_s(job: JobRecord | JobSummary, now: float) -> float | None:
+    if job.started_at is None:
+        return None
+    return max(0, (job.paused_at or job.ended_at or now) - job.started_at - job.paused_s)
 
 
 def _while_unfinished(cluster: Cluster, job: Job) -> dict[str, Any]:
@@ -62,7 +70,7 @@ def _while_unfinished(cluster: Cluster, job: Job) -> dict[str, Any]:
     )
     held = application.used.total().milligpus if job.is_running else waits_for
     return {
-        "gpus": views.to_amounts(Resources(milligpus=held)).gpus,
+        "gpus": to_amounts(Resources(milligpus=held)).gpus,
         "nodes": sorted(node.name for node in islice(application.nodes, _MOST_NODES)),
         "held_by": admitted.held_by,
         "begin_at": admitted.spec.begin_at,
@@ -85,7 +93,7 @@ class StatusDraft:
         self._record, self._now, self._plans = record, cluster.now, _plans(live)
         self._row = job(cluster, record, in_full=True)
         room = cluster.scheduler.headroom(live.application) if live else None
-        self._headroom = None if room is None else views.to_amounts(room)
+        self._headroom = None if room is None else to_amounts(room)
 
     def finish(self, attempts: Sequence[Attempt], only: TaskId | None) -> views.JobStatus:
         record, spec = self._record, self._record.admitted.spec
@@ -207,7 +215,7 @@ def attempt(attempt: Attempt) -> views.Attempt:
     return views.Attempt(
         number=attempt.id.number,
         node=attempt.node,
-        size=views.to_amounts(attempt.size),
+        size=to_amounts(attempt.size),
         gpus=list(attempt.gpus),
         ports={name: list(ports) for name, ports in attempt.ports.items()},
         started_at=attempt.started_at,
@@ -247,7 +255,7 @@ def roles(admitted: Admitted) -> list[views.Role]:
             command=[] if role.granted else [readable(word) for word in role.command],
             tasks=len(array.indices) if array else _most_tasks(role),
             min_tasks=len(array.indices) if array else role.fixed_tasks,
-            size=views.to_amounts(admitted.sizes[role.name]),
+            size=to_amounts(admitted.sizes[role.name]),
             image=role.image,
         )
         for role in admitted.spec.roles

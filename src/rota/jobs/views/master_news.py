@@ -6,6 +6,7 @@ from rota.jobs.cluster import Cluster
 from rota.jobs.controller import master_tokens
 from rota.jobs.masters.mastered_job import MasteredJob
 from rota.model import views
+from rota.model.amounts import to_amounts
 from rota.model.errors import RotaError
 from rota.model.node import LOOPBACK
 from rota.model.records import Attempt
@@ -29,7 +30,7 @@ def largest_task(scheduler: SchedulerView, leaf: Queue | None = None) -> Resourc
 
 
 def welcome(cluster: Cluster, job: MasteredJob) -> views.Registered:
-    largest = views.to_amounts(largest_task(cluster.scheduler, job.application.queue))
+    largest = to_amounts(largest_task(cluster.scheduler, job.application.queue))
     side = job.side
     return views.Registered(str(job.id), side.attempt, job.record.queue, largest, side.sequence)
 
@@ -52,7 +53,7 @@ def news(cluster: Cluster, job: MasteredJob) -> views.News:
                 priority=each.grant.priority,
                 node=each.node,
                 address=(each.node in nodes and nodes[each.node].info.address) or LOOPBACK,
-                size=views.to_amounts(each.size),
+                size=to_amounts(each.size),
                 gpus=list(each.gpus),
                 token=master_tokens.grant_token(job.record, each.id.index),
             )
@@ -65,7 +66,7 @@ def news(cluster: Cluster, job: MasteredJob) -> views.News:
             if each.exit and each.grant and each.grant.end_told == sequence
         ],
         preempting=[each.id.index for each in known if job.is_threatened(each)],
-        headroom=views.to_amounts(cluster.scheduler.headroom(job.application)),
+        headroom=to_amounts(cluster.scheduler.headroom(job.application)),
     )
 
 

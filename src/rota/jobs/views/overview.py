@@ -10,6 +10,7 @@ from rota.jobs.controller.role import fixed_indices, is_gained
 from rota.jobs.controller.task import task_state
 from rota.jobs.views.job_views import readable
 from rota.model import views
+from rota.model.amounts import to_amounts
 from rota.model.records import Attempt, JobRecord, State
 from rota.model.role_spec import RoleSpec
 
@@ -28,7 +29,7 @@ def overview(
     # In two calls, as one with over 15 keywords takes twice as long.
     view = views.Overview(
         **asdict(job),
-        size=views.to_amounts(admitted.sizes[first.name]),
+        size=to_amounts(admitted.sizes[first.name]),
         label=first.label,
         time_s=spec.time_s,
         cwd=readable(spec.shown_cwd),

@@ -7,7 +7,8 @@ from operator import attrgetter
 
 from msgspec.structs import asdict
 
-from rota.model import phrases, reasons, views
+from rota.model import cluster_views, phrases, reasons
+from rota.model.amounts import to_amounts
 from rota.model.config import Config, QueueConfig
 from rota.model.gpu_names import is_model
 from rota.model.node import is_among
@@ -21,9 +22,9 @@ from rota.scheduler.state.reservation_kinds import FirmReservation
 from rota.scheduler.view import SchedulerView
 
 
-def nodes(scheduler: SchedulerView, now: float) -> list[views.Node]:
+def nodes(scheduler: SchedulerView, now: float) -> list[cluster_views.Node]:
     return [
-        views.Node(
+        cluster_views.Node(
             name=name,
             state=node.state,
             reason=reasons.in_words(node.reason, now),
@@ -31,8 +32,8 @@ def nodes(scheduler: SchedulerView, now: float) -> list[views.Node]:
             address=node.info.address,
             rack=node.info.rack,
             label=node.info.label,
-            total=views.to_amounts(node.capacity),
-            used=views.to_amounts(node.allocated),
+            total=to_amounts(node.capacity),
+            used=to_amounts(node.allocated),
             devices=list(node.info.gpus),
             tasks=len(node.allocations),
             container_runtime=node.info.container_runtime,
@@ -49,9 +50,9 @@ def nodes(scheduler: SchedulerView, now: float) -> list[views.Node]:
     ]
 
 
-def _holders(node: Node) -> list[views.GpuHolder]:
+def _holders(node: Node) -> list[cluster_views.GpuHolder]:
     holders = (
-        views.GpuHolder(gpu, str(job.id), job.user, each.milligpus_each / MILLI)
+        cluster_views.GpuHolder(gpu, str(job.id), job.user, each.milligpus_each / MILLI)
         for each in node.allocations.values()
         for job in [each.application]
         for gpu in each.gpus
@@ -59,29 +60,33 @@ def _holders(node: Node) -> list[views.GpuHolder]:
     return sorted(holders, key=attrgetter("gpu"))
 
 
-def queues(scheduler: SchedulerView, now: float = 0, user: User | None = None) -> list[views.Queue]:
+def queues(
+    scheduler: SchedulerView, now: float = 0, user: User | None = None
+) -> list[cluster_views.Queue]:
     """The queues, with each parent before its children."""
     root = scheduler.root.config
     partitions = list(map(scheduler.partition, scheduler.labels))
     by_label = {each.label: shares(root, each.measure, each.label) for each in partitions}
-    budgets: defaultdict[str, list[views.Budget]] = defaultdict(list)
+    budgets: defaultdict[str, list[cluster_views.Budget]] = defaultdict(list)
     for (path, who, terms), meter in scheduler.budgets(now):
         budgets[path].append(
-            views.Budget(who, terms.gpu_hours, meter.hours, terms.per, terms.over, meter.renews_at)
+            cluster_views.Budget(
+                who, terms.gpu_hours, meter.hours, terms.per, terms.over, meter.renews_at
+            )
         )
 
-    def load(queue: Queue, label: str) -> views.QueueLoad:
+    def load(queue: Queue, label: str) -> cluster_views.QueueLoad:
         return _load(scheduler, queue, label, by_label[label][queue.path])
 
-    def view(queue: Queue) -> views.Queue:
+    def view(queue: Queue) -> cluster_views.Queue:
         labels = (
             each for each in scheduler.labels if queue.config.may_use(each) or queue.used[each]
         )
         broken = (
             _broken_promise(queue.config, p.capacities, p.measure, p.label) for p in partitions
         )
-        state: views.QueueState = "stopped" if queue.config.stopped else "running"
-        return views.Queue(
+        state: cluster_views.QueueState = "stopped" if queue.config.stopped else "running"
+        return cluster_views.Queue(
             **asdict(load(queue, "")),
             path=queue.path,
             leaf=not queue.children,
@@ -99,36 +104,36 @@ def queues(scheduler: SchedulerView, now: float = 0, user: User | None = None) -
     return list(map(view, scheduler.root.walk()))
 
 
-def _licenses(scheduler: SchedulerView) -> list[views.License]:
+def _licenses(scheduler: SchedulerView) -> list[cluster_views.License]:
     live = map(scheduler.terms.licenses.__getitem__, scheduler.config.licenses)
-    return [views.License(each.name, each.total, each.held) for each in live]
+    return [cluster_views.License(each.name, each.total, each.held) for each in live]
 
 
-def queue_load(scheduler: SchedulerView, queue: Queue, label: str) -> views.QueueLoad:
+def queue_load(scheduler: SchedulerView, queue: Queue, label: str) -> cluster_views.QueueLoad:
     partition = scheduler.partition(label)
     share = shares(scheduler.root.config, partition.measure, label)[queue.path]
     return _load(scheduler, queue, label, share)
 
 
 def _load(
-    scheduler: SchedulerView, queue: Queue, label: str, share: views.QueueShare
-) -> views.QueueLoad:
+    scheduler: SchedulerView, queue: Queue, label: str, share: cluster_views.QueueShare
+) -> cluster_views.QueueLoad:
     partition = scheduler.partition(label)
     uncharged = (each for each in queue.reservations if not isinstance(each, FirmReservation))
     kept = sum((each.kept for each in uncharged if each.label == label), NOTHING)
-    return views.QueueLoad(
+    return cluster_views.QueueLoad(
         **asdict(share),
-        guarantee=views.to_amounts(partition.guarantee(queue)),
-        max=views.to_amounts(partition.maximum(queue).at_most(partition.total)),
-        used=views.to_amounts(queue.used[label] + kept),
-        reserved=views.to_amounts(queue.reserved[label] + kept),
-        demand=views.to_amounts(scheduler.demand(queue, label)),
+        guarantee=to_amounts(partition.guarantee(queue)),
+        max=to_amounts(partition.maximum(queue).at_most(partition.total)),
+        used=to_amounts(queue.used[label] + kept),
+        reserved=to_amounts(queue.reserved[label] + kept),
+        demand=to_amounts(scheduler.demand(queue, label)),
     )
 
 
 def config_report(
     config: Config, warnings: list[str], totals: Mapping[str, Resources]
-) -> views.ConfigReport:
+) -> cluster_views.ConfigReport:
     """What a queue file would give. `totals` has the cluster's size by label, where it is known."""
     queues = list(config.root.walk())
     labels = sorted({label for queue in queues for label in queue.label_capacities})
@@ -137,7 +142,7 @@ def config_report(
     }
     by_label = {label: shares(config.root, measure, label) for label, measure in measures.items()}
     checked = [
-        views.CheckedQueue(
+        cluster_views.CheckedQueue(
             **asdict(by_label[""][queue.path]),
             path=queue.path,
             leaf=not queue.children,
@@ -149,7 +154,7 @@ def config_report(
         capacities = capacities_of(config.root, label, measure)
         broken = (_broken_promise(queue, capacities, measure, label) for queue in queues)
         warnings = [*warnings, *filter(None, broken)]
-    return views.ConfigReport(checked, warnings)
+    return cluster_views.ConfigReport(checked, warnings)
 
 
 def absent_models(scheduler: SchedulerView, config: Config) -> Iterator[str]:
@@ -181,7 +186,7 @@ def _broken_promise(
     )
 
 
-def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, views.QueueShare]:
+def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, cluster_views.QueueShare]:
     capacities = (
         capacities_of(root, label, measure) if measure.total else nominal_capacities(root, label)
     )
@@ -192,7 +197,7 @@ def shares(root: QueueConfig, measure: Measure, label: str) -> dict[str, views.Q
 
     def visit(queue: QueueConfig, guarantee_known: bool, max_known: bool) -> None:
         capacity = capacities[queue.path]
-        by_path[queue.path] = views.QueueShare(
+        by_path[queue.path] = cluster_views.QueueShare(
             label or None,
             percent(capacity.guaranteed_share, guarantee_known),
             percent(capacity.max_share, max_known),

@@ -1,6 +1,6 @@
 """How queues and users stand under `order: usage`, by the measure that the walk itself uses."""
 
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.config import Order
 from rota.scheduler.passes.service_order import past_use
 from rota.scheduler.state.entities import Application, Queue
@@ -12,7 +12,7 @@ _LEAST_USE = 1e-9
 
 def standings_in(
     scheduler: SchedulerView, queue: Queue, label: str | None = None
-) -> list[views.Standing]:
+) -> list[cluster_views.Standing]:
     """Those of the queue's children, or of a leaf's users. With no label, it takes the largest."""
     if queue.config.order is not Order.USAGE:
         return []
@@ -36,12 +36,14 @@ def standings_in(
     keys = {whose: (not share, used / (share or 1)) for whose, (share, used) in found.items()}
     places = {key: at for at, key in reversed([*enumerate(sorted(keys.values()), 1)])}
     return [
-        views.Standing(*whose, share / shares, used / uses, places[keys[whose]], len(found))
+        cluster_views.Standing(*whose, share / shares, used / uses, places[keys[whose]], len(found))
         for whose, (share, used) in found.items()
     ]
 
 
-def standings_of(scheduler: SchedulerView, job: Application, label: str) -> list[views.Standing]:
+def standings_of(
+    scheduler: SchedulerView, job: Application, label: str
+) -> list[cluster_views.Standing]:
     """Those of the job's queues and of its user, wherever there is a contest."""
     own = {(each.path, None) for each in job.queue.lineage} | {(job.queue.path, job.user)}
     found = (

@@ -9,7 +9,8 @@ from msgspec import Struct, json
 
 from rota.host import clock
 from rota.host.callers import Caller
-from rota.model import reasons, views
+from rota.model import cluster_views, reasons, views
+from rota.model.amounts import Amounts, to_amounts
 from rota.model.records import State
 from rota.model.resources import MILLI
 from rota.model.windows import Window
@@ -49,8 +50,8 @@ class NodeMap(Struct):
     state: str
     reason: str
     model: str
-    total: views.Amounts
-    used: views.Amounts
+    total: Amounts
+    used: Amounts
     gpus: list[Gpu]
     windows: tuple[Window, ...]
 
@@ -79,7 +80,7 @@ class JobList(Struct):
 class Queues(Struct):
     """The queues' page. `jobs` has the number of unfinished jobs by label, and then by queue."""
 
-    queues: list[views.Queue]
+    queues: list[cluster_views.Queue]
     jobs: dict[str, Counter[str]]
 
 
@@ -101,8 +102,8 @@ def _encoded_map(reader: Reader, gpu_use: GpuUse, now: int) -> bytes:
             "needs-upgrade" if isinstance(node.reason, reasons.NeedsUpgrade) else node.state,
             reasons.in_words(node.reason, now),
             ", ".join(dict.fromkeys(gpu.model for gpu in node.info.gpus)),
-            views.to_amounts(node.capacity),
-            views.to_amounts(node.allocated),
+            to_amounts(node.capacity),
+            to_amounts(node.allocated),
             _gpus(node, gpu_use.of(node), idle_s),
             node.windows,
         )

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from rota.formats.spreadsheets import usage_csv
 from rota.host import clock
 from rota.host.callers import Caller
-from rota.model import views
+from rota.model import cluster_views, views
 from rota.model.errors import AccessError, NotFoundError
 from rota.model.output_text import as_text
 from rota.server.access import gate
@@ -106,7 +106,7 @@ class _Usage(Struct):
     since: float
     until: float
     period_s: float
-    used: list[list[views.Usage]]
+    used: list[list[cluster_views.Usage]]
 
 
 @get("/data/usage")

@@ -46,7 +46,7 @@ def checked_pin(certificate: Path, key: Path | None) -> str:
     return pin_of(leaf.public_bytes(serialization.Encoding.DER))
 
 
-def _self_signed(host: str) -> str:
+def _self_signed(host: str = "") -> str:
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host[:64] or "rota")])
     builder = x509.CertificateBuilder(

@@ -11,6 +11,7 @@ from rota.host import clock
 from rota.host.callers import Caller
 from rota.jobs.controller.job import Job
 from rota.model import public_fields, views
+from rota.model.amounts import to_amounts
 from rota.model.cluster_events import FOR_ADMINS, KINDS, ClusterEvent
 from rota.model.errors import UnavailableError
 from rota.model.records import Attempt
@@ -93,7 +94,7 @@ async def top(
     def row(job: Job, attempt: Attempt) -> views.RunningTask:
         id, used = attempt.id, meters.with_use(attempt).used
         who = (str(job.id), job.record.name, job.record.user, id.role, id.index, attempt.node)
-        holds = (views.to_amounts(attempt.size), list(attempt.gpus), attempt.started_at)
+        holds = (to_amounts(attempt.size), list(attempt.gpus), attempt.started_at)
         task = views.RunningTask(*who, *holds, used and replace(used, series=()))
         return (
             task if permissions.may_manage(caller, job.record) else public_fields.for_others(task)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rota.host import clock
 from rota.host.callers import Caller
-from rota.model import events, phrases, views
+from rota.model import cluster_views, events, phrases
 from rota.model.errors import InputError
 from rota.model.windows import Window
 from rota.scheduler.explain import nodes_and_queues
@@ -19,7 +19,7 @@ from rota.server.writer import Writer
 
 
 @get("/v1/nodes")
-async def nodes(reader: Reader) -> list[views.Node]:
+async def nodes(reader: Reader) -> list[cluster_views.Node]:
     """List the nodes, offline ones too."""
     cluster = reader.cluster
     return [
@@ -31,7 +31,7 @@ async def nodes(reader: Reader) -> list[views.Node]:
 
 
 @post("/v1/nodes/{name:str}/drain", status_code=HTTP_204_NO_CONTENT, guards=[admins_only])
-async def drain(name: str, data: views.Drain, writer: Writer, caller: Caller) -> None:
+async def drain(name: str, data: cluster_views.Drain, writer: Writer, caller: Caller) -> None:
     """Give a node or some of its GPUs no new tasks, or book it for maintenance or for a team."""
     moving = ", and moves its work off" * data.requeue
     if data.at is None and data.until is None and data.team is None:

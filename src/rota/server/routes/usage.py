@@ -7,7 +7,7 @@ from litestar.params import Parameter
 
 from rota.host import clock
 from rota.host.callers import user_called
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.trace import History
 from rota.model.waste import MAX_WORST, USUAL_WORST, WasteReport
 from rota.server.access.gate import admins_only
@@ -25,7 +25,7 @@ _HISTORY_PAGE = 500
 @get("/v1/usage")
 async def usage(
     store: Store, slow: SlowWork, request: AnyRequest, since: Instant = None, until: Instant = None
-) -> list[views.Usage]:
+) -> list[cluster_views.Usage]:
     """Total what was allocated between two Unix times, by user and queue."""
     now = clock.now()
     until = now if until is None else min(until, now)

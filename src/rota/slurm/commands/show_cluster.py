@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from rota.client.client import Client
 from rota.formats import host_lists
-from rota.model import views
+from rota.model.amounts import Amounts, to_amounts, to_resources
 from rota.model.errors import NotFoundError
 from rota.model.resources import MIB, NOTHING
 from rota.slurm.commands.sinfo import feature_list, gres_of, state_of
@@ -37,7 +37,7 @@ def _nodes(client: Client, names: list[str]) -> Iterable[Record]:
         ]
 
 
-def _tres(size: views.Amounts) -> str:
+def _tres(size: Amounts) -> str:
     gpus = f",gres/gpu={size.gpus:g}" * bool(size.gpus)
     return f"cpu={size.cpus:g},mem={size.mem_bytes // MIB}M{gpus}"
 
@@ -48,7 +48,7 @@ def _partitions(client: Client, names: list[str]) -> Iterable[Record]:
         if name not in site.partitions:
             raise NotFoundError(f"Partition {name[:60]} not found")
         nodes = site.nodes_in(preset := site.partitions[name])
-        total = views.to_amounts(sum((views.to_resources(each.total) for each in nodes), NOTHING))
+        total = to_amounts(sum((to_resources(each.total) for each in nodes), NOTHING))
         accounts = "ALL" if preset.queues is None else ",".join(map(site.account, preset.queues))
         qos = ",".join(key for key, each in site.qos.items() if each not in preset.not_with)
         default_time = values.duration(preset.time_s, is_padded=True) if preset.time_s else "NONE"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rota.client.client import Client
 from rota.formats import host_lists
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.errors import InputError
 from rota.model.node import UNREACHABLE
 from rota.model.resources import MIB
@@ -38,13 +38,13 @@ STATES = {
 
 class _Row(NamedTuple):
     partition: str
-    preset: views.Preset
+    preset: cluster_views.Preset
     limit_s: float | None
     is_default: bool
-    nodes: list[views.Node]
+    nodes: list[cluster_views.Node]
 
 
-def state_of(node: views.Node) -> str:
+def state_of(node: cluster_views.Node) -> str:
     if node.state != "online":
         return "down" if node.state in UNREACHABLE else "draining" if node.tasks else "drained"
     if not node.tasks:
@@ -52,12 +52,12 @@ def state_of(node: views.Node) -> str:
     return "allocated" if node.used.cpus >= node.total.cpus else "mixed"
 
 
-def gres_of(node: views.Node) -> str:
+def gres_of(node: cluster_views.Node) -> str:
     models = Counter(gpu.type_name for gpu in node.devices)
     return ",".join(f"gpu:{model}:{count}" for model, count in models.items()) or "(null)"
 
 
-def _gres_used(node: views.Node) -> str:
+def _gres_used(node: cluster_views.Node) -> str:
     held, used = {each.gpu for each in node.holders}, defaultdict[str, list[str]](list)
     for gpu in node.devices:
         used[gpu.type_name] += [str(gpu.index)] * (gpu.index in held)
@@ -68,7 +68,7 @@ def _gres_used(node: views.Node) -> str:
     return ",".join(found) or "gpu:0"
 
 
-def feature_list(node: views.Node) -> str:
+def feature_list(node: cluster_views.Node) -> str:
     return ",".join(features_of(node)) or "(null)"
 
 
@@ -90,7 +90,7 @@ def _sizes(most: int | None) -> str:
     return "1" if most == 1 else f"1-{most or 'infinite'}"
 
 
-def _of_each(title: str, value: Callable[[views.Node], object]) -> Column[_Row]:
+def _of_each(title: str, value: Callable[[cluster_views.Node], object]) -> Column[_Row]:
     return Column(title, lambda row: value(row.nodes[0]))
 
 

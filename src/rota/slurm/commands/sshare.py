@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rota.client.client import Client
-from rota.model import views
+from rota.model import cluster_views
 from rota.slurm.parse.command_line import Option, read_options
 from rota.slurm.partitions import CLUSTER, Site
 from rota.slurm.report.tables import print_report, report_columns
@@ -41,7 +41,7 @@ def run(words: list[str]) -> int:
 
 
 def _tree(
-    site: Site, queue: views.Queue, standing: views.Standing | None, me: str
+    site: Site, queue: cluster_views.Queue, standing: cluster_views.Standing | None, me: str
 ) -> Iterator[dict[str, str]]:
     """The queue's row, and then those below it, with the first to be served first."""
     name, share = site.account(queue), f"{(queue.guaranteed_percent or 0) / 100:.6f}"
@@ -61,7 +61,7 @@ def _tree(
             yield {"Account": name, "User": each.user or ""} | _figures(each)
 
 
-def _figures(standing: views.Standing | None) -> dict[str, str]:
+def _figures(standing: cluster_views.Standing | None) -> dict[str, str]:
     if standing is None:
         return {}
     return {

@@ -8,7 +8,7 @@ from posixpath import normpath
 from typing import Any, NamedTuple
 
 from rota.host.image_names import REGISTRY
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.errors import InputError
 from rota.model.node import is_within, own_folder
 from rota.model.role_spec import Mount
@@ -62,7 +62,7 @@ def container_of(given: Given) -> Container | None:
 
 
 def nodes_unable(
-    nodes: Sequence[views.Node], containers: Sequence[Container], cwd: str
+    nodes: Sequence[cluster_views.Node], containers: Sequence[Container], cwd: str
 ) -> list[str]:
     """The nodes that could not run all of those containers. Raises if that is every node."""
     sources = {mount.source for each in containers for mount in each.mounts}

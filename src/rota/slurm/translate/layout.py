@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rota.formats import host_lists
-from rota.model import views
+from rota.model import cluster_views
 from rota.model.errors import InputError
 from rota.model.resources import MIB
 from rota.slurm.parse import values
@@ -104,7 +104,9 @@ def spread(tasks: int, nodes: int) -> list[int]:
     return [tasks // nodes + (at < tasks % nodes) for at in range(nodes)]
 
 
-def lay_out(wish: Wish, nodes: Sequence[views.Node], models: Sequence[str] | None) -> Layout:
+def lay_out(
+    wish: Wish, nodes: Sequence[cluster_views.Node], models: Sequence[str] | None
+) -> Layout:
     """The layout on as few nodes as can hold it, preferring an even share of the GPUs."""
     if wish.gpus_per_task and not (wish.tasks or wish.tasks_per_node or wish.gpus):
         raise InputError("--gpus-per-task needs --ntasks, --ntasks-per-node or --gpus")
@@ -142,7 +144,7 @@ def lay_out(wish: Wish, nodes: Sequence[views.Node], models: Sequence[str] | Non
     return layout
 
 
-def _on(wish: Wish, count: int, nodes: Sequence[views.Node]) -> Layout:
+def _on(wish: Wish, count: int, nodes: Sequence[cluster_views.Node]) -> Layout:
     tasks = spread(max(count, wish.tasks_on(count)), count)
     gpus = wish.gpus_on_each(tasks)
     cpus = max(tasks[0] * (wish.cpus_per_task or 1), gpus * (wish.cpus_per_gpu or 0))
@@ -157,7 +159,7 @@ def _on(wish: Wish, count: int, nodes: Sequence[views.Node]) -> Layout:
     return Layout(tasks, cpus if states_cpus else None, mem_mib, gpus)
 
 
-def _holds(node: views.Node, layout: Layout, models: Sequence[str] | None) -> bool:
+def _holds(node: cluster_views.Node, layout: Layout, models: Sequence[str] | None) -> bool:
     return (
         (layout.cpus or 1) <= node.total.cpus
         and (layout.mem_mib or 0) * MIB <= node.total.mem_bytes

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from rota.model import features, phrases, views
+from rota.model import cluster_views, features, phrases
 from rota.model.errors import InputError
 from rota.model.node import meets
 from rota.model.role_spec import Places
@@ -57,7 +57,7 @@ class _Names:
     def __init__(self, site: Site, given: Given) -> None:
         self._site, self._given = site, given
         self.presets: list[str] = []
-        self.found: list[views.Preset] = []
+        self.found: list[cluster_views.Preset] = []
         self.constraints: list[str] = []
         self.choices_to_share: list[list[str]] = []  # all nodes must have the same one of each
         self.partition = self._chosen_partition()
@@ -84,23 +84,24 @@ class _Names:
 
     def time_of_the_partitions_queue(self) -> dict[str, Any]:
         """A partition that is a queue keeps its time limit when the account names another."""
-        first = self.found[0] if self.partition else views.Preset()
+        first = self.found[0] if self.partition else cluster_views.Preset()
         if first.queue in (None, self.last("queue")) or not (most_s := self._site.limit_s(first)):
             return {}
         if "time" not in self._given:
-            payer = self._site.limit_s(views.Preset(queue=self.last("queue")))
+            payer = self._site.limit_s(cluster_views.Preset(queue=self.last("queue")))
             return {"time_s": min(most_s, payer or most_s)}
         if not 0 < (self._given.read("time", values.minutes, 0) or 0) * 60 <= most_s:
             most = phrases.duration(most_s)
             raise InputError(f"partition {self.partition} allows a time of {most} at most")
         return {}
 
-    def _take(self, name: str, preset: views.Preset | None) -> None:
+    def _take(self, name: str, preset: cluster_views.Preset | None) -> None:
         if preset and preset is self._site.presets.get(name):
             self.presets.append(name)
         leaves = () if preset else self._site.leaves_called(name)
         self.found.append(
-            preset or views.Preset(queue=account_of(leaves[0]) if len(leaves) == 1 else name)
+            preset
+            or cluster_views.Preset(queue=account_of(leaves[0]) if len(leaves) == 1 else name)
         )
 
     def _chosen_partition(self) -> str | None:
@@ -150,11 +151,13 @@ class _Names:
             self.constraints.append(part)
             models = tuple(name for name in names if any(gpus_of(n, [name]) for n in site.nodes))
             if is_plain and models:
-                self.found.append(views.Preset(gpu_models=models))
+                self.found.append(cluster_views.Preset(gpu_models=models))
         self.choices_to_share += (each.split("|") for each in re.findall(r"\[([^&,()\]]+)\]", text))
 
 
-def _allowed(site: Site, presets: Sequence[views.Preset], wish: Wish) -> list[views.Node]:
+def _allowed(
+    site: Site, presets: Sequence[cluster_views.Preset], wish: Wish
+) -> list[cluster_views.Node]:
     known = {each.name for each in site.nodes}
     whole = {each.partition(".")[0]: each for each in known} | {each: each for each in known}
     wish.hosts = [whole.get(each, each) for each in wish.hosts]  # Slurm's names have no domain
@@ -167,7 +170,9 @@ def _allowed(site: Site, presets: Sequence[views.Preset], wish: Wish) -> list[vi
     return [each for each in site.nodes if each.name in names]
 
 
-def _meeting(nodes: Sequence[views.Node], constraints: Sequence[str]) -> list[views.Node]:
+def _meeting(
+    nodes: Sequence[cluster_views.Node], constraints: Sequence[str]
+) -> list[cluster_views.Node]:
     return [
         node
         for node in nodes
@@ -179,7 +184,7 @@ def _shared(
     choice: list[str],
     others: list[str],
     wish: Wish,
-    nodes: Sequence[views.Node],
+    nodes: Sequence[cluster_views.Node],
     models: Sequence[str] | None,
 ) -> str:
     """For `[a|b]`: either feature for a job of one node, or else the one that most nodes have."""
@@ -189,8 +194,8 @@ def _shared(
 
 
 def _with_models(
-    nodes: list[views.Node], named: Sequence[str] | None, asked: str | None
-) -> list[views.Node]:
+    nodes: list[cluster_views.Node], named: Sequence[str] | None, asked: str | None
+) -> list[cluster_views.Node]:
     """The nodes that a partition or constraint leaves. `asked` is the model in `--gres`."""
     if not named:
         return nodes
