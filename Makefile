@@ -75,7 +75,7 @@ setup-all: .venv/installed
 	.ci/system-packages chromium default-jre-headless gcc libc6-dev iproute2 postgresql util-linux \
 		busybox-static catatonit crun fakeroot fuse-overlayfs podman squashfs-tools tzdata \
 		libmpich-dev mpich libopenmpi3 libpmix2 libpmi2-0-dev \
-		perl curl openssl libfaketime systemd openssh-client openssh-sftp-server rsync jq
+		perl curl openssl libfaketime systemd openssh-client openssh-sftp-server rsync jq python3-venv
 	$(BIN)/pip install --quiet --constraint constraints.txt pyspark==4.3.0 torch==2.13.0 \
 		lightning==2.6.6 accelerate==1.16.0 submitit==1.5.4 hydra-core==1.3.2 \
 		hydra-submitit-launcher==1.2.0 dask-jobqueue==0.9.0 snakemake==9.15.0 \

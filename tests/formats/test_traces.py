@@ -10,7 +10,7 @@ from rota.formats.traces import FORMATS, read_trace, source, tally
 from rota.formats.traces.openb import read_nodes
 from rota.model.errors import InputError
 from rota.model.resources import GIB, MIB, Resources
-from rota.model.trace import Part, Skipped, TraceJob
+from rota.model.trace import Part, TraceJob
 from tests.support.needs import shared
 
 CSV = "submit,duration,gpus,user\n20,60,2,u1\n10,30,0,u2\n"
@@ -122,7 +122,7 @@ def test_columns_override_the_usual_headers(read):
         ("1,nan,1,u", "the run time is not a number"),
         ("1,inf,1,u", "the run time is too large"),
         ("1,,1,u", "the run time is missing"),
-        ('1,"1,234",1,u', "the run time is not a usable duration"),
+        ('1,"1,234",1,u', "the run time has a thousands separator; remove it"),
         ("-1,1,1,u", "the submit time is negative"),
         ("01/02/2024,1,1,u", "the submit time is not a number or an ISO date"),
         ("2024-01-02,1,1,u", "the submit times mix dates and numbers"),
@@ -134,7 +134,8 @@ def test_columns_override_the_usual_headers(read):
 )
 def test_bad_rows_are_counted_from_the_first(read, row, reason):
     trace = read(f"{CSV}{row}\n{row}\n")
-    assert (len(trace.jobs), trace.skipped) == (2, [Skipped(reason, 2, "line 4")])
+    assert (len(trace.jobs), reasons(trace)) == (2, {reason: 2})
+    assert trace.skipped[0].first.startswith("line 4")
 
 
 def test_a_quoted_cell_spans_lines_but_a_stray_quote_swallows_nothing(read):
@@ -163,7 +164,7 @@ def test_pods(read):
     assert reasons(trace) == {
         "the pod was never scheduled": 1,
         "the pod wants a share of several GPUs": 1,
-        "the run time is negative": 1,
+        "the job ends before it starts": 1,
     }
 
 
@@ -282,7 +283,8 @@ def test_sls(read, dump):
 )
 def test_sls_reads_on_after_a_bad_job(read, text, reason):
     trace = read("\n".join([json.dumps(SLS_JOB), text, json.dumps(SLS_JOB)]))
-    assert (len(trace.jobs), trace.skipped) == (2, [Skipped(reason, 1, "line 2")])
+    assert (len(trace.jobs), reasons(trace)) == (2, {reason: 1})
+    assert trace.skipped[0].first.startswith("line 2")
 
 
 def test_a_gzip_file_that_is_cut_off_gives_its_whole_rows(read):
@@ -441,3 +443,24 @@ def test_a_note_names_the_cause_when_most_rows_are_skipped(tmp_path):
     assert "most rows were skipped (2 of 3), mainly because the submit time" in note
     (file := tmp_path / "jobs.txt").write_text(sacct({}, {"JobID": "7.0"}, {"JobID": "7.batch"}))
     assert read_trace(file).notes == []
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        (
+            "1,1 234,1,1G",
+            "the run time has a thousands separator; remove it, first at line 2: '1 234'",
+        ),
+        ("1,####,1,1G", "the run time was saved from a column that was too narrow"),
+        ("1,#DIV/0!,1,1G", "the run time is a spreadsheet's error"),
+        ("1,N/A,1,1G", "the run time is missing"),
+        ("1,5,two,1G", "the GPU count is not a plain number, first at line 2: 'two'"),
+        ("1,5,1,16", "the memory has no unit, first at line 2: '16'"),
+        ("1700000000000,5,1,1G", "may be in milliseconds; if so, give --time-unit ms"),
+    ],
+)
+def test_a_skipped_value_is_shown_with_its_real_cause(read, row, said):
+    with pytest.raises(InputError) as refusal:
+        read(f"submit,duration,gpus,mem\n{row}\n")
+    assert said in str(refusal.value)

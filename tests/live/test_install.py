@@ -1,17 +1,57 @@
+import re
+import shutil
 import subprocess
 import sys
 import zipfile
 
-from tests.support.needs import PROJECT
+import pytest
+
+from tests.support import manual
+from tests.support.needs import PROJECT, require, require_ptrace
 
 
 def test_the_demo_runs(site):
-    done = subprocess.run(
-        [sys.executable, PROJECT / "examples/demo.py"], env=site.env, capture_output=True, text=True
-    )
+    require_ptrace()
+    command, no_input = [sys.executable, PROJECT / "examples/demo.py"], subprocess.DEVNULL
+    done = subprocess.run(command, env=site.env, capture_output=True, text=True, stdin=no_input)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("pi is about 3.1") == 8
-    assert "the token went round 4 tasks on 2 nodes" in done.stdout
+    for shown in (
+        r"start +in (2h|1h5)",
+        r"sweep .* running +2/4 .*\n.*\n.* asr .* running",
+        r"1 process: main\.2 .*\n +load_batch",
+        r"http://127\.0\.0\.1:\d+/ui/#code=",
+    ):
+        assert re.search(shown, done.stdout), done.stdout
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
+def test_the_readmes_commands_work_as_typed_with_the_systems_python(site):
+    has_venv = not subprocess.run(["sh", "-c", "/usr/bin/python3 -c 'import ensurepip'"]).returncode
+    require(has_venv and shutil.which("git"), "git, and the system's Python with venv")
+    files = subprocess.check_output(["git", "ls-files", "-z"], cwd=PROJECT, text=True)
+    for name in filter(None, files.split("\0")):
+        (site.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(PROJECT / name, site.folder / name)
+    site.env |= {"PATH": "/usr/bin:/bin", "BROWSER": "true"}
+    [block] = manual.blocks((PROJECT / "README.md").read_text(), "console")
+    for _, line, shown in manual.typed(block):
+        if line.startswith("make demo"):  # which would install all that again
+            (site.folder / ".venv/demo").symlink_to(".")
+            (site.folder / ".venv/installed").touch()
+        script = (
+            f"exec 2>&1; set -ae; touch variables; . ./variables; {line}\nexport -p > variables"
+        )
+        done = subprocess.run(
+            ["bash", "-c", script],
+            cwd=site.folder,
+            env=site.env,
+            input="",
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        assert done.returncode == 0, (line, done.stdout)
+        assert re.search(manual.pattern(shown), done.stdout), (line, done.stdout)
 
 
 def test_a_built_wheel_holds_all_that_running_a_job_needs(site):

@@ -1,6 +1,7 @@
 """`rota slurm`, and the scripts for Slurm that `rota run` and `rota submit` are given."""
 
 import os
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from rota.client.client import Client
 from rota.host.system import IS_LINUX, needs_linux
 from rota.model.errors import RotaError
 
+_SCRIPTS = (".sh", ".bash", ".sbatch", ".slurm", ".py")
 _TOP_BYTES = 64 * 1024
 
 
@@ -55,7 +57,7 @@ def with_directives(
 ) -> tuple[tuple[str, ...], dict[str, Any]]:
     """Translates a script that `--file` names, and warns of one that is run as a command."""
     file = stated.get("file")
-    if not (file and _top_of(file).startswith("#!")):
+    if not (file and _is_a_script(file, _top_of(file))):
         scripts = command[: 2 if command[:1] in (("bash",), ("sh",)) else 1]
         if script := next((each for each in scripts if "\n#SBATCH" in _top_of(each)), None):
             warn([f"the #SBATCH lines of {script} are ignored; to have them read, use -f {script}"])
@@ -70,6 +72,13 @@ def with_directives(
     given = batch.all_options(read, Given())
     job = batch.translate(Site(Client()), read, given, has_default_output=False)
     return (), stated | {"file": None, "base": job}
+
+
+def _is_a_script(name: str, top: str) -> bool:
+    """Whether it is meant as one. A job file may have the same lines, in a `script` of its own."""
+    has_keys = re.search(r"^[\"']?\w+[\"']? *:(\s|$)|^\s*\{", top, re.M)
+    has_marks = re.search(r"^\s*(#!|#SBATCH\b)", top, re.M) or (top and name.endswith(_SCRIPTS))
+    return top.startswith("#!") or bool(has_marks and not has_keys)
 
 
 def _top_of(name: str) -> str:

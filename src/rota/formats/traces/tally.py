@@ -16,7 +16,11 @@ Row = TypeVar("Row")
 
 
 class RowError(Exception):
-    """Why a row gives no job. It never quotes the row, so that like rows are counted together."""
+    """Why a row gives no job. Like rows are counted together, so only `detail` quotes the row."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.detail = detail
 
 
 class NoJobError(RowError):
@@ -32,14 +36,14 @@ class Tally:
         self._tasks = 0
         self._expected: set[str] = set()
         self._skipped: Counter[str] = Counter()
-        self._first_line: dict[str, int] = {}
+        self._first: dict[str, str] = {}
 
     def take(self, rows: Iterable[tuple[int, Row]], parse: Callable[[Row], TraceJob]) -> None:
         for line, row in rows:
             try:
                 self.add(parse(row))
             except RowError as error:
-                self.skip(str(error), line)
+                self.skip(str(error), line, error.detail)
                 if isinstance(error, NoJobError):
                     self._expected.add(str(error))
 
@@ -50,9 +54,9 @@ class Tally:
         self._source.at_most(self._tasks, MAX_TOTAL_TASKS, "tasks")
         self._jobs += [job] * copies
 
-    def skip(self, reason: str, line: int) -> None:
+    def skip(self, reason: str, line: int, detail: str = "") -> None:
         self._skipped[reason] += 1
-        self._first_line.setdefault(reason, line)
+        self._first.setdefault(reason, f"line {line}" + f": {detail}" * bool(detail))
 
     def trace(self, expected: str) -> Trace:
         """`expected` says what a good file holds, for the user whose file gave no job."""
@@ -60,7 +64,7 @@ class Tally:
             self.skip("the gzip file is cut off", self._source.text.count("\n") + 1)
             self.notes.append("the gzip file is cut off, so its later jobs are missing")
         skipped = [
-            Skipped(reason, count, f"line {self._first_line[reason]}")
+            Skipped(reason, count, self._first[reason])
             for reason, count in self._skipped.most_common()
         ]
         if not self._jobs:

@@ -20,6 +20,14 @@ MAX_NODES = 100_000
 # Unix time until 2286. It is low enough to catch milliseconds that are read as seconds.
 MAX_MOMENT_S = 10**10
 DEFAULT_USER = "user"
+# What spreadsheets and people do to a value.
+_CAUSES = {
+    r"[1-9][0-9]{0,2}([,.'\u2019\s][0-9]{3})+([.,][0-9]+)?": "has a thousands separator; remove it",
+    r"[\u2212\u2013][0-9.,]+|\([0-9.,]+\)": "is negative",
+    r"#+": "was saved from a column that was too narrow to show it",
+    r"#[A-Z/0]+[!?]?": "is a spreadsheet's error",
+    r"n/?a|null|none|unknown|[-?]+": "is missing",
+}
 
 
 def bare_number(text: str) -> float | None:
@@ -36,7 +44,10 @@ def in_range(value: float, what: str, most: float) -> float:
     if 0 <= value <= most and value != inf:
         return value
     problem = "not a number" if isnan(value) else "negative" if value < 0 else "too large"
-    raise RowError(f"the {what} is {problem}")
+    detail = f"{value:.15g}" + f", where the most is {most:.15g}" * (most < value < inf)
+    if most == MAX_MOMENT_S < value < 1000 * most:
+        detail = f"{value:.15g} may be in milliseconds; if so, give --time-unit ms"
+    raise RowError(f"the {what} is {problem}", detail)
 
 
 def number(text: str, what: str, most: float = inf) -> float:
@@ -49,9 +60,9 @@ def number(text: str, what: str, most: float = inf) -> float:
 def whole(text: str, what: str, most: int, least: int = 0) -> int:
     value = number(text, what, most)
     if value % 1:
-        raise RowError(f"the {what} is not whole")
+        raise RowError(f"the {what} is not whole", units.shown(text))
     if value < least:
-        raise RowError(f"the {what} is below {least}")
+        raise RowError(f"the {what} is below {least}", units.shown(text))
     return int(value)
 
 
@@ -70,11 +81,13 @@ def span_s(text: str, what: str, unit_s: float = 1) -> float:
         return in_range(value * unit_s, what, MAX_SECONDS)
     try:
         return units.seconds(text, zero=True)
-    except InputError:
-        raise _unreadable(text, what, "a usable duration") from None
+    except InputError as error:
+        raise _unreadable(text, what, "a usable duration", str(error)) from None
 
 
 def run_between(start_s: float, end_s: float) -> float:
+    if end_s < start_s:
+        raise RowError("the job ends before it starts")
     return in_range(end_s - start_s, "run time", MAX_SECONDS)
 
 
@@ -89,12 +102,12 @@ def memory_bytes(text: str, unit_bytes: int | None = None) -> float:
     """`unit_bytes` is for a bare number, which without it could mean anything."""
     if (value := bare_number(text or "0")) is not None:
         if in_range(value, "memory", MAX_BYTES) and not unit_bytes:
-            raise RowError("the memory has no unit")
+            raise RowError("the memory has no unit", units.shown(text))
         return value * (unit_bytes or 0)
     try:
         return units.size_bytes(text, zero=True)
-    except InputError:
-        raise _unreadable(text, "memory", "a usable size") from None
+    except InputError as error:
+        raise _unreadable(text, "memory", "a usable size", str(error)) from None
 
 
 @lru_cache(maxsize=4096)
@@ -103,7 +116,7 @@ def size(cpus: float, mem_bytes: float, gpus: float) -> Resources:
     in_range(mem_bytes, "memory", MAX_BYTES)
     milligpus = to_milli(in_range(gpus, "GPU count", MAX_GPUS)) or int(gpus > 0)
     if milligpus > MILLI and milligpus % MILLI:
-        raise RowError("the GPU count is above 1 but not whole")
+        raise RowError("the GPU count is above 1 but not whole", f"{gpus:g}")
     return Resources(to_milli(cpus), round(mem_bytes), milligpus)
 
 
@@ -117,5 +130,10 @@ def label(text: str) -> str:
     return "".join(char if char.isprintable() else "_" for char in kept) + suffix
 
 
-def _unreadable(text: str, what: str, wanted: str) -> RowError:
-    return RowError(f"the {what} is not {wanted}" if text else f"the {what} is missing")
+def _unreadable(text: str, what: str, wanted: str, detail: str = "") -> RowError:
+    if not text:
+        return RowError(f"the {what} is missing")
+    for pattern, cause in _CAUSES.items():
+        if re.fullmatch(pattern, text, re.I):
+            return RowError(f"the {what} {cause}", units.shown(text))
+    return RowError(f"the {what} is not {wanted}", detail or units.shown(text))

@@ -17,6 +17,7 @@ _NEXT_COMPONENT = re.compile(r"#SBATCH\s*(--)?(het|pack)job\b", re.I)
 _PIECE = re.compile(
     r"""\\(\S)|"([^"]*)"|'([^']*)'|(?P<gap>\s+|#.*)|(?P<open_quote>["'])|\\|([^\\"'\s#]+)"""
 )
+_PLAIN = 6  # its group for text that is not quoted
 
 
 def read_script(file: IO[bytes], name: str) -> str:
@@ -30,11 +31,19 @@ def read_script(file: IO[bytes], name: str) -> str:
             "and to run a program, use --wrap"
         )
     if not text.startswith("#!"):
-        raise InputError(f"{name} must begin with #! and its interpreter, such as #!/bin/bash")
+        raise InputError(f"{name} {_why_no_interpreter(text)}")
     if re.match(r"[^\n]*\r", text):
         say_warning(f"{name} has the line ends of Windows, so its copy is given those of Linux")
         text = re.sub(r"\r\n?", "\n", text)
     return text
+
+
+def _why_no_interpreter(script: str) -> str:
+    if not (late := re.search(r"^[^\S\n]*#!", script, re.M)):
+        return "must begin with #! and its interpreter, such as #!/bin/bash"
+    number = script.count("\n", 0, late.start()) + 1
+    before = f"its #! is on line {number}" if number > 1 else "there is a space before it"
+    return f"must begin with #!, but {before}; move that to the very start"
 
 
 def header(script: str) -> list[str]:
@@ -52,6 +61,8 @@ def read_directives(script: str, name: str) -> Given:
     for number, line in enumerate(lines, 1):
         if _NEXT_COMPONENT.match(line):
             raise InputError(f"{name}, line {number}: {NO_HETJOBS}")
+        if line.startswith(_MARK) and (fault := _typographic(line[len(_MARK) :])):
+            raise UsageError(f"{name}, line {number}: {fault}")
     words = [
         word for line in lines if line.startswith(_MARK) for word in _words(line[len(_MARK) :])
     ]
@@ -69,6 +80,18 @@ def read_directives(script: str, name: str) -> Given:
             f"{name} has an #SBATCH that is not read, on {which} {listing(numbers)}: {fault}"
         )
     return given
+
+
+def _typographic(directive: str) -> str | None:
+    """What a word processor has put in the place of a quote or a hyphen, outside any quotes."""
+    plain = (each for each in _PIECE.finditer(directive) if each.lastindex == _PLAIN)
+    for piece in plain:
+        begins_a_word = directive[: piece.start()][-1:].isspace()
+        if curly := re.search("(?:^|=)([\u2018\u2019\u201c-\u201e])", piece[0]):
+            return f'{curly[1]} is a curly quote, which groups no words; type a straight one, "'
+        if begins_a_word and piece[0].lstrip("-")[:1] in ("\u2013", "\u2014"):
+            return f"{piece[0][:40]!r} begins with a dash; type hyphens, as in --time"
+    return None
 
 
 def _unread(script: str) -> dict[str, list[str]]:
