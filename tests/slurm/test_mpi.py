@@ -15,6 +15,7 @@ import pytest
 
 from rota.model.mpi import DEFAULTS, NO_WORLD
 from tests.live.test_containers import ONE_HIERARCHY
+from tests.support import manual, recipes
 from tests.support.images import APPTAINER, make_root
 from tests.support.live import BIN, as_account, gate, until, words_in
 from tests.support.mpi_program import SUM_OVER_THE_WORLD
@@ -175,6 +176,10 @@ def test_a_gang_is_one_world(site, library):
     site.env["MPI4PY_LIBMPI"] = LIBRARIES[library]
     done = site.rota("run", "-n", "4", "--", *PYTHON.split())
     assert ranks_in(done.stdout) == world_of(site, newest(site))
+
+
+def test_the_manuals_program(site):
+    recipes.type_in(site, manual.text_of("guides/mpi.md"))
 
 
 @pytest.mark.parametrize("library", ["mpich-5", "openmpi-4"])
