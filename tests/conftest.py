@@ -44,7 +44,6 @@ HEAVY_TESTS = re.compile(
     r"""
     # These need large outside tools.
     \[.*postgresql
-    | test_recipes.py::test_(a_container|a_notebook|training)
     | test_generated_requests
     # These keep a server busy for many seconds.
     | test_a_short_run_of_random_kills
@@ -62,6 +61,7 @@ SLOW_FOLDERS = (
     "tests/gpu",
     "tests/kube",
     "tests/live",
+    "tests/manual",
     "tests/sim",
     "tests/slurm",
     "tests/compatibility",
