@@ -80,7 +80,7 @@ setup-all: .venv/installed
 		lightning==2.6.6 accelerate==1.16.0 submitit==1.5.4 hydra-core==1.3.2 \
 		hydra-submitit-launcher==1.2.0 dask-jobqueue==0.9.0 snakemake==9.15.0 \
 		snakemake-executor-plugin-slurm==2.8.0 jupyterlab==4.7.0 mpi4py==4.1.2 \
-		parsl==2026.11.30 ray==2.61.0
+		parsl==2026.11.30 ray==2.61.0 uv==0.14.0 pipx==1.21.8
 	$(FROM_CONDA)
 	.ci/conda-packages .venv/openmpi openmpi=5.0
 	.ci/conda-packages .venv/mpich mpich=5.0
