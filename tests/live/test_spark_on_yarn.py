@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from rota.hadoop.messages import pb
+from tests.support import manual
 from tests.support.hadoop import plain_session
 from tests.support.live import Site, until, words_in
 from tests.support.needs import require
@@ -56,10 +57,9 @@ class Spark(Site):
             "SPARK_LOCAL_IP": "127.0.0.1",
         }
 
-    def spark_submit(self, name, program, mode, *options, **conf):
+    def settings(self):
         quick = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-        settings = {
-            "yarn.jars": f"local:{self.spark}/jars/*",
+        return {
             "yarn.stagingDir": str(self.folder),
             "yarn.appMasterEnv.SPARK_LOCAL_IP": "127.0.0.1",
             "executorEnv.SPARK_LOCAL_IP": "127.0.0.1",
@@ -67,6 +67,25 @@ class Spark(Site):
             **dict.fromkeys(
                 [f"{who}.extraJavaOptions" for who in ("driver", "executor", "yarn.am")], quick
             ),
+        }
+
+    def follow_the_guide(self, program):
+        """Types its lines, with the tests' settings in `spark-defaults.conf`. Gives the output."""
+        self.write("job.py", PRELUDE + program)
+        settings = (f"spark.{key} {value}\n" for key, value in self.settings().items())
+        self.write("spark-defaults.conf", "".join(settings))
+        (block,) = manual.blocks(manual.sections("guides/spark.md")["Submitting"])
+        script = "\n".join(["exec 2>&1", *(line for _, line, _ in manual.typed(block))])
+        env = {"SPARK_CONF_DIR": str(self.folder)}
+        shell = self.start(prefix=["bash", "-ec", script], env=env)
+        output, _ = shell.communicate(timeout=2 * PATIENCE_S)
+        assert shell.returncode == 0, output[-3000:]
+        return output
+
+    def spark_submit(self, name, program, mode, *options, **conf):
+        settings = {
+            "yarn.jars": f"local:{self.spark}/jars/*",
+            **self.settings(),
             **{key.replace("_", "."): value for key, value in conf.items()},
         }
         words = [
@@ -145,17 +164,15 @@ def spark(tmp_path):
 
 
 def test_two_applications_in_different_queues_shuffle_across_two_agents_in_both_modes(spark):
-    meet = f"Path('{spark.folder}', sc.appName).touch()\nwait_for(lambda: all(Path('{spark.folder}', n).exists() for n in ('one', 'two')))\n"
-    client = spark.spark_submit("one", meet + "shuffle()", "client")
+    meet = f"Path('{spark.folder}', sc.appName).touch()\nwait_for(lambda: all(Path('{spark.folder}', n).exists() for n in ('job.py', 'two')))\n"
     cluster = spark.spark_submit("two", meet + "shuffle()", "cluster", "--queue", "other")
-    assert spark.outcome(client) == spark.outcome(cluster) == (0, "succeeded")
-    assert ANSWER in client.log.read_text()
+    assert ANSWER in spark.follow_the_guide(meet + "shuffle()")
+    assert spark.outcome(cluster) == (0, "succeeded")
+    client = spark.client.wait(cluster.job + 1, timeout=PATIENCE_S)
+    assert (client.state, client.queue) == ("succeeded", "root.default")
     assert ANSWER in spark.rota("logs", cluster.job, "--task", "master.0").stdout
     assert "Finished task" in spark.rota("logs", cluster.job, "--task", "worker.0").stderr
-    assert [spark.client.status(each.job).queue for each in (client, cluster)] == [
-        "root.default",
-        "root.other",
-    ]
+    assert spark.client.status(cluster.job).queue == "root.other"
 
 
 def test_a_killed_executor_is_replaced_and_a_killed_master_has_a_second_attempt(spark):
