@@ -168,7 +168,7 @@ def test_two_applications_in_different_queues_shuffle_across_two_agents_in_both_
     cluster = spark.spark_submit("two", meet + "shuffle()", "cluster", "--queue", "other")
     assert ANSWER in spark.follow_the_guide(meet + "shuffle()")
     assert spark.outcome(cluster) == (0, "succeeded")
-    client = spark.client.wait(cluster.job + 1, timeout=PATIENCE_S)
+    client = spark.client.wait(str(int(cluster.job) + 1), timeout=PATIENCE_S)
     assert (client.state, client.queue) == ("succeeded", "root.default")
     assert ANSWER in spark.rota("logs", cluster.job, "--task", "master.0").stdout
     assert "Finished task" in spark.rota("logs", cluster.job, "--task", "worker.0").stderr
