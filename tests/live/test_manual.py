@@ -1,50 +1,14 @@
 """The manual and the examples say what is so."""
 
 import re
-import shlex
-from contextlib import ExitStack, closing
 
 import pytest
 
 from docs import generate
 from tests.support import manual
-from tests.support.live import Site, until
 from tests.support.needs import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
-
-
-def test_the_tutorial_can_be_followed(tmp_path):
-    """Each prompt is a home of its own, and `head` is a free port on loopback."""
-    with ExitStack() as stack:
-        sites = {
-            name: stack.enter_context(closing(Site(tmp_path / name)))
-            for name in ("head", "node", "laptop")
-        }
-        printed = ""
-        for block in manual.blocks((PROJECT / "docs/start/tutorial.md").read_text()):
-            if block.startswith("# "):
-                sites["head"].write(block.split()[1], block)
-            for machine, line, shown in manual.typed(block):
-                site, line = sites[machine or "head"], line.replace("0.0.0.0:7682", "127.0.0.1:0")
-                if pasted := re.search(r"head:7682 --token (rota-\w+-)\.\.\.", line):
-                    line = line.replace(
-                        pasted[0], re.findall(rf"\S+ --token {pasted[1]}\S+", printed)[-1]
-                    )
-                expected = manual.pattern(shown.replace("head:7682", "..."))
-                words = shlex.split(line)[1:]
-                if words[-1] == "&":
-                    site.daemon(machine, *words[:-1])
-                    log = site.folder / f"{machine}.log"
-                    output = until(lambda: re.search(expected, log.read_text()))[0]  # noqa: B023
-                    if words[0] == "agent":  # a person does not type the next line so soon
-                        until(lambda: sites["head"].state_of("n1") == "online")
-                else:
-                    done = site.rota(*words, env={"BROWSER": "true"})
-                    output = done.stdout + done.stderr
-                    assert re.search(expected, output), (line, output)
-                printed += output
-    assert "nobody" in printed
 
 
 def test_every_example_file_is_accepted(site):
@@ -91,3 +55,17 @@ def test_a_page_has_only_links_and_options_that_exist(page):
             assert (
                 set(re.findall(r"(?<!\S)--?[a-z][\w-]*", f" {rest}".partition(" -- ")[0])) <= known
             ), rest
+
+
+def test_each_page_with_commands_to_type_is_followed_by_a_test():
+    tests = "".join(each.read_text() for each in PROJECT.glob("tests/**/test_*.py"))
+    pages = [each for each in PAGES if each.parent.name in ("start", "guides")]
+    with_commands = [each for each in pages if manual.typed(each.read_text())]
+    assert len(with_commands) > 20
+    names = [f"{each.parent.name}/{each.name}" for each in with_commands]
+    assert [name for name in names if name not in tests] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {PROJECT / each for each in re.findall(r"\]\(([^)#]+)", PAGES[0].read_text())}
+    assert [each for each in PAGES[1:] if each not in linked] == []

@@ -168,7 +168,13 @@ SRUN = [
     Option("cpu-bind=", "`none` or `quiet`. Any other is ignored, with a warning"),
     Option("cpu_bind=", "The same"),
     *_refused("choose the program by `$SLURM_PROCID` in a script", "multi-prog"),
-    *_refused("run them in a script", "prolog=", "epilog=", "task-prolog=", "task-epilog="),
+    *_refused(
+        "run them in a script; a node's own are options of its agent",
+        "prolog=",
+        "epilog=",
+        "task-prolog=",
+        "task-epilog=",
+    ),
     *_refused("use a job file with several roles", "het-group=", "pack-group="),
     *_refused("use `ssh -X` to the node", "x11[=]"),
 ]
