@@ -208,11 +208,12 @@ class FurtherSteps:
     def _launch_of(self, request: StepRequest) -> Launch:
         if request.ssh:
             return ssh_server.launch_of(request, self._launch, self._preparation.account)
-        folder, container = self._preparation.folder, request.container or self._launch
+        task, folder = self._preparation.launch, self._preparation.folder
+        container = request.container or task
         return replace(
-            self._launch,
+            task,
             command=request.command,
-            env=task_variables.of_step(self._launch.env, request),
+            env=task_variables.of_step(task.env, request),
             cwd=posixpath.join(folder, request.cwd) if request.cwd else folder,
             terminal=request.terminal,
             stdin=True,

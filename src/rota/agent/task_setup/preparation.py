@@ -154,6 +154,11 @@ class Preparation:
                 in_child(self.account, lambda: self._container(step).remove(), NoneType)
 
     @property
+    def launch(self) -> Launch:
+        """The task's, with its paths as they are on this node."""
+        return self._launch
+
+    @property
     def is_for_step(self) -> bool:
         return self._step is not None
 
