@@ -115,22 +115,43 @@ def test_a_login_may_change_its_shell_or_override_a_default(lab, laptop, profile
     assert (env["MINE"], env["OMP_NUM_THREADS"]) == ("1", "5" if "OMP" in profile else "2")
 
 
+@pytest.mark.parametrize(
+    "profile",
+    [
+        "[ -c /dev/stdout ] || export MINE=kept-in-memory",
+        "exec >/dev/null",
+        "while :; do echo noise; done &",
+    ],
+    ids=["is dropped", "is redirected", "goes on"],
+)
+def test_what_a_login_prints_does_not_matter(lab, laptop, profile):
+    many = f"for i in $(seq 2000); do export V$i={'0' * 100}; done"  # which take many writes
+    (lab.sams_home / ".profile").write_text(f"export MINE=1\n{many}\n{profile}\n")
+    printed = laptop.rota("run", "env", "-0")
+    assert (variables(printed)["MINE"], "noise" in printed.stdout) == ("1", False)
+
+
 def test_a_login_that_fails_fails_the_task_and_says_so(lab, laptop):
     (lab.sams_home / ".profile").write_text("exit 1\n")
     assert "your login on gpu1 failed" in laptop.rota("run", "true", code=126).stderr
 
 
 @pytest.mark.heavy
-def test_a_container_has_the_home_on_the_node_and_the_images_path():
+def test_a_container_and_its_steps_have_the_home_on_the_node_and_the_images_path():
     require(APPTAINER and shutil.which("busybox"), "Apptainer and busybox")
     with lab_with_sam("--container-runtime", APPTAINER) as lab:
         (lab.sams_home / ".profile").write_text(PROFILE + "export MINE=1\n")
         make_root(lab.sams_home / "image", "sams")
         script = "echo $HOME $PWD $MINE/$CONDA_PREFIX/$ON_THE_LAPTOP; echo $PATH"
-        done = Laptop(lab, "linux").log_in().rota("run", "--image", "~/image", "sh", "-c", script)
+        laptop = Laptop(lab, "linux").log_in()
+        done = laptop.rota("run", "--image", "~/image", "sh", "-c", script)
         *seen, path = done.stdout.split()
         assert seen == [str(lab.sams_home), str(lab.sams_home), "1//"]
         assert str(lab.sams_home) not in path
+        mounted = ("--cwd", "~", "--image", "~/image", "--mount", "~/image:/data")
+        job = running(laptop, *mounted, "sleep", "999")
+        assert laptop.rota("exec", job, "cat", "/data/mark").stdout == "sams\n"
+        lab.clear()
 
 
 def test_a_job_that_a_task_submits_has_the_tasks_environment(lab, laptop):

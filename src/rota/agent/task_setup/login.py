@@ -19,9 +19,9 @@ _PATIENCE_S, _MOST_BYTES = 30, 4 * 1024**2
 _PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 _READ_BY_PAM = ("/etc/environment", "/etc/default/locale", "/etc/locale.conf")
 _SETTING = re.compile(r"""^\s*(?:export\s+)?(\w+)=(["']?)(.*?)\2\s*$""", re.MULTILINE)
-# It reads alike in every shell. Start-up files may write anything before and after it.
-_REPORT = """/bin/sh -c 'printf "\\000rota-login\\000"; umask; /usr/bin/env -0; echo rota-end'"""
-_REPORTED = re.compile(rb"\0rota-login\0([0-7]+)\n(.*)\0rota-end\n", re.DOTALL)
+# It reads alike in every shell. It writes to its input, as start-up files may print without end.
+_REPORT = "/bin/sh -c 'exec >&0; umask; /usr/bin/env -0; echo rota-end'"
+_REPORTED = re.compile(rb"([0-7]+)\n(.*)\0rota-end\n", re.DOTALL)
 # These are about the shell that was asked, or about processes that have ended with it.
 _OF_THE_SHELL = re.compile("_|(OLD)?PWD|SHLVL|PS1|TERM|SSH_(AUTH_SOCK|AGENT_PID)")
 
@@ -58,16 +58,16 @@ def _log_in() -> Login:
     # Conda and its like set PATH only in an interactive shell. But that may start another in its
     # place, and nodes often give users a shell that refuses logins.
     for program, *options in ([shell, "-i"], [shell], ["/bin/sh"]):
-        if found := _REPORTED.search(_output_of(program, options, env)):
+        if found := _REPORTED.match(_report_of(program, options, env)):
             pairs = (os.fsdecode(each).partition("=") for each in found[2].split(b"\0"))
             own = {name: value for name, _, value in pairs if not _OF_THE_SHELL.fullmatch(name)}
             return Login(portable_variables(own), int(found[1], 8))
     raise RotaError("its shell ended before it ran a command")
 
 
-def _output_of(shell: str, options: list[str], env: dict[str, str]) -> bytes:
+def _report_of(shell: str, options: list[str], env: dict[str, str]) -> bytes:
     """It goes to a file, since a program that the login leaves running would keep a pipe open."""
-    with os.fdopen(os.memfd_create("login"), "w+b") as output:
+    with os.fdopen(os.memfd_create("login"), "w+b") as report:
         try:
             subprocess.run(
                 [f"-{Path(shell).name}", *options, "-c", _REPORT],  # the dash makes it a login's
@@ -75,8 +75,8 @@ def _output_of(shell: str, options: list[str], env: dict[str, str]) -> bytes:
                 env=env | {"TERM": "dumb"},
                 cwd=env["HOME"] if os.access(env["HOME"], os.X_OK) else "/",
                 umask=0o022,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
+                stdin=report,
+                stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
                 timeout=_PATIENCE_S,
@@ -85,5 +85,4 @@ def _output_of(shell: str, options: list[str], env: dict[str, str]) -> bytes:
             raise RotaError(f"its shell took over {phrases.duration(_PATIENCE_S)}") from None
         except OSError:  # this node lacks that shell
             return b""
-        output.seek(max(0, os.fstat(output.fileno()).st_size - _MOST_BYTES))
-        return output.read()
+        return os.pread(report.fileno(), _MOST_BYTES, 0)
