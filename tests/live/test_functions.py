@@ -25,7 +25,9 @@ from msgspec import msgpack
 import rota
 from rota.client.functions import script
 from rota.model import calls
+from tests.live.test_containers import join, lab_with
 from tests.support import callables as its
+from tests.support.images import make_root
 from tests.support.live import Site, until, words_in
 from tests.support.needs import require
 
@@ -338,3 +340,22 @@ def test_a_root_agent_runs_a_call_as_its_owner_who_reaches_the_shared_socket():
         env = {"PYTHONPATH": folder, "ROTA_MACHINE_SOCKET": site.env["ROTA_MACHINE_SOCKET"]}
         it = rota.Executor(client=client, python=python, cwd=folder, env=env)
         assert it.submit(os.getuid).result() == pwd.getpwnam("daemon").pw_uid
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("runtime", ["apptainer", "podman"])
+def test_a_call_in_an_image_reaches_the_servers_socket(runtime):
+    """The image borrows this machine's Python, and sees no other folder of the server's."""
+    python = shutil.which("python{}.{}".format(*sys.version_info), path="/usr/bin")
+    require(python, "this Python's version in /usr/bin")
+    with lab_with(runtime) as site:
+        join(site, "--allow-mount", "/usr")
+        root, folder = make_root(site.top / "root", "python"), site.top / "data"
+        (root / "usr").mkdir()
+        for name in ("lib", "lib64"):
+            (root / name).symlink_to(f"usr/{name}")
+        shutil.copytree(Path(cloudpickle.__file__).parent, folder / "cloudpickle")
+        image = {"image": site.registry.add("python", root), "mounts": ["/usr:ro"]}
+        env = {"PYTHONPATH": folder, "PATH": "/usr/bin:/bin"}
+        it = rota.Executor(client=site.client, cwd=folder, environ=site.env, env=env, **image)
+        assert it.submit(Path("/mark").read_text).result(timeout=120) == "python\n"
