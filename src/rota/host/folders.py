@@ -32,7 +32,7 @@ def this_machine() -> str:
 def described(path: str) -> Folder:
     """The folder, with what another machine can know it by."""
     with suppress(OSError):  # then no other is the same
-        found = Path(path).stat()
+        found = os.stat(f"{path}/")  # noqa: PTH116  (without the slash, autofs would not mount it)
         return _described(path, found.st_dev, found.st_ino)
     return Folder(to_portable(path))
 
