@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -114,3 +115,11 @@ def test_on_windows_words_are_in_double_quotes(config, monkeypatch):
         'ProxyCommand "C:/Program Files/Python/python.exe" -P -m rota ssh --stdio'
         ' "--with=A=C:\\b c\\\\" "%n"'
     )
+
+
+def test_root_leaves_a_users_file_theirs(tmp_path):
+    require(os.geteuid() == 0, "root, to write another user's file")
+    (path := tmp_path / "config").touch(0o600)
+    os.chown(path, 4242, 4243)
+    assert ssh_config.install(path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (4242, 4243)

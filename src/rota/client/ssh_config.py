@@ -108,7 +108,7 @@ def _without_block(data: bytes, path: Path) -> bytes:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Writes the file whole or not at all, with the mode that it had."""
+    """Writes the file whole or not at all, with the mode and the owner that it had."""
     draft = path.with_name(f"{path.name}.{os.getpid()}")
     try:
         draft.touch(0o600)
@@ -118,6 +118,8 @@ def _replace(path: Path, data: bytes) -> None:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
+            if sys.platform != "win32" and os.geteuid() == 0:  # sudo may keep the user's HOME
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
