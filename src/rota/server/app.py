@@ -20,7 +20,7 @@ from rota.model import phrases
 from rota.model.errors import RotaError, status_of
 from rota.model.values import MAX_REQUEST_BYTES
 from rota.model.views import Problem
-from rota.server.dashboard import data, job_page, link
+from rota.server.dashboard import data, job_page, job_search, link
 from rota.server.dashboard import routes as dashboard
 from rota.server.nodes import agents
 from rota.server.parts import Parts
@@ -61,7 +61,7 @@ def create_app(parts: Parts, *more: Router) -> Litestar:
     ]
     pages = Router(
         "/ui",
-        route_handlers=handlers_in([dashboard, data, job_page], parts),
+        route_handlers=handlers_in([dashboard, data, job_page, job_search], parts),
         response_headers=dashboard.HEADERS,
         include_in_schema=False,
     )

@@ -120,6 +120,12 @@ def _live(job: Job, tasks: Sequence[TaskId]) -> Iterator[Attempt]:
     return (task.attempt for task in found if task and task.attempt)
 
 
+def goes_its_own_way(job: Job, role: str) -> bool:
+    """Whether one task of the role can be held, requeued or cancelled without the others."""
+    is_tied = job.spec.is_gang or job.master or job.record.admitted.is_of_pods
+    return not (is_tied or job.roles[role].spec.is_unbounded)
+
+
 def _tasks_apart(job: Job, named: events.Tasks, verb: str) -> list[TaskId]:
     """The named tasks, each of which must be able to go its own way. None is the whole job."""
     tasks = {role_and_index(job.spec, name): name for name in events.names(named)}
@@ -132,8 +138,7 @@ def _tasks_apart(job: Job, named: events.Tasks, verb: str) -> list[TaskId]:
             )
     if not tasks or (sum(job.counts.values()) == 1 and not job.spec.array):
         return []
-    is_unbounded = any(job.roles[role].spec.is_unbounded for role, _ in tasks)
-    if job.spec.is_gang or job.master or is_unbounded or job.record.admitted.is_of_pods:
+    if not all(goes_its_own_way(job, role) for role, _ in tasks):
         raise InputError(
             f"the tasks of job {job.id} belong together, so one cannot be {verb} alone"
         )

@@ -42,7 +42,7 @@ def in_unfinished(job: Job, event: events.Rerun, now: float) -> None:
         if event.held_by:
             hold_requeue_cancel.hold(job, events.Hold(job.id, event.held_by))
         return
-    if job.spec.is_gang or job.master:
+    if restarts_whole(job.record):
         raise RotaError(f"job {job.id} has not ended; `rota requeue {job.id}` restarts it whole")
     if not chosen:
         raise _nothing_to_retry(event)
@@ -60,7 +60,7 @@ def reopened(scheduler: SchedulerView, event: events.Rerun) -> Reopened:
     record, attempts = event.past
     record, states = _admitted_again(scheduler, record, event.owner), _states(record, attempts)
     if event.not_needed:
-        if _restarts_whole(record):
+        if restarts_whole(record):
             raise InputError(f"the tasks of job {record.id} belong together, so it needs them all")
         named = _named(record, states, event) if event.task else []
         excused = hold_requeue_cancel.to_excuse(record.id, {task: states[task] for task in named})
@@ -70,7 +70,7 @@ def reopened(scheduler: SchedulerView, event: events.Rerun) -> Reopened:
         return _with_sequels(record, attempts, states, [], scheduler.now)
     if not (chosen := _chosen(record, states, event)):
         raise _nothing_to_retry(event)
-    if _restarts_whole(record):
+    if restarts_whole(record):
         if event.task:
             raise InputError(f"the tasks of job {record.id} belong together; retry the whole job")
         chosen = [*states]
@@ -98,15 +98,19 @@ def _states(record: JobRecord, attempts: Sequence[Attempt]) -> dict[TaskId, Stat
     return stored_ending(record, attempts).tasks
 
 
-def _restarts_whole(record: JobRecord) -> bool:
+def restarts_whole(record: JobRecord) -> bool:
     spec = record.admitted.spec
     return spec.is_gang or any(role.master for role in spec.roles)
+
+
+def can_start_again(admitted: Admitted) -> bool:
+    return not (admitted.spec.takes_input or admitted.spec.has_own_master or admitted.is_of_pods)
 
 
 def _admitted_again(scheduler: SchedulerView, record: JobRecord, owner: User) -> JobRecord:
     """The job under its queue's present terms. Raises if a submission of it would be refused."""
     admitted, spec = record.admitted, record.admitted.spec
-    if spec.takes_input or spec.has_own_master or admitted.is_of_pods:
+    if not can_start_again(admitted):
         raise InputError(f"rota cannot start job {record.id} again by itself; submit it again")
     leaf = route(scheduler, admitted.queue, owner)
     try:
@@ -140,7 +144,7 @@ def _with_sequels(
     record = replace(
         record, admitted=admitted, verdict=None, ended_at=None, final_counts=None, retry=Retry()
     )
-    if _restarts_whole(record):
+    if restarts_whole(record):
         return Reopened(replace(record, round=record.round + bool(attempts)), [*attempts], [])
     unfinished = {task for task, state in states.items() if state is State.CANCELLED}
     left_out = [task for task in unfinished - {*chosen} if not admitted.is_dropped(*task)]

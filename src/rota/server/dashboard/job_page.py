@@ -1,4 +1,4 @@
-"""The route of one job's page: a page of its tasks, and the attempts of a chosen one."""
+"""The routes of one job's page: a page of its tasks, and the attempts of a chosen one."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,7 +7,7 @@ from typing import Annotated
 from litestar import get
 from litestar.params import Parameter
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rota.host.callers import Caller
 from rota.jobs.controller.asks import RENDEZVOUS
@@ -16,9 +16,14 @@ from rota.jobs.views import job_views
 from rota.model import public_fields, views
 from rota.model.errors import NotFoundError
 from rota.model.node import LOOPBACK
-from rota.model.records import Attempt, Cause, JobRecord, TaskId
+from rota.model.records import Attempt, Cause, JobRecord, State, TaskId
 from rota.model.spec import role_and_index
+from rota.model.stacks import folded
 from rota.server.access.permissions import Permissions
+from rota.server.dashboard.data import leaves_of
+from rota.server.dashboard.job_actions import Action, Actions
+from rota.server.jobs.stacks import attempts_to_ask
+from rota.server.nodes.links import Links
 from rota.server.jobs.slow_work import AnyRequest
 from rota.server.jobs.viewer import Viewer
 from rota.server.monitoring.task_use import Meters
@@ -36,12 +41,14 @@ class TaskAttempt(Struct):
 
 
 class Task(Struct):
-    """One task, with its latest attempts, and the settings of its trial in a sweep."""
+    """One task, with the settings of its trial in a sweep. The chosen one has its latest attempts."""
 
     name: str
     group: views.TaskGroup
-    attempts: list[TaskAttempt]
+    is_held: bool
     settings: dict[str, str]
+    actions: list[Action]
+    attempts: list[TaskAttempt] = []
 
 
 class Port(Struct):
@@ -54,11 +61,12 @@ class Port(Struct):
 class JobPage(Struct):
     """The page of one job. `task` is the chosen task, or the only one."""
 
-    job: views.Job
+    job: views.JobStatus
+    leaves: list[str]
     may_manage: bool
-    roles: list[views.Role]
-    time_s: float | None
-    tasks: list[views.TaskGroup]
+    actions: list[Action]
+    has_stacks: bool
+    tasks: list[Task]
     next_offset: int | None
     task: Task | None
     ports: list[Port]
@@ -66,8 +74,8 @@ class JobPage(Struct):
 
 _PUBLIC: dict[type[Struct], str] = {
     **public_fields.PUBLIC,
-    JobPage: "job may_manage roles time_s tasks next_offset task",
-    Task: "name group attempts",
+    JobPage: "job leaves may_manage tasks next_offset task",
+    Task: "name group is_held attempts",
     TaskAttempt: "allocated_at attempt outcome",
 }
 
@@ -91,37 +99,79 @@ async def job_page(
     only = role_and_index(record.admitted.spec, task) if task else None
     if not only and sum(whole.counts.values()) == 1 and whole.tasks:
         only = whole.tasks[0].role, whole.tasks[0].spans[0][0]
-    listed = [each for each in whole.tasks if wanted in (None, each.state)]
-    roles, end = job_views.roles(record.admitted), offset + _TASKS_PER_PAGE
+    actions, end = Actions(reader, permissions, caller, record), offset + _TASKS_PER_PAGE
+    groups = [each for each in whole.tasks if wanted in (None, each.state)]
+    listed = [*islice(_one_by_one(record, groups), offset, end + 1)]
+    chosen = only and _task(record, actions, _group_of(whole, only), only[1])
+    if chosen and only:
+        chosen.attempts = _attempts(reader.store, meters, record.id, only, chosen.group)
+    status = viewer.brief_status(caller, record)
+    is_running = chosen.group.state is State.RUNNING if chosen else status.counts[State.RUNNING]
     page = JobPage(
-        views.Job(**{key: asdict(whole)[key] for key in views.Job.__struct_fields__}),
+        status,
+        leaves_of(reader),
         is_own,
-        roles,
-        whole.time_s,
-        listed[offset:end],
-        end if end < len(listed) else None,
-        only and _task(reader.store, meters, record, whole, only),
-        [*islice(_ports(reader, record.id, only), _MOST_PORTS)],
+        actions.on_job(status.counts),
+        bool(is_running) and not reader.cluster.kubernetes,
+        [_task(record, actions, *each) for each in listed[:_TASKS_PER_PAGE]],
+        end if len(listed) > _TASKS_PER_PAGE else None,
+        chosen,
+        [*islice(_ports(reader, record, only), _MOST_PORTS)],
     )
     return page if is_own else public_fields.for_others(page, _PUBLIC)
 
 
-def _task(
-    store: Store, meters: Meters, job: JobRecord, whole: views.Overview, which: TaskId
-) -> Task:
+@get("/data/jobs/{id:int}/stacks")
+async def stacks(
+    id: JobId,
+    reader: Reader,
+    permissions: Permissions,
+    links: Links,
+    caller: Caller,
+    task: TaskName = None,
+) -> list[str]:
+    """The lines that `rota stacks` prints."""
+    attempts = attempts_to_ask(reader, permissions.managed(caller, id), task)
+    return [*folded(await links.stacks(attempts))]
+
+
+def _one_by_one(
+    job: JobRecord, groups: list[views.TaskGroup]
+) -> Iterator[tuple[views.TaskGroup, int]]:
+    """Each task's group and index, in an order that no change of state disturbs."""
+    places = {role.name: at for at, role in enumerate(job.admitted.spec.roles)}
+    spans = [(group, span) for group in groups for span in group.spans]
+    for group, (first, last) in sorted(spans, key=lambda each: (places[each[0].role], each[1])):
+        yield from ((group, index) for index in range(first, last + 1))
+
+
+def _group_of(job: views.Overview, which: TaskId) -> views.TaskGroup:
     role, index = which
-    own = (each for each in whole.tasks if each.role == role)
-    group = next((each for each in own if any(a <= index <= b for a, b in each.spans)), None)
-    if group is None:
-        raise NotFoundError(f"job {job.id} has no task {role}.{index}")
-    stored = store.attempts(job.id, max(0, group.attempt - _MOST_ATTEMPTS), task=which)
-    attempts = [
-        TaskAttempt(each.allocated_at, job_views.attempt(meters.with_use(each)), _outcome(each))
-        for each in stored
-    ]
+    for group in job.tasks:
+        if group.role == role and any(first <= index <= last for first, last in group.spans):
+            return group
+    raise NotFoundError(f"job {job.id} has no task {role}.{index}")
+
+
+def _task(job: JobRecord, actions: Actions, group: views.TaskGroup, index: int) -> Task:
     sweep = job.admitted.spec.sweep
     settings = sweep.settings(index).items() if sweep else ()
-    return Task(f"{role}.{index}", group, attempts, {k: job_views.readable(v) for k, v in settings})
+    return Task(
+        f"{group.role}.{index}",
+        replace(group, spans=[(index, index)]),
+        group.state is State.WAITING and bool(group.held or job.admitted.held_by),
+        {name: job_views.readable(value) for name, value in settings},
+        actions.on_task(group, index),
+    )
+
+
+def _attempts(
+    store: Store, meters: Meters, id: int, which: TaskId, group: views.TaskGroup
+) -> list[TaskAttempt]:
+    return [
+        TaskAttempt(each.allocated_at, job_views.attempt(meters.with_use(each)), _outcome(each))
+        for each in store.attempts(id, max(0, group.attempt - _MOST_ATTEMPTS), task=which)
+    ]
 
 
 def _outcome(attempt: Attempt) -> str:
@@ -130,10 +180,11 @@ def _outcome(attempt: Attempt) -> str:
     return task_state(replace(attempt, retry=None), attempt.round, job_decided=False)
 
 
-def _ports(reader: Reader, id: int, only: TaskId | None) -> Iterator[Port]:
-    job, nodes = reader.cluster.jobs.get(id), reader.cluster.scheduler.nodes
+def _ports(reader: Reader, record: JobRecord, only: TaskId | None) -> Iterator[Port]:
+    """The ports to link to. A service's own is reached through its address instead."""
+    job, nodes = reader.cluster.jobs.get(record.id), reader.cluster.scheduler.nodes
     for each in job.live_attempts() if job else ():
         if only in (None, (each.id.role, each.id.index)):
             task, host = f"{each.id.role}.{each.id.index}", nodes[each.node].info.address
-            for name in sorted(each.ports.keys() - {RENDEZVOUS}):
+            for name in sorted(each.ports.keys() - {RENDEZVOUS, record.admitted.spec.served_port}):
                 yield Port(task, name, host or LOOPBACK, each.ports[name][0])

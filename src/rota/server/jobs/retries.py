@@ -16,6 +16,16 @@ from rota.server.reader import Reader
 from rota.server.writer import Writer
 
 
+def what_is_gone(reader: Reader, job: JobRecord) -> str | None:
+    """What the server has removed that an ended job would need in order to run again, in words."""
+    keep_s, snapshot = reader.settings.keep_logs_s, job.admitted.spec.snapshot
+    if keep_s and (job.ended_at or 0) < clock.now() - keep_s:
+        return f"job {job.id} is too old, and its environment is gone"
+    if snapshot and not reader.store.snapshots.has(job.user, snapshot):
+        return f"the server no longer has the snapshot of job {job.id}"
+    return None
+
+
 class Retries:
     """The retries of one request."""
 
@@ -82,15 +92,8 @@ class Retries:
     def _whole(self, job: JobRecord, room: ExitStack) -> tuple[JobRecord, list[Attempt]]:
         """An ended job as it was submitted. Raises if it is not all there, or has no room."""
         self._intake.check_disk()
-        keep_s, snapshot = self._reader.settings.keep_logs_s, job.admitted.spec.snapshot
-        if keep_s and (job.ended_at or 0) < clock.now() - keep_s:
-            raise RotaError(
-                f"job {job.id} is too old, and its environment is gone; submit it again"
-            )
-        if snapshot and not self._reader.store.snapshots.has(job.user, snapshot):
-            raise RotaError(
-                f"the server no longer has the snapshot of job {job.id}; submit it again"
-            )
+        if gone := what_is_gone(self._reader, job):
+            raise RotaError(f"{gone}; submit it again")
         whole = self._reader.store.whole(job.id)
         if job.id not in self._counted:  # it may be both named and a follower
             spec = whole[0].admitted.spec

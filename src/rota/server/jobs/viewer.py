@@ -13,7 +13,7 @@ from rota.jobs.views import job_views
 from rota.jobs.views.overview import overview
 from rota.model import public_fields, views
 from rota.model.errors import NotFoundError
-from rota.model.records import Attempt, AttemptId, JobRecord, JobSummary
+from rota.model.records import Attempt, AttemptId, JobRecord, JobSummary, TaskId
 from rota.model.spec import role_and_index
 from rota.server.access.permissions import Permissions
 from rota.server.jobs.slow_work import AnyRequest, SlowWork
@@ -25,6 +25,7 @@ from rota.store.job_lists import JobFilter
 
 _MANY_TASKS = 2000
 _MOST_WITH_SERIES = 100
+_NO_TASK = ("", 0)
 
 
 class ReadyTasks(set[AttemptId]):
@@ -106,6 +107,25 @@ class Viewer:
     ) -> Callable[[], views.JobStatus]:
         """Reads the cluster, and returns what finishes the answer: in any thread, if `apart`."""
         only = role_and_index(job.admitted.spec, task) if task else None
+        finish = self._read_status(caller, job)
+
+        def with_tasks() -> views.JobStatus:
+            status = finish(self._reader.store.attempts(job.id, task=only, apart=apart), only)
+            if task and not status.tasks:
+                raise NotFoundError(
+                    f"job {job.id} has no task {task}; `rota status {job.id}` lists them"
+                )
+            return status
+
+        return with_tasks
+
+    def brief_status(self, caller: Caller, job: JobRecord) -> views.JobStatus:
+        """A job's status without its tasks, or what is worked out from their attempts."""
+        return self._read_status(caller, job)([], _NO_TASK)
+
+    def _read_status(
+        self, caller: Caller, job: JobRecord
+    ) -> Callable[[Sequence[Attempt], TaskId | None], views.JobStatus]:
         cluster = self._reader.cluster
         draft, live = job_views.StatusDraft(cluster, job), cluster.jobs.get(job.id)
         running = (
@@ -115,8 +135,7 @@ class Viewer:
         progress_at = self._silences.progress_at(live) if live else None
         is_own, ready = self._permissions.may_manage(caller, job), len(self._ready & {*running})
 
-        def finish() -> views.JobStatus:
-            stored = self._reader.store.attempts(job.id, task=only, apart=apart)
+        def finish(stored: Sequence[Attempt], only: TaskId | None) -> views.JobStatus:
             attempts = [running.get(each.id, each) for each in stored]
             if len(attempts) > _MOST_WITH_SERIES:
                 attempts = [
@@ -124,10 +143,6 @@ class Viewer:
                     for each in attempts
                 ]
             status = replace(draft.finish(attempts, only), progress_at=progress_at)
-            if task and not status.tasks:
-                raise NotFoundError(
-                    f"job {job.id} has no task {task}; `rota status {job.id}` lists them"
-                )
             if status.service:
                 status = replace(status, service=replace(status.service, ready=ready))
             if threat:

@@ -14,9 +14,11 @@ from rota.model.records import Attempt
 from rota.model.requests import Action, Edit, Scaling, Update
 from rota.server.access.permissions import Permissions
 from rota.server.jobs.edits import Edits
+from rota.server.jobs.slow_work import AnyRequest
+from rota.server.jobs.viewer import Viewer
 from rota.server.nodes.links import Links
 from rota.server.reader import Reader
-from rota.server.routes.parameters import JobId, TaskName
+from rota.server.routes.parameters import JobId, StateFilter, TaskName
 from rota.server.writer import Writer
 
 
@@ -79,16 +81,35 @@ async def requeue(
 async def retry(
     id: JobId,
     edits: Edits,
+    viewer: Viewer,
+    permissions: Permissions,
     caller: Caller,
+    request: AnyRequest,
     task: TaskName = None,
     failed: bool = False,
+    in_state: StateFilter = None,
     hold: bool = False,
 ) -> views.Job:
-    """Run the tasks that have ended again, or only those that `failed`, in the same job.
+    """Run the tasks that have ended again, in the same job.
 
-    The jobs that were cancelled because of how it ended come back with it.
+    `failed` takes only those that failed or never got to finish, and `state` only those in that
+    state. The jobs that were cancelled because of how it ended come back with it.
     """
-    return await _edit(edits, caller, "retry", id, task, failed=failed, hold=hold)
+    if not in_state:
+        return await _edit(edits, caller, "retry", id, task, failed=failed, hold=hold)
+    if task:
+        raise InputError("`state` and `task` each choose the tasks; leave one out")
+    permissions.managed(caller, id)
+    tasks = [
+        f"{group.role}.{index}"
+        for group in (await viewer.overview(caller, id, True, request)).tasks
+        if group.state is in_state
+        for first, last in group.spans
+        for index in range(first, last + 1)
+    ]
+    if not tasks:
+        raise RotaError(f"job {id} has no {in_state} task")
+    return await _edit(edits, caller, "retry", id, *tasks, failed=failed, hold=hold)
 
 
 @post("/v1/jobs/{id:int}/signal", status_code=HTTP_200_OK)
@@ -151,9 +172,9 @@ async def update(
 
 
 async def _edit(
-    edits: Edits, caller: Caller, action: Action, id: int, task: str | None, **terms: bool
+    edits: Edits, caller: Caller, action: Action, id: int, *tasks: str | None, **terms: bool
 ) -> views.Job:
-    one = Edit(action, (f"{id}.{task}" if task else str(id),), **terms)
+    one = Edit(action, tuple(f"{id}.{each}" if each else str(id) for each in tasks), **terms)
     outcome = (await edits.apply(caller, one))[id]
     if isinstance(outcome, RotaError):
         raise outcome

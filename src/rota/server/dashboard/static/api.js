@@ -11,7 +11,7 @@ export class Refusal extends Error {
 
 export const session = () => localStorage.getItem(SECRET);
 
-/** The server's clock less the browser's, in seconds. It is 0 unless they clearly differ. */
+/** The server's clock less the browser's, in seconds. */
 export let skewS = 0;
 
 async function send(method, path, { body, signal, patienceS = PATIENCE_S, secret = session() } = {}) {
@@ -22,9 +22,10 @@ async function send(method, path, { body, signal, patienceS = PATIENCE_S, secret
     headers: secret ? { Authorization: `Bearer ${secret}` } : {},
     body: body && JSON.stringify(body),
   });
-  const differsS = (Date.parse(response.headers.get("Date")) - Date.now()) / 1000;
-  skewS = Math.abs(differsS) > PATIENCE_S ? differsS : 0;
-  if (!response.ok) throw new Refusal(response.status, (await response.json()).error);
+  if (!response.ok) {
+    const { error } = await response.json();
+    throw typeof error === "string" ? new Refusal(response.status, error) : new Error("the answer is not rota's");
+  }
   return response;
 }
 
@@ -33,6 +34,14 @@ export const queryString = (values) =>
 
 export const get = async (path, query = {}, options = {}) =>
   (await send("GET", `${path}?${queryString(query)}`, options)).json();
+
+/** Who the viewer is. The answer also sets the clock, which moves only as far as it is proved wrong. */
+export async function whoAmI() {
+  const sent = Date.now() / 1000;
+  const info = await get("/v1/info");
+  skewS = Math.min(Math.max(skewS, info.now - Date.now() / 1000), info.now - sent);
+  return info;
+}
 
 export const post = (path, query = {}) => send("POST", `${path}?${queryString(query)}`);
 

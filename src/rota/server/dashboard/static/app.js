@@ -1,6 +1,7 @@
 // Signs in, finds the page for the address, and keeps it up to date.
 // A page has `load(page)`, `draw(data, page)`, and perhaps `everyS`.
-import { get, Refusal, session, signIn, signOut } from "./api.js";
+// While `page.isLoading`, its data is of an earlier query, and only its heading and choices are shown.
+import { Refusal, session, signIn, signOut, whoAmI } from "./api.js";
 import { clusterPage, nodePage } from "./cluster.js";
 import { h, patch } from "./dom.js";
 import { eventsPage } from "./events.js";
@@ -15,6 +16,8 @@ const DETAILS = { jobs: jobPage, nodes: nodePage };
 const EVERY_S = 2;
 const STALE_AFTER_S = 15;
 const HOW_TO_SIGN_IN = "For a link that signs you in, run `rota ui`.";
+const UNANSWERED = "The server did not answer, so that may not have been done.";
+const HOW_TO_RECOVER = "This page recovers by itself when the server is back. If it does not, its port has changed: run `rota ui`.";
 const noSuchPage = { load: () => Promise.reject(new Refusal(404, "the dashboard has no such page")) };
 
 // All of these belong to one session, and go when it does.
@@ -29,13 +32,14 @@ function open() {
   const kinds = id ? DETAILS : TABS;
   const isNew = page?.path !== path;
   if (isNew) {
+    if (page && caller) note = undefined;
     page?.leaving.abort();
     const kind = Object.hasOwn(kinds, tab) && !rest.length ? kinds[tab] : noSuchPage;
     // `kept` is the page's own, for as long as it is open.
     page = { kind, tab, path, id, leaving: new AbortController(), kept: {}, draw, refresh, go, act };
     document.title = `${[sentence(tab), id].filter(Boolean).join(" ")} · rota`;
   }
-  page.query = Object.fromEntries(new URLSearchParams(query));
+  if (query !== page.search) Object.assign(page, { search: query, query: Object.fromEntries(new URLSearchParams(query)), isLoading: true });
   draw();
   if (isNew && caller) document.querySelector("main").focus({ preventScroll: true }), scrollTo(0, 0);
   refresh();
@@ -53,15 +57,15 @@ function go(query) {
   open();
 }
 
-/** Does what a button is for. If that fails, a note says why until it is dismissed. */
+/** Does what a button is for. If that fails, a note says why for as long as the page is open. */
 async function act(action) {
   note = undefined;
   try {
     await action();
   } catch (error) {
-    note = error instanceof Refusal ? sentence(error.message) : "The server did not answer, so that may not have been done.";
+    note = error instanceof Refusal ? sentence(error.message) : UNANSWERED;
   }
-  refresh();
+  await refresh();
 }
 
 /** With `isRoutine`, a page that is slow to load only checks that the server is there, until it is due. */
@@ -71,11 +75,11 @@ async function refresh(isRoutine) {
   const asked = page;
   const turn = (asked.turn = Symbol());
   const began = Date.now();
-  const isDue = !isRoutine || asked.problem || began >= asked.dueAt;
+  const isDue = !isRoutine || asked.problem || asked.isLoading || began >= asked.dueAt;
   clearTimeout(asked.timer);
   let data, problem;
   try {
-    const who = caller && isDue ? caller : await get("/v1/info");
+    const who = caller && !isRoutine ? caller : await whoAmI();
     if (asked === page) caller = who;
     if (isDue) data = await asked.kind.load(asked);
   } catch (error) {
@@ -84,7 +88,10 @@ async function refresh(isRoutine) {
   if (asked !== page || turn !== asked.turn) return;
   if (problem?.status === 401) return endSession();
   if (isDue) page.dueAt = began + 1000 * Math.max(page.kind.everyS ?? 0, 5 * secondsSince(began));
-  if (!isOutage(problem)) Object.assign(page, { answeredAt: Date.now(), data: problem ? undefined : (data ?? page.data) });
+  if (!isOutage(problem)) {
+    if (isOutage(page.problem) && note === UNANSWERED) note = undefined;
+    Object.assign(page, { answeredAt: Date.now(), isLoading: false, data: problem ? undefined : (data ?? page.data) });
+  }
   page.problem = problem;
   draw();
   page.timer = setTimeout(() => asked === page && !document.hidden && refresh(true), 1000 * EVERY_S);
@@ -111,20 +118,25 @@ function draw() {
   if (!ownSession) {
     return patch(document.body, [h("main.signed-out", h("h1", "You are signed out"), h("p", withCode(note ?? HOW_TO_SIGN_IN)))]);
   }
-  const { problem, data, kind, answeredAt } = page;
+  const { problem, data, kind, answeredAt, isLoading } = page;
   const isStale = isOutage(problem) || secondsSince(answeredAt) > STALE_AFTER_S;
   clock.stoppedAt = isStale ? answeredAt : undefined;
   const content = problem && !isOutage(problem) ? refusal(problem) : data && kind.draw(data, page);
   patch(document.body, [
-    h("div.top", header(), h("div", { role: "alert" }, isStale && outage(problem, data && answeredAt), note && notice())),
-    h("main", { tabindex: -1, class: isStale && "stale" }, h("div", { key: page.path }, content)),
+    h("div.top", header(), h("div", { role: "alert" }, isStale && outage(problem, !isLoading && data && answeredAt), note && notice())),
+    h(
+      "main",
+      { tabindex: -1, class: isStale && "stale", "aria-busy": isLoading && "true" },
+      h("div.page", { key: page.path }, content),
+      isLoading && h("p.loading", { role: "status" }, "Loading…"),
+    ),
   ]);
 }
 
 function outage(problem, since) {
   const what = !problem ? "Updating…" : problem instanceof Refusal ? `${sentence(problem.message)}.` : "The server is not answering.";
   const age = since ? ` What you see is out of date: it is from ${moment(since / 1000)}.` : "";
-  return h("p.alert", withCode(`${what}${age}${problem ? " This page will recover by itself." : ""}`));
+  return h("p.alert", withCode(`${what}${age}${problem ? ` ${HOW_TO_RECOVER}` : ""}`));
 }
 
 const notice = () => h("p.alert", withCode(note), h("button.plain", { onclick: () => ((note = undefined), draw()) }, "Dismiss"));
@@ -163,6 +175,8 @@ async function follow(event) {
 }
 
 addEventListener("hashchange", follow);
+// By the second click of a double-click, another button may be where the first was.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.stopPropagation(), { capture: true });
 for (const name of ["storage", "pageshow"]) addEventListener(name, () => page && ownSession !== session() && startAfresh());
 document.addEventListener("visibilitychange", () => document.hidden || !page || (draw(), refresh()));
 follow();

@@ -30,15 +30,29 @@ export function patch(parent, children) {
       node = made;
     }
     if (child.isElement) update(node, child);
-    else if (node.data !== String(child)) node.data = child;
+    else if (node.data !== String(child)) rewrite(node, String(child));
   });
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
 }
 
+/** Whether someone has scrolled back in the element, or has selected some of its text. */
+export function isBeingRead(element) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.containsNode(element, true);
+  return isSelected || element.scrollHeight - element.scrollTop - element.clientHeight > 4;
+}
+
+/** Replaces the text from its first change on, so that a selection before that stays. */
+function rewrite(node, text) {
+  const old = node.data;
+  let same = 0;
+  while (same < old.length && old[same] === text[same]) same += 1;
+  node.replaceData(same, old.length - same, text.slice(same));
+}
+
 function update(element, { props, children }) {
   const before = element.props ?? {};
-  const wasAtEnd =
-    props.follows && element.scrollHeight - element.scrollTop - element.clientHeight < 40;
+  const wasAtEnd = props.follows && !isBeingRead(element);
   element.props = props;
   patch(element, children);
   for (const name in { ...before, ...props }) {

@@ -1,40 +1,37 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
+import { stateBadge } from "./job_facts.js";
 import * as p from "./parts.js";
+import { queueTag } from "./queue_tag.js";
 
-const STATES = ["waiting", "running", "succeeded", "failed", "cancelled"];
+const STATES = ["waiting", "held", "running", "succeeded", "failed", "cancelled"];
 const FILTERS = ["name", "user", "queue", "state"];
 
 export const jobsPage = {
   load: (page) => get("/ui/data/jobs", page.query),
   draw({ jobs, leaves, has_more }, page) {
-    const { before, ...filters } = page.query;
-    const isFiltered = before || FILTERS.some((key) => filters[key]);
+    const filters = p.firstPage(page.query, "before");
+    const isFiltered = page.query.before || FILTERS.some((key) => filters[key]);
     const rows = jobs.map((job) => [
       p.jobLink(job.id),
       h("a.clipped", { href: p.href(`jobs/${job.id}`), tabindex: -1, title: job.name }, job.name),
+      stateBadge(job),
       job.user,
-      [p.swatch(leaves.indexOf(job.queue)), p.short(job.queue)],
-      p.badge(job.held_by && job.state === "waiting" ? "held" : job.state),
+      queueTag(job.queue, leaves),
       tasks(job),
       p.moment(job.submitted_at),
-      job.started_at && p.duration((job.ended_at ?? p.now()) - job.started_at),
-      h("span.why", { title: job.reason }, p.withCode(job.reason)),
+      job.started_at && p.duration(job.ran_s),
+      job.reason && h("span.why", { title: job.reason }, p.withCode(job.reason)),
     ]);
     return [
       h("div.heading", h("h1", "Jobs"), form(filters, leaves, page)),
       h(
         "section.card",
         rows.length
-          ? p.table(["Job", "Name", "User", "Queue", "State", "Tasks#", "Submitted", "Ran for#", "Why"], rows)
+          ? p.table(["Job", "Name", "State", "User", "Queue", "Tasks#", "Submitted", "Ran for#", "Why"], rows)
           : p.empty(...(isFiltered ? ["No job matches."] : ["There are no jobs yet. Try ", "rota run -- hostname"])),
       ),
-      h(
-        "nav.pages",
-        { "aria-label": "Pages of jobs" },
-        h("a", { href: p.href("jobs", filters), hidden: !before }, "← Newest"),
-        h("a", { href: p.href("jobs", { ...filters, before: jobs.at(-1)?.id }), hidden: !has_more }, "Older →"),
-      ),
+      p.pages(page, "before", has_more && jobs.at(-1).id, ["Newest", "Newer", "Older"]),
     ];
   },
 };

@@ -82,8 +82,25 @@ export const facts = (pairs) =>
 export function table(headings, rows) {
   const kind = (at) => ({ class: headings[at].endsWith("#") && "number" });
   const head = headings.map((text, at) => h("th", { scope: "col", ...kind(at) }, text.replace(/#$/, "")));
-  const body = rows.map((cells) => h("tr", { key: cells[0]?.props?.href }, cells.map((cell, at) => h("td", kind(at), cell))));
+  const body = rows.map((cells) => h("tr", { key: cells[0]?.props?.href }, cells.map((cell, at) => h("td", { ...kind(at), "data-label": headings[at].replace(/#$/, "") }, cell))));
   return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", body)));
+}
+
+/** The query of a list's first page. `key` is its cursor. */
+export const firstPage = (query, key) => ({ ...query, [key]: undefined, back: undefined });
+
+/** Links through a list. `next` is the cursor of its next page, and the query's `back` has those of earlier ones. */
+export function pages(page, key, next, [first, previous, onward]) {
+  const cursors = [...(page.query.back?.split(".") ?? []), page.query[key]].filter(Boolean);
+  const link = (text, trail, isShown) =>
+    h("a", { href: href(page.path, { ...page.query, [key]: trail.at(-1), back: trail.slice(0, -1).join(".") }), hidden: !isShown }, text);
+  return h(
+    "nav.pages",
+    { "aria-label": "Pages of the list" },
+    link(`⇤ ${first}`, [], cursors.length > 1),
+    link(`← ${previous}`, cursors.slice(0, -1), cursors.length > 0),
+    link(`${onward} →`, [...cursors, next], next),
+  );
 }
 
 /** Links that each set one key of the page's query. The first is the default. */

@@ -1,12 +1,13 @@
-// What a terminal would show of one attempt's output: lines that are overwritten, and no colours.
-const MOST_LINE_LENGTH = 2000;
+// What a terminal would show of one stream of output: lines that are overwritten, and no colours.
+const COLUMNS = 20_000; // a longer line goes on in the next row
 const ROWS_IN_REACH = 100;
 const PIECE = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()].|\x1b[^[\]]|[\0-\x08\n-\x1f]|([^\0-\x08\n-\x1f]+)/g;
 const UNFINISHED = /\x1b(\[[0-?]{0,30}|\][^\x07\x1b]{0,500}|[()])?$/;
 
 export class Screen {
-  #decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
-  #unfinished = { stdout: "", stderr: "" };
+  #decoder = new TextDecoder();
+  #unfinished = "";
+  #isRedrawn = false;
   #rows = [];
   #row = 0;
   #column = 0;
@@ -16,15 +17,20 @@ export class Screen {
     this.newLine = newLine;
   }
 
-  write(stream, bytes) {
-    const text = this.#unfinished[stream] + this.#decoders[stream].decode(bytes, { stream: true });
+  /** The lines of the progress bars that are still being drawn. */
+  get bars() {
+    return this.#isRedrawn ? this.#rows.slice(this.#row) : [];
+  }
+
+  write(bytes) {
+    const text = this.#unfinished + this.#decoder.decode(bytes, { stream: true });
     const cut = text.match(UNFINISHED)?.index ?? text.length;
-    this.#unfinished[stream] = text.slice(cut);
+    this.#unfinished = text.slice(cut);
     for (const [piece, number, letter, plain] of text.slice(0, cut).matchAll(PIECE)) {
       if (plain) this.#print(plain);
-      else if (letter) this.#control(letter, Math.min(MOST_LINE_LENGTH, parseInt(number) || 0));
-      else if (piece === "\n") this.#line(), (this.#row += 1), (this.#column = 0);
-      else if (piece === "\r") this.#column = 0;
+      else if (letter) this.#control(letter, Math.min(COLUMNS, parseInt(number) || 0));
+      else if (piece === "\n") this.#endLine();
+      else if (piece === "\r") [this.#column, this.#isRedrawn] = [0, true];
       else if (piece === "\b") this.#column = Math.max(0, this.#column - 1);
     }
   }
@@ -39,14 +45,18 @@ export class Screen {
     return this.#rows[this.#row];
   }
 
+  #endLine() {
+    this.#line();
+    [this.#row, this.#column, this.#isRedrawn] = [this.#row + 1, 0, false];
+  }
+
   #print(plain) {
-    const line = this.#line();
-    line.text = line.text.slice(0, this.#column).padEnd(this.#column) + plain + line.text.slice(this.#column + plain.length);
-    this.#column += plain.length;
-    if (line.text.length > MOST_LINE_LENGTH) {
-      line.text = `…${line.text.slice(-MOST_LINE_LENGTH)}`;
-      this.#column = Math.min(this.#column, line.text.length);
-      line.isCut = true;
+    while (plain) {
+      if (this.#column >= COLUMNS) this.#endLine();
+      const [line, fits] = [this.#line(), plain.slice(0, COLUMNS - this.#column)];
+      line.text = line.text.slice(0, this.#column).padEnd(this.#column) + fits + line.text.slice(this.#column + fits.length);
+      this.#column += fits.length;
+      plain = plain.slice(fits.length);
     }
   }
 
@@ -55,7 +65,7 @@ export class Screen {
     if ("AF".includes(letter)) this.#row = Math.max(0, this.#row - times);
     if ("BE".includes(letter)) this.#row = Math.min(this.#rows.length, this.#row + times);
     if ("EFG".includes(letter)) this.#column = letter === "G" ? times - 1 : 0;
-    if ("CD".includes(letter)) this.#column = Math.min(MOST_LINE_LENGTH, Math.max(0, this.#column + (letter === "C" ? times : -times)));
+    if ("CD".includes(letter)) this.#column = Math.min(COLUMNS, Math.max(0, this.#column + (letter === "C" ? times : -times)));
     const line = this.#rows[this.#row];
     if (letter === "K" && line) line.text = [line.text.slice(0, this.#column), line.text.slice(this.#column).padStart(line.text.length), ""][number] ?? line.text;
   }
