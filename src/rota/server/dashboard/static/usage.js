@@ -1,6 +1,8 @@
 import { download, get } from "./api.js";
 import { h } from "./dom.js";
 import * as p from "./parts.js";
+import { byQueue } from "./subtotals.js";
+import { waste } from "./waste.js";
 
 const [HOUR, DAY] = [3600, 86400];
 const SPANS = {
@@ -9,56 +11,99 @@ const SPANS = {
   month: { text: "30 days", periods: 30, span_s: 30 * DAY },
   year: { text: "365 days", periods: 52, span_s: 365 * DAY },
 };
+const VIEWS = { allocated: "Allocated", waste: "Waste" };
 const MEASURES = { gpu_hours: "GPUs", cpu_hours: "CPUs" };
-const MOST_SERIES = 7;
+const MOST_PEOPLE = 7;
+const PATIENT = { patienceS: 30 };
+
+const chosen = (options, key) => (Object.hasOwn(options, key) ? key : Object.keys(options)[0]);
+const askedBy = ({ query }) => ({ span: chosen(SPANS, query.span), view: chosen(VIEWS, query.view) });
 
 export const usagePage = {
   everyS: 60,
-  load(page) {
-    const { periods, span_s } = Object.hasOwn(SPANS, page.query.span) ? SPANS[page.query.span] : SPANS.day;
-    return get("/ui/data/usage", { span_s, periods }, { patienceS: 30 });
+  async load(page) {
+    const asked = askedBy(page);
+    const { periods, span_s } = SPANS[asked.span];
+    const [usage, leaves] = await Promise.all([get("/ui/data/usage", { span_s, periods }, PATIENT), get("/ui/data/leaves", {}, PATIENT)]);
+    const report = asked.view === "waste" && (await get("/v1/waste", { since: usage.since, until: usage.until }, PATIENT));
+    return { ...asked, ...usage, leaves, report };
   },
   draw(data, page) {
-    const rows = data.used.flat();
-    const offered = rows.some((row) => row.gpu_hours) ? MEASURES : { cpu_hours: "CPUs" };
-    const measure = Object.hasOwn(offered, page.query.of) ? page.query.of : Object.keys(offered)[0];
-    const spans = Object.fromEntries(Object.entries(SPANS).map(([key, span]) => [key, span.text]));
-    const onclick = () => page.act(() => download("/ui/data/usage/csv", { since: data.since, until: data.until }, "usage.csv"));
+    const { span, view } = askedBy(page);
+    const isLoaded = data.span === span && data.view === view;
+    const offered = data.used.flat().some((row) => row.gpu_hours) ? MEASURES : { cpu_hours: "CPUs" };
+    const spans = Object.entries(SPANS).map(([key, { text }]) => [key, text]);
+    const { since, until } = data;
+    const onclick = () => page.act(() => download("/ui/data/usage/csv", { since, until }, `usage-${stamp(since)}-to-${stamp(until)}.csv`));
     return [
-      h("div.heading", h("h1", "Usage"), p.choices("Resource", page, "of", offered), p.choices("Period", page, "span", spans), h("button", { onclick }, "Download CSV")),
-      h("p.dim", `From ${p.moment(data.since)} to ${p.moment(data.until)}. These are hours allocated, whether or not they were put to use.`),
-      rows.length
-        ? h("div.halves", breakdown("By team", "queue", data, measure), breakdown("By person", "user", data, measure))
-        : h("section.card", p.empty("Nothing ran in this period.")),
+      h(
+        "div.heading",
+        h("h1", "Usage"),
+        p.choices("View", page, "view", VIEWS),
+        p.choices("Resource", page, "of", offered),
+        p.choices("Period", page, "span", spans),
+        view === "allocated" && h("button", { onclick, disabled: !isLoaded }, "Download CSV"),
+      ),
+      isLoaded ? figures(data, chosen(offered, page.query.of)) : h("section.card", p.empty("Loading…")),
     ];
   },
 };
 
-function breakdown(title, key, { used, since, period_s }, measure) {
-  const hours = (rows, of = measure) => p.sum(rows, (row) => row[of]);
-  const groups = [...Map.groupBy(used.flat(), (row) => row[key])].sort(([, a], [, b]) => hours(b) - hours(a));
-  const series = groups.slice(0, MOST_SERIES).map(([name]) => name);
-  const lengthH = period_s / HOUR;
-  const top = roundUp(Math.max(...used.map((rows) => hours(rows) / lengthH)));
-  const column = (rows, at) => {
-    const parts = [...Map.groupBy(rows, (row) => series.indexOf(row[key]))].sort(([a], [b]) => (a >>> 0) - (b >>> 0));
-    const piece = ([place, own]) => {
-      const average = hours(own) / lengthH;
-      const title = `${p.short(series[place] ?? "others")}: ${p.number(average)} from ${p.moment(since + at * period_s)}`;
-      return h("span.marked", { title, "data-mark": average > top / 14 && p.mark(place), vars: { colour: p.colour(place), part: p.percent(average, top) } });
+/** A local time that can be part of a file's name. */
+function stamp(seconds) {
+  const local = new Date(1000 * (seconds - 60 * new Date(1000 * seconds).getTimezoneOffset()));
+  return local.toISOString().slice(0, 16).replace(":", "");
+}
+
+function figures(data, measure) {
+  const { since, until, used, leaves, report } = data;
+  const meaning = report ? `These are hours of ${MEASURES[measure]}, each counted once.` : "These are hours allocated, whether or not they were put to use.";
+  const content = () => (report ? waste(report, leaves, measure) : h("div.halves", byTeam(data, measure), byPerson(data, measure)));
+  return [h("p.dim", `From ${p.moment(since)} to ${p.moment(until)}. ${meaning}`), used.flat().length ? content() : h("section.card", p.empty("Nothing ran in this period."))];
+}
+
+const hours = (rows, measure) => p.sum(rows, (row) => row[measure]);
+
+function byTeam(data, measure) {
+  const { used, leaves } = data;
+  const seriesOf = ({ queue }) => {
+    const at = leaves.indexOf(queue);
+    return { at, name: at < 0 ? "former queues" : p.short(queue), colour: p.colour(at), mark: p.mark(at) };
+  };
+  const groups = byQueue(used.flat(), leaves, (rows) => hours(rows, measure));
+  return p.card("By team", chart("By team", data, measure, seriesOf), totals("Queue", groups, used.flat(), measure));
+}
+
+/** People have numbers and shades of one hue, so that none is taken for a queue. */
+function byPerson(data, measure) {
+  const rows = data.used.flat();
+  const people = [...Map.groupBy(rows, (row) => row.user)].sort(([, a], [, b]) => hours(b, measure) - hours(a, measure));
+  const first = people.slice(0, MOST_PEOPLE).map(([name]) => name);
+  const seriesOf = ({ user }) => {
+    const at = first.indexOf(user);
+    return at < 0 ? { at, name: "others", colour: "var(--line)" } : { at, name: user, colour: `oklch(${0.36 + ((3 * at) % MOST_PEOPLE) * 0.055} 0.05 250)`, mark: at + 1 };
+  };
+  const heading = (user) => {
+    const { colour, mark } = seriesOf({ user });
+    return [h("span.swatch.marked", { vars: { colour }, "data-mark": mark }), h("a", { href: p.href("jobs", { user: `"${user}"` }) }, user)];
+  };
+  return p.card("By person", chart("By person", data, measure, seriesOf), totals("User", people.map(([user, own]) => [heading(user), own]), rows, measure));
+}
+
+function chart(title, { used, since, period_s }, measure, seriesOf) {
+  const average = (rows) => hours(rows, measure) / (period_s / HOUR);
+  const top = roundUp(Math.max(...used.map(average)));
+  const column = (rows, period) => {
+    const parts = [...Map.groupBy(rows, (row) => seriesOf(row).at)].sort(([a], [b]) => (a >>> 0) - (b >>> 0));
+    const piece = ([, own]) => {
+      const { name, colour, mark } = seriesOf(own[0]);
+      const title = `${name}: ${p.number(average(own))} from ${p.moment(since + period * period_s)}`;
+      return h("span.marked", { title, "data-mark": average(own) > top / 14 && mark, vars: { colour, part: p.percent(average(own), top) } });
     };
     return h("div.column", parts.map(piece));
   };
-  const total = hours(used.flat());
-  const row = ([name, own]) => [
-    [p.swatch(series.indexOf(name)), h("a", { href: p.href("jobs", { [key]: key === "user" ? `"${name}"` : name }) }, key === "queue" ? p.short(name) : name)],
-    p.hours(hours(own, "gpu_hours")),
-    p.hours(hours(own, "cpu_hours")),
-    `${(total && (100 * hours(own)) / total).toFixed(1)}%`,
-  ];
-  return p.card(
-    title,
-    h("p.dim", `${MEASURES[measure]} allocated, on average${groups.length > MOST_SERIES ? `. Grey is all but the first ${MOST_SERIES}` : ""}`),
+  return [
+    h("p.dim", `${MEASURES[measure]} allocated, on average`),
     h(
       "div.chart",
       { role: "img", "aria-label": `${title}, over time. The table below has the totals.` },
@@ -66,8 +111,13 @@ function breakdown(title, key, { used, since, period_s }, measure) {
       h("div.columns", used.map(column)),
       h("div.times", h("span", p.moment(since)), h("span", "now")),
     ),
-    p.table([p.sentence(key), "GPU hours#", "CPU hours#", "Share#"], [...groups.map(row), [h("b", "Total"), ...row(["", used.flat()]).slice(1)]]),
-  );
+  ];
+}
+
+function totals(heading, groups, all, measure) {
+  const total = hours(all, measure);
+  const row = ([name, own]) => [name, p.hours(hours(own, "gpu_hours")), p.hours(hours(own, "cpu_hours")), `${(total && (100 * hours(own, measure)) / total).toFixed(1)}%`];
+  return p.table([heading, "GPU hours#", "CPU hours#", "Share#"], [...groups, [h("b", "Total"), all]].map(row));
 }
 
 function roundUp(value) {
