@@ -1,6 +1,5 @@
 """The routes of the pages about the cluster. No answer grows with the number of jobs."""
 
-import re
 from collections import Counter, defaultdict
 from functools import lru_cache
 
@@ -8,8 +7,7 @@ from litestar import Response, get
 from msgspec import Struct, json
 
 from rota.host import clock
-from rota.host.callers import Caller
-from rota.model import cluster_views, reasons, views
+from rota.model import cluster_views, reasons
 from rota.model.amounts import Amounts, to_amounts
 from rota.model.records import State
 from rota.model.resources import MILLI
@@ -17,13 +15,8 @@ from rota.model.windows import Window
 from rota.scheduler.explain import nodes_and_queues
 from rota.scheduler.state.entities import Node
 from rota.scheduler.state.reservation_kinds import FirmReservation
-from rota.server.jobs.viewer import Viewer
 from rota.server.monitoring.gpu_use import GpuUse, Use
 from rota.server.reader import Reader
-from rota.server.routes.parameters import OptionalId, SearchText, StateFilter
-from rota.store.job_lists import JobFilter
-
-_JOBS_PER_PAGE = 50
 
 
 class Share(Struct):
@@ -71,12 +64,6 @@ class ClusterMap(Struct):
     holders: dict[int, Holder]
 
 
-class JobList(Struct):
-    leaves: list[str]
-    jobs: list[views.Job]
-    has_more: bool
-
-
 class Queues(Struct):
     """The queues' page. `jobs` has the number of unfinished jobs by label, and then by queue."""
 
@@ -114,7 +101,7 @@ def _encoded_map(reader: Reader, gpu_use: GpuUse, now: int) -> bytes:
     records = (cluster.jobs[id].record for id in ids if id)
     holders = {each.id: Holder(each.name, each.user, each.queue) for each in records}
     states = Counter(job.state for job in cluster.jobs.values())
-    return json.encode(ClusterMap(_leaves(reader), states, nodes, holders))
+    return json.encode(ClusterMap(leaves(reader), states, nodes, holders))
 
 
 def _gpus(node: Node, uses: dict[int, Use], idle_s: dict[tuple[Node, int], int]) -> list[Gpu]:
@@ -140,32 +127,5 @@ async def queues(reader: Reader) -> Queues:
     return Queues(nodes_and_queues.queues(scheduler, clock.now()), jobs)
 
 
-@get("/data/jobs")
-async def job_list(
-    reader: Reader,
-    viewer: Viewer,
-    caller: Caller,
-    user: SearchText = "",
-    queue: SearchText = "",
-    name: SearchText = "",
-    in_state: StateFilter = None,
-    before: OptionalId = None,
-) -> JobList:
-    """List a page of jobs. `user` is a part of a name, or a whole one in double quotes.
-
-    A search for a number finds the job with that id, and then names with it.
-    """
-    name, user = name.strip(), user.strip()
-    is_quoted = len(user) > 2 and user[0] == user[-1] == '"'
-    whole, part = (user[1:-1], "") if is_quoted else ("", user)
-    wanted = JobFilter(whole, queue, name and f"*{name}*", in_state, part_of_user=part)
-    records = viewer.find(wanted, before, _JOBS_PER_PAGE + 1)
-    id = not before and re.fullmatch(r"\*#?([0-9]{1,15})(\.[\w.]*)?\*", wanted.name)
-    named = viewer.named([int(id[1])], wanted._replace(name="")) if id else ()
-    listed = {each.id: each for each in (*named, *records[:_JOBS_PER_PAGE])}
-    jobs = [viewer.job(caller, each) for each in listed.values()]
-    return JobList(_leaves(reader), jobs, len(records) > _JOBS_PER_PAGE)
-
-
-def _leaves(reader: Reader) -> list[str]:
+def leaves(reader: Reader) -> list[str]:
     return [path for path, queue in reader.cluster.scheduler.queues.items() if not queue.children]
