@@ -44,6 +44,11 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 FOR_ADMINS: tuple[Kind, ...] = ("token-created", "token-revoked", "signed-in")
 
 
+def kinds_for(role: str) -> list[Kind]:
+    """The kinds of event that a caller with that role may see."""
+    return [each for each in KINDS if role == "admin" or each not in FOR_ADMINS]
+
+
 class ClusterEvent(Struct, frozen=True, gc=False):
     """`user` did it, or else owns the job. `text` has no words that a job chose, like its name."""
 

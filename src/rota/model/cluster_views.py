@@ -51,6 +51,17 @@ class GpuHolder(Struct, frozen=True):
     share: float
 
 
+class Free(Struct, frozen=True, omit_defaults=True):
+    """What a new job could have on a node at once. `gpus` has the free part of each, by index.
+
+    The job must end by `until`, when the node is booked.
+    """
+
+    cpus: float = 0
+    gpus: dict[int, float] = {}
+    until: float | None = None
+
+
 class Node(Struct, frozen=True):
     name: str
     state: NodeState
@@ -73,6 +84,14 @@ class Node(Struct, frozen=True):
     reason_code: str = ""
     gpu_failures: dict[int, list[GpuFailure]] = {}  # the latest, by index
     features: list[str] = []
+    free: Free = Free()
+
+    @property
+    def shown_state(self) -> str:
+        """The state as people are told it. Programs are given only `state`."""
+        if self.reason_code == "needs-upgrade":
+            return self.reason_code
+        return "draining" if self.draining else self.state
 
 
 class QueueShare(Struct, frozen=True):

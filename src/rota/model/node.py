@@ -66,6 +66,10 @@ class Gpu(Struct, frozen=True):
         return self.site_name or re.sub(r"[^A-Za-z0-9.-]+", "_", self.model)
 
     @property
+    def shown_model(self) -> str:
+        return self.site_name or self.model
+
+    @property
     def description(self) -> str:
         return f"{self.model} ({phrases.size(self.mem_bytes)})" if self.mem_bytes else self.model
 

@@ -169,7 +169,10 @@ class StoppingStrays(Struct, frozen=True, tag="stopping-strays"):
 
 
 class Silent(Struct, frozen=True, tag="silent"):
+    """`note` says why the node is also drained, if it is."""
+
     since: float
+    note: str = ""
 
 
 class NeedsUpgrade(Struct, frozen=True, tag="needs-upgrade"):
@@ -241,8 +244,9 @@ def in_words(reason: JobReason | NodeReason | None, now: float) -> str:  # noqa:
             return window.in_words(now)
         case StoppingStrays():
             return "stopping tasks that were given up"
-        case Silent(since):
-            return f"not heard from for {phrases.duration(now - since)}"
+        case Silent(since, note):
+            long = f"for {phrases.duration(now - since)}" if now - since >= 1 else "any more"
+            return f"not heard from {long}" + f" ({note})" * bool(note)
         case NeedsUpgrade(version):
             return (
                 f"its agent{f' ({version})' if version else ''} needs an upgrade: install the "

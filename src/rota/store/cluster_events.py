@@ -1,6 +1,7 @@
 """The stored events, which `rota events` and webhooks read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any
 
 from msgspec import DecodeError, json
@@ -11,7 +12,7 @@ from rota.model.cluster_events import ClusterEvent
 from rota.store.database import Database
 from rota.store.schema import events
 
-_PURGE_BATCH = 20_000
+_PURGE_BATCH, _SEARCH_BATCH = 20_000, 2000
 
 
 def event_row(event: ClusterEvent) -> dict[str, Any]:
@@ -46,6 +47,31 @@ class EventTable:
         else:
             rows = self._database.read(query.where(events.c.id > after).order_by(events.c.id))
         return [replace(_event(row), id=str(row.id)) for row in rows]
+
+    def search(
+        self, kinds: Collection[str], node: str, words: str, before: int | None, limit: int
+    ) -> list[ClusterEvent]:
+        """Newest first, those about the node, if one is named, that have the words in any case.
+
+        It may read every event, and suits any thread.
+        """
+        words = " ".join(words.casefold().split())
+        found = (
+            each
+            for each in self._newest_first(kinds, before, limit)
+            if node in ("", each.node) and words in f"{each.kind} {each.text}".casefold()
+        )
+        return [*islice(found, limit)]
+
+    def _newest_first(
+        self, kinds: Collection[str], before: int | None, batch: int
+    ) -> Iterator[ClusterEvent]:
+        query = select(events).where(events.c.kind.in_(kinds)).order_by(events.c.id.desc())
+        while rows := self._database.read_apart(
+            (query if before is None else query.where(events.c.id < before)).limit(batch)
+        ):
+            yield from (replace(_event(row), id=str(row.id)) for row in rows)
+            before, batch = rows[-1].id, _SEARCH_BATCH
 
     def purge(self, before: float) -> None:
         """A batch of them. The newest always stays, so that no id is given twice."""

@@ -1,6 +1,7 @@
 """rota nodes, node"""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from rota.client.admin import Admin
 from rota.client.client import Client
 from rota.model import cluster_views, phrases
 from rota.model.errors import NotFoundError, choices
+from rota.model.free_now import free_now
 from rota.model.node import DEFAULT_RACK
 from rota.model.windows import Window
 
@@ -51,7 +53,7 @@ _gpus_option = click.option(
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @json_option
 def nodes(names: tuple[str, ...], as_json: bool) -> None:
-    """List the nodes, with what is in use on each. For those named, also each GPU's failures.
+    """Show what is free now, and what is in use on each node. Name nodes to see their GPUs.
 
     \b
     Examples:
@@ -63,6 +65,7 @@ def nodes(names: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif found:
+        click.echo(safe(f"Free now: {', '.join(free_now(found, time.time()))}") + "\n")
         print_table(
             ["NAME", "STATE", "CPUS", "MEMORY", "GPUS", "TASKS", "AGENT", "NOTES"],
             map(_node_row, found),
@@ -72,12 +75,6 @@ def nodes(names: tuple[str, ...], as_json: bool) -> None:
             print_table(["NODE", "GPU", "MODEL", "STATE", "RECENT FAILURES"], rows)
     else:
         say("no node has joined; start one with `rota agent`")
-
-
-def _state(node: cluster_views.Node) -> str:
-    if node.reason_code == "needs-upgrade":
-        return node.reason_code
-    return "draining" if node.draining else node.state
 
 
 def _node_row(node: cluster_views.Node) -> list[str]:
@@ -103,7 +100,7 @@ def _node_row(node: cluster_views.Node) -> list[str]:
     notes += filter(None, [node.container_runtime])
     return [
         node.name,
-        _state(node),
+        node.shown_state,
         f"{used.cpus:g}/{total.cpus:g}",
         f"{phrases.size(used.mem_bytes)}/{phrases.size(total.mem_bytes)}",
         f"{used.gpus:g}/{total.gpus:g}",
@@ -121,11 +118,12 @@ def _gpu_rows(node: cluster_views.Node) -> Iterator[list[str]]:
             gpu.unavailable,
             f"in use by job{'s' * (len(jobs) > 1)} {phrases.listing(jobs)}" * bool(jobs),
         ]
+        idle = "free" if gpu.index in node.free.gpus else "unavailable"
         about = [
             node.name,
             str(gpu.index),
             gpu.description,
-            "; ".join(filter(None, state)) or "free",
+            "; ".join(filter(None, state)) or idle,
         ]
         failures = [
             f"{clock(each.at)} {each.what}" + f" (job {each.job} of {each.user})" * bool(each.job)
@@ -199,7 +197,7 @@ def resume(names: tuple[str, ...], gpus: tuple[int, ...]) -> None:
         client.resume(name, gpus=gpus)
     for each in _called(client, names):
         if each.state != before[each.name].state:
-            say(f"{each.name} is {_state(each)}")
+            say(f"{each.name} is {each.shown_state}")
         _say_of_gpus(each, gpus or [g.index for g in before[each.name].devices if g.is_sick])
         for window in () if gpus else before[each.name].windows:
             still = "still" if window in each.windows else "no longer"

@@ -52,6 +52,7 @@ class _Standing:
     streak: _Streak | None = None
     set_aside_for: str | None = None
     told_state: NodeState | None = None
+    is_draining: bool = False  # it is drained, and had tasks at the last look
     maintenance: Window | None = None  # that is under way
 
     @property
@@ -73,7 +74,8 @@ class _Standing:
         if record.needs_upgrade:
             return reasons.NeedsUpgrade(record.info.version)
         if self.away_since is not None:
-            return reasons.Silent(self.away_since)
+            booked_for = self.maintenance.reason if self.maintenance else ""
+            return reasons.Silent(self.away_since, record.drained or booked_for)
         if self.maintenance and not record.drained:
             return reasons.Maintenance(self.maintenance)
         if note := record.drained or record.info.closed:
@@ -282,8 +284,10 @@ class NodeLifecycle:
         self._context.outcome.changes.nodes[name] = None
 
     def stray_exited(self, name: str, attempt: AttemptId) -> None:
-        if (node := self._nodes.get(name)) and attempt in node.strays:
-            node.strays.remove(attempt)
+        """Notes any exit, as it may be that of a stray, or of a draining node's last task."""
+        node = self._nodes.get(name)
+        if node and (attempt in node.strays or (node.is_draining and not self._has_tasks(name))):
+            node.strays.discard(attempt)
             self._refresh(name)
 
     def launch_worked(self, name: str) -> None:
@@ -377,8 +381,11 @@ class NodeLifecycle:
         node, now = self._nodes[name], self._context.now
         under_way = (each for each in node.record.windows if each.start <= now < each.end)
         node.maintenance = next((each for each in under_way if not each.team), None)
+        was_draining = node.is_draining
+        node.is_draining = node.state == "drained" and self._has_tasks(name)
+        has_changed = (node.state, node.is_draining) != (node.told_state, was_draining)
         # A restart, and each node's return after it, is no news.
-        if node.state != node.told_state and (node.told_state or node.is_lost):
+        if has_changed and (node.told_state or node.is_lost):
             self._tell(name)
         if node.told_state or node.state != "unknown":
             node.told_state = node.state
@@ -389,8 +396,8 @@ class NodeLifecycle:
 
     def _tell(self, name: str) -> None:
         node = self._nodes[name]
-        message = f"node {name} is {node.state}"
-        if isinstance(node.reason, reasons.Faulty | reasons.NeedsUpgrade):
+        message = f"node {name} is {'draining' if node.is_draining else node.state}"
+        if node.reason:
             message += f": {reasons.in_words(node.reason, self._context.now)}"
         self._context.tell(ClusterEvent("node-changed", message, node=name, state=node.state))
 
@@ -402,6 +409,10 @@ class NodeLifecycle:
             why = f"{name} was {reasons.in_words(node.reason, self._context.now)}"
             for attempt in self._attempts_on(name):
                 self._lose(attempt.id, why)
+
+    def _has_tasks(self, name: str) -> bool:
+        node = self._context.scheduler.nodes.get(name)
+        return bool(node and node.allocations)
 
     def _attempts_on(self, name: str) -> list[Attempt]:
         node = self._context.scheduler.nodes.get(name)

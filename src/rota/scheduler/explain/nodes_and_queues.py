@@ -14,6 +14,7 @@ from rota.model.gpu_names import is_model
 from rota.model.node import is_among
 from rota.model.records import User
 from rota.model.resources import MILLI, NOTHING, UNLIMITED, Resources
+from rota.scheduler.explain.free_room import free_on
 from rota.scheduler.explain.standings import standings_in
 from rota.scheduler.state.dominant_share import Measure
 from rota.scheduler.state.entities import Node, Queue
@@ -23,31 +24,33 @@ from rota.scheduler.view import SchedulerView
 
 
 def nodes(scheduler: SchedulerView, now: float) -> list[cluster_views.Node]:
-    return [
-        cluster_views.Node(
-            name=name,
-            state=node.state,
-            reason=reasons.in_words(node.reason, now),
-            reason_code=reasons.code_of(node.reason),
-            address=node.info.address,
-            rack=node.info.rack,
-            label=node.info.label,
-            total=to_amounts(node.capacity),
-            used=to_amounts(node.allocated),
-            devices=list(node.info.gpus),
-            tasks=len(node.allocations),
-            container_runtime=node.info.container_runtime,
-            holders=_holders(node),
-            no_cgroups=node.info.no_cgroups,
-            mountable=list(node.info.mountable),
-            draining=node.state == "drained" and bool(node.allocations),
-            windows=list(node.windows),
-            version=node.info.version,
-            features=list(node.info.features),
-            users=None if node.info.users is None else list(node.info.users),
-        )
-        for name, node in sorted(scheduler.nodes.items())
-    ]
+    return [node_view(node, now) for _, node in sorted(scheduler.nodes.items())]
+
+
+def node_view(node: Node, now: float) -> cluster_views.Node:
+    return cluster_views.Node(
+        name=node.name,
+        state=node.state,
+        reason=reasons.in_words(node.reason, now),
+        reason_code=reasons.code_of(node.reason),
+        address=node.info.address,
+        rack=node.info.rack,
+        label=node.info.label,
+        total=to_amounts(node.capacity),
+        used=to_amounts(node.allocated),
+        devices=list(node.info.gpus),
+        tasks=len(node.allocations),
+        container_runtime=node.info.container_runtime,
+        holders=_holders(node),
+        no_cgroups=node.info.no_cgroups,
+        mountable=list(node.info.mountable),
+        draining=node.state == "drained" and bool(node.allocations),
+        windows=list(node.windows),
+        version=node.info.version,
+        features=list(node.info.features),
+        users=None if node.info.users is None else list(node.info.users),
+        free=free_on(node, now),
+    )
 
 
 def _holders(node: Node) -> list[cluster_views.GpuHolder]:

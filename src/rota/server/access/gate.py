@@ -31,7 +31,7 @@ HEALTH = "/health"
 _OPEN_TO_ALL = re.compile(rf"{HEALTH}|/|/ui|/ui/static/[\w.]+|/ui/sign-in")
 # A browser may look, and start or stop jobs that are there. It cannot run a command of its own.
 _FOR_SESSIONS = re.compile(
-    r"GET (/ui/data/[\w/]+|/v1/(info|queues|events|jobs/\d+/(why|logs|stacks)))"
+    r"GET (/ui/data/[\w/]+|/v1/(info|queues|waste|jobs/\d+/(why|logs)))"
     r"|POST (/ui/sign-out|/v1/jobs/\d+/(cancel|hold|release|retry))"
 )
 _CHANNEL = re.compile(r"/v1/jobs/\d{1,15}/channel")

@@ -1,52 +1,39 @@
 """The routes of the pages about the cluster. No answer grows with the number of jobs."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Literal
 
 from litestar import Response, get
 from msgspec import Struct, json
 
 from rota.host import clock
-from rota.model import cluster_views, reasons
+from rota.host.callers import Caller
+from rota.model import cluster_views
 from rota.model.amounts import Amounts, to_amounts
+from rota.model.cluster_events import ClusterEvent, kinds_for
+from rota.model.errors import NotFoundError
+from rota.model.free_now import free_now
+from rota.model.node import GpuFailure
 from rota.model.records import State
-from rota.model.resources import MILLI
-from rota.model.windows import Window
+from rota.model.resources import NOTHING, Resources
 from rota.scheduler.explain import nodes_and_queues
-from rota.scheduler.state.entities import Node
-from rota.scheduler.state.reservation_kinds import FirmReservation
-from rota.server.monitoring.gpu_use import GpuUse, Use
+from rota.server.dashboard.node_maps import NodeMap, node_maps
+from rota.server.jobs.slow_work import AnyRequest, SlowWork
+from rota.server.monitoring.gpu_use import GpuUse
 from rota.server.reader import Reader
+from rota.server.routes.parameters import OptionalId, SearchText
 
-
-class Share(Struct):
-    job: int
-    part: float
-
-
-class Gpu(Struct, omit_defaults=True):
-    """One GPU on the map. `shares` has the largest first. `percent` is measured."""
-
-    index: int
-    shares: list[Share] = []
-    reserved_for: int | None = None
-    percent: int | None = None
-    mem_bytes: int | None = None
-    idle_s: int | None = None  # if it is held and idle
-    problem: str | None = None
-
-
-class NodeMap(Struct):
-    name: str
-    rack: str
-    label: str | None
-    state: str
-    reason: str
-    model: str
-    total: Amounts
-    used: Amounts
-    gpus: list[Gpu]
-    windows: tuple[Window, ...]
+_EVENTS_PER_PAGE = 50
+# How the kinds of event about each subject begin.
+_SUBJECTS = {
+    "all": ("",),
+    "jobs": ("job-", "budget-"),
+    "nodes": ("node-",),
+    "gpus": ("gpu",),
+    "server": ("server-", "config-", "token-", "signed-"),
+}
 
 
 class Holder(Struct):
@@ -59,9 +46,30 @@ class ClusterMap(Struct):
     """The cluster's page. `holders` has the jobs that hold GPUs, or have reserved them."""
 
     leaves: list[str]
+    free: list[str]
     jobs: dict[State, int]
     nodes: list[NodeMap]
     holders: dict[int, Holder]
+
+
+class Tenant(Struct):
+    """What all the tasks of one job have on one node."""
+
+    job: int
+    tasks: int
+    size: Amounts
+
+
+class NodePage(Struct):
+    """`models` and `failures` are by the index of the GPU."""
+
+    leaves: list[str]
+    free: list[str]
+    node: NodeMap
+    tenants: list[Tenant]
+    holders: dict[int, Holder]
+    models: dict[int, str]
+    failures: dict[int, list[GpuFailure]]
 
 
 class Queues(Struct):
@@ -71,51 +79,54 @@ class Queues(Struct):
     jobs: dict[str, Counter[str]]
 
 
+class Events(Struct):
+    """`nodes` has those of the events' nodes that still have a page."""
+
+    events: list[ClusterEvent]
+    nodes: set[str]
+    has_more: bool
+
+
 @get("/data/cluster")
 async def cluster_map(reader: Reader, gpu_use: GpuUse) -> Response[bytes]:
     return Response(_encoded_map(reader, gpu_use, int(clock.now())), media_type="application/json")
 
 
 @lru_cache(maxsize=1)
-def _encoded_map(reader: Reader, gpu_use: GpuUse, now: int) -> bytes:
+def _encoded_map(reader: Reader, gpu_use: GpuUse, _second: int) -> bytes:
     """The map of the cluster. It is the same for everyone, so it is made once a second at most."""
-    cluster = reader.cluster
-    idle_s = {(each.node, gpu): round(long) for each, gpu, long in gpu_use.idle(cluster, now)}
-    nodes = [
-        NodeMap(
-            name,
-            node.info.rack,
-            node.info.label,
-            "needs-upgrade" if isinstance(node.reason, reasons.NeedsUpgrade) else node.state,
-            reasons.in_words(node.reason, now),
-            ", ".join(dict.fromkeys(gpu.model for gpu in node.info.gpus)),
-            to_amounts(node.capacity),
-            to_amounts(node.allocated),
-            _gpus(node, gpu_use.of(node), idle_s),
-            node.windows,
-        )
-        for name, node in cluster.scheduler.nodes.items()
-    ]
-    gpus = [gpu for node in nodes for gpu in node.gpus]
-    ids = {each.job for gpu in gpus for each in gpu.shares} | {gpu.reserved_for for gpu in gpus}
-    records = (cluster.jobs[id].record for id in ids if id)
-    holders = {each.id: Holder(each.name, each.user, each.queue) for each in records}
+    cluster, now = reader.cluster, clock.now()
+    views = nodes_and_queues.nodes(cluster.scheduler, now)
+    nodes = node_maps(views, cluster, gpu_use, now)
+    holders = _holders(reader, {job for node in nodes for job in node.jobs})
     states = Counter(job.state for job in cluster.jobs.values())
-    return json.encode(ClusterMap(leaves(reader), states, nodes, holders))
+    return json.encode(ClusterMap(leaves_of(reader), free_now(views, now), states, nodes, holders))
 
 
-def _gpus(node: Node, uses: dict[int, Use], idle_s: dict[tuple[Node, int], int]) -> list[Gpu]:
-    gpus = {gpu.index: Gpu(gpu.index, problem=gpu.unavailable) for gpu in node.info.gpus}
-    for index in uses.keys() & gpus.keys():
-        gpus[index].percent, gpus[index].mem_bytes, _ = uses[index]
-    for allocation in sorted(node.allocations.values(), key=lambda each: -each.milligpus_each):
-        for gpu in filter(None, map(gpus.get, allocation.gpus)):
-            gpu.shares.append(Share(allocation.application.id, allocation.milligpus_each / MILLI))
-            gpu.idle_s = idle_s.get((node, gpu.index))
-    for each in reversed(node.reservations):
-        for index in gpus.keys() & (gpus if isinstance(each, FirmReservation) else each.gpus):
-            gpus[index].reserved_for = each.application.id
-    return list(gpus.values())
+@get("/data/node")
+async def node_page(reader: Reader, gpu_use: GpuUse, name: SearchText) -> NodePage:
+    cluster, now = reader.cluster, clock.now()
+    if not (node := cluster.scheduler.nodes.get(name)):
+        raise NotFoundError("there is no such node")
+    view = nodes_and_queues.node_view(node, now)
+    [drawn] = node_maps([view], cluster, gpu_use, now)
+    sizes = defaultdict[int, list[Resources]](list)
+    for each in node.allocations.values():
+        sizes[each.application.id].append(each.size)
+    return NodePage(
+        leaves_of(reader),
+        free_now([view], now),
+        drawn,
+        [Tenant(id, len(own), to_amounts(sum(own, NOTHING))) for id, own in sorted(sizes.items())],
+        _holders(reader, drawn.jobs | sizes.keys()),
+        {gpu.index: gpu.description for gpu in view.devices},
+        cluster.lifecycle.gpu_failures(name),
+    )
+
+
+def _holders(reader: Reader, ids: Iterable[int]) -> dict[int, Holder]:
+    records = (reader.cluster.jobs[id].record for id in ids)
+    return {each.id: Holder(each.name, each.user, each.queue) for each in records}
 
 
 @get("/data/queues")
@@ -127,5 +138,30 @@ async def queues(reader: Reader) -> Queues:
     return Queues(nodes_and_queues.queues(scheduler, clock.now()), jobs)
 
 
-def leaves(reader: Reader) -> list[str]:
+@get("/data/events")
+async def events(
+    reader: Reader,
+    slow: SlowWork,
+    request: AnyRequest,
+    caller: Caller,
+    about: Literal["all", "jobs", "nodes", "gpus", "server"] = "all",
+    node: SearchText = "",
+    search: SearchText = "",
+    before: OptionalId = None,
+) -> Events:
+    kinds = [each for each in kinds_for(caller.role) if each.startswith(_SUBJECTS[about])]
+    found = await slow.reports.run(
+        request, reader.store.events.search, kinds, node, search, before, _EVENTS_PER_PAGE + 1
+    )
+    nodes = reader.cluster.scheduler.nodes.keys() & {each.node for each in found}
+    return Events(found[:_EVENTS_PER_PAGE], nodes, len(found) > _EVENTS_PER_PAGE)
+
+
+@get("/data/leaves")
+async def leaf_queues(reader: Reader) -> list[str]:
+    return leaves_of(reader)
+
+
+def leaves_of(reader: Reader) -> list[str]:
+    """The paths of the leaf queues. A queue's place here gives it its colour on every page."""
     return [path for path, queue in reader.cluster.scheduler.queues.items() if not queue.children]

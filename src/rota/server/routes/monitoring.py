@@ -12,7 +12,7 @@ from rota.host.callers import Caller
 from rota.jobs.controller.job import Job
 from rota.model import public_fields, views
 from rota.model.amounts import to_amounts
-from rota.model.cluster_events import FOR_ADMINS, KINDS, ClusterEvent
+from rota.model.cluster_events import ClusterEvent, kinds_for
 from rota.model.errors import UnavailableError
 from rota.model.records import Attempt
 from rota.server.access.gate import HEALTH
@@ -79,8 +79,7 @@ async def events(
     """List the newest events, or those after an id, oldest first. With none, wait for one."""
     if job is not None:
         reader.job(job)
-    kinds = [each for each in KINDS if caller.role == "admin" or each not in FOR_ADMINS]
-    read = reader.store.events.read
+    kinds, read = kinds_for(caller.role), reader.store.events.read
     await reader.watchers.until(EVENTS, lambda: read(kinds, after, 1, job), timeout_s)
     return read(kinds, after, limit, job)
 

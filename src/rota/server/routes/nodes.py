@@ -38,6 +38,7 @@ async def drain(name: str, data: cluster_views.Drain, writer: Writer, caller: Ca
         reason = data.reason or f"{'drained ' * (not data.gpus)}by {caller.name}"
         event = events.Drain(name, reason, data.requeue, data.gpus)
         what = f"drained {_in_words(name, data.gpus)}{moving}"
+        what += f": {data.reason}" * bool(data.reason)
         await writer.act(event, caller, "node-drained", what, node=name)
         return
     if data.gpus:

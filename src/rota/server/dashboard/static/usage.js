@@ -17,20 +17,16 @@ const MOST_PEOPLE = 7;
 const PATIENT = { patienceS: 30 };
 
 const chosen = (options, key) => (Object.hasOwn(options, key) ? key : Object.keys(options)[0]);
-const askedBy = ({ query }) => ({ span: chosen(SPANS, query.span), view: chosen(VIEWS, query.view) });
 
 export const usagePage = {
   everyS: 60,
-  async load(page) {
-    const asked = askedBy(page);
-    const { periods, span_s } = SPANS[asked.span];
+  async load({ query }) {
+    const { periods, span_s } = SPANS[chosen(SPANS, query.span)];
     const [usage, leaves] = await Promise.all([get("/ui/data/usage", { span_s, periods }, PATIENT), get("/ui/data/leaves", {}, PATIENT)]);
-    const report = asked.view === "waste" && (await get("/v1/waste", { since: usage.since, until: usage.until }, PATIENT));
-    return { ...asked, ...usage, leaves, report };
+    const report = query.view === "waste" && (await get("/v1/waste", { since: usage.since, until: usage.until }, PATIENT));
+    return { ...usage, leaves, report };
   },
   draw(data, page) {
-    const { span, view } = askedBy(page);
-    const isLoaded = data.span === span && data.view === view;
     const offered = data.used.flat().some((row) => row.gpu_hours) ? MEASURES : { cpu_hours: "CPUs" };
     const spans = Object.entries(SPANS).map(([key, { text }]) => [key, text]);
     const { since, until } = data;
@@ -42,9 +38,9 @@ export const usagePage = {
         p.choices("View", page, "view", VIEWS),
         p.choices("Resource", page, "of", offered),
         p.choices("Period", page, "span", spans),
-        view === "allocated" && h("button", { onclick, disabled: !isLoaded }, "Download CSV"),
+        page.query.view !== "waste" && h("button", { onclick, disabled: page.isLoading }, "Download CSV"),
       ),
-      isLoaded ? figures(data, chosen(offered, page.query.of)) : h("section.card", p.empty("Loading…")),
+      figures(data, chosen(offered, page.query.of)),
     ];
   },
 };
