@@ -6,15 +6,13 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import downloaded, link, visit
+from tests.support.browser import downloaded, sign_in, visit
 from tests.support.live import gate
 
 
 @pytest.fixture
 def signed_in(cluster, page):
-    page.goto(link(cluster))
-    expect(page.get_by_role("heading", level=1)).to_have_text("Cluster")
-    return page
+    return sign_in(page, cluster)
 
 
 def output_of(page):
@@ -41,7 +39,7 @@ def test_the_failed_tasks_of_an_array_each_have_their_code_and_output(cluster, s
     assert downloaded(page, "Download all of it") == "task 250 try 1\n"
     page.get_by_role("link", name="All attempts").click()
     (tmp_path / "mended").touch()
-    page.get_by_role("button", name="Rerun failed tasks").click()
+    page.get_by_role("button", name="Rerun 3 failed tasks").click()
     expect(main).to_contain_text("500 succeeded")
     expect(output_of(page)).to_contain_text("task 250 try 3")
 
@@ -51,11 +49,13 @@ def test_the_failed_tasks_of_an_array_each_have_their_code_and_output(cluster, s
     [
         (r"printf '\r10%%\r50%%' >&2; printf '\nError: no\n' >&2; printf '\r'", "50%\nError: no"),
         (r"printf '10%%\r50%%\rError: no\r\n' >&2", "Error: no"),
-        (r"printf '\r50%% ' >&2; sleep 0.1; echo Error", "50% Error"),
+        (r"printf '\r50%% ' >&2; sleep 0.1; echo Error", "50%\nError"),
+        (r"printf 'Error: %03000d\n' 7", f"Error: {7:03000d}"),
         (r"printf 'a long bar\rOops\033[K\n'", "Oops"),
         (r"printf 'one 1\ntwo 1\033[A\rone 2\n\rtwo 2\nend\b\b\bEND'", "one 2\ntwo 2\nEND"),
         (r"printf 'a\033[3'; sleep 0.1; printf '1mb\303'; sleep 0.1; printf '\251'", "abé"),
     ],
+    ids=range(7),
 )
 def test_output_is_what_a_terminal_would_show(cluster, signed_in, script, shown):
     job = cluster.client.wait(cluster.shell(script)).id

@@ -43,6 +43,17 @@ def link(site, **how):
     return site.rota("ui", "--no-browser", **how).stdout.strip()
 
 
+def sign_in(page, site, **how):
+    page.goto(link(site, **how))
+    expect(page.get_by_role("heading", level=1)).to_have_text("Cluster")
+    return page
+
+
+def fact(page, name):
+    """The value under that name in a page's list of facts."""
+    return page.locator(f"dt:text-is('{name}') + dd")
+
+
 def visit(page, address):
     page.goto(f"{page.url.partition('#')[0]}#/{address}")
     return page.get_by_role("main")

@@ -20,7 +20,9 @@ class Actions:
         admitted, may_manage = record.admitted, permissions.may_manage(caller, record)
         self._record = record
         # The job, if it is the viewer's to change and is not already stopping.
-        self._live = reader.cluster.jobs.get(record.id) if may_manage and not record.verdict else None
+        self._live = (
+            reader.cluster.jobs.get(record.id) if may_manage and not record.verdict else None
+        )
         self._may_unlock = permissions.administers(caller, record.queue)
         self._may_release = self._may_unlock or admitted.held_by in ("", caller.name)
         self._may_reopen = (

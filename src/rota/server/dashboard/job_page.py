@@ -20,13 +20,13 @@ from rota.model.records import Attempt, Cause, JobRecord, State, TaskId
 from rota.model.spec import role_and_index
 from rota.model.stacks import folded
 from rota.server.access.permissions import Permissions
-from rota.server.dashboard.data import leaves_of
+from rota.server.dashboard.data import leaves
 from rota.server.dashboard.job_actions import Action, Actions
-from rota.server.jobs.stacks import attempts_to_ask
-from rota.server.nodes.links import Links
 from rota.server.jobs.slow_work import AnyRequest
+from rota.server.jobs.stacks import attempts_to_ask
 from rota.server.jobs.viewer import Viewer
 from rota.server.monitoring.task_use import Meters
+from rota.server.nodes.links import Links
 from rota.server.reader import Reader
 from rota.server.routes.parameters import JobId, StateFilter, TaskName
 from rota.store.store import Store
@@ -109,7 +109,7 @@ async def job_page(
     is_running = chosen.group.state is State.RUNNING if chosen else status.counts[State.RUNNING]
     page = JobPage(
         status,
-        leaves_of(reader),
+        leaves(reader),
         is_own,
         actions.on_job(status.counts),
         bool(is_running) and not reader.cluster.kubernetes,
