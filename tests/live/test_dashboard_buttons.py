@@ -11,7 +11,7 @@ from tests.support.live import gate, until
 
 
 def buttons(page):
-    return page.locator(".heading.job button")
+    return page.locator(".heading:has(h1) button")
 
 
 def press(page, name):
@@ -46,6 +46,11 @@ def test_a_rerun_says_how_many_tasks_it_runs_and_runs_no_others(cluster, page, t
     assert press(page, "Rerun 7 cancelled tasks") == f"Rerun 7 cancelled tasks of job {job}?"
     expect(main.get_by_role("heading", level=1)).to_contain_text("succeeded")
     assert attempts(cluster, job) == [1, 2, 2, 1, 1, 1, 1, 1, 1, 1]
+    stale = """async (path) => {
+        const { post } = await import("/ui/static/api.js");
+        return post(path, { state: "failed" }).catch((error) => error.message);
+    }"""
+    assert page.evaluate(stale, f"/v1/jobs/{job}/retry") == f"job {job} has no failed task"
 
 
 @pytest.mark.parametrize(
@@ -97,7 +102,7 @@ def test_a_double_click_holds_and_single_tasks_are_held_and_released(cluster, pa
     cluster.client.cancel(blocker)
     states = page.locator("td[data-label=State]")
     expect(states).to_have_text(["held", "succeeded", "held", "held"])
-    page.get_by_role("button", name="Release", exact=True).click()
+    page.get_by_role("button", name="Release held tasks").click()
     expect(states).to_have_text(["succeeded"] * 4)
 
 
@@ -106,11 +111,13 @@ def test_no_button_is_offered_that_would_be_refused(site, page):
     token = site.token("--user", "ada")
     ada = rota.Client(address, token)
     whole, in_part = (ada.submit(["true"], array="0-1").id for _ in range(2))
-    piped = ada.submit(["cat"], stdin=True).id
+    as_ada = {"ROTA_SERVER": address, "ROTA_TOKEN": token}
+    site.start("run", "--stdin", "--name", "piped", "--", "cat", env=as_ada)
+    piped = until(lambda: ada.list(name="piped"))[0].id
     others = site.shell("true", array="0-1")
     site.rota("hold", whole, f"{in_part}.0")
     ada.cancel(piped)
-    sign_in(page, site, env={"ROTA_SERVER": address, "ROTA_TOKEN": token})
+    sign_in(page, site, env=as_ada)
     for job, offered in {
         whole: ["Cancel job"],
         in_part: ["Hold", "Cancel job", "Hold"],

@@ -59,7 +59,7 @@ def test_a_sweep_has_a_column_for_each_setting_and_a_row_for_each_trial(lab, pag
     visit(page, f"jobs/{job}")
     expect(fact(page, "Presets")).to_have_text("debug")
     cells = page.get_by_role("row", name=re.compile(r"^main\.1 ")).get_by_role("cell")
-    expect(cells).to_contain_text(["main.1", "1e-3", "1", "succeeded"])
+    expect(cells).to_contain_text(["main.1", "succeeded", "1e-3", "1"])
     check_on_a_phone(page)
     page.get_by_role("link", name="Next").click()
     expect(page.locator("td[data-label=seed]")).to_have_text([*map(str, range(20, 30))])

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -34,7 +35,7 @@ def output_of(page):
 def test_a_rerun_counts_only_the_time_for_which_the_job_ran(cluster, page):
     job = cluster.client.wait(cluster.shell("true")).id
     visit(page, f"jobs/{job}")
-    until(lambda: cluster.client.info().now - cluster.client.status(job).ended_at > 2)
+    until(lambda: time.time() - cluster.client.status(job).ended_at > 2)
     cluster.client.retry(job)
     ended = cluster.client.wait(job)
     assert ended.ended_at - ended.started_at > ended.ran_s + 2
@@ -79,13 +80,13 @@ def test_the_log_follows_a_retry_that_happened_while_the_tab_was_hidden(cluster,
 
 
 def test_a_live_log_stays_still_while_it_is_read_and_then_follows_again(cluster, page, tmp_path):
-    parts = ("seq 1 2500", "seq 2501 3000", "seq 3001 20000", "seq 20001 20100")
+    parts = ("seq 1 2500", r"printf '\033[20A9999\033[20E'; seq 2501 3000", "seq 3001 20000", "seq 20001 20100")
     steps = (f"{part}; {gate(tmp_path / str(at))}" for at, part in enumerate(parts))
     main, log = visit(page, f"jobs/{cluster.shell('; '.join(steps))}"), output_of(page)
     expect(log).to_contain_text("2500")
     log.evaluate("""(log) => {
-        const [text, at] = [log.firstChild, log.textContent.indexOf("2490")];
-        getSelection().setBaseAndExtent(text, at, text, at + 4);
+        const line = [...log.childNodes].find((each) => each.data.includes("2490"));
+        getSelection().setBaseAndExtent(line, 1, line, 5);
     }""")
     place = "(log) => [log.scrollTop, log.textContent.slice(0, 4), String(getSelection())]"
     before = log.evaluate(place)

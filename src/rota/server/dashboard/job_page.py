@@ -41,7 +41,7 @@ class TaskAttempt(Struct):
 
 
 class Task(Struct):
-    """One task, with the settings of its trial in a sweep. The chosen one has its latest attempts."""
+    """One task, with its settings in a sweep. Only the chosen one has its latest attempts."""
 
     name: str
     group: views.TaskGroup

@@ -42,7 +42,7 @@ export const jobPage = {
       !isSilent && stacks,
     ];
     return [
-      h("div.heading.job", h("h1", h("span.dim", `Job ${job.id}`), h("bdi", job.name), stateBadge(job)), jobButtons(job, data.actions, page)),
+      h("div.heading", h("h1", h("span.dim", `Job ${job.id}`), h("bdi", job.name), stateBadge(job)), jobButtons(job, data.actions, page)),
       h("p.reason", { hidden: !job.reason || (why && !isSilent) }, p.withCode(p.sentence(job.reason))),
       h("p.reason", { hidden: !job.output_loss }, job.output_loss && `Some of its output was lost, as ${job.output_loss}.`),
       jobFacts(job, leaves),

@@ -13,7 +13,7 @@ export function jobButtons(job, actions, page) {
   const whole = total > 1 ? `Rerun all ${p.count(total, "task")}` : "Rerun";
   const kinds = {
     hold: { text: "Hold", verb: "hold" },
-    release: { text: "Release", verb: "release" },
+    release: { text: job.held_by ? "Release" : "Release held tasks", verb: "release" },
     "rerun-failed": rerun("failed"),
     "rerun-cancelled": rerun("cancelled"),
     rerun: { text: whole, verb: "retry", question: `${whole}${total > 1 ? " of" : ""} job ${job.id}?` },

@@ -48,7 +48,8 @@ export class Log {
     const trouble = problem && h("p.alert", withCode(`The rest cannot be read: ${problem}.`));
     if (is_removed) return empty("The server no longer has this output. It is older than the logs that are kept, or has been deleted.");
     if (!this.#lines.length) return trouble || empty(more !== false ? "Reading…" : ended ? "It wrote nothing." : "Nothing yet.");
-    const text = this.#lines.map((line) => (namesTasks ? `[${line.task}] ` : "") + line.text.trimEnd()).join("\n");
+    // Each line is a node of its own, so that a bar which is redrawn disturbs no selection elsewhere.
+    const text = this.#lines.map((line, at) => (at ? "\n" : "") + (namesTasks ? `[${line.task}] ` : "") + line.text.trimEnd());
     const notes = [
       this.#isPaused ? "Go to the end, with nothing selected, for more." : more && "More is being read…",
       this.#isCut && "These are its last lines.",

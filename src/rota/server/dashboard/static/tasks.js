@@ -24,8 +24,8 @@ export function tasksCard({ job, tasks, next_offset }, page) {
     const { group } = task;
     return [
       h("a", { href: p.href(page.path, { ...page.query, task: task.name }) }, task.name),
-      ...settings.map((name) => h("span.setting", { title: task.settings[name] }, task.settings[name])),
       [taskBadge(task), CAUSES[group.cause] && h("span.why", CAUSES[group.cause])],
+      ...settings.map((name) => h("span.setting", { title: task.settings[name] }, task.settings[name])),
       group.exit_code,
       group.attempt || "",
       group.node && p.nodeLink(group.node),
@@ -36,7 +36,7 @@ export function tasksCard({ job, tasks, next_offset }, page) {
   };
   const counts = Object.entries(job.counts).filter(([state, count]) => count || state === page.query.state);
   const states = [["", "All"], ...counts.map(([state, count]) => [state, `${p.number(count)} ${state}`])];
-  const columns = ["Task", ...settings, "State", "Exit code#", "Attempts#", "Node", "GPUs", ...headings, ...(hasButtons ? [""] : [])];
+  const columns = ["Task", "State", ...settings, "Exit code#", "Attempts#", "Node", "GPUs", ...headings, ...(hasButtons ? [""] : [])];
   return p.card(
     "Tasks",
     p.choices("Tasks by state", { ...page, query: p.firstPage(page.query, "offset") }, "state", states),

@@ -39,7 +39,7 @@ export function whyCard(why, forecast, leaves) {
       ),
     ];
   const until = ({ until, reserved }) => [`${reserved ? "reserved; " : ""}${until ? p.moment(until) : "no time limit"}`];
-  const group = ({ names, count, reason }) => [p.number(count), h("span.wraps", p.sentence(reason ?? "has room")), p.commas(names.slice(0, 5).map(p.nodeLink))];
+  const group = ({ names, count, reason }) => [p.count(count, "node"), h("span.wraps", p.sentence(reason ?? "has room")), p.commas(names.slice(0, 5).map(p.nodeLink))];
   return p.card(
     why.state === "running" ? "Why its next task waits" : "Why it waits",
     h("p.reason", p.withCode(p.sentence(why.reason))),
@@ -47,7 +47,7 @@ export function whyCard(why, forecast, leaves) {
     standings(why.standings.filter((each) => each.out_of > 1)),
     others("In its way", why.holders, why.holders_total, ["Until"], until),
     others("Ahead of it", why.ahead, why.ahead_total),
-    why.nodes.length > 0 && [h("h3", "Nodes"), p.table(["Nodes#", "Why not", "Such as"], why.nodes.map(group))],
+    why.nodes.length > 0 && [h("h3", "Nodes"), p.table(["How many", "Why not", "Such as"], why.nodes.map(group))],
   );
 }
 
