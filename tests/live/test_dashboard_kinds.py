@@ -21,7 +21,12 @@ order: usage
 queues: {default: {guarantee: 1w}, vision: {guarantee: 3w}}
 presets: {debug: {max_time: 2h}}
 """
-HANGS = "import time\ndef read_a_batch(): time.sleep(600)\nread_a_batch()"
+# The locked file is how the stand-in driver learns of a process's memory, in MiB, and its use.
+HANGS = """import fcntl, os, time
+def read_a_batch(): time.sleep(600)
+fcntl.flock(use := open(os.environ["CUDA_VISIBLE_DEVICES"] + ".use.0", "w"), fcntl.LOCK_EX)
+print(os.getpid(), 2048, 80, file=use, flush=True)
+read_a_batch()"""
 OFF_THE_SCREEN = """() => [...document.querySelectorAll("header *, main *")]
     .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
     .map((each) => each.outerHTML.slice(0, 100))"""
@@ -30,11 +35,9 @@ OFF_THE_SCREEN = """() => [...document.querySelectorAll("header *, main *")]
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     with closing(Site(tmp_path_factory.mktemp("kinds"))) as site:
-        cards = uuids(2)
-        for card in cards:
-            site.write(f"{card}.busy", "80")
+        site.write("driver.tracks", "1")
         site.server("--config", site.write("queues.yaml", QUEUES), env=site.constants(QUICK))
-        site.agent("n", "--cpus", "8", env=site.constants(QUICK) | cards_in(site, cards))
+        site.agent("n", "--cpus", "8", env=site.constants(QUICK) | cards_in(site, uuids(2)))
         yield site
 
 
@@ -76,7 +79,7 @@ def test_a_sweep_has_a_column_for_each_setting_and_a_row_for_each_trial(lab, pag
 
 def test_a_silent_job_shows_its_gpus_and_stacks_and_at_last_that_it_stalled(lab, page):
     require_ptrace()
-    job = lab.client.submit([sys.executable, "-c", HANGS], gpus=1, stall="1h").id
+    job = lab.client.submit([sys.executable, "-c", HANGS], gpus=1, stall="1h", cwd=lab.folder).id
     visit(page, "jobs")
     expect(page.locator("td[data-label=State]").first).to_have_text("silent")
     main = visit(page, f"jobs/{job}")
@@ -86,8 +89,9 @@ def test_a_silent_job_shows_its_gpus_and_stacks_and_at_last_that_it_stalled(lab,
     page.get_by_role("button", name="Show stacks").click()
     expect(page.get_by_role("region", name="Stacks")).to_contain_text("read_a_batch (<string>:2)")
     busy = page.get_by_role("figure").filter(has_text="GPUs busy")
-    expect(busy).to_contain_text("mean 80%; asked for 1 GPU")
+    expect(busy).to_contain_text(re.compile(r"mean [\d.]+%; asked for 1 GPU"))
     expect(busy.locator(".column").last).to_have_attribute("title", re.compile("^80% until"))
+    expect(page.get_by_role("figure").filter(has_text="GPU memory")).to_contain_text("peak 2 GiB")
     check_on_a_phone(page)
     lab.rota("update", job, "--stall", "1s")
     expect(page.get_by_role("row", name="main.0")).to_contain_text("stalled")

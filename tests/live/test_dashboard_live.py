@@ -80,7 +80,12 @@ def test_the_log_follows_a_retry_that_happened_while_the_tab_was_hidden(cluster,
 
 
 def test_a_live_log_stays_still_while_it_is_read_and_then_follows_again(cluster, page, tmp_path):
-    parts = ("seq 1 2500", r"printf '\033[20A9999\033[20E'; seq 2501 3000", "seq 3001 20000", "seq 20001 20100")
+    parts = (
+        "seq 1 2500",
+        r"printf '\033[20A9999\033[20E'; seq 2501 3000",
+        "seq 3001 20000",
+        "seq 20001 20100",
+    )
     steps = (f"{part}; {gate(tmp_path / str(at))}" for at, part in enumerate(parts))
     main, log = visit(page, f"jobs/{cluster.shell('; '.join(steps))}"), output_of(page)
     expect(log).to_contain_text("2500")

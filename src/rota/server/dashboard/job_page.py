@@ -20,7 +20,7 @@ from rota.model.records import Attempt, Cause, JobRecord, State, TaskId
 from rota.model.spec import role_and_index
 from rota.model.stacks import folded
 from rota.server.access.permissions import Permissions
-from rota.server.dashboard.data import leaves
+from rota.server.dashboard.data import leaves_of
 from rota.server.dashboard.job_actions import Action, Actions
 from rota.server.jobs.slow_work import AnyRequest
 from rota.server.jobs.stacks import attempts_to_ask
@@ -109,7 +109,7 @@ async def job_page(
     is_running = chosen.group.state is State.RUNNING if chosen else status.counts[State.RUNNING]
     page = JobPage(
         status,
-        leaves(reader),
+        leaves_of(reader),
         is_own,
         actions.on_job(status.counts),
         bool(is_running) and not reader.cluster.kubernetes,

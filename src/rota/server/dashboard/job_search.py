@@ -13,7 +13,7 @@ from msgspec import Struct
 from rota.host.callers import Caller
 from rota.model import views
 from rota.model.records import JobRecord, JobSummary, State
-from rota.server.dashboard.data import leaves
+from rota.server.dashboard.data import leaves_of
 from rota.server.jobs.viewer import Viewer
 from rota.server.reader import Reader
 from rota.server.routes.parameters import OptionalId, SearchText
@@ -61,7 +61,7 @@ async def job_list(
         records = viewer.find(wanted, before, _JOBS_PER_PAGE + 1)
     listed = {each.id: each for each in (*named, *records[:_JOBS_PER_PAGE])}
     jobs = [viewer.job(caller, each) for each in listed.values()]
-    return JobList(leaves(reader), jobs, len(records) > _JOBS_PER_PAGE)
+    return JobList(leaves_of(reader), jobs, len(records) > _JOBS_PER_PAGE)
 
 
 def _is_held(reader: Reader, id: int) -> bool:
