@@ -151,9 +151,9 @@ def test_a_slow_period_shows_no_other_periods_figures_and_its_file_names_it(live
     expect(total).to_contain_text("Total8.0")
     assert "root.lab.vision,ada,2.000000" in coming.value.path().read_text()
     period = re.fullmatch(r"usage-(.*)-to-(.*)\.csv", coming.value.suggested_filename).groups()
-    since, until = (datetime.fromisoformat(each).astimezone() for each in period)
-    assert until - since == timedelta(days=7)
-    assert abs(until.timestamp() - time.time()) < 600
+    start, end = (datetime.fromisoformat(each).astimezone() for each in period)
+    assert end - start == timedelta(days=7)
+    assert abs(end.timestamp() - time.time()) < 600
 
 
 def test_parents_have_subtotals_and_a_queue_has_one_colour_on_every_page(lived_in, page):
