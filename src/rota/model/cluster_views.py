@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from rota.model.amounts import Amounts
 from rota.model.node import Gpu, GpuFailure, NodeState
@@ -84,7 +84,7 @@ class Node(Struct, frozen=True):
     reason_code: str = ""
     gpu_failures: dict[int, list[GpuFailure]] = {}  # the latest, by index
     features: list[str] = []
-    free: Free = Free()
+    free: Free = field(default_factory=Free)
 
     @property
     def shown_state(self) -> str:
