@@ -15,7 +15,7 @@ NASTY = "<script>window.owned = 1</script><img src=x onerror=alert(1)>"
 def test_a_person_follows_one_job_learns_why_another_waits_and_cancels_it(cluster, page, tmp_path):
     page.goto(link(cluster))
     expect(page.get_by_role("link", name="gpu1, online")).to_be_visible()
-    page.get_by_role("navigation").get_by_role("link", name="Jobs").click()
+    page.get_by_role("banner").get_by_role("link", name="Jobs").click()
 
     script = (
         f"echo '<b>first</b>'; {gate(tmp_path / 'go')}; printf '1%%\\r\\033[32m99%%\\n'; sleep 300"
@@ -30,7 +30,7 @@ def test_a_person_follows_one_job_learns_why_another_waits_and_cancels_it(cluste
     expect(page.get_by_role("row", name="main.0")).to_contain_text("gpu10, 1, 2, 3")
 
     waiting = cluster.shell("true", gpus=4, name="next")
-    page.get_by_role("navigation").get_by_role("link", name="Jobs").click()
+    page.get_by_role("banner").get_by_role("link", name="Jobs").click()
     page.get_by_label("State").select_option("waiting")
     expect(page.get_by_role("link", name=NASTY)).to_have_count(0)
     page.get_by_role("link", name=waiting, exact=True).click()
@@ -58,7 +58,7 @@ def test_every_page_is_reached_by_keyboard_and_typing_survives_updates(cluster, 
         ("Events", "job-ended"),
         ("Jobs", "sweep_54%"),
     ]:
-        page.get_by_role("navigation").get_by_role("link", name=name).press("Enter")
+        page.get_by_role("banner").get_by_role("link", name=name).press("Enter")
         expect(page.get_by_role("main")).to_contain_text(shown)
     page.keyboard.press("Tab")
     page.keyboard.type("SWEEP_", delay=30)
@@ -76,7 +76,7 @@ def test_a_long_log_shows_its_end_and_focus_stays_on_its_row_as_jobs_arrive(clus
     job = cluster.shell("seq 1000000")
     cluster.client.wait(job)
     page.goto(link(cluster))
-    page.get_by_role("navigation").get_by_role("link", name="Jobs").click()
+    page.get_by_role("banner").get_by_role("link", name="Jobs").click()
     page.get_by_role("link", name=job, exact=True).focus()
     expect(page.get_by_role("link", name=cluster.shell("true"), exact=True)).to_be_visible()
     page.keyboard.press("Enter")

@@ -22,9 +22,10 @@ queues: {default: {guarantee: 1w}, vision: {guarantee: 3w}}
 presets: {debug: {max_time: 2h}}
 """
 # The locked file is how the stand-in driver learns of a process's memory, in MiB, and its use.
-HANGS = """import fcntl, os, time
+HANGS = """import fcntl, os, sys, time
 def read_a_batch(): time.sleep(600)
-fcntl.flock(use := open(os.environ["CUDA_VISIBLE_DEVICES"] + ".use.0", "w"), fcntl.LOCK_EX)
+card = sys.argv[1 + int(os.environ["CUDA_VISIBLE_DEVICES"])]
+fcntl.flock(use := open(f"{card}.use.0", "w"), fcntl.LOCK_EX)
 print(os.getpid(), 2048, 80, file=use, flush=True)
 read_a_batch()"""
 OFF_THE_SCREEN = """() => [...document.querySelectorAll("header *, main *")]
@@ -79,7 +80,8 @@ def test_a_sweep_has_a_column_for_each_setting_and_a_row_for_each_trial(lab, pag
 
 def test_a_silent_job_shows_its_gpus_and_stacks_and_at_last_that_it_stalled(lab, page):
     require_ptrace()
-    job = lab.client.submit([sys.executable, "-c", HANGS], gpus=1, stall="1h", cwd=lab.folder).id
+    cards = [each.uuid for each in lab.client.nodes()[0].devices]
+    job = lab.submit("-g", "1", "--stall", "1h", "--", sys.executable, "-c", HANGS, *cards)
     visit(page, "jobs")
     expect(page.locator("td[data-label=State]").first).to_have_text("silent")
     main = visit(page, f"jobs/{job}")
