@@ -57,8 +57,9 @@ def test_clocks_follow_the_server_and_not_the_date_of_a_long_poll(cluster, page)
         const note = () => seen.push(document.querySelector("td[data-label=Lasted]")?.textContent);
         new MutationObserver(note).observe(document.body, { subtree: true, characterData: true });
     }""")
-    with page.expect_response("**/v1/info?*"):
+    with page.expect_request("**/v1/info?*") as asked:
         job = cluster.shell("while :; do echo; sleep 0.3; done")
+    asked.value.response().finished()
     visit(page, f"jobs/{job}")
     page.wait_for_function("() => new Set(seen.filter(Boolean)).size > 2")
     page.unroute_all(behavior="ignoreErrors")

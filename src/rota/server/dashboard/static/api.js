@@ -35,11 +35,12 @@ export const queryString = (values) =>
 export const get = async (path, query = {}, options = {}) =>
   (await send("GET", `${path}?${queryString(query)}`, options)).json();
 
-/** Who the viewer is. The answer also sets the clock, which moves only as far as it is proved wrong. */
+/** Who the viewer is. If the answer proves the clock wrong, it is set to the earliest that may be right, so as not to go back later. */
 export async function whoAmI() {
   const sent = Date.now() / 1000;
   const info = await get("/v1/info");
-  skewS = Math.min(Math.max(skewS, info.now - Date.now() / 1000), info.now - sent);
+  const [least, most] = [info.now - Date.now() / 1000, info.now - sent];
+  if (skewS < least || skewS > most) skewS = least;
   return info;
 }
 
