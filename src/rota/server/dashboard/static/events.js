@@ -2,19 +2,29 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import * as p from "./parts.js";
 
+const SUBJECTS = { all: "All", jobs: "Jobs", nodes: "Nodes", gpus: "GPUs", server: "Server" };
+
 export const eventsPage = {
-  load: () => get("/v1/events"),
-  draw(events) {
-    const rows = events.toReversed().map(({ at, kind, text, job, node }) => [
+  load: ({ query: { about, node, search, before } }) => get("/ui/data/events", { about, node, search, before }, { patienceS: 30 }),
+  draw({ events, nodes, has_more }, page) {
+    const filters = p.firstPage(page.query, "before");
+    const oninput = (event) => page.go({ ...filters, search: event.target.value });
+    const rows = events.map(({ at, kind, text, job, node }) => [
       p.moment(at),
       h("span.dim", kind),
-      job ? p.jobLink(job) : node && p.nodeLink(node),
+      p.commas([job && p.jobLink(job), nodes.includes(node) && p.nodeLink(node)].filter(Boolean)),
       h("span.wraps", text),
     ]);
     return [
-      h("h1", "Events"),
-      h("section.card", p.table(["When", "Kind", "About", "What happened"], rows)),
-      h("p.dim", "These are the newest. For all of them, run ", h("code", "rota events --all")),
+      h(
+        "div.heading",
+        h("h1", filters.node ? `Events of ${filters.node}` : "Events"),
+        h("a", { href: p.href("events", { ...filters, node: "" }), hidden: !filters.node }, "Of all nodes"),
+        p.choices("Subject", { ...page, query: filters }, "about", SUBJECTS),
+        h("input", { type: "search", "aria-label": "Search", placeholder: "Search", maxlength: 200, value: filters.search ?? "", oninput }),
+      ),
+      h("section.card", rows.length ? p.table(["When", "Kind", "About", "What happened"], rows) : p.empty("No event matches.")),
+      p.pages(page, "before", has_more && events.at(-1).id, ["Newest", "Newer", "Older"]),
     ];
   },
 };
