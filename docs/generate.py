@@ -11,16 +11,20 @@ from typing import Annotated, Union, get_args, get_origin
 from unittest import mock
 
 import click
+from msgspec import structs
 
 from rota.cli.main import rota
 from rota.client.submission import job_options
-from rota.formats.fields import Field, Plain, Section
+from rota.formats.fields import Field, Key, Plain, Section
 from rota.formats.job_file import read_job
 from rota.formats.queue_file import read_config
 from rota.formats.yaml_tree import read_yaml
+from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.options import Declared, options_of
 from rota.model.requests import Update
+from rota.model.role_spec import RetryPolicy, RoleSpec
+from rota.model.spec import JobSpec
 from rota.slurm.parse import options as slurm
 from rota.slurm.parse.command_line import Option, written
 
@@ -73,7 +77,17 @@ _TAKEN = {bool: "bool", int: "int | str", float: "float | str"} | dict.fromkeys(
 )
 
 KeyPath = tuple[str, ...]
+Reader = Callable[[Plain], object]
+Declarations = dict[str, Key | Declared | None]
 ANY_NAME, ANY_ITEM = "NAME", "[]"
+_ROLE, _QUEUE = ("roles", ANY_NAME), ("queues", ANY_NAME)
+# The two places whose keys also stand at the top of their files.
+_ABOUT: dict[KeyPath, str] = {
+    _ROLE: "At the top of the file, these keys are the defaults of every role.",
+    _QUEUE: "The top of the file is the root queue, and takes all but the first four of these. "
+    "A queue inherits `submit` and the keys after it, and can lift a limit with `unlimited`.",
+}
+_ONLY_BELOW_THE_TOP = [("guarantee",), ("max",), ("on_label",)]
 
 
 def pages() -> dict[Path, str]:
@@ -149,97 +163,125 @@ def _slurms_options() -> str:
     return _table(["Option", "Only in", "In rota"], rows)
 
 
-def _keys() -> str:
-    def read_job_file(document: Plain) -> None:
-        assert isinstance(document, dict)
-        read_job(read_yaml(json.dumps({"command": "true"} | document), ""), {}, "/", {}, 0)
+def read_job_file(document: Plain) -> object:
+    assert isinstance(document, dict)
+    return read_job(read_yaml(json.dumps({"command": "true"} | document), ""), {}, "/", {}, 0)
 
-    job_pages = ["jobs", "distributed", "placement", "presets", "services", "schedules"]
-    queue_pages = [
-        "queues",
-        "waiting",
-        "preemption",
-        "placement",
-        "monitoring",
-        "operating",
-        "presets",
-    ]
+
+def read_queue_file(document: Plain) -> object:
+    return read_config(json.dumps(document), "")
+
+
+def _keys() -> str:
     return "\n".join(
         [
             "## A job file\n",
-            _index(read_job_file, job_pages),
+            *_tables_of_keys(read_job_file, _ROLE),
             "## The queue file\n",
-            _index(lambda document: read_config(json.dumps(document), ""), queue_pages),
+            *_tables_of_keys(read_queue_file, _QUEUE),
         ]
     )
 
 
-def _index(read: Callable[[Plain], object], names: list[str]) -> str:
-    """A row for each place in a file that takes keys, each linked to where it is explained."""
-    sections = dict(each for name in names for each in _sections_of(name))
-    rows, first_with = [], dict[frozenset[str], str]()
+def _tables_of_keys(read: Reader, repeated: KeyPath) -> Iterator[str]:
+    """A table for each kind of mapping in a file. The top's leaves out the keys of `repeated`."""
+    (_, top), *below = places_in(read)
+    inner = next(keys for paths, keys in below if paths[0] == repeated)
+    yield _table_of_keys({key: top[key] for key in top if top[key] is not inner.get(key)})
+    for (first, *others), keys in below:
+        yield f"### {_shown(first)}\n"
+        if first == repeated:
+            yield f"{_ABOUT[repeated]}\n"
+        elif others:
+            yield f"The same keys go under {', '.join(map(_shown, others))}.\n"
+        yield _table_of_keys(keys)
+
+
+def _shown(path: KeyPath) -> str:
+    return f"`{'.'.join(path).replace('.[]', '[]')}`"
+
+
+def _table_of_keys(keys: Declarations) -> str:
+    rows = [_row(key, declared) for key, declared in keys.items()]
+    headers = ["Key", "Flag", "Default", "Meaning"]
+    used = [column for column in zip(headers, *rows, strict=True) if any(column[1:])]
+    headers, *rows = map(list, zip(*used, strict=True))
+    return _table(headers, rows)
+
+
+def _row(key: str, declared: Key | Declared | None) -> list[str]:
+    if isinstance(declared, Key) and declared.meaning:
+        return [f"`{key}`", "", declared.default, declared.meaning]
+    if not (isinstance(declared, Declared) and declared.option.help):
+        raise LookupError(f"the key {key!r} has no meaning; give it a `Key`, or an `Option`'s help")
+    text = f"{declared.option.help} {declared.option.more}"
+    stated = re.search(r" \[default: (.*?)\]", text)
+    usage = declared.option.usage.removesuffix("...")
+    return [
+        f"`{key}`",
+        usage and f"`{usage}`",
+        stated[1] if stated else _default_of(declared),
+        (text.replace(stated[0], "") if stated else text).strip(),
+    ]
+
+
+def _default_of(declared: Declared) -> str:
+    [value] = (
+        field.default
+        for owner in (JobSpec, RoleSpec, RetryPolicy)
+        if declared in options_of(owner).values()
+        for field in structs.fields(owner)
+        if field.name == declared.field
+    )
+    if not isinstance(value, int | float | str):
+        return "none"
+    if declared.field.endswith("_s"):
+        return f"`{phrases.duration(float(value))}`"
+    return f"`{str(value).lower()}`"
+
+
+def places_in(read: Reader) -> list[tuple[list[KeyPath], Declarations]]:
+    """Each kind of mapping that a file may hold: the paths to it, and its keys."""
+    found: list[tuple[list[KeyPath], Declarations]] = []
     pending: list[KeyPath] = [()]
     for path in pending:
         if not (keys := _keys_at(read, path)):
             continue
-        where = f"`{'.'.join(path).replace('.[]', '[]')}`" if path else "The top"
-        if (first := first_with.setdefault(frozenset(keys), where)) != where:
-            if path[:1] not in (("queues",), ("roles",)):  # those repeat the top's
-                rows.append([where, f"As for {first}"])
+        if paths := next((paths for paths, known in found if known == keys), None):
+            if path[:2] not in _ABOUT or path[2:3] in _ONLY_BELOW_THE_TOP:  # the rest are the top's
+                paths.append(path)
             continue
-        links = [f"[`{key}`]({_explanation((*path, key), sections)})" for key in sorted(keys)]
-        rows.append([where, ", ".join(links)])
-        pending += [
-            (*path, key, *more) for key in sorted(keys) for more in ((), (ANY_NAME,), (ANY_ITEM,))
-        ]
-    return _table(
-        ["Under", "Keys"], [rows[0], *sorted(rows[1:], key=lambda row: row[0].strip("`"))]
+        found.append(([path], keys))
+        pending += [(*path, key, *more) for key in keys for more in ((), (ANY_NAME,), (ANY_ITEM,))]
+    return sorted(
+        found, key=lambda place: (bool(place[0][0]), place[0][0][:2] not in _ABOUT, place[0][0])
     )
 
 
-def _keys_at(read: Callable[[Plain], object], path: KeyPath) -> Collection[str]:
-    """Puts a strange key at that place in a file, and sees which keys the reader would accept."""
-    document: Plain = {"strange": "1"}
+def nested(path: KeyPath, document: Plain) -> Plain:
+    """A file that has the document at that place."""
     for step in reversed(path):
         document = [document] if step == ANY_ITEM else {step: document}
-    accepted, section = list[str](), Field.section
+    return document
+
+
+def _keys_at(read: Reader, path: KeyPath) -> Declarations:
+    """Puts a strange key at that place in a file, and sees which keys the reader would accept."""
+    accepted: Declarations = {}
+    section = Field.section
 
     def watched(field: Field, valid: Collection[str], *rest: dict[str, str]) -> Section:
         if isinstance(field.value, dict) and "strange" in field.value:
-            accepted.extend(valid)
+            accepted.update(valid if isinstance(valid, dict) else dict.fromkeys(valid))
         return section(field, valid, *rest)
 
     with mock.patch.object(Field, "section", watched), suppress(InputError):
-        read(document)
+        read(nested(path, {"strange": "1"}))
     return accepted
-
-
-def _sections_of(name: str) -> Iterator[tuple[str, str]]:
-    [page] = DOCS.glob(f"*/{name}.md")
-    parts = re.split(r"^##+ (.*)\n", page.read_text(), flags=re.M)
-    for heading, text in zip(parts[1::2], parts[2::2], strict=True):
-        if heading != "An example":
-            yield f"../{page.relative_to(DOCS)}#{anchor(heading)}", text
 
 
 def anchor(heading: str) -> str:
     return re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-"))
-
-
-def _explanation(path: KeyPath, sections: dict[str, str]) -> str:
-    """The section that says most clearly that it is about the key."""
-    *parents, key = (each for each in path if each not in (ANY_NAME, ANY_ITEM))
-    parent = parents[-1] if parents and parents[-1] not in ("queues", "roles") else None
-    in_a_table, in_a_file, in_prose = rf"^\| [^|]*`{key}[`.]", rf"^{key}:", rf"[`{{ .]{key}[`:]"
-    signs = [[in_a_table], [in_a_file], [in_prose]]
-    if parent:
-        mentions_parent = rf"[`.\n]{parent}[`.]|^ *{parent}:"
-        signs[:0] = [[rf"`[\w.]*{parent}\.{key}`"], *([mentions_parent, *each] for each in signs)]
-    for patterns in signs:
-        for link, text in sections.items():
-            if all(re.search(each, text, re.M) for each in patterns):
-                return link
-    raise LookupError(f"no page explains the key {'.'.join(path)}")
 
 
 if __name__ == "__main__":

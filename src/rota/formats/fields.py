@@ -6,7 +6,7 @@ YAML files, Hadoop's XML and command-line options all become this, so one reader
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -21,6 +21,26 @@ Parsers = Mapping[str, Callable[[str], object]]  # by key
 Plain = str | list["Plain"] | dict[str, "Plain"] | None
 
 _UNITS = ("", "_s", "_bytes", "_share")
+
+
+class Key(NamedTuple):
+    """A key of a file, as docs/reference/keys.md shows it.
+
+    A `default` in backquotes is a value, and a test checks that stating it changes nothing.
+    A key that holds a list or a mapping has no `parser`.
+    """
+
+    meaning: str
+    default: str = "none"
+    parser: Callable[[str], object] | None = None
+
+
+Keys = dict[str, Key]
+SEE_BELOW = "see below"  # the default of a key that holds further keys
+
+
+def parsers_of(keys: Keys) -> Parsers:
+    return {name: key.parser for name, key in keys.items() if key.parser}
 
 
 class LocatedError(InputError):

@@ -6,7 +6,7 @@ from math import ceil
 from typing import TypeVar, get_args
 
 from rota.formats import units
-from rota.formats.fields import Field, or_unlimited, whole, word
+from rota.formats.fields import Field, Key, Keys, or_unlimited, whole, word
 from rota.model.config import EVERYONE, NO_JOB_CAP, Amount, Budget, JobCap, Quota, UserCap
 from rota.model.errors import InputError
 from rota.model.periods import Period
@@ -26,10 +26,30 @@ _PARSERS: dict[str, Callable[[str], int]] = {
     "mem": lambda text: units.size_bytes(text, zero=True),
     "gpus": _thousandths,
 }
+_RESOURCES: Keys = {
+    "cpus": Key("A number of CPUs."),
+    "mem": Key("A size of memory, such as `256G`."),
+    "gpus": Key(
+        "A number of GPUs. A queue's `guarantee`, `max` and `max_per_user` take `{A100: 8}` too."
+    ),
+}
+_JOB_CAP = _RESOURCES | {
+    "tasks": Key("A number of tasks. A job from `sbatch` has one on each node.")
+}
+_BUDGET: Keys = {
+    "gpu_hours": Key("The hours for which GPUs may be allocated in each period.", "required"),
+    "per": Key("`day`, `week` (from Monday), `month`, `quarter` or `year`, in UTC.", "`month`"),
+    "over": Key(
+        "Once it is spent, jobs with GPUs `wait`, or `borrow` what nobody else wants.", "`wait`"
+    ),
+    "weights": Key(
+        "What an hour of each model counts as: `{H100: 3}`. The first match is used.", "1 each"
+    ),
+}
 
 
 def read_resources(field: Field, default: Resources) -> Resources:
-    keys = field.section(_PARSERS, _ALIASES)
+    keys = field.section(_RESOURCES, _ALIASES)
     amounts = [
         keys.get(key, or_unlimited(parse) if inherited else parse, inherited)
         for (key, parse), inherited in zip(_PARSERS.items(), default, strict=True)
@@ -67,7 +87,7 @@ def with_exceptions(
 
 def read_user_cap(field: Field, base: UserCap | None) -> UserCap:
     """`gpus` may be by model, and then `*` is for all of them together."""
-    base, keys = base or UserCap(), field.section(_PARSERS, _ALIASES)
+    base, keys = base or UserCap(), field.section(_RESOURCES, _ALIASES)
     fields, by_model = dict(keys.fields), {}
     if isinstance(keys["gpus"].value, dict):
         by_model = {model.strip(): each for model, each in fields.pop("gpus").entries().items()}
@@ -84,7 +104,7 @@ def read_user_cap(field: Field, base: UserCap | None) -> UserCap:
 def read_job_cap(field: Field, base: JobCap) -> JobCap:
     if isinstance(field.value, str) and field.value.strip().lower() == "unlimited":
         return NO_JOB_CAP
-    keys = field.section([*_PARSERS, "tasks"], _ALIASES | {"nodes": "tasks"})
+    keys = field.section(_JOB_CAP, _ALIASES | {"nodes": "tasks"})
     amounts = {key: each for key, each in keys.fields.items() if key != "tasks"}
     return JobCap(
         read_resources(Field(amounts, field.where), base.most),
@@ -93,7 +113,7 @@ def read_job_cap(field: Field, base: JobCap) -> JobCap:
 
 
 def read_budget(field: Field, base: Budget | None = None) -> Budget:
-    keys = field.section(["gpu_hours", "per", "over", "weights"], {"period": "per"})
+    keys = field.section(_BUDGET, {"period": "per"})
     if not (base or "gpu_hours" in keys):
         raise field.error("write a budget like {gpu_hours: 500, per: month}")
     base = base or Budget(0)
@@ -112,7 +132,7 @@ def read_budget(field: Field, base: Budget | None = None) -> Budget:
 def read_quota(field: Field, *, weights: bool) -> Quota:
     if isinstance(field.value, str):
         return Quota.of(field.parse(lambda text: _amount(text, None, weights)))
-    keys = field.section(_PARSERS, _ALIASES)
+    keys = field.section(_RESOURCES, _ALIASES)
     by_model = {}
     if isinstance(keys["gpus"].value, dict):
         by_model = {

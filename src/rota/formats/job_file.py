@@ -80,7 +80,7 @@ def read_job(
     `cwd`, `env` and `umask` are the submitter's. What is not stated is taken from `base`, which is
     a job of one role that was not read from a file.
     """
-    top = file.section([*_JOB_KEYS, *_ROLE_KEYS], _ALIASES)
+    top = file.section(_JOB_KEYS | _ROLE_KEYS, _ALIASES)
     job = Section({**top.fields, **options}, top.where)
     written = job["roles"].entries() or {values.DEFAULT_ROLE: Field(None, file.where)}
     if len(written) > values.MAX_ROLES:

@@ -10,7 +10,18 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from rota.formats import units
 from rota.formats.dates_and_times import future
-from rota.formats.fields import Field, Section, flag, name, or_unlimited, wait_s, whole, word
+from rota.formats.fields import (
+    Field,
+    Key,
+    Keys,
+    Section,
+    flag,
+    name,
+    or_unlimited,
+    wait_s,
+    whole,
+    word,
+)
 from rota.formats.signals import signalling
 from rota.model import features, spec, values
 from rota.model.errors import InputError
@@ -21,6 +32,11 @@ from rota.model.role_spec import Places, Ports, RetryPolicy
 from rota.model.text import to_portable
 
 _port_number = whole(1, 65535)
+_PLACES: Keys = {"hosts": Key("A list of nodes."), "racks": Key("A list of racks.")}
+_PORTS: Keys = {
+    "start": Key("The number of the first port.", "a free one from 20000 to 32767"),
+    "count": Key("How many ports the task gets under this name.", "`1`"),
+}
 
 
 def read_fields(owner: type, stated: Section, **read_already: object) -> dict[str, Any]:
@@ -147,7 +163,7 @@ def retry_policy(field: Field) -> RetryPolicy | None:
 
 
 def places(field: Field) -> Places:
-    keys = field.section(["hosts", "racks"])
+    keys = field.section(_PLACES)
     return Places(keys.each("hosts", name), keys.each("racks", rack))
 
 
@@ -179,7 +195,7 @@ def _ports_in(field: Field) -> Ports:
     if isinstance(field.value, str):
         is_any = field.value.strip().lower() == "any"
         return Ports(None if is_any else field.parse(_port_number))
-    keys = field.section(["start", "count"])
+    keys = field.section(_PORTS)
     count = keys.get("count", whole(1, values.MAX_PORTS), 1)
     return Ports(keys.get("start", _port_number, None), count)
 

@@ -4,7 +4,17 @@ import re
 from dataclasses import replace
 
 from rota.formats import host_lists, units
-from rota.formats.fields import Field, Parsers, Section, flag, name, or_unlimited, whole
+from rota.formats.fields import (
+    Field,
+    Key,
+    Keys,
+    Section,
+    flag,
+    name,
+    or_unlimited,
+    parsers_of,
+    whole,
+)
 from rota.formats.guarantees_and_limits import (
     read_job_cap,
     read_resources,
@@ -24,20 +34,47 @@ from rota.model.values import MAX_GPUS, check_variable_names, title
 
 # Of all the lists in one file together, since a few characters can stand for very many.
 _MOST_HOSTS = 2_000_000
-_SINGLE: Parsers = {
-    **dict.fromkeys(["default", "qos", "whole_node", "spare", "stopped"], flag),
-    "queue": title,
-    "max_time": or_unlimited(units.seconds),
-    "max_priority": or_unlimited(priority),
-    "max_running_jobs": or_unlimited(whole(0)),
+_PRESET: Keys = {
+    "default": Key("A job that names no preset has this one.", "`false`", flag),
+    "qos": Key(
+        "It goes beside the default preset, and not in its place, as a QOS does.", "`false`", flag
+    ),
+    "nodes": Key("The only nodes that its jobs may use, like `gpu[01-04],big1`.", "all"),
+    "submit": Key("Who may use it, as `[NAME, '@GROUP']`.", "`'*'`"),
+    "queues": Key("The queues whose jobs may use it. A parent stands for all below it.", "all"),
+    "not_queues": Key("The queues whose jobs may not use it."),
+    "not_with": Key("The presets that a job may not have together with it."),
+    "stopped": Key("New jobs are refused.", "`false`", flag),
+    "spare": Key(
+        "Its jobs run only on what nobody else wants, and are preempted.", "`false`", flag
+    ),
+    "whole_node": Key("Each task gets all of a node.", "`false`", flag),
+    "queue": Key("The queue of jobs that name none.", parser=title),
+    "defaults": Key("Values for jobs that state none. They come before the queue's."),
+    "label": Key("Short for `defaults.label`."),
+    "gpu_models": Key("Short for `defaults.gpu_models`."),
+    "priority": Key("Short for `defaults.priority`."),
+    "env": Key("Variables for its tasks. They replace the submitter's, but not those of `--env`."),
+    "max": Key("The most that its jobs may hold together, such as `{gpus: 16}`."),
+    "max_per_user": Key(
+        "The most that one user's jobs may hold. It takes exceptions, but no models."
+    ),
+    "max_per_job": Key("The most that one job may hold at a time."),
+    "max_task": Key("The largest task."),
+    "max_time": Key("The longest time limit.", "`unlimited`", or_unlimited(units.seconds)),
+    "max_priority": Key("The highest `--priority`.", "`unlimited`", or_unlimited(priority)),
+    "max_running_jobs": Key(
+        "How many of its jobs may run at once.", "`unlimited`", or_unlimited(whole(0))
+    ),
+    "max_running_jobs_per_user": Key("The same for each user: a number, or `{'*': 2, NAME: 5}`."),
+    "max_jobs_per_user": Key("How many unfinished jobs one user may have. More are refused."),
 }
 _AS_DEFAULTS = ("label", "gpu_models", "priority")
-PRESET_KEYS = (
-    *(*_SINGLE, *_AS_DEFAULTS, "defaults", "env", "nodes", "submit", "queues", "not_queues"),
-    *("not_with", "max", "max_task", "max_per_job", "max_per_user", "max_running_jobs_per_user"),
-    "max_jobs_per_user",
-)
-NODE_KEYS = ("features", "rack", "gpu_name")
+_NODE: Keys = {
+    "features": Key("Features for `--constraint`, beside those of its agent, up to 1,000."),
+    "rack": Key("Its rack, unless its agent has `--rack`."),
+    "gpu_name": Key("Your own name for its GPUs' model, or names by index: `{gtx: '0,2-3'}`."),
+}
 
 
 class Hosts:
@@ -62,7 +99,7 @@ def read_presets(
     entries = {Field(key, each.where).parse(title): each for key, each in field.entries().items()}
     presets: dict[str, PresetConfig] = {}
     for called, each in entries.items():
-        keys = each.section(PRESET_KEYS, {"exclusive": "whole_node", "hosts": "nodes"})
+        keys = each.section(_PRESET, {"exclusive": "whole_node", "hosts": "nodes"})
         preset = _preset(called, keys, teams, hosts)
         for other in (n for n in preset.not_with if n not in entries):
             raise keys["not_with"].error(f"there is no preset {other!r}; {choices(other, entries)}")
@@ -86,7 +123,7 @@ def _preset(called: str, keys: Section, teams: Teams, hosts: Hosts) -> PresetCon
         check_variable_names(env := {to_portable(key): value for key, value in env.items()})
     return PresetConfig(
         called,
-        **keys.for_fields(PresetConfig, _SINGLE),
+        **keys.for_fields(PresetConfig, parsers_of(_PRESET)),
         defaults=read_defaults(short) | read_defaults(keys["defaults"]),
         env=env,
         nodes=hosts.in_list(keys["nodes"]) if "nodes" in keys else None,
@@ -125,7 +162,7 @@ def read_nodes(field: Field, hosts: Hosts) -> dict[str, NodeEntry]:
     """The entries by node. Where several name one node, its features add up."""
     found: dict[str, NodeEntry] = {}
     for written, each in field.entries().items():
-        keys = each.section(NODE_KEYS, {"feature": "features", "gpu_type": "gpu_name"})
+        keys = each.section(_NODE, {"feature": "features", "gpu_type": "gpu_name"})
         own = [one for some in keys.each("features", features.listed) for one in some]
         in_rack, gpu_names = keys.get("rack", rack, None), _gpu_names(keys["gpu_name"])
         merged: dict[int, tuple[NodeEntry, NodeEntry]] = {}

@@ -8,12 +8,15 @@ from typing import Any, TypeVar
 
 from rota.formats import units
 from rota.formats.fields import (
+    SEE_BELOW,
     Field,
-    Parsers,
+    Key,
+    Keys,
     Section,
     flag,
     name,
     or_unlimited,
+    parsers_of,
     wait_s,
     whole,
     word,
@@ -62,57 +65,135 @@ def _time_slice_s(text: str) -> float:
 
 
 priority = whole(-MAX_PRIORITY, MAX_PRIORITY)
-# The single values that a queue takes from its parent, unless it states them.
-_INHERITED: Parsers = {
-    "stopped": flag,
-    "order": word(*Order),
-    "max_time": or_unlimited(units.seconds),
-    "max_grace": wait_s,
-    "max_priority": or_unlimited(priority),
-    "max_jobs": or_unlimited(whole(0)),
-    "max_masters": or_unlimited(units.percent),
-    "preemptible": flag,
-    "preempt_by_priority": flag,
-    "min_run": wait_s,
-    "preempt_within": wait_s,
-    "time_slice": or_unlimited(_time_slice_s),
-}
-_DEFAULTS: Parsers = {
-    "cpus": cpus,
-    "mem": or_unlimited(units.size_bytes),
-    "total_cpus": or_unlimited(cpus),
-    "time": or_unlimited(units.seconds),
-    "stall": patience_s,
-    "priority": priority,
-    "label": lambda text: name(text) if text.strip() else None,
-    "cpus_per_gpu": cpus,
-    "mem_per_gpu": units.size_bytes,
-    "mem_per_cpu": units.size_bytes,
-    "qos": title,
-}
-ROOT_KEYS = (
-    *("queues", "labels", "submit", "admins", "defaults", "user_limit", "max_per_user", "max_task"),
-    *(
-        "max_running_jobs",
-        "max_running_jobs_per_user",
-        "budget",
-        "budget_per_user",
-        "max_per_job",
-        *_INHERITED,
+# A queue takes these from its parent, unless it states them.
+_INHERITED: Keys = {
+    "submit": Key("Who may submit, as `[NAME, '@GROUP']`.", "`'*'`"),
+    "admins": Key("Who may manage its jobs, and submit, beside the admins of the queues above."),
+    "stopped": Key("New jobs are refused.", "`false`", flag),
+    "labels": Key("The labels of nodes that its jobs may use.", "`'*'`"),
+    "order": Key(
+        "Who is served first: " + ", ".join(f"`{each}`" for each in Order) + ".",
+        "`priority`",
+        word(*Order),
     ),
-)
-FILE_KEYS = (
-    "scheduler",
-    "server",
-    "mappings",
-    "mappings_override",
-    "maps_default",
-    "teams",
-    "presets",
-    "nodes",
-    "licenses",
-)
-_KEYS = (*ROOT_KEYS, "guarantee", "max", "on_label", "priority")
+    "defaults": Key("Values for jobs that state none."),
+    "max_task": Key("The largest task, such as `{cpus: 32, mem: 256G}`."),
+    "max_per_job": Key("The most that a job, or each task of an array, may hold at a time."),
+    "max_time": Key(
+        "The longest time limit. A job with no other limit gets this one.",
+        "`unlimited`",
+        or_unlimited(units.seconds),
+    ),
+    "max_grace": Key("A longer `--grace` is lowered to this.", "`10m`", wait_s),
+    "max_priority": Key(
+        "A higher `--priority` is lowered to this.", "`unlimited`", or_unlimited(priority)
+    ),
+    "max_jobs": Key(
+        "How many unfinished jobs a leaf may have. More are refused.",
+        "`unlimited`",
+        or_unlimited(whole(0)),
+    ),
+    "max_masters": Key(
+        "The part of a leaf that masters may hold. One is always allowed.",
+        "`50%`",
+        or_unlimited(units.percent),
+    ),
+    "user_limit": Key("YARN's rule, which divides a leaf among the users who have work waiting."),
+    "preemptible": Key("Other queues may take back what it borrows.", "`true`", flag),
+    "preempt_by_priority": Key(
+        "A job may preempt jobs of a lower `--priority` in its own leaf.", "`false`", flag
+    ),
+    "min_run": Key(
+        "Tasks and reservations that are newer than this are not preempted.", "`1m`", wait_s
+    ),
+    "preempt_within": Key(
+        "The longest that one of its jobs waits in order to spare its victims.", "`15m`", wait_s
+    ),
+    "time_slice": Key(
+        "How long a job with `--checkpoint` runs before others get a turn; `1m` or more.",
+        "`unlimited`",
+        or_unlimited(_time_slice_s),
+    ),
+}
+# These count everything in and below the queue that states them.
+_TOTALS: Keys = {
+    "max_per_user": Key("The most that one user may hold or reserve in and below it: `{gpus: 8}`."),
+    "max_running_jobs": Key("How many jobs may run at once in and below it.", "`unlimited`"),
+    "max_running_jobs_per_user": Key("The same for each user: a number, or `{'*': 2, NAME: 5}`."),
+    "budget": Key("The GPU hours that may be used in and below it in each period."),
+    "budget_per_user": Key("The same for each user. It takes exceptions, as `max_per_user` does."),
+}
+_SHARE: Keys = {
+    "guarantee": Key(
+        "Its part of its parent's guarantee: `25%`, a weight like `3w`, or `{gpus: 16}`.", "`1w`"
+    ),
+    "max": Key(
+        "The most that it may hold: `50%` of its parent's maximum, or `{gpus: 32}`.", "its parent's"
+    ),
+    "priority": Key(
+        "Among siblings that are all below their guarantees, or all not, higher goes first.", "`0`"
+    ),
+    "on_label": Key("Its share of the nodes that have a label, by label."),
+}
+_ON_LABEL: Keys = {
+    "guarantee": Key("The queue's guarantee on the nodes of this label.", "`0%`"),
+    "max": Key("The queue's maximum on those nodes.", "its usual `max`"),
+}
+_DEFAULTS: Keys = {
+    "cpus": Key("CPUs for each task.", "1", cpus),
+    "cpus_per_gpu": Key(
+        "CPUs for each of a task's GPUs, in place of `cpus`, up to `max_task`.", parser=cpus
+    ),
+    "mem": Key("The memory limit of each task.", "`unlimited`", or_unlimited(units.size_bytes)),
+    "mem_per_gpu": Key(
+        "Memory for each of a task's GPUs, in place of `mem`.", parser=units.size_bytes
+    ),
+    "mem_per_cpu": Key(
+        "Memory for each of a task's CPUs, in place of `mem`.", parser=units.size_bytes
+    ),
+    "total_cpus": Key(
+        "The most CPUs of a role that has `total_cpus: all`.", "`unlimited`", or_unlimited(cpus)
+    ),
+    "gpu_models": Key("The models for a job that names neither a model nor `gpu_mem`.", "any"),
+    "time": Key("The time limit.", "`unlimited`", or_unlimited(units.seconds)),
+    "stall": Key("A job that makes no progress for so long is stopped.", "`never`", patience_s),
+    "priority": Key("The job's priority.", "`0`", priority),
+    "label": Key(
+        "The label of the nodes to run on.",
+        parser=lambda text: name(text) if text.strip() else None,
+    ),
+    "qos": Key("A preset with `qos: true`. Only a queue can state this.", parser=title),
+}
+_USER_LIMIT: Keys = {
+    "min_share": Key(
+        "With `25%`, two users may hold half each, and four or more a quarter each.", "`100%`"
+    ),
+    "factor": Key(
+        "No user gets more once they hold this many times the leaf's guarantee.", "`unlimited`"
+    ),
+    "weights": Key("Multiples of those limits for some users: `{NAME: 2}`.", "1 each"),
+}
+ROOT_KEYS: Keys = {
+    "queues": Key("The queues below it, by name. A file has at most 10,000."),
+    **_TOTALS,
+    **_INHERITED,
+}
+FILE_KEYS: Keys = {
+    "teams": Key("Lists of users, by name. `@NAME` then stands wherever a Unix group can."),
+    "mappings": Key("Where a job goes if it names no queue. The first that matches is used."),
+    "mappings_override": Key("The mappings also apply to jobs that name a queue.", "`false`"),
+    "maps_default": Key(
+        "The mappings also apply to jobs that name `default`, as in YARN.", "`false`"
+    ),
+    "presets": Key("Defaults, nodes and limits that a job takes with `--preset`, by name."),
+    "nodes": Key("What is known of nodes, by name or by a list like `gpu[1-4]`."),
+    "licenses": Key("How many of each license the cluster has: `{matlab: 10}`."),
+    "scheduler": Key(
+        "Settings of the scheduler. Most serve to behave like YARN or Spark.", SEE_BELOW
+    ),
+    "server": Key("Settings of the server.", SEE_BELOW),
+}
+_KEYS = _SHARE | ROOT_KEYS
 ALIASES = {"capacity": "guarantee", "weight": "guarantee", "maximum": "max", "children": "queues"}
 
 
@@ -138,12 +219,12 @@ def _queue(
     capacity = _capacity(keys, Capacity())
     queue = replace(
         parent,
-        **keys.for_fields(parent, _INHERITED),
+        **keys.for_fields(parent, parsers_of(_INHERITED)),
         path=path,
         capacity=capacity,
         label_capacities={
             Field(label, field.where).parse(name): _capacity(
-                field.section(["guarantee", "max"], ALIASES),
+                field.section(_ON_LABEL, ALIASES),
                 Capacity(NO_GUARANTEE, capacity.maximum),
             )
             for label, field in keys["on_label"].entries().items()
@@ -246,7 +327,7 @@ def _user_shares(field: Field, parent: UserShares) -> UserShares:
     def factor(text: str) -> Fraction:
         return units.number(text, 0, 10**6)
 
-    keys = field.section(["min_share", "factor", "weights"])
+    keys = field.section(_USER_LIMIT)
     min_share = keys.get("min_share", units.percent, parent.min_share)
     weights = {user.strip(): each.parse(factor) for user, each in keys["weights"].entries().items()}
     for user, weight in weights.items():
@@ -264,8 +345,8 @@ def _user_shares(field: Field, parent: UserShares) -> UserShares:
 
 def read_defaults(field: Field) -> dict[str, Any]:
     """The fields of `TaskDefaults` that are stated, or that those take the place of."""
-    keys = field.section([*_DEFAULTS, "gpu_models"], {"memory": "mem"})
-    stated = keys.for_fields(TaskDefaults, _DEFAULTS)
+    keys = field.section(_DEFAULTS, {"memory": "mem"})
+    stated = keys.for_fields(TaskDefaults, parsers_of(_DEFAULTS))
     if "gpu_models" in keys:
         stated["gpu_models"] = keys.each("gpu_models", title)
         if len(stated["gpu_models"]) > MAX_GPU_MODELS:

@@ -41,18 +41,38 @@ class OnTheNode(Spec, frozen=True, kw_only=True):
     """How a node runs each of a job's tasks. A `Launch` carries every one of these to the node."""
 
     time_s: Annotated[
-        TimeLimit | None, Option("-t --time DURATION", "Time limit: 90m, 1:30:00, 2-12, unlimited.")
+        TimeLimit | None,
+        Option(
+            "-t --time DURATION",
+            "Time limit: 90m, 1:30:00, 2-12, unlimited.",
+            more="It applies to each attempt.",
+        ),
     ] = None
     grace_s: Annotated[
-        Seconds, Option("--grace DURATION", "Time to save its work when it is stopped.")
+        Seconds,
+        Option(
+            "--grace DURATION",
+            "Time to save its work when it is stopped.",
+            more="It runs from SIGTERM to SIGKILL.",
+        ),
     ] = DEFAULT_GRACE_S
     warn: Annotated[
-        Warn | None, Option("--warn USR1@5m", "Send this signal so long before the limit.")
+        Warn | None,
+        Option(
+            "--warn USR1@5m",
+            "Send this signal so long before the limit.",
+            more="It is sent at a preemption too. `steps:` or `all:` may go in front.",
+        ),
     ] = None
     signal_all: Annotated[
         bool, Option("--signal-all", "To stop it, signal all processes at once.")
     ] = False
-    cwd: Annotated[Text, Option("--cwd FOLDER", "Run in this folder of the cluster.")] = "/"
+    cwd: Annotated[
+        Text,
+        Option(
+            "--cwd FOLDER", "Run in this folder of the cluster.", more="[default: the submitter's]"
+        ),
+    ] = "/"
     submitter: Submitter | None = None  # without it, every node uses the job's environment
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     ulimits: Ulimits = {}

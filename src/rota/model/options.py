@@ -13,11 +13,14 @@ class Option(NamedTuple):
 
     A value that ends in `...` may be given several times. An option with no `usage` has no flag.
     `key` names it in a job file and in Python. The default is its first long flag, or its field.
+    docs/reference/keys.md shows `help` and then `more`. It takes the default from the field, unless
+    one of the two ends in `[default: ...]`.
     """
 
     usage: str = ""
     help: str = ""
     key: str = ""
+    more: str = ""
 
 
 class Declared(NamedTuple):

@@ -36,14 +36,29 @@ RankAs = Literal["process", "node", "none"]
 class RetryPolicy(Spec, frozen=True):
     """Every kind of restart is a setting of this; `rota.jobs.controller.retry` applies it."""
 
-    max: Annotated[RetryCount | None, Option()] = 0
-    on: Annotated[RetryOn, Option()] = "error"
-    platform_faults: Annotated[RetryCount, Option()] = 10
-    backoff_s: Annotated[Seconds, Option(key="backoff")] = 0
-    max_backoff_s: Annotated[Seconds, Option(key="max_backoff")] = 600
-    reset_after_s: Annotated[Seconds, Option(key="reset_after")] = 600
-    transient_codes: Annotated[ExitCodes, Option()] = ()
-    permanent_codes: Annotated[ExitCodes, Option()] = ()
+    max: Annotated[
+        RetryCount | None, Option(help="How many times to try again, or `unlimited`.")
+    ] = 0
+    on: Annotated[
+        RetryOn,
+        Option(help="Retry an `error`, `any-failure` (out of memory or time too) or `any-exit`."),
+    ] = "error"
+    platform_faults: Annotated[
+        RetryCount, Option(help="How many faults of nodes or GPUs cost no retry.")
+    ] = 10
+    backoff_s: Annotated[
+        Seconds, Option(help="The delay before a retry. It doubles each time.", key="backoff")
+    ] = 0
+    max_backoff_s: Annotated[Seconds, Option(help="The longest delay.", key="max_backoff")] = 600
+    reset_after_s: Annotated[
+        Seconds, Option(help="A run this long puts the delay back to `backoff`.", key="reset_after")
+    ] = 600
+    transient_codes: Annotated[
+        ExitCodes, Option(help="Exit codes that count as faults of the platform.")
+    ] = ()
+    permanent_codes: Annotated[
+        ExitCodes, Option(help="Exit codes that only `any-failure` and `any-exit` retry.")
+    ] = ()
 
 
 NO_RETRY = RetryPolicy(platform_faults=0)
@@ -109,34 +124,79 @@ class RoleSpec(Spec, frozen=True):
     """
 
     name: Name
-    command: Annotated[tuple[Text, ...], Meta(min_length=1), Option()]
+    command: Annotated[
+        tuple[Text, ...],
+        Meta(min_length=1),
+        Option(help="A list of words, or a line to split at spaces. [default: the script]"),
+    ]
     tasks: Annotated[
         Annotated[int, Meta(ge=0, le=MAX_TASKS)] | None,
-        Option("-n --tasks N", "Start N tasks together; 2-8 is at least 2, and up to 8."),
+        Option(
+            "-n --tasks N",
+            "Start N tasks together; 2-8 is at least 2, and up to 8.",
+            more="[default: 1]",
+        ),
     ] = None
     min_tasks: TaskCount | None = None
-    cpus: Annotated[Cpus | None, Option("-c --cpus N", "CPUs for each task. [default: 1]")] = None
+    cpus: Annotated[
+        Cpus | None,
+        Option(
+            "-c --cpus N",
+            "CPUs for each task. [default: 1]",
+            more="They are its weight when CPUs are contended.",
+        ),
+    ] = None
     mem_bytes: Annotated[
         Bytes | None, Option("-m --mem SIZE", "Memory limit of each task: 512M, 24G.")
     ] = None
-    gpus: Annotated[Gpus, Option("-g --gpus N", "GPUs for each task; 0.25 shares one.")] = 0
+    gpus: Annotated[
+        Gpus,
+        Option(
+            "-g --gpus N",
+            "GPUs for each task; 0.25 shares one.",
+            more="`a100:2` also names the model.",
+        ),
+    ] = 0
     gpu_models: Annotated[
-        GpuModels, Option("--gpu-model NAME...", "Accept this model.", key="gpu_models")
+        GpuModels,
+        Option(
+            "--gpu-model NAME...",
+            "Accept this model.",
+            key="gpu_models",
+            more="`A100` matches any with that word in its name. [default: any]",
+        ),
     ] = ()
     gpu_mem_bytes: Annotated[
-        Bytes | None, Option("--gpu-mem SIZE", "Accept only GPUs with this much memory.")
+        Bytes | None,
+        Option(
+            "--gpu-mem SIZE",
+            "Accept only GPUs with this much memory.",
+            more="A card may report up to 7% less.",
+        ),
     ] = None
     mix_gpus: Annotated[bool, Option("--mix-gpus", "Let a gang have GPUs of several models.")] = (
         False
     )
-    cpu_cap: Annotated[bool, Option()] = False
-    total_cpus: Annotated[Cpus | Literal["all"] | None, Option()] = None
+    cpu_cap: Annotated[
+        bool, Option(help="Make `cpus` a hard cap, where the agent has cgroups.")
+    ] = False
+    total_cpus: Annotated[
+        Cpus | Literal["all"] | None,
+        Option(help="Gain tasks as room appears, up to so many CPUs, or `all`."),
+    ] = None
 
     env: Annotated[
-        dict[Text, Text], Option("-e --env NAME[=VALUE]...", "Set a variable, or pass on yours.")
+        dict[Text, Text],
+        Option(
+            "-e --env NAME[=VALUE]...",
+            "Set a variable, or pass on yours.",
+            more="A file has a mapping of names to values.",
+        ),
     ] = {}
-    # The text of a program, which the node saves as a file. `SCRIPT` in the command is its path.
-    script: Annotated[Text | None, Option()] = None
+    script: Annotated[
+        Text | None,
+        Option(help="A program's text, for `sh` unless it has `#!`. `{script}` is its path."),
+    ] = None
     files: Files | None = None
     image: Annotated[
         Annotated[str, Meta(max_length=1000)] | None,
@@ -150,7 +210,10 @@ class RoleSpec(Spec, frozen=True):
     ports: Annotated[
         dict[Name, Ports],
         Option(
-            "--port NAME[=N]...", "Give it a free port, or port N, as {port.NAME}.", key="ports"
+            "--port NAME[=N]...",
+            "Give it a free port, or port N, as {port.NAME}.",
+            key="ports",
+            more="A file has `{NAME: any}`, a number or a mapping.",
         ),
     ] = {}
 
@@ -160,19 +223,38 @@ class RoleSpec(Spec, frozen=True):
             "--rank process|node|none", "What each task is to PyTorch and MPI. [default: process]"
         ),
     ] = "process"
-    master: Annotated[bool, Option("--master", "It asks for its own tasks: see rota.Master.")] = (
-        False
-    )
+    master: Annotated[
+        bool,
+        Option(
+            "--master",
+            "It asks for its own tasks: see rota.Master.",
+            more="Beside other roles, it starts first and the job ends with it.",
+        ),
+    ] = False
     granted: bool = False
     retry: Annotated[
-        RetryPolicy | None, Option("--retries N", "Try a task that fails up to N more times.")
+        RetryPolicy | None,
+        Option(
+            "--retries N",
+            "Try a task that fails up to N more times.",
+            more="It may be a policy instead.",
+        ),
     ] = None
-    min_failed: Annotated[TaskCount | Literal["never"] | None, Option()] = None
-    min_succeeded: Annotated[TaskCount | None, Option()] = None
+    min_failed: Annotated[
+        TaskCount | Literal["never"] | None,
+        Option(help="So many failed tasks fail the job, or `never`. [default: 1]"),
+    ] = None
+    min_succeeded: Annotated[
+        TaskCount | None, Option(help="So many successes end the job well, and stop the rest.")
+    ] = None
 
     placement: Annotated[
         Title | None,
-        Option("--placement NAME", "least-waste, best-fit, spread, pack or round-robin."),
+        Option(
+            "--placement NAME",
+            "least-waste, best-fit, spread, pack or round-robin.",
+            more="[default: the cluster's]",
+        ),
     ] = None
     label: Annotated[Name | None, Option("--label NAME", "Run on the nodes with this label.")] = (
         None
@@ -181,8 +263,10 @@ class RoleSpec(Spec, frozen=True):
         Constraint | None,
         Option("-C --constraint FEATURES", "Run on nodes with these: 'nvme&(a100|h100)'."),
     ] = None
-    prefer: Annotated[Places, Option()] = Places()
-    require: Annotated[Places, Option()] = Places()
+    prefer: Annotated[Places, Option(help="Wait a few seconds for these `hosts` and `racks`.")] = (
+        Places()
+    )
+    require: Annotated[Places, Option(help="Run only on these `hosts` and `racks`.")] = Places()
 
     def __post_init__(self) -> None:
         check_program(self.command, self.env)

@@ -169,9 +169,12 @@ class SlurmJob(Spec, frozen=True, omit_defaults=True):
 class _Queueing(OnTheNode, frozen=True, kw_only=True):
     """Where a job waits, and what it waits for."""
 
-    queue: Annotated[Title | None, Option("-q --queue NAME", "The queue; see `rota queues`.")] = (
-        None
-    )
+    queue: Annotated[
+        Title | None,
+        Option(
+            "-q --queue NAME", "The queue; see `rota queues`.", more="[default: by the mappings]"
+        ),
+    ] = None
     presets: Annotated[
         Presets, Option("--preset NAME...", "Take this preset's defaults, nodes and limits.")
     ] = ()
@@ -205,23 +208,36 @@ class _Tasks(_Queueing, frozen=True, kw_only=True):
     """Which tasks a job has, what they are given, and whether they start again."""
 
     array: Annotated[
-        Array | None, Option("--array 0-999[%50]", "One task for each index, [50 at a time].")
+        Array | None,
+        Option(
+            "--array 0-999[%50]",
+            "One task for each index, [50 at a time].",
+            more="It also takes `1,3,7` and `0-99:10`.",
+        ),
     ] = None
     sweep: Annotated[
         Sweep | None,
         Option("--grid NAME=A,B...", "One task for each combination, as {NAME}."),
         Option("--each-line PATH", "One task for each line, as {line}."),
     ] = None
-    # The tasks of its array have numbers among the ids of jobs. See `task_id`.
-    task_ids: Annotated[bool, Option()] = False
+    task_ids: Annotated[
+        bool, Option(help="Give each task of an array a number that no other job or task has.")
+    ] = False
     once: Annotated[bool, Option("--once", "Run it in one task; keep the rest for steps.")] = False
     unmanaged: bool = False  # its master runs outside the cluster
     env: dict[Text, Text] = {}
-    pai_variables: Annotated[bool, Option()] = False
+    pai_variables: Annotated[bool, Option(help="Give each task OpenPAI's variables too.")] = False
     access: Annotated[bool, Option("--access", "Let its tasks use rota as you.")] = False
-    retry: Annotated[RetryPolicy | None, Option(key="job_retries")] = None
-    # Whether a task that has begun to run may start again, after a preemption or a fault.
-    requeue: Annotated[bool, Option()] = True
+    retry: Annotated[
+        RetryPolicy | None,
+        Option(
+            help="Retries of the whole job, after those of its tasks: a number, or a policy.",
+            key="job_retries",
+        ),
+    ] = None
+    requeue: Annotated[
+        bool, Option(help="A task that has begun may start again after a preemption or a fault.")
+    ] = True
     checkpoint_s: Annotated[
         Checkpoint | None,
         Option("--checkpoint WHEN", "It saves its state every 30m, say, or on-stop."),
@@ -236,21 +252,39 @@ class _Placement(_Tasks, frozen=True, kw_only=True):
     """How a job's tasks are placed in relation to each other."""
 
     gang: Annotated[
-        bool | None, Option("--gang/--no-gang", "Whether tasks must all start together.")
+        bool | None,
+        Option(
+            "--gang/--no-gang",
+            "Whether tasks must all start together.",
+            more="[default: true for several tasks, except in a service]",
+        ),
     ] = None
     one_per_node: Annotated[bool, Option("--one-per-node", "Give each task its own node.")] = False
     whole_node: Annotated[bool, Option("--whole-node", "Give each task all of a node.")] = False
     same_rack: Annotated[bool, Option("--same-rack", "Keep all tasks in one rack.")] = False
-    host_reuse: Annotated[bool, Option()] = True
-    avoid: Annotated[Places, Option(), Option("--exclude NODE...", "Keep off these nodes.")] = (
-        Places()
-    )
+    host_reuse: Annotated[bool, Option(help="Keep its tasks on as few nodes as possible.")] = True
+    avoid: Annotated[
+        Places,
+        Option(help="Keep off these `hosts` and `racks`."),
+        Option(
+            "--exclude NODE...",
+            "Keep off these nodes.",
+            more="It takes lists like `gpu7,gpu[1-3]`.",
+        ),
+    ] = Places()
 
 
 class _Reporting(_Placement, frozen=True, kw_only=True):
     """How a job is shown, and where its output and notices go."""
 
-    name: Annotated[Title | None, Option("--name TEXT", "What `rota ps` calls the job.")] = None
+    name: Annotated[
+        Title | None,
+        Option(
+            "--name TEXT",
+            "What `rota ps` calls the job.",
+            more="[default: the program, or an interpreter's script]",
+        ),
+    ] = None
     # Files on the node, with placeholders. With only `output`, that file has both streams.
     output: Annotated[
         FullPath | None,
@@ -266,7 +300,11 @@ class _Reporting(_Placement, frozen=True, kw_only=True):
     ] = frozenset()
     # For clients, which may sort jobs by these.
     kind: Title | None = None
-    tags: Annotated[tuple[Title, ...], Meta(max_length=100), Option()] = ()
+    tags: Annotated[
+        tuple[Title, ...],
+        Meta(max_length=100),
+        Option(help="Words of your own, which `rota status --json` shows."),
+    ] = ()
     slurm: SlurmJob = SlurmJob()
 
 
@@ -293,7 +331,11 @@ class _Standing(_Reporting, frozen=True, kw_only=True):
 class JobSpec(_Standing, frozen=True):
     """A job: its roles, and what holds for all of them."""
 
-    roles: Annotated[tuple[RoleSpec, ...], Meta(min_length=1, max_length=MAX_ROLES), Option()]
+    roles: Annotated[
+        tuple[RoleSpec, ...],
+        Meta(min_length=1, max_length=MAX_ROLES),
+        Option(help="The job's roles, by name. A job of one role can leave this out."),
+    ]
 
     @property
     def takes_input(self) -> bool:
