@@ -1,10 +1,12 @@
 """The example at the head of each policy page, with the numbers that the page gives."""
 
+import re
 import shlex
 
 import pytest
 
 from rota.cli.jobs.submit import submit
+from rota.formats.queue_file import read_config
 from tests.support import manual
 from tests.support.lab import Lab
 
@@ -24,14 +26,33 @@ def settle(lab):
 @pytest.mark.parametrize("row", manual.rows(QUEUES), ids=lambda row: row[0])
 def test_what_each_team_holds(row):
     lab = Lab(*manual.blocks(QUEUES, "yaml"), nodes=4, cpus=64, gpus=8)
-    users = {"vision": "u1", "speech": "u3", "students": "u9"}
-    jobs = {team: lab.submit(user=users[team], gpus=1, array="0-99") for team in row[0].split(", ")}
+    teams = ["vision", "speech", "students"]
+    jobs = {team: lab.submit(queue=team, gpus=1, array="0-99") for team in row[0].split(", ")}
     settle(lab)
     if [*jobs] == ["vision", "speech"]:
         assert lab.counts(*jobs.values()) == [24, 8]
     for attempt in list(lab.running):
         lab.end(attempt)
-    assert [str(len(lab.live(jobs.get(team)))) for team in users] == row[1:4]
+    assert [str(len(lab.live(jobs.get(team)))) for team in teams] == row[1:4]
+
+
+def test_amounts_come_before_percentages_and_those_before_weights():
+    shares = manual.sections("concepts/queues.md")["Shares"]
+    said = re.search(r"on 32 GPUs, guarantees of\s(.*) come to (.*) GPUs", shares)
+    guarantees = re.findall("`(.*?)`", said[1])
+    file = "queues:\n" + "".join(f"  q{n}: {{guarantee: {g}}}\n" for n, g in enumerate(guarantees))
+    lab = Lab(file, nodes=4, cpus=64, gpus=8)
+    jobs = [lab.submit(queue=f"q{n}", gpus=1, array="0-99") for n in range(len(guarantees))]
+    settle(lab)
+    for attempt in list(lab.running):
+        lab.end(attempt)
+    assert lab.counts(*jobs) == [*map(int, re.findall(r"\d+", said[2]))]
+
+
+@pytest.mark.parametrize("page", ["queues", "presets"])
+def test_each_queue_file_is_accepted(page):
+    files = manual.blocks(manual.text_of(f"concepts/{page}.md"), "yaml")
+    assert [read_config(each, page)[1] for each in files] == [[], [], []]
 
 
 def test_who_backfills():

@@ -30,7 +30,7 @@ _RESOURCES: Keys = {
     "cpus": Key("A number of CPUs."),
     "mem": Key("A size of memory, such as `256G`."),
     "gpus": Key(
-        "A number of GPUs. A queue's `guarantee`, `max` and `max_per_user` take `{A100: 8}` too."
+        "A number of GPUs, or for a queue's `guarantee`, `max` and `max_per_user`, `{A100: 8}`."
     ),
 }
 _JOB_CAP = _RESOURCES | {

@@ -129,7 +129,7 @@ _PARTS_OF_SCHEDULER: dict[str, Keys] = {
     "preemption": {
         "enabled": Key("Whether any work is preempted.", "`true`", flag),
         "dead_zone": Key(
-            "A queue may exceed its guarantee by this part of it, and lose nothing.",
+            "An excess of up to this part of a queue's guarantee starts no preemption.",
             "`10%`",
             units.percent,
         ),
