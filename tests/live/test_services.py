@@ -235,7 +235,7 @@ def test_three_tasks_share_requests_and_one_that_stops_answering_is_restarted(la
     assert pids[0] not in [get(url, lab.own).json()["pid"] for _ in range(4)]
     until(lambda: "stalled" in causes(lab, id) and lab.client.status(id).service.ready == 3)
     assert [is_alive(each) for each in pids[:3]] == [False, True, True]
-    assert "it answers with 503" in lab.rota("status", id).stdout
+    assert "it answers /health with 503" in lab.rota("status", id).stdout
 
 
 def test_a_slow_start_is_waited_for(lab):
@@ -295,10 +295,11 @@ def test_large_bodies_upgrades_and_untidy_requests(lab):
 def test_a_request_waits_only_up_to_the_bound_and_is_told_why(site):
     site.server(env=site.constants({"rota.model.services.REQUEST_PATIENCE_S": 1}))
     site.agent("n1", "--cpus", "1")
-    _, url = submit(site, "--hold")
+    assert "is held" in get(submit(site, "--hold")[1]).json()["error"]
+    _, url = submit(site, "--begin", "1h")
     answer = get(url)
     assert (answer.status_code, answer.headers["retry-after"]) == (503, "5")
-    assert "has not answered within 1s: it is held by" in answer.json()["error"]
+    assert "has not answered within 1s: it " in answer.json()["error"]
 
 
 def test_on_a_personal_cluster_the_kernel_vouches_for_programs_but_not_for_pages(site):
@@ -413,3 +414,11 @@ def test_a_teammate_forwards_a_sleeping_service_and_another_user_cannot(lab):
     assert get(f"{near}/moved").headers["set-cookie"] == "a=b"
     lab.client.cancel(id)
     assert "cancelled" in forward.communicate(timeout=60)[1]
+
+
+def test_a_mistyped_check_is_shown_and_mended_at_the_same_address(lab):
+    id, url = submit(lab, "--check", "/moved/nowhere", "--idle", "1h")
+    until(lambda: "it answers /moved/nowhere with 404" in lab.rota("status", id).stdout)
+    said = lab.rota("update", id, "--check", "/health", "--idle", "never", "--share", "visoin")
+    assert "'visoin', which is no team" in said.stderr
+    assert (get(url, lab.own).status_code, lab.client.status(id).service.idle_s) == (200, None)

@@ -123,7 +123,7 @@ class Lab:
             spec = build_spec(["work"], options)
         self._leaders |= {int(each.job) for each in spec.depends_on}
         timetable = spec.every and Timetable(
-            first_run(spec.every, max(self.now, spec.begin_at or 0)), spec.begin_at
+            first_run(spec.every, max(self.now, spec.begin_at or 0)), spec.every, spec.begin_at
         )
         terms = {"master_key": "key", "timetable": timetable}
         return self.apply(events.Submit(spec, User(user, groups), self._ended(), **terms))

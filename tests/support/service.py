@@ -21,6 +21,8 @@ class Steered(Model):
             self.answer(503 if is_sick else 200)
         elif self.path == "/moved":
             self.answer(302, Location="/login?next=1", **{"Set-Cookie": "a=b"})
+        elif self.path.startswith("/moved/"):
+            self.answer(404)
         elif self.path == "/socket":
             self.wfile.write(
                 b"HTTP/1.1 101 Go on\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n"

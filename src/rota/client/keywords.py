@@ -104,6 +104,9 @@ class UpdateOptions(TypedDict, total=False):
     checkpoint: float | str | None
     stall: float | str | None
     share: Sequence[str] | str | None
+    check: str | None
+    idle: float | str | None
+    every: str | None
     array: int | str | None
     cpus: float | str | None
     mem: str | None

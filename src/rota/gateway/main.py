@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 import ssl
@@ -67,6 +68,7 @@ async def _serve() -> None:
             services.review()
 
     await tasks.until(hear_the_server(), review(), callers.keep_checking())
+    os._exit(0)  # asyncio would log each open connection as a failure
 
 
 def _options(setup: Setup) -> dict[str, Any]:

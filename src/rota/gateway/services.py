@@ -26,7 +26,7 @@ class _Task:
     target: model.Target
     watcher: asyncio.Task[None] | None = None
     condition: model.Condition = "waiting"
-    reason: str = ""
+    reason: str = "it is still starting"
     has_answered: bool = False
     requests: int = 0
     chosen_at: float = 0
@@ -35,6 +35,13 @@ class _Task:
     @property
     def is_in_service(self) -> bool:
         return self.condition in ("waiting", "ready")
+
+    @property
+    def problem(self) -> str:
+        """Why it gets no new request."""
+        if self.leaving_since and self.condition != "silent":
+            return "it is moving off its node, once its requests are done"
+        return self.reason or "it is idle" * (self.condition != "ready")
 
     def note(self, problem: str) -> None:
         if self.is_in_service:
@@ -52,6 +59,7 @@ class Service:
     def follow(self, terms: model.Service | None) -> None:
         """Takes on what the server says of the service. None is its end."""
         self._terms, self._has_ended = terms or self._terms, terms is None
+        self.is_idle &= self._terms.idle_s is not None
         targets = {each.attempt: each for each in terms.targets} if terms else {}
         for id in self.tasks.keys() - targets.keys():
             if watcher := self.tasks.pop(id).watcher:
@@ -120,6 +128,8 @@ class Service:
                 while not (task := self._least_busy()):
                     if self._has_ended:
                         raise RefusalError(404, f"service {self._id} has ended")
+                    if self._terms.is_held and not self.tasks:
+                        raise RefusalError(503, f"service {self._id} is held")
                     await self._change.wait()
                 return task
         reasons = (self._terms.reason, *(each.reason for each in self.tasks.values()))
@@ -162,7 +172,7 @@ class Service:
                 if path := self._terms.check:
                     async with asyncio.timeout(_CHECK_PATIENCE_S):
                         status = await _status_of(path, stream, target.port)
-                    return f"it answers with {status}" * (status >= 400)
+                    return f"it answers {path} with {status}" * (status >= 400)
         except NodeAwayError:
             raise
         except (OSError, h11.ProtocolError) as error:
@@ -201,7 +211,7 @@ class Services:
         tasks = (each for service in self.by_id.values() for each in service.tasks.items())
         report = model.Report(
             {id: service.is_idle for id, service in self.by_id.items()},
-            tuple((id, task.condition, task.reason) for id, task in tasks),
+            tuple((id, task.condition, task.problem) for id, task in tasks),
         )
         if report != self._told:
             self._tell(report)

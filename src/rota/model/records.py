@@ -12,7 +12,7 @@ from rota.model.node import is_within, own_folder
 from rota.model.periods import Period
 from rota.model.pods import NO_NEEDS, Needs, PodRole
 from rota.model.resources import Resources
-from rota.model.spec import JobSpec
+from rota.model.spec import Every, JobSpec
 from rota.model.used import Used
 
 
@@ -252,7 +252,9 @@ class Timetable(Struct, frozen=True):
     """Where a schedule stands. `problem` says why the run that is due could not be submitted."""
 
     next_at: float
-    begin_at: float | None = None  # the job's, when the first run was worked out
+    # The job's, when its first run was worked out.
+    every: Every
+    begin_at: float | None = None
     has_account: bool = False  # whether the server knew one for its owner, who must keep it
     last_run: int | None = None
     problem: str = ""

@@ -9,7 +9,7 @@ from rota.model import phrases
 from rota.model.errors import InputError
 from rota.model.job_ids import job_and_task
 from rota.model.options import Option
-from rota.model.spec import JobSpec
+from rota.model.spec import Every, JobSpec
 from rota.model.values import (
     MAX_REQUEST_BYTES,
     MAX_TASKS,
@@ -29,6 +29,7 @@ from rota.model.values import (
     Text,
     TimeLimit,
     Title,
+    UrlPath,
     check_variable_names,
 )
 
@@ -85,6 +86,13 @@ class Update(Spec, frozen=True):
     share: Annotated[
         People | None, Option("--share NAME...", "Who may now call the service, or none.")
     ] = None
+    check: Annotated[
+        UrlPath | None, Option("--check /PATH", "The path at which the service is checked.")
+    ] = None
+    idle_s: Annotated[
+        Patience | None, Option("--idle DURATION", "When the service stops: 30m, never.")
+    ] = None
+    every: Annotated[Every | None, Option("--every WHEN", "When the schedule runs.")] = None
     max_running: Annotated[
         TaskCount | None, Option("--array %N", "Run N of its tasks at a time.")
     ] = None
@@ -122,6 +130,9 @@ class Update(Spec, frozen=True):
             "checkpoint": self.checkpoint_s,
             "time to stall": self.stall_s,
             "sharing": self.share,
+            "check": self.check,
+            "idle time": self.idle_s,
+            "schedule": self.every,
             "number of tasks at a time": self.max_running,
             "size": self.sizes or None,
         }

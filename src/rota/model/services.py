@@ -30,6 +30,7 @@ class Service(Struct, frozen=True):
     check: str | None
     idle_s: float | None
     is_asleep: bool
+    is_held: bool
     is_pending: bool
     reason: str
     targets: tuple[Target, ...]
@@ -76,7 +77,7 @@ Condition = Literal["waiting", "ready", "silent", "drained", "idle"]
 
 class Report(Struct, frozen=True, tag="report"):
     idle: dict[int, bool] = {}  # by the service's id
-    tasks: tuple[tuple[AttemptId, Condition, str], ...] = ()  # each with its reason
+    tasks: tuple[tuple[AttemptId, Condition, str], ...] = ()  # with why each gets no request
 
 
 class Setup(Struct, frozen=True):

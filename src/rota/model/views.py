@@ -132,6 +132,7 @@ class Service(Struct, frozen=True):
     share: list[str]
     idle_s: float | None
     ready: int = 0
+    problem: str = ""  # why a task that runs is not ready
 
 
 class Schedule(Struct, frozen=True):

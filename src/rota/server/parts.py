@@ -24,7 +24,7 @@ from rota.server.jobs.per_user_limits import Allowances
 from rota.server.jobs.schedules import Schedules
 from rota.server.jobs.slow_work import SlowWork
 from rota.server.jobs.start_times import StartTimes
-from rota.server.jobs.viewer import ReadyTasks, Viewer
+from rota.server.jobs.viewer import ServedTasks, Viewer
 from rota.server.lifetime import Lifetime
 from rota.server.listening.addresses import Addresses
 from rota.server.listening.service_port import ServicePort
@@ -90,7 +90,7 @@ class Parts:
             reader, writer, self.allowances, home.path, self.keyring, self.service_port
         )
         self.edits = Edits(reader, writer, self.permissions, self.intake)
-        self.ready_tasks = ReadyTasks()
+        self.served_tasks = ServedTasks()
         self.viewer = Viewer(**self.wanted_by(Viewer))
         self.schedules = Schedules(**self.wanted_by(Schedules))
         self.gateway = Gateway(**self.wanted_by(Gateway))

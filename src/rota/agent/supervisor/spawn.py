@@ -174,7 +174,11 @@ def _explain(launch: Launch, cwd: bytes, error: OSError) -> Exit:
     folder = cwd.decode(errors="replace")
     shown, node = repr(program[:200]), launch.node
     if error.filename == cwd:
-        hint = "; --snapshot ships it there" if error.errno == errno.ENOENT else ""
+        hint = (
+            "; name another with --cwd, or ship yours with --snapshot"
+            if error.errno == errno.ENOENT
+            else ""
+        )
         return cannot_start(
             f"cannot enter the folder {folder[:300]!r} on {node} ({error.strerror}){hint}"
         )

@@ -92,6 +92,7 @@ def _service(job: views.JobStatus) -> str:
     tasks = 1 if job.gang else sum(job.counts.values())
     parts = [
         f"{service.ready} of {phrases.count(tasks, 'task')} ready" * bool(job.url),
+        service.problem,
         f"checked at {service.check}" * bool(service.check),
         f"shared with {phrases.listing(service.share)}" if service.share else "",
         f"stops after {phrases.duration(service.idle_s)} idle" if service.idle_s else "",
@@ -102,7 +103,7 @@ def _service(job: views.JobStatus) -> str:
 def _schedule(job: views.JobStatus) -> str:
     if not (schedule := job.schedule):
         return ""
-    next_run = f"; next at {clock(job.next_run_at)}" if job.next_run_at else ""
+    next_run = f"; next at {clock(job.next_run_at)}" if job.next_run_at and not job.held_by else ""
     return schedule.when + next_run + f"; last as job {schedule.last_run}" * bool(schedule.last_run)
 
 

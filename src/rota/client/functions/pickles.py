@@ -47,7 +47,7 @@ def outcome(result: bytes, where: str) -> list[Any] | BaseException:
     try:
         inner, report = pickle.loads(result)
         found = pickle.loads(inner)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         what = "exception" if report else "value"
         found = CallError(f"the {what} from {where} cannot be unpickled here: {error!r}")
         found.__cause__ = error

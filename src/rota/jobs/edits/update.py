@@ -33,7 +33,7 @@ def updated(
         leaf = route(scheduler, change.queue, owner)
     if change.stall_s and before.pods:
         raise InputError("--stall needs agents; this cluster runs pods")
-    spec = _resized(job, _with_terms(job.spec, change), change)
+    spec = _resized(job, _still_standing(_with_terms(job.spec, change), change), change)
     spec, own = _under_presets(scheduler, job, spec, change, leaf, owner)
     is_placed_anew = is_moved or spec.presets != job.spec.presets
     spec = _with_priority(spec, change, presets.combined(leaf.config, own), is_placed_anew)
@@ -143,13 +143,23 @@ def _with_terms(spec: JobSpec, change: Update) -> JobSpec:
         spec = spec.changed(checkpoint_s=checkpoint_s)
     if change.stall_s is not None:
         spec = replace(spec, stall_s=change.stall_s)
-    if change.share is not None:
-        spec = spec.changed(share=tuple(each for each in change.share if each != "none"))
     if change.max_running:
         if not spec.array:
             raise InputError("the job is no array, so it has no %N to change")
         spec = replace(spec, array=replace(spec.array, max_running=change.max_running))
     return spec
+
+
+def _still_standing(spec: JobSpec, change: Update) -> JobSpec:
+    if change.share is not None:
+        spec = spec.changed(share=tuple(each for each in change.share if each != "none"))
+    if change.check:
+        spec = spec.changed(check=change.check)
+    if change.idle_s is not None:
+        spec = spec.changed(idle_s=change.idle_s or None)
+    if change.every and not spec.every:
+        raise InputError("the job is no schedule; submit a new one with --every")
+    return replace(spec, every=change.every) if change.every else spec
 
 
 def _resized(job: Job, spec: JobSpec, change: Update) -> JobSpec:

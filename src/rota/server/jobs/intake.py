@@ -46,7 +46,7 @@ class Intake:
         ended, timetable = self._reader.store.endings(spec.depends_on), None
         if spec.every:
             first_at = first_run(spec.every, max(clock.now(), spec.begin_at or 0))
-            timetable = Timetable(first_at, spec.begin_at, has_account(user.name))
+            timetable = Timetable(first_at, spec.every, spec.begin_at, has_account(user.name))
         terms = (ended, key, id, secrets.token_hex(32))
         return events.Submit(spec, user, *terms, timetable=timetable, by_token=by_token)
 

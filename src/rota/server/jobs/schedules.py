@@ -37,9 +37,10 @@ def due(cluster: Cluster, now: float) -> Iterator[events.RunDue | events.Resched
         every, timetable = job.spec.every, job.record.admitted.timetable
         if not (every and timetable) or job.record.verdict:
             continue
-        if timetable.begin_at != (begin_at := job.spec.begin_at):  # it has been updated
+        if (timetable.every, timetable.begin_at) != (every, begin_at := job.spec.begin_at):
             next_at = first_run(every, max(now, begin_at or 0))
-            yield events.Reschedule(job.id, replace(timetable, next_at=next_at, begin_at=begin_at))
+            updated = replace(timetable, next_at=next_at, every=every, begin_at=begin_at)
+            yield events.Reschedule(job.id, updated)
         elif now < timetable.next_at:
             continue
         elif job.why_held:

@@ -28,8 +28,8 @@ _MOST_WITH_SERIES = 100
 _NO_TASK = ("", 0)
 
 
-class ReadyTasks(set[AttemptId]):
-    """The tasks of services that answer, as the gateway has last reported."""
+class ServedTasks(dict[AttemptId, str]):
+    """Why each task of a service gets no requests, or nothing, as the gateway has last reported."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Viewer:
     _gpu_use: GpuUse
     _silences: Silences
     _slow: SlowWork
-    _ready: ReadyTasks
+    _served: ServedTasks
 
     def find(
         self, wanted: JobFilter, before: int | None, limit: int, manager: Caller | None = None
@@ -133,7 +133,8 @@ class Viewer:
         )
         threat = self._gpu_use.threat_to(job.id, cluster, clock.now())
         progress_at = self._silences.progress_at(live) if live else None
-        is_own, ready = self._permissions.may_manage(caller, job), len(self._ready & {*running})
+        is_own = self._permissions.may_manage(caller, job)
+        problems = [self._served[id] for id in running if id in self._served]
 
         def finish(stored: Sequence[Attempt], only: TaskId | None) -> views.JobStatus:
             attempts = [running.get(each.id, each) for each in stored]
@@ -144,7 +145,9 @@ class Viewer:
                 ]
             status = replace(draft.finish(attempts, only), progress_at=progress_at)
             if status.service:
-                status = replace(status, service=replace(status.service, ready=ready))
+                ready, problem = problems.count(""), next(filter(None, problems), "")
+                service = replace(status.service, ready=ready, problem=problem)
+                status = replace(status, service=service)
             if threat:
                 status = replace(status, advice=[*status.advice, f"it has idle GPUs; {threat}"])
             return status if is_own else public_fields.for_others(status)

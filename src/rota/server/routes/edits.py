@@ -4,6 +4,8 @@ from litestar import patch, post
 from litestar.status_codes import HTTP_200_OK
 from msgspec.structs import replace
 
+from rota.formats.schedules import first_run
+from rota.host import clock
 from rota.host.callers import Caller, user_called
 from rota.model import events, views
 from rota.model.effects import SendSignal
@@ -14,6 +16,7 @@ from rota.model.records import Attempt
 from rota.model.requests import Action, Edit, Scaling, Update
 from rota.server.access.permissions import Permissions
 from rota.server.jobs.edits import Edits
+from rota.server.jobs.intake import Intake
 from rota.server.jobs.slow_work import AnyRequest
 from rota.server.jobs.viewer import Viewer
 from rota.server.nodes.links import Links
@@ -142,6 +145,7 @@ async def update(
     reader: Reader,
     permissions: Permissions,
     edits: Edits,
+    intake: Intake,
     links: Links,
     caller: Caller,
     dry_run: bool = False,
@@ -152,8 +156,11 @@ async def update(
         raise InputError("there is nothing to change; see `rota update --help`")
     if data.force and caller.role != "admin":
         raise AccessError("only an admin may use --force")
+    if data.every:
+        first_run(data.every, clock.now())  # which raises if it cannot be read
     event = events.Amend(id, user_called(record.user), data)
     admitted, warnings = reader.cluster.check_update(event)
+    warnings += intake.strangers(data.share or ())
     is_retimed = admitted.spec.time_s != record.admitted.spec.time_s
 
     def launched() -> list[Attempt]:

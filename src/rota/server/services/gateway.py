@@ -20,7 +20,7 @@ from rota.model.errors import RotaError, UnavailableError, status_of
 from rota.model.node import LOOPBACK
 from rota.server.access.gate import Identities
 from rota.server.access.permissions import Permissions
-from rota.server.jobs.viewer import ReadyTasks
+from rota.server.jobs.viewer import ServedTasks
 from rota.server.listening.service_port import ServicePort
 from rota.server.nodes.links import Links
 from rota.server.reader import Reader
@@ -43,7 +43,7 @@ class Gateway:
     _port: ServicePort
     _identities: Identities
     _permissions: Permissions
-    _ready: ReadyTasks
+    _served: ServedTasks
     _report: services.Report = field(default_factory=services.Report)
     _told: services.Table | None = None
     _problem: str = ""
@@ -140,8 +140,8 @@ class Gateway:
 
     def _note(self, report: services.Report) -> None:
         self._report = report
-        self._ready.clear()
-        self._ready.update(id for id, condition, _ in report.tasks if condition == "ready")
+        self._served.clear()
+        self._served.update({id: reason for id, _, reason in report.tasks})
 
     def _order_to_dial(self, key: str) -> DialGateway:
         assert self._port.listener

@@ -27,7 +27,8 @@ def _service(cluster: Cluster, job: Job, nodes: Container[str]) -> services.Serv
     )
     reason = "" if targets else public_fields.for_others(job_views.job(cluster, job.record)).reason
     is_pending = bool(job.application.demand) or not all(it.has_run for it in job.live_attempts())
-    state = job.record.admitted.is_asleep, is_pending and not targets, reason
+    is_held = bool(job.record.admitted.held_by) and not job.is_running
+    state = job.record.admitted.is_asleep, is_held, is_pending and not targets, reason
     return services.Service(job.spec.check, job.spec.idle_s, *state, targets)
 
 

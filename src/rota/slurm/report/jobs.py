@@ -61,6 +61,7 @@ REASONS = {
     "after-tasks": "Dependency",
     "begin-time": "BeginTime",
     "scheduled": "BeginTime",
+    "idle": "BeginTime",
     "array-limit": "JobArrayTaskLimit",
     "over-budget": "AssocGrpGRESMinutes",
     "max-per-user": "QOSMaxGRESPerUser",

@@ -29,8 +29,8 @@ export function jobFacts(job, leaves) {
 
 /** The address is text, because a browser that followed it would bring no token. */
 export function serviceCard(job) {
-  const { ready, check, share, idle_s } = job.service;
-  const answering = job.reason_code === "idle" ? "None; it is asleep until the next request" : `${ready} of ${p.count(job.gang ? 1 : taskCount(job), "task")}`;
+  const { ready, problem, check, share, idle_s } = job.service;
+  const answering = job.reason_code === "idle" ? "None; it is asleep until the next request" : `${ready} of ${p.count(job.gang ? 1 : taskCount(job), "task")}${problem ? `; ${problem}` : ""}`;
   const facts = [
     ["Address", job.url && h("code.address", job.url)],
     ["Ready", job.url && answering],
