@@ -197,7 +197,7 @@ def test_an_old_event_is_reached_by_pages_and_by_filters(lived_in, page):
     for first, way in ((0, "Older"), (50, "Older"), (100, "Newer"), (50, "Older")):
         expect(rows).to_have_text(texts[first : first + 50])
         page.get_by_role("link", name=way).click()
-    page.get_by_role("link", name="Nodes", exact=True).click()
+    page.get_by_role("link", name="Node", exact=True).click()
     expect(page.get_by_role("row", name="job-")).to_have_count(0)
     expect(page.get_by_role("row", name="removed node gone")).to_be_visible()
     expect(page.get_by_role("link", name="gone")).to_have_count(0)  # as it has no page

@@ -2,7 +2,7 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import * as p from "./parts.js";
 
-const SUBJECTS = { all: "All", jobs: "Jobs", nodes: "Nodes", gpus: "GPUs", server: "Server" };
+const SUBJECTS = { all: "All", jobs: "Job", nodes: "Node", gpus: "GPU", server: "Server" };
 
 export const eventsPage = {
   load: ({ query: { about, node, search, before } }) => get("/ui/data/events", { about, node, search, before }, { patienceS: 30 }),
