@@ -89,7 +89,7 @@ def test_a_schedule_ends_with_its_owners_access_and_no_other_user_can_touch_it(s
 
 def test_a_schedules_name_leads_to_its_last_run_and_its_times_can_change(cluster):
     id = cluster.submit("--name", "nightly", "--every", "@yearly", "--", "echo", "done")
-    assert "has had no run yet" in cluster.rota("logs", "nightly", code=1).stderr
+    assert "has had no run yet" in cluster.rota("logs", "nightly", code=2).stderr
     cluster.rota("update", "nightly", "--every", "1d")
     until(lambda: cluster.client.status(id).schedule.last_run)
     cluster.rota("wait", "nightly")

@@ -431,7 +431,7 @@ class Cluster:
                     self.lifecycle.note_end(attempt, at, event.exit, job.record.user)
                 job.exited(attempt, at, event.exit)
         if isinstance(event, events.AttemptExited):
-            self.lifecycle.stray_exited(event.node, event.attempt)
+            self.lifecycle.attempt_exited(event.node, event.attempt)
             self._context.send(event.node, Forget(event.attempt))
 
     def _ask_again_for_hosts(self) -> None:

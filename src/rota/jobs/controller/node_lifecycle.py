@@ -28,7 +28,7 @@ from rota.model.records import Attempt, AttemptId, Cause, Exit
 from rota.model.windows import MAX_WINDOWS, Window
 from rota.scheduler.state.request_table import Spot
 
-FAILED_LAUNCHES, FAILED_USERS = 5, 3
+FAILED_LAUNCHES = 3
 SET_ASIDE_S = 300
 
 
@@ -36,8 +36,6 @@ SET_ASIDE_S = 300
 class _Streak:
     """Launches that failed in a row on one node."""
 
-    worked_before: int
-    failures: int = 0
     lost: int = 0
     users: set[str] = field(default_factory=set)
 
@@ -90,7 +88,6 @@ class NodeLifecycle:
         self._context = context
         self._jobs = jobs
         self._nodes: dict[str, _Standing] = {}
-        self._launches_worked = 0
         context.doubt = self._doubt
 
     def restore(self, record: NodeRecord) -> None:
@@ -283,7 +280,7 @@ class NodeLifecycle:
         self._context.scheduler.remove_node(name)
         self._context.outcome.changes.nodes[name] = None
 
-    def stray_exited(self, name: str, attempt: AttemptId) -> None:
+    def attempt_exited(self, name: str, attempt: AttemptId) -> None:
         """Notes any exit, as it may be that of a stray, or of a draining node's last task."""
         node = self._nodes.get(name)
         if node and (attempt in node.strays or (node.is_draining and not self._has_tasks(name))):
@@ -292,7 +289,6 @@ class NodeLifecycle:
 
     def launch_worked(self, name: str) -> None:
         self._nodes[name].streak = None
-        self._launches_worked += 1
 
     def give_up_launch(self, name: str, id: AttemptId) -> None:
         """Gives up an attempt whose launch was never confirmed.
@@ -309,24 +305,20 @@ class NodeLifecycle:
     def launch_failed(self, name: str, job: Job, exit: Exit) -> None:
         """Counts a failed launch, and sets the node aside if it seems to be at fault.
 
-        A program that cannot start is usually its user's mistake. So that counts only if it happens
-        to several users here, while launches work elsewhere.
+        A program that cannot start is usually its user's mistake, so each user's count only once.
         """
         if exit.cause not in (Cause.LOST, Cause.CANNOT_START):
             return
         if (node := self._nodes[name]).record.info.unhealthy:
             return  # its agent has set it aside, and will say when it is well again
-        streak = node.streak = node.streak or _Streak(self._launches_worked)
-        streak.failures += 1
-        streak.lost += exit.cause is Cause.LOST
-        streak.users.add(job.record.user)
-        is_alone_in_it = (
-            len(streak.users) >= FAILED_USERS and self._launches_worked > streak.worked_before
-        )
-        is_at_fault = (streak.failures if is_alone_in_it else streak.lost) >= FAILED_LAUNCHES
-        if is_at_fault and not node.set_aside_for:
+        streak = node.streak = node.streak or _Streak()
+        if exit.cause is Cause.LOST:
+            streak.lost += 1
+        else:
+            streak.users.add(job.record.user)
+        if streak.lost + len(streak.users) >= FAILED_LAUNCHES and not node.set_aside_for:
             node.set_aside_for = (
-                f"{streak.failures} launches in a row failed; the last was of job {job.id}"
+                f"{FAILED_LAUNCHES} launches in a row failed; the last was of job {job.id}"
             )
             self._refresh(name)
             self._context.at(self._context.now + SET_ASIDE_S, partial(self._try_again, name))
