@@ -12,7 +12,7 @@ from tests.compatibility import state
 from tests.compatibility.release import RELEASES
 from tests.support.live import Site, until
 
-# The first release's recording has only plain jobs, and no node's journal.
+# The recording of format 1 has only plain jobs, and no node's journal.
 in_later_releases = pytest.mark.parametrize(
     "release",
     sorted(each.parents[1].name for each in RELEASES.glob("*/sqlite/journals.json")),

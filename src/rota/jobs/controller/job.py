@@ -421,7 +421,7 @@ class Job(JobState):
             else:
                 role.live[index] = task
                 task.allocation = self._adopt(attempt)
-                if attempt.gpus and not attempt.gpu_model:  # the first release stored none
+                if attempt.gpus and not attempt.gpu_model:  # format 1 stored none
                     task.attempt = replace(attempt, gpu_model=task.allocation.gpu_model)
         bad_gpus.restore(self, attempts)
         self.reshape()

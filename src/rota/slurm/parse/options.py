@@ -41,7 +41,9 @@ OF_ALL = [
         "q qos=",
         "A preset. With no QOS in the queue file, an unknown one is ignored, with a warning",
     ),
-    Option("C constraint=", "Features or GPU models, with `&`, `|` and brackets"),
+    Option(
+        "C constraint=", "Features or GPU models, with `&`, `|` and brackets; or a preset or label"
+    ),
     Option("L licenses=", "Counted resources: `NAME[:N]`"),
     Option("t time=", "The time limit, rounded up to minutes"),
     Option("N nodes=", "That many nodes; of a range, as few as will do"),
