@@ -22,9 +22,10 @@ test-all: .venv/installed
 	$(BIN)/pytest $(IN_PARALLEL) 4
 
 # The faults, and one file for each library, on the oldest Python and libraries that are declared.
-OLDEST_LIVE := daemons faults stuck damage full_disks cut_off_tasks discovery inside monitoring privacy
+OLDEST_LIVE := daemons faults stuck damage full_disks cut_off_tasks discovery inside monitoring privacy \
+	functions_as_a_pool
 OLDEST_TESTS ?= $(OLDEST_LIVE:%=tests/live/test_%.py) tests/agent tests/store \
-	tests/formats/test_snapshot.py tests/formats/test_yarn_xml.py tests/kube/test_faults.py
+	tests/core/test_schedules.py tests/formats/test_snapshot.py tests/formats/test_yarn_xml.py tests/kube/test_faults.py
 
 test-oldest: .venv/oldest/installed
 	.venv/oldest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(OLDEST_TESTS)

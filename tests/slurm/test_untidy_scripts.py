@@ -12,7 +12,6 @@ CASES = {
     "\ufeff #!/bin/bash\necho hi\n": "there is a space before it",
     "#!/bin/sh\n#SBATCH --job-name=\u201cmy job\u201d\ntrue\n": "line 2: \u201c is a curly quote",
     "#!/bin/sh\n\n#SBATCH -J \u2018one\u2019\ntrue\n": "line 3: \u2018 is a curly quote",
-    "#!/bin/sh\n#SBATCH \u2013time=5\ntrue\n": "begins with a dash; type hyphens",
 }
 
 

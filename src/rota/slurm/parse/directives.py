@@ -61,8 +61,11 @@ def read_directives(script: str, name: str) -> Given:
     for number, line in enumerate(lines, 1):
         if _NEXT_COMPONENT.match(line):
             raise InputError(f"{name}, line {number}: {NO_HETJOBS}")
-        if line.startswith(_MARK) and (fault := _typographic(line[len(_MARK) :])):
-            raise UsageError(f"{name}, line {number}: {fault}")
+        if line.startswith(_MARK) and (quote := _curly_quote(line[len(_MARK) :])):
+            raise UsageError(
+                f"{name}, line {number}: {quote} is a curly quote, which groups no words; "
+                'type a straight one, "'
+            )
     words = [
         word for line in lines if line.startswith(_MARK) for word in _words(line[len(_MARK) :])
     ]
@@ -82,16 +85,11 @@ def read_directives(script: str, name: str) -> Given:
     return given
 
 
-def _typographic(directive: str) -> str | None:
-    """What a word processor has put in the place of a quote or a hyphen, outside any quotes."""
-    plain = (each for each in _PIECE.finditer(directive) if each.lastindex == _PLAIN)
-    for piece in plain:
-        begins_a_word = directive[: piece.start()][-1:].isspace()
-        if curly := re.search("(?:^|=)([\u2018\u2019\u201c-\u201e])", piece[0]):
-            return f'{curly[1]} is a curly quote, which groups no words; type a straight one, "'
-        if begins_a_word and piece[0].lstrip("-")[:1] in ("\u2013", "\u2014"):
-            return f"{piece[0][:40]!r} begins with a dash; type hyphens, as in --time"
-    return None
+def _curly_quote(directive: str) -> str | None:
+    """One that a word processor has put in the place of a quote that opens a value."""
+    plain = (each[0] for each in _PIECE.finditer(directive) if each.lastindex == _PLAIN)
+    found = (re.search("(?:^|=)([\u2018\u2019\u201c-\u201e])", each) for each in plain)
+    return next((each[1] for each in found if each), None)
 
 
 def _unread(script: str) -> dict[str, list[str]]:
