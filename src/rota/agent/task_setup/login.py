@@ -4,6 +4,7 @@ import os
 import pwd
 import re
 import subprocess
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,7 +68,7 @@ def _log_in() -> Login:
 
 def _report_of(shell: str, options: list[str], env: dict[str, str]) -> bytes:
     """It goes to a file, since a program that the login leaves running would keep a pipe open."""
-    with os.fdopen(os.memfd_create("login"), "w+b") as report:
+    with tempfile.TemporaryFile() as report:
         try:
             subprocess.run(
                 [f"-{Path(shell).name}", *options, "-c", _REPORT],  # the dash makes it a login's
