@@ -6,6 +6,7 @@ process, which competes with the server.
 """
 
 import asyncio
+import atexit
 import logging
 import multiprocessing
 import os
@@ -151,9 +152,9 @@ def light_cluster(agents, gpus=0):
             tokens = [
                 Admin().create_token(TokenRequest("node", f"n{at}")).token for at in range(agents)
             ]
-            multiprocessing.Process(
-                target=run_agents, args=(server.place, tokens, gpus), daemon=True
-            ).start()
+            fleet = multiprocessing.Process(target=run_agents, args=(server.place, tokens, gpus))
+            fleet.start()
+            atexit.register(fleet.kill)  # it may have inherited a peer's handler of SIGTERM
             all_online(agents)
             yield server
         finally:
