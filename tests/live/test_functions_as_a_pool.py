@@ -204,17 +204,17 @@ def test_a_program_that_ends_waits_for_its_calls(small, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "body"),
+    "body",
     [
-        ("pool", "with EXECUTOR as it: CALL.result()"),
-        ("rota", "with EXECUTOR as it: CALL.result()"),
-        ("rota", "with EXECUTOR as it: CALL"),
-        ("rota", "it = EXECUTOR; CALL.result()"),
-        ("rota", "it = EXECUTOR; CALL"),
+        "with EXECUTOR as it: CALL.result()",
+        "with EXECUTOR as it: CALL",
+        "it = EXECUTOR; CALL.result()",
+        "it = EXECUTOR; CALL",
     ],
 )
-def test_ctrl_c_stops_the_calls_that_run(small, gate, kind, body):
-    process = program(small, kind, body.replace("CALL", f"it.submit(held, {str(gate)!r})"))
+def test_ctrl_c_stops_the_calls_that_run(small, gate, body):
+    """The standard library's pool is no oracle here, as it sometimes hangs at Ctrl-C."""
+    process = program(small, "rota", body.replace("CALL", f"it.submit(held, {str(gate)!r})"))
     try:
         [pid] = words_in(Path(f"{gate}.begun"))
         os.killpg(process.pid, signal.SIGINT)

@@ -240,7 +240,15 @@ def test_a_task_far_past_its_share_is_stopped_once_others_are_on_the_card(site):
     ended = site.client.wait(greedy)
     assert "used 50 GiB of a GPU that others are on, and its share is 20 GiB" in ended.reason
     assert site.client.status(greedy).tasks[0].attempts[0].cause == "over_gpu_share"
-    assert (site.client.status(modest).state, until(lambda: peak_gib(modest))) == ("running", 21)
+
+    def is_turned_away():
+        return any(it.cause == "gpu_taken" for it in site.client.status(modest).tasks[0].attempts)
+
+    # A real driver would drop the process that has ended, but the stand-in lists what it is told.
+    until(lambda: peak_gib(modest) or is_turned_away())
+    if len((listed := site.folder / f"{card}.pid").read_text().splitlines()) == 1:
+        listed.write_text("\n")
+    assert (until(lambda: peak_gib(modest)), site.client.status(modest).state) == (21, "running")
 
 
 def test_a_task_that_finds_its_share_taken_is_retried_once_the_other_has_gone(site):
